@@ -25,6 +25,8 @@ struct tokenizer;
 struct tokenizer *tokenizer_load(const char *path, struct error *error);
 /* Accepts NULL. */
 void tokenizer_free(struct tokenizer *tokenizer);
+/* Changes with anything in the files that decides ids or text. */
+uint64_t tokenizer_hash(const struct tokenizer *tokenizer);
 
 /*
  * Appends the ids of `text`. Added tokens that are spelled in it, special ones too, become their

@@ -1,5 +1,6 @@
 /* Puts a tokenizer together from its file. */
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "common/base/memory.h"
 #include "worker/text/tokenizer/parts.h"
@@ -65,6 +66,7 @@ struct tokenizer *tokenizer_load(const char *path, struct error *error)
     struct tokenizer_document document;
     bool ok = tokenizer_document_read(&document, path, error) &&
               (read_parts(tokenizer, &document, error) || error_prefix(error, "%s", path));
+    tokenizer->hash = XXH3_64bits(document.text.data, document.text.length);
     tokenizer_document_free(&document);
     if (ok)
         return tokenizer;
@@ -85,4 +87,9 @@ void tokenizer_free(struct tokenizer *tokenizer)
     free(tokenizer->entries);
     buffer_free(&tokenizer->bytes);
     free(tokenizer);
+}
+
+uint64_t tokenizer_hash(const struct tokenizer *tokenizer)
+{
+    return tokenizer->hash;
 }

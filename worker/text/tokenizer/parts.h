@@ -26,4 +26,5 @@ struct tokenizer {
     struct tokenizer_entry *entries; /* by id */
     uint32_t size;
     struct buffer bytes;
+    uint64_t hash;
 };
