@@ -2,12 +2,15 @@
 
 #include <limits.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "common/base/file.h"
 #include "common/base/utf8.h"
 
 #define QUOTE(text) #text
 #define TOO_DEEP(limit) "it nests deeper than the limit of " QUOTE(limit) " levels"
+/* Makes a double of an integer, with the same value. */
+#define WIDE_MARK STR("E-0")
 
 /* The offset after the string that opens at `start`, or the text's length if it never closes. */
 static size_t string_end(struct str text, size_t start)
@@ -24,13 +27,91 @@ static size_t string_end(struct str text, size_t start)
     return text.length;
 }
 
-/* json-c takes a name in single quotes even when strict, which hides a text's shape from others. */
-static struct str before_single_quote(struct str text)
+static size_t leading_digits(struct str text)
+{
+    size_t count = 0;
+    while (count < text.length && text.data[count] >= '0' && text.data[count] <= '9')
+        count++;
+    return count;
+}
+
+/* The offset after the string, number or other byte at `start`. */
+static size_t token_end(struct str text, size_t start)
+{
+    char first = text.data[start];
+    if (first == '"')
+        return string_end(text, start);
+    size_t end = start + 1;
+    for (bool in_number = first == '-' || (first >= '0' && first <= '9'); in_number; end++) {
+        end += leading_digits(str_skip(text, end));
+        if (end == text.length || !memchr(".eE+-", text.data[end], 5))
+            break;
+    }
+    return end;
+}
+
+static bool is_wide_integer(struct str token)
+{
+    if (token.length < 20)
+        return false;
+    bool is_negative = token.data[0] == '-';
+    struct str digits = str_skip(token, is_negative);
+    struct str limit = is_negative ? STR("9223372036854775808") : STR("18446744073709551615");
+    return leading_digits(digits) == digits.length &&
+           (digits.length > limit.length || memcmp(digits.data, limit.data, limit.length) > 0);
+}
+
+/*
+ * The text for json-c, which needs two corrections. It clamps a wide integer but keeps the digits
+ * of a double, so those integers get WIDE_MARK, in a copy that is otherwise left empty. And it
+ * takes more than JSON even when strict: the text is cut at a single quote, which hides its shape
+ * from others, and at a wide integer with a leading zero, whose digits would be passed on.
+ */
+static struct str prepare(struct str text, struct buffer *copy)
 {
     size_t offset = 0;
-    while (offset < text.length && text.data[offset] != '\'')
-        offset = text.data[offset] == '"' ? string_end(text, offset) : offset + 1;
-    return str_take(text, offset);
+    size_t copied = 0;
+    for (size_t end; offset < text.length && text.data[offset] != '\''; offset = end) {
+        end = token_end(text, offset);
+        if (!is_wide_integer((struct str){text.data + offset, end - offset}))
+            continue;
+        if (text.data[offset + (text.data[offset] == '-')] == '0')
+            break;
+        buffer_append(copy, str_skip(str_take(text, end), copied));
+        buffer_append(copy, WIDE_MARK);
+        copied = end;
+    }
+    if (copied == 0)
+        return str_take(text, offset);
+    buffer_append(copy, str_skip(str_take(text, offset), copied));
+    return buffer_str(copy);
+}
+
+/* From an offset in what prepare() made of `text` to the same place in `text`. */
+static size_t offset_without_marks(struct str text, size_t marked)
+{
+    for (size_t offset = 0, end; offset < MIN_OF(marked, text.length); offset = end) {
+        end = token_end(text, offset);
+        if (end < marked && is_wide_integer((struct str){text.data + offset, end - offset}))
+            marked -= MIN_OF(marked - end, WIDE_MARK.length);
+    }
+    return marked;
+}
+
+/* A wide number that was sent with that very ending loses it too, which leaves its value. */
+static void remove_marks(json_object *value)
+{
+    struct str text = json_number_text(value);
+    struct str digits = str_take(text, text.length - WIDE_MARK.length);
+    if (str_ends_with(text, WIDE_MARK) && is_wide_integer(digits))
+        ((char *)json_object_get_userdata(value))[digits.length] = '\0';
+    for (size_t i = 0; i < json_count(value); i++)
+        remove_marks(json_object_array_get_idx(value, i));
+    if (!json_object_is_type(value, json_type_object))
+        return;
+    struct json_object_iter member;
+    json_object_object_foreachC (value, member)
+        remove_marks(member.val);
 }
 
 /* What people write that is not JSON, by the text at which parsing stopped; or NULL. */
@@ -71,11 +152,18 @@ static json_object *parse_document(struct str text, size_t start, struct error *
         return NULL;
     }
     json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
-    struct str document = before_single_quote(str_skip(text, start));
+    struct buffer copy = {0};
+    struct str document = prepare(str_skip(text, start), &copy);
     json_object *value = json_tokener_parse_ex(tokener, document.data, (int)document.length);
     enum json_tokener_error status = json_tokener_get_error(tokener);
-    size_t end = start + json_tokener_get_parse_end(tokener);
+    size_t end = json_tokener_get_parse_end(tokener);
     json_tokener_free(tokener);
+    if (copy.length > 0) {
+        end = offset_without_marks(str_skip(text, start), end);
+        remove_marks(value);
+    }
+    buffer_free(&copy);
+    end += start;
     if (value && str_trim(str_skip(text, end)).length == 0)
         return value;
 
@@ -96,7 +184,8 @@ json_object *json_parse(struct str text, struct error *error)
     }
     size_t mark = str_starts_with(text, UTF8_BYTE_ORDER_MARK) ? UTF8_BYTE_ORDER_MARK.length : 0;
     struct str document = str_trim(str_skip(text, mark));
-    if (document.length == 0 || text.length >= INT_MAX) {
+    /* json-c counts bytes in an int, and marks may lengthen the text. */
+    if (document.length == 0 || text.length >= INT_MAX - INT_MAX / 4) {
         error_set(error, "expected a JSON object, but it is %s",
                   document.length == 0 ? "empty" : "too large");
         return NULL;
@@ -157,33 +246,53 @@ struct str json_to_str(const json_object *value)
                         (size_t)json_object_get_string_len(value)};
 }
 
+struct str json_number_text(const json_object *value)
+{
+    if (!json_object_is_type(value, json_type_double))
+        return (struct str){0};
+    return str_from(json_object_get_userdata((json_object *)value));
+}
+
+bool json_is_wide_integer(const json_object *value)
+{
+    return is_wide_integer(json_number_text(value));
+}
+
 bool json_to_number(const json_object *value, double *number)
 {
-    int64_t integer;
-    if (json_object_is_type(value, json_type_int) && json_to_integer(value, &integer)) {
-        *number = (double)integer;
-        return true;
-    }
-    if (!json_object_is_type(value, json_type_double) || !isfinite(json_object_get_double(value)))
+    bool is_number =
+        json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double);
+    if (!is_number || !isfinite(json_object_get_double(value)))
         return false;
     *number = json_object_get_double(value);
     return true;
 }
 
+/* By its digits, since a double rounds 1.00000000000000000001 and 1e-999 to whole numbers. */
+static bool has_fraction(const char *number)
+{
+    size_t length = strcspn(number, "eE");
+    size_t point = strcspn(number, ".eE");
+    long exponent = number[length] ? strtol(number + length + 1, NULL, 10) : 0;
+    while (length > 0 && strchr("0.-", number[length - 1]))
+        length--;
+    long places = (long)length - (long)point - (length > point);
+    return length > 0 && places > exponent;
+}
+
 bool json_to_integer(const json_object *value, int64_t *integer)
 {
     if (json_object_is_type(value, json_type_int)) {
-        int64_t whole = json_object_get_int64(value);
-        /* json-c clamps what is out of range to these two. */
-        if (whole == INT64_MIN || (whole == INT64_MAX && json_object_get_uint64(value) > INT64_MAX))
+        if (json_object_get_uint64(value) > INT64_MAX)
             return false;
-        *integer = whole;
+        *integer = json_object_get_int64(value);
         return true;
     }
-    if (!json_object_is_type(value, json_type_double))
-        return false;
-    double number = json_object_get_double(value);
-    if (!(fabs(number) <= 0x1p53) || number != floor(number))
+    double number;
+    struct str text = json_number_text(value);
+    /* From 2^53 on, a double stands for several integers. */
+    if (!json_to_number(value, &number) || fabs(number) >= 0x1p53 || number != floor(number) ||
+        (text.data && has_fraction(text.data)))
         return false;
     *integer = (int64_t)number;
     return true;

@@ -11,8 +11,8 @@
 /*
  * Parses a text that must be one object or array, in valid UTF-8. The caller releases the result
  * with json_object_put(). As in Python, a byte-order mark is skipped, and NaN and Infinity are read
- * as numbers. Integers beyond 64 bits are clamped. json_to_number() and json_to_integer() refuse
- * all such numbers.
+ * as numbers, which json_to_number() refuses. No number loses a digit: an integer outside -2^63 to
+ * 2^64 - 1 is "wide", and becomes a json_type_double; and every double serializes as it was sent.
  */
 json_object *json_parse(struct str text, struct error *error);
 /* The same for a file, which must hold an object. Errors name the file and the line. */
@@ -24,9 +24,14 @@ size_t json_member_line(struct str text, const char *key);
 json_object *json_member(const json_object *object, const char *key);
 /* A string's bytes, borrowed; data is NULL if `value` is not a string. */
 struct str json_to_str(const json_object *value);
-/* False unless `value` is a finite number. */
+/* A parsed double's text as it was sent, borrowed; data is NULL for NaN, Infinity and all else. */
+struct str json_number_text(const json_object *value);
+/* Such a value's double is only the nearest one, or infinite: json_number_text() has its digits. */
+bool json_is_wide_integer(const json_object *value);
+/* The nearest double. False unless `value` is a number and that double is finite. */
 bool json_to_number(const json_object *value, double *number);
-/* False unless `value` is a whole number (3 or 3.0) that 64 signed bits hold. */
+/* False unless `value` is exactly a whole number that 64 signed bits hold; as 3.0 or 3e2, 53 bits.
+ */
 bool json_to_integer(const json_object *value, int64_t *integer);
 /* The elements of an array; 0 for anything else. */
 size_t json_count(const json_object *value);

@@ -53,8 +53,17 @@ TEST(numbers_are_exact_or_refused)
         {"[9223372036854775807]", true, true, INT64_MAX},
         {"[3.5]", true, false, 0},
         {"[1e300]", true, false, 0},
-        {"[99999999999999999999]", false, false, 0},
-        {"[-99999999999999999999]", false, false, 0},
+        {"[-9223372036854775808]", true, true, INT64_MIN},
+        {"[-9223372036854775809]", true, false, 0},
+        {"[9223372036854775808]", true, false, 0},
+        {"[99999999999999999999]", true, false, 0},
+        {"[9007199254740991.0]", true, true, 9007199254740991},
+        {"[9007199254740993.0]", true, false, 0},
+        {"[1.00000000000000000001]", true, false, 0},
+        {"[1e-999]", true, false, 0},
+        {"[-0.0e-999]", true, true, 0},
+        {"[1.250e2]", true, true, 125},
+        {"[1200.0e-2]", true, true, 12},
         {"[1e999]", false, false, 0},
         {"[NaN]", false, false, 0},
         {"[\"3\"]", false, false, 0},
@@ -74,6 +83,50 @@ TEST(numbers_are_exact_or_refused)
         assert_int_equal(integer, cases[i].integer);
         json_object_put(array);
     }
+}
+
+TEST(no_number_loses_a_digit)
+{
+    static const struct {
+        const char *text;
+        bool is_wide;
+    } cases[] = {
+        {"18446744073709551615", false},
+        {"18446744073709551616", true},
+        {"-9223372036854775808", false},
+        {"-9223372036854775809", true},
+        {"12345678901234567890123", true},
+        {"12345678901234567890123.0", false},
+        {"0.12345678901234567890123", false},
+        {"1e-12345678901234567890123", false},
+        {"1E-0", false},
+        {"1e999", false},
+        {"\"12345678901234567890123\"", false},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct buffer text = {0};
+        struct error error;
+        buffer_format(&text, "[%s,{\"a\":[99999999999999999999,%s]}]", cases[i].text,
+                      cases[i].text);
+        json_object *array = json_parse(buffer_str(&text), &error);
+        assert_string_equal(json_object_to_json_string_ext(array, JSON_C_TO_STRING_PLAIN),
+                            text.data);
+        const json_object *first = json_object_array_get_idx(array, 0);
+        assert_int_equal(json_is_wide_integer(first), cases[i].is_wide);
+        if (cases[i].is_wide)
+            assert_str_equal(json_number_text(first), cases[i].text);
+        json_object_put(array);
+        buffer_free(&text);
+    }
+}
+
+TEST(a_mistake_after_a_wide_integer_is_found_where_it_is)
+{
+    assert_refused(STR("[99999999999999999999,99999999999999999999,]"), "(byte 43): a comma");
+    assert_refused(STR("[99999999999999999999'"), "(byte 21): strings take double quotes");
+    assert_refused(STR("[99999999999999999999] 99999999999999999999"), "(byte 23)");
+    assert_refused(STR("[99999999999999999999"), "(byte 21): unexpected end of data");
+    assert_refused(STR("[-099999999999999999999]"), "invalid JSON on line 1 (byte 1)");
 }
 
 TEST(accessors_take_any_value)
@@ -164,6 +217,8 @@ int main(void)
         cmocka_unit_test(what_is_not_one_document_is_refused),
         cmocka_unit_test(nesting_has_a_limit),
         cmocka_unit_test(numbers_are_exact_or_refused),
+        cmocka_unit_test(no_number_loses_a_digit),
+        cmocka_unit_test(a_mistake_after_a_wide_integer_is_found_where_it_is),
         cmocka_unit_test(accessors_take_any_value),
         cmocka_unit_test(strings_are_escaped_and_repaired),
         cmocka_unit_test(a_file_may_come_from_windows_and_must_hold_an_object),
