@@ -51,13 +51,23 @@ void report_ready(void *worker, struct http_exchange *exchange)
     send_state(exchange, state == WORKER_READY, state);
 }
 
+static void write_model_card(struct buffer *out, const struct served_model *model, struct str name)
+{
+    buffer_append(out, STR("{\"id\":"));
+    json_write_string(out, name);
+    buffer_format(out,
+                  ",\"object\":\"model\",\"created\":%" PRId64
+                  ",\"owned_by\":\"lockstep\",\"max_model_len\":%u}",
+                  model->loaded_s, model->context_tokens);
+}
+
 void report_models(void *context, struct http_exchange *exchange)
 {
     const struct worker *worker = context;
     const struct served_model *model = worker->model;
     struct str name = str_skip(http_path(exchange), strlen("/v1/models/"));
     struct http_problem problem;
-    if (!model || (name.length > 0 && !str_is(name, model->name))) {
+    if (!model || (name.length > 0 && !served_model_has_name(model, name))) {
         if (model)
             http_problem_set(&problem, 404, "model_not_found", "model",
                              "that model is not served here; `%s` is", model->name);
@@ -67,13 +77,17 @@ void report_models(void *context, struct http_exchange *exchange)
         return;
     }
     struct buffer body = {0};
-    buffer_append(&body, name.length > 0 ? STR("{\"id\":")
-                                         : STR("{\"object\":\"list\",\"data\":[{\"id\":"));
-    json_write_string(&body, str_from(model->name));
-    buffer_format(&body,
-                  ",\"object\":\"model\",\"created\":%" PRId64
-                  ",\"owned_by\":\"lockstep\",\"max_model_len\":%u}%s",
-                  model->loaded_s, model->context_tokens, name.length > 0 ? "" : "]}");
+    if (name.length > 0) {
+        write_model_card(&body, model, name);
+    } else {
+        buffer_append(&body, STR("{\"object\":\"list\",\"data\":["));
+        for (size_t i = 0; i < model->names.count; i++) {
+            if (i > 0)
+                buffer_append_byte(&body, ',');
+            write_model_card(&body, model, str_from(model->names.items[i]));
+        }
+        buffer_append(&body, STR("]}"));
+    }
     send_json(exchange, 200, &body);
 }
 
@@ -148,10 +162,14 @@ static void write_model(struct buffer *out, const struct worker *worker)
     const struct served_model *model = worker->model;
     buffer_append(out, STR(",\"model\":"));
     json_write_string(out, str_from(served_model_name(&worker->settings->engine)));
+    buffer_append(out, STR(",\"models\":["));
+    json_write_string(out, str_from(served_model_name(&worker->settings->engine)));
+    buffer_append_byte(out, ']');
     if (model)
-        buffer_format(out, ",\"fingerprint\":\"%016" PRIx64 "\"", model->fingerprint);
+        buffer_format(out, ",\"fingerprint\":\"%016" PRIx64 "\",\"numerics\":\"%s\"",
+                      model->fingerprint, model->numerics);
     else
-        buffer_append(out, STR(",\"fingerprint\":null"));
+        buffer_append(out, STR(",\"fingerprint\":null,\"numerics\":null"));
     if (model && model->commit[0] != '\0')
         buffer_format(out, ",\"commit\":\"%s\"", model->commit);
     write_optional(out, "max_model_len", model ? (int)model->context_tokens : 0, model != NULL);

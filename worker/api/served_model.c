@@ -1,10 +1,10 @@
 #include "worker/api/served_model.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
 #include "common/base/clock.h"
-#include "common/base/file.h"
 #include "common/base/memory.h"
 #include "common/wire/wire.h"
 
@@ -26,7 +26,7 @@ static void collect_eos_tokens(struct served_model *model)
 }
 
 /* The name is part of every answer, and the limit decides where one ends. TP size is left out. */
-static uint64_t make_fingerprint(const struct served_model *model, struct str tokenizer_file)
+static uint64_t make_fingerprint(const struct served_model *model)
 {
     const uint64_t parts[] = {
         WIRE_VERSION,
@@ -34,7 +34,7 @@ static uint64_t make_fingerprint(const struct served_model *model, struct str to
         model->setup.group.setup.weight_type,
         MIN_OF(model->context_tokens, model->cache_tokens),
         XXH3_64bits(model->config, sizeof(*model->config)),
-        XXH3_64bits(tokenizer_file.data, tokenizer_file.length),
+        tokenizer_hash(model->tokenizer),
         chat_template_hash(model->chat),
         model->style.calls,
         model->style.thinking,
@@ -53,11 +53,12 @@ static bool load(struct served_model *model, const struct engine_settings *setti
     model->config = &rank->model;
     model->context_tokens = rank->max_positions;
     model->cache_tokens = rank->page_count * PLAN_PAGE_TOKENS;
+    snprintf(model->numerics, sizeof(model->numerics), "%s/%s/tp%u", model->setup.group.device,
+             element_name(rank->on_gpu ? rank->weight_type : ELEMENT_F32), rank->rank_count);
 
     char *path = memory_format("%s/tokenizer.json", folder);
-    struct buffer tokenizer_file = {0};
     model->tokenizer = tokenizer_load(path, error);
-    if (model->tokenizer && file_read(path, GIB, &tokenizer_file, error))
+    if (model->tokenizer)
         model->chat = chat_template_load(folder, settings->chat_template, error);
     if (model->chat) {
         collect_eos_tokens(model);
@@ -65,9 +66,8 @@ static bool load(struct served_model *model, const struct engine_settings *setti
         model->grammars = grammar_library_create(model->tokenizer, model->config->vocab_size,
                                                  model->eos_tokens, model->eos_count);
         model->reports_cached_tokens = settings->report_cached_tokens;
-        model->fingerprint = make_fingerprint(model, buffer_str(&tokenizer_file));
+        model->fingerprint = make_fingerprint(model);
     }
-    buffer_free(&tokenizer_file);
     free(path);
     return model->chat != NULL;
 }
@@ -77,7 +77,8 @@ struct served_model *served_model_load(const struct engine_settings *settings,
                                        const struct model_location *location, struct error *error)
 {
     struct served_model *model = memory_alloc(1, sizeof(*model));
-    model->name = memory_format("%s", served_model_name(settings));
+    option_list_append(&model->names, memory_format("%s", served_model_name(settings)));
+    model->name = model->names.items[0];
     model->loaded_s = clock_wall_ms() / 1000;
     memcpy(model->commit, location->commit, sizeof(model->commit));
     if (load(model, settings, devices, location->folder, error))
@@ -94,6 +95,16 @@ void served_model_free(struct served_model *model)
         chat_template_free(model->chat);
     grammar_library_free(model->grammars);
     tokenizer_free(model->tokenizer);
-    free(model->name);
+    option_list_free(&model->names);
+    free(model->template_variables);
     free(model);
+}
+
+bool served_model_has_name(const struct served_model *model, struct str name)
+{
+    for (size_t i = 0; i < model->names.count; i++) {
+        if (str_is(name, model->names.items[i]))
+            return true;
+    }
+    return false;
 }

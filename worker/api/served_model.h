@@ -6,8 +6,11 @@
 #include "worker/model/hub.h"
 #include "worker/text/grammar.h"
 
+#define SERVED_MODEL_NUMERICS_SIZE 64
+
 struct served_model {
-    char *name;
+    struct option_list names;       /* requests may give any of them */
+    const char *name;               /* the first, which answers carry */
     char commit[MODEL_COMMIT_SIZE]; /* empty unless it came from the hub */
     struct engine_setup setup;
     const struct model_config *config;
@@ -16,13 +19,17 @@ struct served_model {
     struct chat_style style;
     struct grammar_library *grammars; /* which guards its own caches */
     bool reports_cached_tokens;
-    uint32_t context_tokens; /* the most that a prompt and its answer may have */
-    uint32_t cache_tokens;   /* the same, for the whole KV cache */
+    bool allows_special_tokens; /* those that a message spells become tokens */
+    char *template_variables;   /* the text of a JSON object, or NULL */
+    uint32_t context_tokens;    /* the most that a prompt and its answer may have */
+    uint32_t cache_tokens;      /* the same, for the whole KV cache */
     int32_t eos_tokens[MODEL_MAX_EOS + 1];
     uint32_t eos_count;
     int64_t loaded_s;
     /* Workers with the same one can take over each other's requests. Never 0. */
     uint64_t fingerprint;
+    /* Back end, arithmetic and TP size. On CPUs, equal ones give a resumed answer equal bytes. */
+    char numerics[SERVED_MODEL_NUMERICS_SIZE];
 };
 
 const char *served_model_name(const struct engine_settings *settings);
@@ -33,3 +40,5 @@ struct served_model *served_model_load(const struct engine_settings *settings,
                                        const struct model_location *location, struct error *error);
 /* Accepts NULL. */
 void served_model_free(struct served_model *model);
+
+bool served_model_has_name(const struct served_model *model, struct str name);

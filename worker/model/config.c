@@ -251,6 +251,8 @@ static void read_sampling(struct model_fields *file, struct model_sampling *samp
         (float)model_field_number(file, "repetition_penalty", 1, 0.01, 100);
     /* Both 0 and -1 are in use for "no limit". */
     sampling->top_k = (uint32_t)fmax(model_field_number(file, "top_k", 0, -1, INT32_MAX), 0);
+    double max_tokens = model_field_number(file, "max_new_tokens", 0, -1, 1e19);
+    sampling->max_tokens = (uint32_t)fmin(fmax(max_tokens, 0), MODEL_MAX_POSITIONS);
 }
 
 static const struct family *read_model(struct model_fields *file, struct model_config *config)

@@ -20,13 +20,14 @@ struct model_rope {
     float attention_factor;                     /* multiplies cosines and sines */
 };
 
-/* The author's defaults for requests. Absent ones are neutral: 1, 1, 0, 1 and 0 (no limit). */
+/* The author's defaults for requests. Absent ones are neutral: 1, 1, 0, 1, and 0 for no limit. */
 struct model_sampling {
     float temperature;
     float top_p;
     float min_p;
     float repetition_penalty;
     uint32_t top_k;
+    uint32_t max_tokens; /* for a chat that sets no limit of its own; it caps no other */
 };
 
 /* It holds no pointers, so that it can be copied between processes, and its padding is zero. */

@@ -14,8 +14,13 @@
 
 /* Fetched if the model has them, in this order: a snapshot with the last has the others too. */
 static const char *const companion_files[] = {
-    MODEL_GENERATION_FILE, "tokenizer_config.json", "special_tokens_map.json",
-    "chat_template.jinja", "chat_template.json",    "additional_chat_templates/tool_use.jinja",
+    MODEL_GENERATION_FILE,
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
     TOKENIZER_FILE,
 };
 
