@@ -108,8 +108,9 @@ static struct option_list list_fixed(const struct router_config *config)
             options_to_arguments(&config->groups[i], &fixed);
     const struct router_settings *router = &config->router;
     option_list_append(&fixed, memory_format("--router-threads=%d", (int)router->thread_count));
-    option_list_append(&fixed,
-                       memory_format("--api-key=%.*s", STR_ARG(str_from(config->http.api_key))));
+    for (size_t i = 0; i < config->http.api_keys.count; i++)
+        option_list_append(&fixed,
+                           memory_format("--api-key=%zu:%s", i, config->http.api_keys.items[i]));
     option_list_append(
         &fixed, memory_format("--worker-api-key=%.*s", STR_ARG(str_from(router->worker_api_key))));
     option_list_append(
@@ -120,10 +121,7 @@ static struct option_list list_fixed(const struct router_config *config)
 static const char *find_missing(const struct option_list *items, const struct option_list *among)
 {
     for (size_t i = 0; i < items->count; i++) {
-        bool is_there = false;
-        for (size_t j = 0; j < among->count; j++)
-            is_there |= strcmp(items->items[i], among->items[j]) == 0;
-        if (!is_there)
+        if (!option_list_has(among, str_from(items->items[i])))
             return items->items[i];
     }
     return NULL;

@@ -140,7 +140,8 @@ static char *await_model(struct serve *serve, struct error *error)
 static void start_workers(struct serve *serve, char *folder)
 {
     struct engine_settings engine = serve->engine;
-    engine.served_model_name = (char *)served_model_name(&engine);
+    if (engine.served_model_names.count == 0)
+        engine.served_model_names = (struct option_list){&serve->engine.model, 1};
     engine.model = folder;
     engine.revision = NULL;
 

@@ -20,7 +20,7 @@ typedef void http_handler(void *context, struct http_exchange *exchange);
 
 /*
  * Serves `listen_fd`, which stays the caller's and which servers on several threads may share.
- * The server itself refuses, with OpenAI-shaped bodies: requests without the API key (if one is
+ * The server itself refuses, with OpenAI-shaped bodies: requests without an API key (if any is
  * set; /livez, /readyz, /health and /metrics are always open, and GET / needs no key), requests
  * past the limits on size and memory, and requests other than those open ones on connections past
  * the limit. It also answers CORS preflights, and speaks TLS if the settings have a certificate.
@@ -45,6 +45,8 @@ struct str http_target(const struct http_exchange *exchange);
 /* `name` in lower case. The result's data is NULL if there is no such header. */
 struct str http_header(const struct http_exchange *exchange, const char *name);
 struct str http_body(const struct http_exchange *exchange);
+/* Which of the server's keys the request presented; empty if none, as on a server without keys. */
+struct str http_api_key(const struct http_exchange *exchange);
 /*
  * The client's x-request-id, if that is 1 to 128 letters, digits and characters of "-_.:/+=@";
  * otherwise a new one. The response carries it as its x-request-id.

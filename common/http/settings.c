@@ -9,7 +9,6 @@
 #include "common/base/memory.h"
 #include "common/http/server/tls.h"
 
-#define MAX_KEY_BYTES (4 * KIB)
 #define FIELD(name) offsetof(struct http_settings, name)
 
 const struct option_spec http_settings_specs[] = {
@@ -27,11 +26,11 @@ const struct option_spec http_settings_specs[] = {
      .value_name = "PORT",
      .help = "Port to listen on; 0 takes any free one"},
     {.name = "api-key",
-     .kind = OPTION_TEXT,
-     .offset = FIELD(api_key),
+     .kind = OPTION_LIST,
+     .offset = FIELD(api_keys),
      .variable = "LOCKSTEP_API_KEY",
      .value_name = "KEY",
-     .help = "Require this bearer token, except for the probes and /metrics"},
+     .help = "Require one of these bearer tokens, except for the probes and /metrics"},
     {.name = "api-key-file",
      .kind = OPTION_TEXT,
      .offset = FIELD(api_key_file),
@@ -121,9 +120,9 @@ static bool check_key(struct str key, const char *source, struct error *error)
 {
     if (key.length == 0)
         return error_set(error, "the API key in %s is empty", source);
-    if (key.length > MAX_KEY_BYTES)
+    if (key.length > HTTP_MAX_KEY_BYTES)
         return error_set(error, "the API key in %s is longer than %zu bytes", source,
-                         MAX_KEY_BYTES);
+                         HTTP_MAX_KEY_BYTES);
     for (size_t i = 0; i < key.length; i++) {
         unsigned char byte = (unsigned char)key.data[i];
         if (byte <= ' ' || byte > '~')
@@ -139,25 +138,34 @@ static bool take_key(struct http_settings *settings, struct str key, struct erro
 {
     if (!check_key(key, settings->api_key_file, error))
         return false;
-    if (!settings->api_key)
-        settings->api_key = memory_copy(key.data, key.length);
-    return str_is(key, settings->api_key) ||
+    if (settings->api_keys.count == 0)
+        option_list_append(&settings->api_keys, memory_copy(key.data, key.length));
+    return option_list_has(&settings->api_keys, key) ||
            error_set(error, "--api-key-file and --api-key (or LOCKSTEP_API_KEY) give different "
                             "keys; set only one");
 }
 
-static bool finish_key(struct http_settings *settings, struct error *error)
+static bool read_key_file(struct http_settings *settings, struct error *error)
 {
-    if (!settings->api_key_file)
-        return !settings->api_key ||
-               check_key(str_from(settings->api_key), "--api-key or LOCKSTEP_API_KEY", error);
-
     struct buffer content = {0};
-    bool ok = file_read_text(settings->api_key_file, 2 * MAX_KEY_BYTES, &content, error)
+    bool ok = file_read_text(settings->api_key_file, 2 * HTTP_MAX_KEY_BYTES, &content, error)
                   ? take_key(settings, str_trim(buffer_str(&content)), error)
                   : error_prefix(error, "--api-key-file");
     buffer_free(&content);
     return ok;
+}
+
+static bool finish_keys(struct http_settings *settings, struct error *error)
+{
+    const struct option_list *keys = &settings->api_keys;
+    for (size_t i = 0; i < keys->count; i++) {
+        if (!check_key(str_from(keys->items[i]), "--api-key or LOCKSTEP_API_KEY", error))
+            return keys->count > 1 && error_prefix(error, "key %zu of %zu", i + 1, keys->count);
+    }
+    if (settings->api_key_file && !read_key_file(settings, error))
+        return false;
+    settings->api_key = keys->count > 0 ? keys->items[0] : NULL;
+    return true;
 }
 
 /* Writes it as a browser sends it: in lower case, with no final slash and no default port. */
@@ -229,6 +237,6 @@ static bool check_tls(const struct http_settings *settings, struct error *error)
 bool http_settings_finish(struct http_settings *settings, struct error *error)
 {
     log_set_format(settings->log_format);
-    return finish_key(settings, error) && finish_origins(settings, error) &&
+    return finish_keys(settings, error) && finish_origins(settings, error) &&
            check_tls(settings, error);
 }

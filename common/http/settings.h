@@ -4,10 +4,12 @@
 #include "common/base/log.h"
 #include "common/options/options.h"
 
+#define HTTP_MAX_KEY_BYTES (4 * KIB)
+
 struct http_settings {
     char *host;                         /* --host, 127.0.0.1 */
     int64_t port;                       /* --port, 8000; 0 takes any free one */
-    char *api_key;                      /* --api-key, or LOCKSTEP_API_KEY */
+    struct option_list api_keys;        /* --api-key, or LOCKSTEP_API_KEY; any one admits */
     char *api_key_file;                 /* --api-key-file */
     char *tls_certificate_file;         /* --ssl-certfile; NULL for plain HTTP */
     char *tls_key_file;                 /* --ssl-keyfile; NULL if the key is with the certificate */
@@ -21,6 +23,9 @@ struct http_settings {
     bool access_log;            /* --access-log */
     int64_t listen_fd; /* --listen-fd, internal: a socket that is already listening, or -1 */
 
+    /* Borrowed, once finished: the first key, which is the one that workers are sent; or NULL. */
+    const char *api_key;
+
     /* Not options: bodies for this path, if set, may exceed max_body_bytes by so much. */
     const char *large_body_path;
     size_t large_body_extra_bytes;
@@ -28,5 +33,5 @@ struct http_settings {
 
 extern const struct option_spec http_settings_specs[];
 
-/* After parsing: sets the log's format, reads --api-key-file into api_key, and checks the rest. */
+/* After parsing: sets the log's format, reads --api-key-file into api_keys, and checks the rest. */
 bool http_settings_finish(struct http_settings *settings, struct error *error);

@@ -27,9 +27,9 @@ static void write_wrapped(struct buffer *out, struct str text, size_t column, si
 static void write_names(struct buffer *out, const struct option_spec *spec)
 {
     static const char *const value_names[] = {
-        [OPTION_INTEGER] = "N",   [OPTION_NUMBER] = "X",  [OPTION_DURATION] = "TIME",
-        [OPTION_SIZE] = "SIZE",   [OPTION_TEXT] = "TEXT", [OPTION_LIST] = "TEXT",
-        [OPTION_CHOICE] = "NAME",
+        [OPTION_INTEGER] = "N",   [OPTION_NUMBER] = "X",    [OPTION_DURATION] = "TIME",
+        [OPTION_SIZE] = "SIZE",   [OPTION_TEXT] = "TEXT",   [OPTION_LIST] = "TEXT",
+        [OPTION_CHOICE] = "NAME", [OPTION_OBJECT] = "JSON",
     };
     bool is_on = spec->kind == OPTION_SWITCH && option_value_fallback(spec).integer;
     buffer_format(out, "  --%s%s", is_on ? "[no-]" : "", spec->name);

@@ -19,10 +19,13 @@ enum option_kind {
     OPTION_DURATION, /* int64_t milliseconds, from 500ms, 2s, 1.5m, 1h, or bare seconds */
     OPTION_SIZE,     /* int64_t bytes, from 4096, 64MiB, 2Gi or 1GB */
     OPTION_TEXT,     /* char *, NULL if unset */
+    OPTION_OBJECT,   /* char *, the text of a JSON object, from such text or a YAML mapping */
     OPTION_CHOICE,   /* an enum (or int): the index in `choices` */
     OPTION_LIST,     /* struct option_list: a repeated flag, or a YAML sequence */
     OPTION_IGNORED,  /* nothing: a switch of other servers, accepted with `help` as a notice */
 };
+
+#define OPTION_AUTO (-1)
 
 struct option_list {
     char **items;
@@ -42,6 +45,7 @@ struct option_spec {
     const char *value_name;     /* for --help, such as "URL" */
     const char *help;           /* NULL hides an internal option */
     bool positional;            /* may also be given as the one argument that is not a flag */
+    bool takes_auto;            /* an integer that may also be auto or -1; both are OPTION_AUTO */
 };
 
 struct option_group {
@@ -79,4 +83,5 @@ void options_to_arguments(const struct option_group *group, struct option_list *
 
 /* Takes ownership of `item`. The items always have a NULL after them, as execve() wants. */
 void option_list_append(struct option_list *list, char *item);
+bool option_list_has(const struct option_list *list, struct str item);
 void option_list_free(struct option_list *list);

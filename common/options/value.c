@@ -7,6 +7,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "common/base/json.h"
 #include "common/base/memory.h"
 
 #define MAX_QUOTED_BYTES 60
@@ -149,6 +150,15 @@ static bool parse_quantity(const struct option_spec *spec, struct str text,
     return true;
 }
 
+static bool is_object(struct str text)
+{
+    struct error unused;
+    json_object *parsed = json_parse(text, &unused);
+    bool result = json_object_is_type(parsed, json_type_object);
+    json_object_put(parsed);
+    return result;
+}
+
 static bool parse_any(const struct option_spec *spec, struct str text, struct option_value *value)
 {
     *value = (struct option_value){0};
@@ -158,6 +168,10 @@ static bool parse_any(const struct option_spec *spec, struct str text, struct op
         /* A secret that came from a file usually ends in a line break. */
         value->text = option_is_secret(spec) ? str_trim(text) : text;
         return value->text.length > 0;
+    }
+    if (spec->kind == OPTION_OBJECT) {
+        value->text = str_trim(text);
+        return is_object(value->text);
     }
     if (option_is_switch(spec))
         return parse_switch(str_trim(text), &value->integer);
@@ -211,9 +225,10 @@ static void write_expectation(struct buffer *out, const struct option_spec *spec
         [OPTION_SIZE] = "a size (such as 4096, 64MiB or 2GB)",
         [OPTION_TEXT] = "text",
         [OPTION_LIST] = "text",
+        [OPTION_OBJECT] = "a JSON object (such as {\"name\": false})",
         [OPTION_CHOICE] = "",
     };
-    buffer_append(out, str_from(nouns[spec->kind]));
+    buffer_format(out, "%s%s", spec->takes_auto ? "auto or " : "", nouns[spec->kind]);
     for (size_t i = 0; spec->kind == OPTION_CHOICE && spec->choices[i]; i++) {
         const char *joint = i == 0 ? "" : spec->choices[i + 1] ? ", " : " or ";
         buffer_format(out, "%s%s", joint, spec->choices[i]);
@@ -238,6 +253,10 @@ void option_value_quote(struct buffer *out, struct str text)
 bool option_value_parse(const struct option_spec *spec, struct str text, struct option_value *value,
                         struct error *error)
 {
+    *value = (struct option_value){.integer = OPTION_AUTO};
+    if (spec->takes_auto &&
+        (option_is_word(str_trim(text), "auto") || str_is(str_trim(text), "-1")))
+        return true;
     if (parse_any(spec, text, value) && is_in_range(spec, value->number))
         return true;
     if (str_trim(text).length == 0)
@@ -262,6 +281,11 @@ struct option_value option_value_fallback(const struct option_spec *spec)
     return value;
 }
 
+static bool is_text(const struct option_spec *spec)
+{
+    return spec->kind == OPTION_TEXT || spec->kind == OPTION_OBJECT;
+}
+
 /* No shell expands the ~ in `--model=~/qwen`, or in a file. */
 static char *copy_text(const struct option_spec *spec, struct str text)
 {
@@ -277,7 +301,7 @@ void option_value_store(const struct option_spec *spec, void *values, struct opt
         return;
     void *place = (char *)values + spec->offset;
     char *copy = value.text.data ? copy_text(spec, value.text) : NULL;
-    if (spec->kind == OPTION_TEXT) {
+    if (is_text(spec)) {
         free(*(char **)place);
         *(char **)place = copy;
     } else if (copy) {
@@ -295,7 +319,7 @@ void option_value_store(const struct option_spec *spec, void *values, struct opt
 
 void option_value_free(const struct option_spec *spec, void *values)
 {
-    if (spec->kind == OPTION_TEXT)
+    if (is_text(spec))
         option_value_store(spec, values, (struct option_value){0});
     else if (spec->kind == OPTION_LIST)
         option_list_free((struct option_list *)((char *)values + spec->offset));
@@ -316,6 +340,7 @@ static bool write_stored(struct buffer *out, const struct option_spec *spec, con
         buffer_format(out, "%.17g", *(const double *)place);
         return *(const double *)place != fallback.number;
     case OPTION_TEXT:
+    case OPTION_OBJECT:
         buffer_append(out, str_from(*(char *const *)place));
         return out->length > 0 && !str_equal(buffer_str(out), fallback.text);
     default:
@@ -349,6 +374,15 @@ void option_list_append(struct option_list *list, char *item)
     list->items = memory_resize(list->items, list->count + 2, sizeof(*list->items));
     list->items[list->count++] = item;
     list->items[list->count] = NULL;
+}
+
+bool option_list_has(const struct option_list *list, struct str item)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        if (str_is(item, list->items[i]))
+            return true;
+    }
+    return false;
 }
 
 void option_list_free(struct option_list *list)

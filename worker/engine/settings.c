@@ -20,10 +20,17 @@ const struct option_spec engine_settings_specs[] = {
      .help = "A Hugging Face model: a folder, or an id on the hub."},
     {"revision", {0}, OPTION_TEXT, AT(revision), .value_name = "REVISION",
      .help = "The hub model's branch, tag or commit."},
-    {"served-model-name", {0}, OPTION_TEXT, AT(served_model_name), .value_name = "NAME",
-     .help = "The model's name in the API. By default, --model as it was given."},
+    {"served-model-name", {0}, OPTION_LIST, AT(served_model_names), .value_name = "NAME",
+     .help = "A name for the model in the API; answers carry the first. By default, --model as "
+             "it was given."},
     {"chat-template", {0}, OPTION_TEXT, AT(chat_template), .value_name = "FILE",
      .help = "A Jinja file, or its text, to use in place of the model's chat template."},
+    {"default-chat-template-kwargs", {0}, OPTION_OBJECT, AT(template_variables),
+     .help = "Variables for the chat template, such as {\"enable_thinking\": false}. A request's "
+             "chat_template_kwargs override them."},
+    {"allow-special-tokens", {0}, OPTION_SWITCH, AT(allow_special_tokens),
+     .help = "Turn special tokens that are spelled in messages into control tokens. A client can "
+             "then forge a turn."},
     {"tool-call-parser", {0}, OPTION_CHOICE, AT(tool_call_parser), "auto",
      .choices = tool_call_parsers,
      .help = "How the model writes tool calls. With auto, as its chat template does."},
@@ -31,8 +38,9 @@ const struct option_spec engine_settings_specs[] = {
      .choices = reasoning_parsers,
      .help = "How the model marks its reasoning. With auto, as its chat template does."},
     {"enable-prompt-tokens-details", {"enable-cache-report"}, OPTION_SWITCH,
-     AT(report_cached_tokens), "true",
-     .help = "Tell clients, in usage, how many of a prompt's tokens the prefix cache had."},
+     AT(report_cached_tokens),
+     .help = "Tell every client, in usage, how many of a prompt's tokens the prefix cache had. By "
+             "default, only those that send a cache_salt are told."},
     {"load-format", {0}, OPTION_CHOICE, AT(load_format), "auto", .choices = load_formats,
      .help = "With dummy, weights are random and none are downloaded."},
     {"dtype", {0}, OPTION_CHOICE, AT(dtype), "auto", .choices = dtypes,
@@ -46,7 +54,9 @@ const struct option_spec engine_settings_specs[] = {
     {"threads", {0}, OPTION_INTEGER, AT(thread_count), NULL, 1, 256,
      .help = "Threads in each rank. By default, the ranks share the usable cores."},
     {"max-model-len", {"context-length"}, OPTION_INTEGER, AT(max_model_len), NULL, 2, 1 << 24,
-     .help = "The most tokens in a prompt and its answer. By default, the model's own limit."},
+     .takes_auto = true,
+     .help = "The most tokens in a prompt and its answer. By default, the model's own limit; with "
+             "auto or -1, as much of that as the KV cache holds."},
     {"max-num-seqs", {"max-running-requests"}, OPTION_INTEGER, AT(max_sequences), NULL, 1, 4096,
      .help = "The most sequences that a worker runs at once. By default, 128 on a CPU "
              "and 256 on a GPU."},
@@ -90,12 +100,12 @@ const struct option_spec engine_settings_specs[] = {
 };
 /* clang-format on */
 
-bool engine_settings_check(const struct engine_settings *settings, struct error *error)
+bool engine_settings_check(struct engine_settings *settings, struct error *error)
 {
     if (!settings->model || settings->model[0] == '\0')
         return error_set(error, "--model is required: a folder, or an id on the Hugging Face hub");
-    if (settings->served_model_name && settings->served_model_name[0] == '\0')
-        return error_set(error, "--served-model-name is empty");
+    if (settings->served_model_names.count > 0)
+        settings->served_model_name = settings->served_model_names.items[0];
     return true;
 }
 

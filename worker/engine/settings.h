@@ -39,8 +39,11 @@ enum reasoning_parser {
 struct engine_settings {
     char *model;
     char *revision;
-    char *served_model_name;
+    struct option_list served_model_names; /* the first is the main one; may be empty */
+    char *served_model_name;               /* borrowed: the first of those, once checked */
     char *chat_template;
+    char *template_variables; /* the text of a JSON object, or NULL */
+    bool allow_special_tokens;
     enum tool_call_parser tool_call_parser;
     enum reasoning_parser reasoning_parser;
     bool report_cached_tokens;
@@ -49,7 +52,7 @@ struct engine_settings {
     enum device_choice device;
     int64_t rank_count;
     int64_t thread_count;    /* per rank; 0 shares the cores among the ranks */
-    int64_t max_model_len;   /* 0 for the model's own */
+    int64_t max_model_len;   /* 0 for the model's own; OPTION_AUTO (-1) for the most that fits */
     int64_t max_sequences;   /* 0 suits the device */
     int64_t max_step_tokens; /* the same */
     int64_t max_waiting;
@@ -71,7 +74,7 @@ struct engine_settings {
 extern const struct option_spec engine_settings_specs[];
 
 /* Checks what the table cannot: that there is a model, and that the values agree. */
-bool engine_settings_check(const struct engine_settings *settings, struct error *error);
+bool engine_settings_check(struct engine_settings *settings, struct error *error);
 /* The type to hold weights in, given the checkpoint's. */
 enum element_type engine_settings_dtype(const struct engine_settings *settings,
                                         enum element_type stored_type);

@@ -48,7 +48,7 @@ struct http_server {
     struct loop *loop;
     http_handler *handler;
     void *context;
-    char *api_key;
+    struct option_list api_keys;
     size_t max_body_bytes;
     char *large_body_path;
     size_t large_body_extra_bytes;
@@ -196,7 +196,7 @@ bool http_cors_answer_preflight(struct http_exchange *exchange);
 
 /* refusal.c */
 
-/* True too if the server has no key. Needs only the request's head. */
+/* True too if the server has no keys. Needs only the request's head. */
 bool http_has_key(const struct http_server *server, const h2o_req_t *request);
 /* Returns whether it has answered the request. */
 bool http_refuse(struct http_connection *connection, struct http_exchange *exchange);

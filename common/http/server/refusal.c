@@ -33,9 +33,26 @@ static struct str bearer_token(const h2o_req_t *request)
     return is_bearer ? str_trim(token) : (struct str){0};
 }
 
+/* Every key is compared, so that the time does not tell which one matched. */
+static bool is_a_key(const struct http_server *server, struct str given)
+{
+    if (given.length > HTTP_MAX_KEY_BYTES)
+        return false;
+    bool found = false;
+    for (size_t i = 0; i < server->api_keys.count; i++)
+        found |= is_the_key(given, str_from(server->api_keys.items[i]));
+    return found;
+}
+
 bool http_has_key(const struct http_server *server, const h2o_req_t *request)
 {
-    return !server->api_key || is_the_key(bearer_token(request), str_from(server->api_key));
+    return server->api_keys.count == 0 || is_a_key(server, bearer_token(request));
+}
+
+struct str http_api_key(const struct http_exchange *exchange)
+{
+    struct str given = bearer_token(exchange->request);
+    return is_a_key(exchange->connection->server, given) ? given : STR("");
 }
 
 static bool check_key(struct http_exchange *exchange, struct http_problem *problem)

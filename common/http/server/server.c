@@ -70,6 +70,14 @@ static char *copy_if_set(const char *text)
     return text ? memory_copy(text, strlen(text)) : NULL;
 }
 
+static struct option_list copy_list(const struct option_list *list)
+{
+    struct option_list copy = {0};
+    for (size_t i = 0; i < list->count; i++)
+        option_list_append(&copy, copy_if_set(list->items[i]));
+    return copy;
+}
+
 static bool start_tls(struct http_server *server, const struct http_settings *settings,
                       struct error *error)
 {
@@ -97,7 +105,7 @@ struct http_server *http_server_create(struct loop *loop, const struct http_sett
     server->loop = loop;
     server->handler = handler;
     server->context = context;
-    server->api_key = copy_if_set(settings->api_key);
+    server->api_keys = copy_list(&settings->api_keys);
     server->max_body_bytes = (size_t)settings->max_body_bytes;
     server->large_body_path = copy_if_set(settings->large_body_path);
     server->large_body_extra_bytes =
@@ -105,9 +113,7 @@ struct http_server *http_server_create(struct loop *loop, const struct http_sett
     server->max_buffered_bytes = (size_t)settings->max_buffered_bytes;
     server->client_timeout_ms =
         settings->client_timeout_ms ? settings->client_timeout_ms : DEFAULT_CLIENT_TIMEOUT_MS;
-    for (size_t i = 0; i < settings->allowed_origins.count; i++)
-        option_list_append(&server->allowed_origins,
-                           copy_if_set(settings->allowed_origins.items[i]));
+    server->allowed_origins = copy_list(&settings->allowed_origins);
     server->logs_access = settings->access_log;
     server->ids.seed = random_entropy();
     list_init(&server->connections);
@@ -189,7 +195,7 @@ void http_server_destroy(struct http_server *server)
     if (server->has_tls)
         http_tls_close();
     option_list_free(&server->allowed_origins);
-    free(server->api_key);
+    option_list_free(&server->api_keys);
     free(server->large_body_path);
     free(server);
 }

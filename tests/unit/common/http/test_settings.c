@@ -10,15 +10,14 @@ static struct error error;
 static char *key_from(const char *flag, struct str file)
 {
     struct http_settings settings = {
-        .api_key = flag ? strdup(flag) : NULL,
         .api_key_file = file.data ? unit_write_file("key", file) : NULL,
     };
-    if (!http_settings_finish(&settings, &error)) {
-        free(settings.api_key);
-        settings.api_key = NULL;
-    }
+    if (flag)
+        option_list_append(&settings.api_keys, strdup(flag));
+    char *key = http_settings_finish(&settings, &error) ? strdup(settings.api_key) : NULL;
+    option_list_free(&settings.api_keys);
     free(settings.api_key_file);
-    return settings.api_key;
+    return key;
 }
 
 TEST(a_key_file_may_end_in_a_line_break)
