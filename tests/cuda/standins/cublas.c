@@ -1,9 +1,12 @@
 /* cuBLAS: column-major products of 16-bit matrices, summed in float32. */
 #include <cublas_v2.h>
+#include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/base/memory.h"
+#include "common/base/str.h"
 #include "kernels/element.h"
 #include "tests/cuda/standins/standin.h"
 
@@ -35,6 +38,7 @@ struct product {
     float beta;
     /* Unless that is disallowed, the halves of a sum may each be rounded to the output's type. */
     bool rounds_halves;
+    bool is_captured;
 };
 
 cublasStatus_t cublasCreate(cublasHandle_t *handle)
@@ -137,6 +141,22 @@ static float rounded(float value, enum element_type type)
     return value;
 }
 
+static bool goes_wrong(const char *when)
+{
+    char here[32];
+    snprintf(here, sizeof(here), "%s:%d", when, standin_physical_device());
+    struct str setting = str_from(getenv("STANDIN_WRONG"));
+    return str_is(setting, when) || str_is(setting, here);
+}
+
+/* Changes a row of the first matrix as STANDIN_WRONG_AS says. */
+static void spoil(float *line, int depth)
+{
+    struct str how = str_from(standin_text("STANDIN_WRONG_AS", "short"));
+    for (int i = str_is(how, "short") ? depth - depth / 8 : 0; i < depth; i++)
+        line[i] = str_is(how, "nan") ? NAN : 0;
+}
+
 static bool run_product(void *arguments)
 {
     const struct product *product = arguments;
@@ -146,6 +166,8 @@ static bool run_product(void *arguments)
     float *a = memory_alloc(depth, sizeof(float));
     float *b = memory_alloc(depth * c->columns, sizeof(float));
     float *sums = memory_alloc((size_t)c->rows * c->columns, sizeof(float));
+    bool is_wrong = standin_progress() && standin_progress()->phase > PHASE_IDLE &&
+                    (goes_wrong("always") || goes_wrong(product->is_captured ? "graph" : "eager"));
     standin_open_memory();
     for (int j = 0; j < c->columns; j++) {
         read_line(&product->b, !product->transposes_b, j, b + j * depth);
@@ -155,6 +177,8 @@ static bool run_product(void *arguments)
     }
     for (int i = 0; i < c->rows; i++) {
         read_line(&product->a, product->transposes_a, i, a);
+        if (is_wrong)
+            spoil(a, product->depth);
         for (int j = 0; j < c->columns; j++) {
             const float *column = b + j * depth;
             float sum = product->rounds_halves
@@ -219,6 +243,7 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
         .alpha = *(const float *)alpha,
         .beta = *(const float *)beta,
         .rounds_halves = !(handle->mode & CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+        .is_captured = standin_is_capturing(handle->stream),
     };
     if (!is_valid(&product.a) || !is_valid(&product.b) || !is_valid(&product.c))
         return CUBLAS_STATUS_INVALID_VALUE;

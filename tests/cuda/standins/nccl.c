@@ -79,7 +79,7 @@ static struct {
 
 ncclResult_t ncclGetVersion(int *version)
 {
-    *version = NCCL_VERSION_CODE;
+    *version = (int)standin_number("STANDIN_NCCL", NCCL_VERSION_CODE);
     return ncclSuccess;
 }
 

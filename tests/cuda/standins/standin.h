@@ -10,6 +10,7 @@
  *   STANDIN_GPU_MIB     the memory of each (2048)
  *   STANDIN_CAPABILITY  such as 75 (90)
  *   STANDIN_DRIVER      none, or the newest CUDA that it runs, such as 11080
+ *   STANDIN_NCCL        the version that NCCL reports, such as 22501
  *   STANDIN_PEER        works, hangs, corrupts, refused (NCCL fails) or absent (NCCL silently uses
  *                       the next transport); refused:0-1 and absent:0-1 are for that pair
  *   STANDIN_FAR_APART   1: NCCL uses peer access only with NCCL_P2P_LEVEL=SYS
@@ -18,6 +19,9 @@
  *   STANDIN_NVLS        works, fails or hangs, unless NCCL_NVLS_ENABLE=0
  *   STANDIN_CONNECT_MS  how long NCCL takes to connect while peer access is allowed (0)
  *   STANDIN_STUCK       a device on which cuBLAS never starts
+ *   STANDIN_WRONG       eager, graph or always: such products of a serving step are wrong;
+ *                       graph:1 is for that device
+ *   STANDIN_WRONG_AS    short (each sum lacks its last eighth), nan or zero
  *   STANDIN_HANG        a file; when it holds "DEVICE" or "DEVICE LAYER", the next kernel of the
  *                       attention phase there removes it and never ends
  *   STANDIN_FAULT       the same, for a kernel that dies of an illegal address
