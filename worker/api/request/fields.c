@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "worker/api/served_model.h"
+
 /* The most of a client's own text that a message repeats. */
 #define QUOTED_BYTES 200
 
@@ -140,6 +142,12 @@ bool fields_check_model(const struct fields *fields, const char *served_name)
                                 "the model `%.*s` is not served here; `%s` is",
                                 STR_ARG(str_take(name, QUOTED_BYTES)), served_name);
     return true;
+}
+
+bool fields_check_served_model(const struct fields *fields, const struct served_model *model)
+{
+    return served_model_has_name(model, json_to_str(json_member(fields->object, "model"))) ||
+           fields_check_model(fields, model->name);
 }
 
 void fields_set_string(json_object *object, const char *key, struct str text)

@@ -7,6 +7,8 @@
 #include "common/base/json.h"
 #include "common/http/reply.h"
 
+struct served_model;
+
 struct fields {
     json_object *object;
     const char *prefix; /* the path to it, such as "stream_options."; "" at the top */
@@ -42,6 +44,8 @@ bool fields_token_ids(const struct fields *fields, const char *name, const json_
                       uint32_t vocab_size, int32_t *ids);
 /* A 404 unless `model` is absent or is `served_name`. */
 bool fields_check_model(const struct fields *fields, const char *served_name);
+/* A 404 unless the member `model` is absent or is one of the model's names. */
+bool fields_check_served_model(const struct fields *fields, const struct served_model *model);
 
 /* Sets a member of any object to a copy of `text`, which may be the old member's own. */
 void fields_set_string(json_object *object, const char *key, struct str text);
