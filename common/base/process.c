@@ -155,6 +155,10 @@ static bool prepare_child(const struct process_child *child, pid_t parent)
     }
     if (!close_all_on_exec())
         return false;
+    for (size_t i = 0; i < child->kept_fd_count; i++) {
+        if (fcntl(child->kept_fds[i], F_SETFD, 0) != 0)
+            return false;
+    }
     /* dup2() onto the same number would leave close-on-exec set. */
     if (child->passed_fd >= 0 && (dup2(child->passed_fd, PROCESS_PASSED_FD) < 0 ||
                                   fcntl(PROCESS_PASSED_FD, F_SETFD, 0) != 0))

@@ -28,6 +28,9 @@ struct process_child {
     const char *const *environment;
     /* The child finds this descriptor as PROCESS_PASSED_FD; or -1. */
     int passed_fd;
+    /* The child finds these under the same numbers, which must be above PROCESS_PASSED_FD. */
+    const int *kept_fds;
+    size_t kept_fd_count;
     /* What the child gets when the *thread* that spawned it ends. */
     int orphan_signal;
     /* Puts it in a process group of its own, out of reach of signals sent to ours. */
@@ -37,7 +40,7 @@ struct process_child {
 /*
  * Returns the child's id, or -1. Safe in a threaded process. The child starts with no signal
  * blocked, except that SIGTERM and SIGINT stay blocked until it chooses what to do with them.
- * It inherits the standard streams, the passed descriptor, and no other.
+ * It inherits the standard streams, the passed and kept descriptors, and no other.
  */
 pid_t process_spawn(const struct process_child *child, struct error *error);
 /* Writes "exited with code 3" or "was killed by SIGSEGV" for a status from waitpid(). */

@@ -100,6 +100,7 @@ bool model_safetensors_open(struct model_safetensors *file, const char *folder, 
         return error_set_errno(error, "cannot open %s", file->path);
     if (!S_ISREG(status.st_mode))
         return error_set(error, "%s is not a regular file", file->path);
+    file->stamp = (struct model_file_stamp){status.st_size, status.st_mtim};
     char start[32];
     size_t start_bytes = MIN_OF(sizeof(start), (size_t)status.st_size);
     if (!file_read_at(file->fd, file->path, 0, start, start_bytes, error) ||
@@ -163,7 +164,8 @@ bool model_safetensors_tensor(const struct model_safetensors *file, const char *
     *tensor = (struct model_tensor){.name = name,
                                     .path = file->path,
                                     .fd = file->fd,
-                                    .offset = file->data_offset + (uint64_t)span.begin};
+                                    .offset = file->data_offset + (uint64_t)span.begin,
+                                    .stamp = file->stamp};
     if (!read_type(json_to_str(type), &tensor->type))
         return error_set(error,
                          "%s: %.100s has dtype %.30s; only BF16, F16 and F32 are "

@@ -10,6 +10,7 @@
 struct model_safetensors {
     char *path;
     int fd;
+    struct model_file_stamp stamp;
     json_object *header; /* tensor name to description */
     uint64_t data_offset;
 };

@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <time.h>
+
 #include "worker/model/config.h"
 
 enum model_part {
@@ -39,6 +41,12 @@ struct model_shape {
     uint32_t columns;
 };
 
+/* What a write to a file changes, and renaming or deleting it does not. */
+struct model_file_stamp {
+    int64_t bytes;
+    struct timespec modified;
+};
+
 struct model_tensor {
     enum element_type type;
     uint32_t rows;
@@ -46,7 +54,8 @@ struct model_tensor {
     const char *name;
     const char *path;
     int fd;
-    uint64_t offset; /* of the first element in the file */
+    uint64_t offset;               /* of the first element in the file */
+    struct model_file_stamp stamp; /* of the file, before its header was read */
 };
 
 struct model_weights;

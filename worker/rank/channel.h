@@ -9,7 +9,7 @@
 #include <stdatomic.h>
 
 #include "kernels/gpu.h"
-#include "worker/model/config.h"
+#include "worker/model/sources.h"
 
 #define RANK_DESCRIPTION_SIZE 192
 
@@ -74,6 +74,7 @@ struct channel_header {
     /* From RANK_LIST_GPUS. The problem's details are in the rank's `error`. */
     enum gpu_problem gpu_problem;
     struct gpu_inventory inventory;
+    struct model_sources sources; /* of ranks that serve real weights; otherwise empty */
 };
 
 /* One process's view of the mapping. */
