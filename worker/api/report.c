@@ -162,8 +162,11 @@ static void write_model(struct buffer *out, const struct worker *worker)
     const struct served_model *model = worker->model;
     buffer_append(out, STR(",\"model\":"));
     json_write_string(out, str_from(served_model_name(&worker->settings->engine)));
-    buffer_append(out, STR(",\"models\":["));
-    json_write_string(out, str_from(served_model_name(&worker->settings->engine)));
+    struct option_list names = served_model_names(&worker->settings->engine);
+    for (size_t i = 0; i < names.count; i++) {
+        buffer_append(out, i == 0 ? STR(",\"models\":[") : STR(","));
+        json_write_string(out, str_from(names.items[i]));
+    }
     buffer_append_byte(out, ']');
     if (model)
         buffer_format(out, ",\"fingerprint\":\"%016" PRIx64 "\",\"numerics\":\"%s\"",
@@ -184,6 +187,7 @@ void report_status(void *context, struct http_exchange *exchange)
     struct buffer body = {0};
     buffer_format(&body, "{\"state\":\"%s\",\"pid\":%d,\"version\":\"%s\",\"wire_version\":%d",
                   worker_state_name(state), getpid(), LOCKSTEP_VERSION, WIRE_VERSION);
+    buffer_append(&body, STR(",\"separates_tenants\":true"));
     write_model(&body, worker);
     if (worker->model)
         report_transport(&body, &worker->model->setup.ladder);
@@ -216,6 +220,9 @@ static void write_request_metrics(struct buffer *out, const struct request_count
                        (double)counts->outcomes[i]);
     metrics_counter(out, "lockstep_resumed_requests_total",
                     "Requests that were taken over in mid-answer.", NULL, (double)counts->resumed);
+    metrics_counter(out, "lockstep_bad_logits_total",
+                    "Requests that met logits which are not finite.", NULL,
+                    (double)counts->bad_logits);
     metrics_histogram(out, "lockstep_time_to_first_token_seconds",
                       "From a request's arrival to a choice's first token.", NULL,
                       &counts->first_token);

@@ -8,9 +8,16 @@
 #include "common/base/memory.h"
 #include "common/wire/wire.h"
 
+struct option_list served_model_names(const struct engine_settings *settings)
+{
+    if (settings->served_model_names.count > 0)
+        return settings->served_model_names;
+    return (struct option_list){(char **)&settings->model, 1};
+}
+
 const char *served_model_name(const struct engine_settings *settings)
 {
-    return settings->served_model_name ? settings->served_model_name : settings->model;
+    return served_model_names(settings).items[0];
 }
 
 /* Chat models often name their end-of-turn token only in tokenizer_config.json. */
@@ -77,7 +84,12 @@ struct served_model *served_model_load(const struct engine_settings *settings,
                                        const struct model_location *location, struct error *error)
 {
     struct served_model *model = memory_alloc(1, sizeof(*model));
-    option_list_append(&model->names, memory_format("%s", served_model_name(settings)));
+    struct option_list names = served_model_names(settings);
+    for (size_t i = 0; i < names.count; i++)
+        option_list_append(&model->names, memory_format("%s", names.items[i]));
+    model->allows_special_tokens = settings->allow_special_tokens;
+    if (settings->template_variables)
+        model->template_variables = memory_format("%s", settings->template_variables);
     model->name = model->names.items[0];
     model->loaded_s = clock_wall_ms() / 1000;
     memcpy(model->commit, location->commit, sizeof(model->commit));
@@ -102,9 +114,5 @@ void served_model_free(struct served_model *model)
 
 bool served_model_has_name(const struct served_model *model, struct str name)
 {
-    for (size_t i = 0; i < model->names.count; i++) {
-        if (str_is(name, model->names.items[i]))
-            return true;
-    }
-    return false;
+    return option_list_has(&model->names, name);
 }

@@ -32,6 +32,8 @@ struct served_model {
     char numerics[SERVED_MODEL_NUMERICS_SIZE];
 };
 
+/* All the names, and the main one, both borrowed from the settings. */
+struct option_list served_model_names(const struct engine_settings *settings);
 const char *served_model_name(const struct engine_settings *settings);
 
 /* Reads all but the weights themselves. */

@@ -32,6 +32,7 @@ enum request_outcome {
 struct request_counts {
     uint64_t outcomes[OUTCOME_COUNT];
     uint64_t resumed;
+    uint64_t bad_logits;
     struct metrics_histogram first_token;
     struct metrics_histogram between_tokens;
     struct metrics_histogram duration;
