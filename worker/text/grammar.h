@@ -36,6 +36,9 @@ struct grammar_part {
     const char *name;    /* what errors call the schema, such as "tools[2].function.parameters" */
     bool object_only;    /* of the schema's values, only the objects */
     bool lenient; /* what cannot be enforced, a keyword or the whole schema, is passed over */
+
+    /* Of the root. Tenants share no cached grammar or mask, whose speed would reveal a schema. */
+    uint64_t tenant;
 };
 
 /* One model's vocabulary, and the grammars and masks that were last made for it. */

@@ -47,6 +47,7 @@ static bool describe(struct description *description, const struct grammar_part 
 bool compose_describe(const struct grammar_part *root, struct buffer *out, struct error *error)
 {
     struct description description = {.out = out, .error = error};
+    buffer_append(out, INTERN_KEY(root->tenant));
     bool ok = describe(&description, root);
     intern_free(&description.schemas);
     return ok;

@@ -284,6 +284,28 @@ TEST(grammars_are_kept_until_many_others_have_come)
     grammar_release(first);
 }
 
+TEST(tenants_share_no_grammar_and_no_mask)
+{
+    struct error error;
+    struct grammar *grammars[3];
+    int64_t costs[3];
+    for (size_t i = 0; i < COUNT_OF(grammars); i++) {
+        struct grammar_part part = {GRAMMAR_JSON, .tenant = i == 2};
+        grammars[i] = grammar_compile(library, &part, &error);
+        struct grammar_matcher *matcher = grammar_matcher_create(grammars[i], NULL, 0, &error);
+        int64_t work = INT32_MAX;
+        assert_true(grammar_matcher_prepare(matcher, &work));
+        costs[i] = INT32_MAX - work;
+        grammar_matcher_free(matcher);
+    }
+    assert_ptr_equal(grammars[1], grammars[0]);
+    assert_true(costs[1] < costs[0]);
+    assert_ptr_not_equal(grammars[2], grammars[0]);
+    assert_int_equal(costs[2], costs[0]);
+    for (size_t i = 0; i < COUNT_OF(grammars); i++)
+        grammar_release(grammars[i]);
+}
+
 #define WITH_SCHEDULER(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -299,6 +321,7 @@ int main(void)
         WITH_SCHEDULER(an_answer_that_takes_too_much_memory_to_track_gets_an_empty_mask),
         WITH_SCHEDULER(tokens_that_no_mask_allowed_cannot_be_resumed_from),
         WITH_SCHEDULER(grammars_are_kept_until_many_others_have_come),
+        WITH_SCHEDULER(tenants_share_no_grammar_and_no_mask),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
