@@ -92,7 +92,7 @@ static void work(void *context)
     struct call *call = context;
     struct fields fields;
     call->ok = fields_parse(&fields, buffer_str(&call->body), &call->problem) &&
-               fields_check_model(&fields, call->model->name) &&
+               fields_check_served_model(&fields, call->model) &&
                call->convert(call->model, &fields, &call->reply);
     json_object_put(fields.object);
 }

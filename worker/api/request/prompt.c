@@ -1,8 +1,8 @@
 #include "worker/api/request/prompt.h"
 
 #include "common/base/memory.h"
+#include "worker/api/request/fit.h"
 #include "worker/api/request/messages.h"
-#include "worker/api/request/tool_prompt.h"
 
 /* A prompt that is too long is told its length, unless it exceeds the context by more tokens. */
 #define MAX_COUNTED_EXCESS 65536
@@ -116,11 +116,7 @@ bool prompt_from_messages(const struct served_model *model, const struct fields 
         return fields_refuse(fields, "messages",
                              "need a chat template, and this model has none; use /v1/completions, "
                              "or start the server with --chat-template");
-    json_object *rewritten = NULL;
-    if (tools->list && !model->style.shows_tools)
-        input.messages = rewritten = tool_prompt_rewrite(input.messages, tools, model->style.calls);
-    else if (tools->callable_count > 0)
-        input.tools = tools->list;
+    fit_conversation(&model->style, fields, tools, &input);
 
     struct buffer text = {0};
     struct error error;
@@ -131,6 +127,5 @@ bool prompt_from_messages(const struct served_model *model, const struct fields 
     prompt->thinking = thinking_after(&model->style, &input, buffer_str(&text));
     prompt->begins_answer = ok && is_more_than_a_thought(&model->style, continued_text(&input));
     buffer_free(&text);
-    json_object_put(rewritten);
     return ok;
 }
