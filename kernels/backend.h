@@ -96,9 +96,9 @@ struct backend_ops {
                                           struct error *error);
     /*
      * Does now, showing progress but no phase, all that a first step of any shape would do lazily,
-     * and records the graphs that run() replays. Until then run() calls `forward` every time. All
-     * ranks call it, once all memory is made. It may write page 0 of the caches. NULL if the device
-     * has nothing to prepare.
+     * and records and tries the graphs that run() replays. Until then run() calls `forward` every
+     * time. All ranks call it, once all memory is made. It may write page 0 of the caches. NULL if
+     * the device has nothing to prepare.
      */
     bool (*prepare)(struct backend *backend, backend_forward *forward, void *context,
                     struct error *error);

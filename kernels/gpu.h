@@ -84,12 +84,14 @@ struct gpu_module {
     /* Corrects a GPU's last known index, whatever state the others are in. Makes no context. */
     bool (*find_device)(const char *uuid, uint32_t *index, struct error *error);
     /*
-     * Opens the device and checks every value of all-reduces of several sizes, eager and from a
-     * graph, over whichever transport the NCCL_* variables allow. All ranks call it at once, in
-     * fresh processes that exit afterwards, with a zeroed exchange. The config's limits and
-     * weight type are not used. It advances progress->work as each part completes, and has no
-     * deadline of its own. Once the device is open it enters PHASE_CONNECT, and once connected
-     * PHASE_TRY_TRANSPORT. A group of one does neither, and only measures its memory.
+     * Opens the device, and tries a kernel, a product and a write to the progress record on it.
+     * Then it checks every value of all-reduces of several sizes and of sends to rank 0, over
+     * whichever transport the NCCL_* variables allow. All of it runs eagerly and, unless the config
+     * is eager, from graphs. All ranks call it at once, in fresh processes that exit afterwards,
+     * with a zeroed exchange. The config's limits and weight type are not used. It advances
+     * progress->work as each part completes, and has no deadline of its own. Once the device has
+     * passed it enters PHASE_CONNECT, and once connected PHASE_TRY_TRANSPORT. A group of one does
+     * neither.
      */
     enum gpu_trial_outcome (*trial)(const struct backend_config *config, struct gpu_trial *trial,
                                     struct error *error);

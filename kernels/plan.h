@@ -24,7 +24,7 @@ struct plan_limits {
 };
 
 struct plan_header {
-    uint64_t step;
+    uint64_t step; /* from 1; 0 is the warm-up */
     uint32_t token_count;
     uint32_t sequence_count;
     uint32_t output_count;

@@ -130,6 +130,7 @@ static bool try_every_rung(struct doctor *doctor, const struct rank_setup *group
         if (!ladder_try(ladder, transport, group, &limits, error) && !ladder->has_transport)
             return false;
     }
+    ladder_compare_levels(ladder, group, &limits);
     return true;
 }
 
@@ -144,8 +145,9 @@ bool doctor_check_transports(struct doctor *doctor)
     if (has_ladder ? !try_every_rung(doctor, &group, &error)
                    : !devices_try(&doctor->engine, NULL, &doctor->devices, &error)) {
         doctor_note(findings, DOCTOR_PROBLEM, "gpu",
-                    "See in nvidia-smi that the GPU is healthy and has free memory.", "%s",
-                    error.message);
+                    "If the error names no remedy, see in nvidia-smi that the GPU is healthy and "
+                    "has free memory.",
+                    "%s", error.message);
         return false;
     }
     if (!has_ladder) {

@@ -18,14 +18,21 @@ bool cuda_check_cublas(cublasStatus_t result, const char *call, struct error *er
                      cublasGetStatusString(result), cublasGetStatusName(result));
 }
 
+static bool tells_of_missing_code(const char *words)
+{
+    return strstr(words, cudaGetErrorString(cudaErrorNoKernelImageForDevice)) ||
+           strstr(words, cudaGetErrorString(cudaErrorUnsupportedPtxVersion));
+}
+
 bool cuda_check_nccl(ncclResult_t result, const char *call, struct error *error)
 {
     if (result == ncclSuccess)
         return true;
     /* The result only names a class. The cause is in NCCL's last warning. */
     const char *warning = ncclGetLastError(NULL);
-    return error_set(error, "%.*s failed: %s%s%s", FUNCTION_OF(call), ncclGetErrorString(result),
-                     *warning ? ": " : "", warning);
+    return error_set(error, "%.*s failed: %s%s%s%s", FUNCTION_OF(call), ncclGetErrorString(result),
+                     *warning ? ": " : "", warning,
+                     tells_of_missing_code(warning) ? "; install an NCCL built for this GPU" : "");
 }
 
 /* By its words, since NCCL has one result for all of CUDA's errors, a refused peer included. */
@@ -41,5 +48,5 @@ bool cuda_error_is_local(const struct error *error)
         if (strstr(error->message, signs[i]))
             return true;
     }
-    return false;
+    return tells_of_missing_code(error->message);
 }

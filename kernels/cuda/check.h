@@ -10,6 +10,9 @@
 
 #include "common/base/error.h"
 
+#define CUDA_MAJOR(version) ((version) / 1000)
+#define CUDA_MINOR(version) ((version) % 1000 / 10)
+
 #define CUDA_OK(call, error) cuda_check_runtime(call, #call, error)
 #define CUBLAS_OK(call, error) cuda_check_cublas(call, #call, error)
 #define NCCL_OK(call, error) cuda_check_nccl(call, #call, error)
@@ -18,5 +21,6 @@ bool cuda_check_runtime(cudaError_t result, const char *call, struct error *erro
 bool cuda_check_cublas(cublasStatus_t result, const char *call, struct error *error);
 bool cuda_check_nccl(ncclResult_t result, const char *call, struct error *error);
 
-/* Whether an error from these tells of a lack of device memory, or of NCCL being misused. */
+/* Whether an error from these tells of a lack of device memory or code, or of NCCL being misused.
+ */
 bool cuda_error_is_local(const struct error *error);

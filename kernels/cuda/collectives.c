@@ -1,6 +1,10 @@
 /*
  * NCCL's collectives, each between two signals. The device writes both, so the record shows which
  * rank has arrived even while every host has long since enqueued the whole step.
+ *
+ * The signal for leaving rides on the next kernel. The one for entering needs a launch of its own,
+ * after the product that comes before it. On an earlier kernel, it would show a rank whose product
+ * hangs as waiting for the others.
  */
 #include "kernels/cuda/state.h"
 
@@ -25,69 +29,39 @@ static void leave(struct backend *backend, bool was_enqueued)
 void cuda_all_reduce(struct backend *backend, struct backend_buffer *buffer, uint32_t rows,
                      struct collective_tag tag)
 {
-    static const ncclDataType_t types[] = {
-        [ELEMENT_BF16] = ncclBfloat16,
-        [ELEMENT_F16] = ncclFloat16,
-        [ELEMENT_F32] = ncclFloat32,
-    };
     const struct cuda_array *array = &buffer->array;
-    const struct cuda_context *context = &backend->context;
-    if (!enter(backend, tag, rows, array->width))
-        return;
-    leave(backend, NCCL_OK(ncclAllReduce(array->values, array->values, (size_t)rows * array->width,
-                                         types[array->type], ncclSum, context->communicator,
-                                         context->stream),
-                           &backend->error));
+    backend->summed = buffer;
+    if (enter(backend, tag, rows, array->width))
+        leave(backend, cuda_sum(&backend->context, array->values, array->values,
+                                (size_t)rows * array->width, array->type, &backend->error));
 }
 
 /* Shards differ in width and only rank 0 needs them, so they are sent, not all-gathered. */
-static bool receive_shards(struct backend *backend, const struct cuda_array *own,
-                           const uint32_t *widths, size_t stride, uint32_t rows,
-                           struct error *error)
-{
-    const struct cuda_context *context = &backend->context;
-    float *shards = backend->gather_scratch.memory;
-    if (!CUDA_OK(cudaMemcpyAsync(shards, own->values, (size_t)rows * widths[0] * sizeof(float),
-                                 cudaMemcpyDeviceToDevice, context->stream),
-                 error) ||
-        !NCCL_OK(ncclGroupStart(), error))
-        return false;
-    bool ok = true;
-    for (uint32_t peer = 1; ok && peer < context->config.rank_count; peer++)
-        ok = NCCL_OK(ncclRecv(shards + peer * stride, (size_t)rows * widths[peer], ncclFloat32,
-                              (int)peer, context->communicator, context->stream),
-                     error);
-    struct error later;
-    return NCCL_OK(ncclGroupEnd(), ok ? error : &later) && ok;
-}
-
 void cuda_gather(struct backend *backend, struct backend_buffer *whole,
                  const struct backend_buffer *part, const uint32_t *widths, uint32_t rows,
                  struct collective_tag tag)
 {
-    const struct cuda_context *context = &backend->context;
-    struct error *error = &backend->error;
-    uint32_t rank_count = context->config.rank_count;
+    const struct backend_config *config = &backend->context.config;
+    const struct cuda_array *own = &part->array;
+    size_t bytes[GPU_MAX_DEVICES] = {0};
+    size_t stride_bytes = 0;
     uint32_t total_width = 0;
-    uint32_t widest = 0;
-    for (uint32_t rank = 0; rank < rank_count; rank++) {
+    for (uint32_t rank = 0; rank < config->rank_count; rank++) {
+        bytes[rank] = cuda_packed_shard_bytes(widths[rank], rows);
+        stride_bytes = MAX_OF(stride_bytes, cuda_packed_shard_bytes(widths[rank], own->rows));
         total_width += widths[rank];
-        widest = MAX_OF(widest, widths[rank]);
     }
+    struct cuda_scratch *slots = &backend->gather_scratch;
+    size_t slot_count = config->rank == 0 ? config->rank_count - 1 : 1;
+    if (!cuda_begin_with_scratch(backend, slots, slot_count * stride_bytes, "gathering"))
+        return;
+    if (config->rank > 0)
+        CUDA_LAUNCH(backend, pack_shard, slots->memory, own->values, own->width, rows);
     if (!enter(backend, tag, rows, total_width))
         return;
-    if (context->config.rank > 0) {
-        leave(backend, NCCL_OK(ncclSend(part->array.values, (size_t)rows * part->array.width,
-                                        ncclFloat32, 0, context->communicator, context->stream),
-                               error));
-        return;
-    }
-
-    size_t stride = ROUND_UP((size_t)whole->array.rows * widest, 64);
-    leave(backend, cuda_scratch_reserve(backend, &backend->gather_scratch,
-                                        rank_count * stride * sizeof(float), "gathering", error) &&
-                       receive_shards(backend, &part->array, widths, stride, rows, error));
-    if (!backend->failed)
-        CUDA_LAUNCH(backend, join_shards, whole->array.values, backend->gather_scratch.memory,
-                    stride, widths, rank_count, rows);
+    leave(backend,
+          cuda_collect(&backend->context, slots->memory, stride_bytes, bytes, &backend->error));
+    if (config->rank == 0 && !backend->failed)
+        CUDA_LAUNCH(backend, join_shards, whole->array.values, own->values, slots->memory,
+                    stride_bytes, widths, config->rank_count, rows);
 }

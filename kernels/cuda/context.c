@@ -1,10 +1,10 @@
 #include "kernels/cuda/context.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "common/base/clock.h"
 #include "common/base/futex.h"
@@ -23,32 +23,6 @@ struct rendezvous {
     _Atomic uint32_t published;
     ncclUniqueId id;
 };
-
-/* Before CUDA starts threads that read the environment. The user's own settings win. */
-static bool set_nccl_defaults(const struct backend_config *config, struct error *error)
-{
-    static const char *const defaults[][2] = {
-        /* All ranks are on this host, so nothing need listen beyond it. */
-        {"NCCL_SOCKET_IFNAME", "lo"},
-        {"NCCL_NET", "Socket"},
-        {"NCCL_RAS_ENABLE", "0"},
-        /* Otherwise the first message of a new size stops a step to connect its algorithm. */
-        {"NCCL_RUNTIME_CONNECT", "0"},
-        /* Sums inside an NVSwitch often fail or hang, and leaving that rung would cost NVLink. */
-        {"NCCL_NVLS_ENABLE", "0"},
-    };
-    for (size_t i = 0; i < COUNT_OF(defaults); i++) {
-        /* To NCCL, empty is unset. */
-        const char *own = getenv(defaults[i][0]);
-        if (!(own && *own) && setenv(defaults[i][0], defaults[i][1], 1) != 0)
-            return error_set_errno(error, "cannot set %s", defaults[i][0]);
-    }
-    /* NCCL refuses two ranks on one device, unless it takes them to be on different hosts. */
-    char host[32];
-    snprintf(host, sizeof(host), "lockstep-rank-%u", config->rank);
-    return !config->shares_device || setenv("NCCL_HOSTID", host, 1) == 0 ||
-           error_set_errno(error, "cannot set NCCL_HOSTID");
-}
 
 static bool choose_device(struct cuda_context *context, struct error *error)
 {
@@ -95,7 +69,7 @@ bool cuda_context_open(struct cuda_context *context, const struct backend_config
     /* The default would add 50 us to every nap. If this is refused, steps just end later. */
     (void)prctl(PR_SET_TIMERSLACK, 1000UL);
 
-    if (!set_nccl_defaults(config, error) || !choose_device(context, error))
+    if (!choose_device(context, error))
         return false;
     PROGRESS_ADVANCE(config->progress->work);
     if (!start_cublas(context, error))
@@ -142,6 +116,8 @@ void cuda_context_close(struct cuda_context *context)
     }
     if (context->stream)
         (void)cudaStreamDestroy(context->stream);
+    if (context->registered_page)
+        (void)cudaHostUnregister(context->registered_page);
     free(context->allocations);
 }
 
@@ -176,6 +152,19 @@ void *cuda_context_pin(struct cuda_context *context, size_t bytes, struct error 
         return keep(context, (struct cuda_allocation){address, true});
     error_prefix(error, "cannot pin %zu MiB of host memory", DIVIDE_UP(bytes, MIB));
     return NULL;
+}
+
+bool cuda_context_map_progress(struct cuda_context *context, struct progress_record **on_device,
+                               struct error *error)
+{
+    /* A record is as large as its alignment, so it lies within one page. */
+    struct progress_record *record = context->config.progress;
+    size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+    char *page = (char *)record - (uintptr_t)record % page_bytes;
+    if (!CUDA_OK(cudaHostRegister(page, page_bytes, cudaHostRegisterMapped), error))
+        return error_prefix(error, "cannot let the GPU write its progress to shared memory");
+    context->registered_page = page;
+    return CUDA_OK(cudaHostGetDevicePointer((void **)on_device, record, 0), error);
 }
 
 static bool check_communicator(const struct cuda_context *context, struct error *error)
@@ -231,21 +220,21 @@ bool cuda_context_capture(struct cuda_context *context, bool (*enqueue)(void *, 
 bool cuda_context_time(struct cuda_context *context, bool (*enqueue)(void *, struct error *),
                        void *argument, double *seconds, struct error *error)
 {
-    cudaGraphExec_t graph;
-    cudaEvent_t start;
-    cudaEvent_t end;
+    cudaGraphExec_t graph = NULL;
+    cudaEvent_t ends[2];
+    bool ok =
+        context->config.eager || cuda_context_capture(context, enqueue, argument, &graph, error);
+    for (size_t i = 0; ok && i < COUNT_OF(ends); i++) {
+        ok = CUDA_OK(cudaEventCreateWithFlags(&ends[i], cudaEventDefault), error) &&
+             (graph ? CUDA_OK(cudaGraphLaunch(graph, context->stream), error)
+                    : enqueue(argument, error)) &&
+             CUDA_OK(cudaEventRecord(ends[i], context->stream), error);
+    }
     float elapsed_ms = 0;
-    bool ok = cuda_context_capture(context, enqueue, argument, &graph, error) &&
-              CUDA_OK(cudaEventCreateWithFlags(&start, cudaEventDefault), error) &&
-              CUDA_OK(cudaEventCreateWithFlags(&end, cudaEventDefault), error) &&
-              CUDA_OK(cudaGraphLaunch(graph, context->stream), error) &&
-              CUDA_OK(cudaEventRecord(start, context->stream), error) &&
-              CUDA_OK(cudaGraphLaunch(graph, context->stream), error) &&
-              CUDA_OK(cudaEventRecord(end, context->stream), error) &&
-              cuda_context_wait(context, error) &&
-              CUDA_OK(cudaEventElapsedTime(&elapsed_ms, start, end), error) &&
-              CUDA_OK(cudaEventDestroy(start), error) && CUDA_OK(cudaEventDestroy(end), error) &&
-              CUDA_OK(cudaGraphExecDestroy(graph), error);
+    ok = ok && cuda_context_wait(context, error) &&
+         CUDA_OK(cudaEventElapsedTime(&elapsed_ms, ends[0], ends[1]), error) &&
+         CUDA_OK(cudaEventDestroy(ends[0]), error) && CUDA_OK(cudaEventDestroy(ends[1]), error) &&
+         (!graph || CUDA_OK(cudaGraphExecDestroy(graph), error));
     *seconds = elapsed_ms / 1000.0;
     return ok;
 }

@@ -19,6 +19,7 @@ struct cuda_context {
     cudaStream_t stream;
     cublasHandle_t cublas;
     ncclComm_t communicator; /* NULL until connected, and in a group of one */
+    void *registered_page;   /* the one that holds the progress record */
     struct cuda_allocation *allocations;
     size_t allocation_count;
     size_t allocation_capacity;
@@ -37,6 +38,9 @@ void *cuda_context_allocate(struct cuda_context *context, size_t bytes, const ch
                             struct error *error);
 /* Pinned host memory, which the context owns. Kernels can use the same address. */
 void *cuda_context_pin(struct cuda_context *context, size_t bytes, struct error *error);
+/* Lets kernels write the config's progress record, at the address that this gives. */
+bool cuda_context_map_progress(struct cuda_context *context, struct progress_record **on_device,
+                               struct error *error);
 
 /* Waits for the stream to empty, advancing the heartbeat and watching NCCL for errors. */
 bool cuda_context_wait(struct cuda_context *context, struct error *error);
@@ -46,6 +50,9 @@ bool cuda_context_wait_for(struct cuda_context *context, cudaEvent_t event, stru
 /* Records what `enqueue` puts in the stream, without running it. The caller destroys the graph. */
 bool cuda_context_capture(struct cuda_context *context, bool (*enqueue)(void *, struct error *),
                           void *argument, cudaGraphExec_t *graph, struct error *error);
-/* Captures, replays twice, and times the second replay. The first brings the ranks into step. */
+/*
+ * Runs the work twice, from a graph unless the config is eager, and times the second run. The first
+ * brings the ranks into step.
+ */
 bool cuda_context_time(struct cuda_context *context, bool (*enqueue)(void *, struct error *),
                        void *argument, double *seconds, struct error *error);

@@ -7,9 +7,6 @@
 #include "common/base/buffer.h"
 #include "kernels/cuda/check.h"
 
-#define CUDA_MAJOR(version) ((version) / 1000)
-#define CUDA_MINOR(version) ((version) % 1000 / 10)
-
 bool cuda_describe_device(uint32_t index, struct gpu_device *device, struct error *error)
 {
     struct cudaDeviceProp properties;
@@ -54,7 +51,10 @@ static bool take_library_versions(struct gpu_inventory *inventory, struct error 
     return true;
 }
 
-/* A driver runs every CUDA of its own major version, and all earlier ones. */
+/*
+ * A driver runs the machine code of every CUDA of its own major version, and of all earlier ones.
+ * Whether a GPU needs PTX, and so a newer driver, shows in its trial.
+ */
 static enum gpu_problem check_driver(struct gpu_inventory *inventory, struct error *error)
 {
     int version;

@@ -1,7 +1,7 @@
 /* The two limits of a device's speed. Both probes grow with its number of multiprocessors. */
 #include "common/base/random.h"
-#include "kernels/cuda/context.h"
 #include "kernels/cuda/device/launch.h"
+#include "kernels/cuda/libraries.h"
 #include "kernels/cuda/trial.h"
 
 #define REPEATS 8
@@ -15,7 +15,7 @@ struct probe {
     struct cuda_context context;
     char *input;
     size_t bytes; /* of the input; the output follows it */
-    int side;
+    uint32_t side;
 };
 
 static bool open_probe(struct probe *probe, uint32_t device, struct error *error)
@@ -72,7 +72,7 @@ bool cuda_measure_bandwidth(uint32_t device, double *bytes_per_s, struct error *
 static bool make_random_matrix(struct probe *probe, struct error *error)
 {
     struct cuda_context *context = &probe->context;
-    probe->side = (int)MIN_OF(context->device.multiprocessors * SIDE_PER_MULTIPROCESSOR, MAX_SIDE);
+    probe->side = MIN_OF(context->device.multiprocessors * SIDE_PER_MULTIPROCESSOR, MAX_SIDE);
     size_t count = (size_t)probe->side * probe->side;
     uint16_t *values = cuda_context_pin(context, count * sizeof(*values), error);
     if (!values || !allocate(probe, count * sizeof(*values), count * sizeof(*values), error))
@@ -88,16 +88,12 @@ static bool make_random_matrix(struct probe *probe, struct error *error)
 static bool enqueue_products(void *argument, struct error *error)
 {
     const struct probe *probe = argument;
-    const float one = 1;
-    const float zero = 0;
-    int side = probe->side;
+    const struct cuda_array in = {probe->input, probe->side, probe->side, ELEMENT_BF16};
+    struct cuda_array out = in;
+    out.values = probe->input + probe->bytes;
     bool ok = true;
     for (int i = 0; ok && i < REPEATS; i++)
-        ok = CUBLAS_OK(cublasGemmEx(probe->context.cublas, CUBLAS_OP_T, CUBLAS_OP_N, side, side,
-                                    side, &one, probe->input, CUDA_R_16BF, side, probe->input,
-                                    CUDA_R_16BF, side, &zero, probe->input + probe->bytes,
-                                    CUDA_R_16BF, side, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
-                       error);
+        ok = cuda_multiply(&probe->context, &out, &in, &in, probe->side, error);
     return ok;
 }
 

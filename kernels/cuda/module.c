@@ -23,11 +23,10 @@ static void close_backend(struct backend *backend)
             (void)cudaEventDestroy(backend->milestones[i]);
     }
     cuda_context_close(&backend->context);
-    if (backend->registered_page)
-        (void)cudaHostUnregister(backend->registered_page);
     for (size_t i = 0; i < backend->handle_count; i++)
         free(backend->handles[i]);
     free(backend->handles);
+    free(backend->products);
     free(backend);
 }
 

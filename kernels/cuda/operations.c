@@ -29,12 +29,20 @@ bool cuda_begin_foreign_operation(struct backend *backend)
     return !backend->failed;
 }
 
+bool cuda_begin_with_scratch(struct backend *backend, struct cuda_scratch *scratch, size_t bytes,
+                             const char *purpose)
+{
+    backend->failed = !cuda_begin_operation(backend) ||
+                      !cuda_scratch_reserve(backend, scratch, bytes, purpose, &backend->error);
+    return !backend->failed;
+}
+
 void cuda_mark(struct backend *backend, int32_t layer, enum progress_phase phase)
 {
     if (!cuda_begin_operation(backend))
         return;
     struct cuda_signal *signal = &backend->step.signal;
-    signal->actions |= backend->mode.hides_phases ? CUDA_SIGNAL_WORK : CUDA_SIGNAL_MARK;
+    signal->actions |= CUDA_SIGNAL_MARK;
     signal->layer = layer;
     signal->phase = phase;
 }
@@ -58,39 +66,21 @@ void cuda_add_norm(struct backend *backend, struct backend_buffer *out,
                     out->array.width, rows);
 }
 
-static cudaDataType data_type_of(const struct cuda_array *array)
-{
-    static const cudaDataType types[] = {
-        [ELEMENT_BF16] = CUDA_R_16BF,
-        [ELEMENT_F16] = CUDA_R_16F,
-        [ELEMENT_F32] = CUDA_R_32F,
-    };
-    return types[array->type];
-}
-
 /*
- * cuBLAS is column-major, so it sees each of our arrays transposed. What we want as
- * out = in * transpose(weights) is to it transpose(its weights) * its in.
+ * Only a bucket's number of rows has been rehearsed, so only that goes to cuBLAS. The extra rows
+ * may hold anything: no row of a product depends on another, and no other operation reads them.
  */
 void cuda_matmul(struct backend *backend, struct backend_buffer *out,
                  const struct backend_buffer *in, const struct backend_matrix *weights,
                  const struct backend_constant *bias, uint32_t rows)
 {
-    const struct cuda_array *a = &weights->array;
-    const struct cuda_array *b = &in->array;
-    const struct cuda_array *c = &out->array;
-    assert(a->width == b->width && a->rows == c->width && rows <= b->rows && rows <= c->rows);
-    assert(!bias || c->type != ELEMENT_F32);
+    uint32_t most = MIN_OF(out->array.rows, in->array.rows);
+    assert(rows <= most && (!bias || out->array.type != ELEMENT_F32));
     if (!cuda_begin_foreign_operation(backend))
         return;
-    const float one = 1;
-    const float zero = 0;
-    backend->failed = !CUBLAS_OK(
-        cublasGemmEx(backend->context.cublas, CUBLAS_OP_T, CUBLAS_OP_N, (int)a->rows, (int)rows,
-                     (int)a->width, &one, a->values, data_type_of(a), (int)a->width, b->values,
-                     data_type_of(b), (int)b->width, &zero, c->values, data_type_of(c),
-                     (int)c->width, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
-        &backend->error);
+    cuda_note_product(backend, (struct cuda_product){out, in, weights});
+    backend->failed = !cuda_multiply(&backend->context, &out->array, &in->array, &weights->array,
+                                     MIN_OF(cuda_bucket_of(rows), most), &backend->error);
     if (bias)
         backend->bias = (struct cuda_pending_bias){out, bias->array.values, rows};
 }
@@ -125,14 +115,6 @@ void cuda_rope_store(struct backend *backend, struct backend_buffer *qkv,
         CUDA_LAUNCH(backend, rope_store, qkv->array.values, bias, &attention, rows);
 }
 
-static bool begin_with_scratch(struct backend *backend, struct cuda_scratch *scratch, size_t bytes,
-                               const char *purpose)
-{
-    backend->failed = !cuda_begin_operation(backend) ||
-                      !cuda_scratch_reserve(backend, scratch, bytes, purpose, &backend->error);
-    return !backend->failed;
-}
-
 void cuda_attend(struct backend *backend, struct backend_buffer *out,
                  const struct backend_buffer *qkv, const struct attention_layer *layer,
                  uint32_t rows)
@@ -140,7 +122,7 @@ void cuda_attend(struct backend *backend, struct backend_buffer *out,
     size_t bytes =
         cuda_attention_scratch_bytes(&backend->context.config.limits, backend->step.multiprocessors,
                                      layer->query_heads, layer->kv_heads, layer->head_size);
-    if (!begin_with_scratch(backend, &backend->attention_scratch, bytes, "attention"))
+    if (!cuda_begin_with_scratch(backend, &backend->attention_scratch, bytes, "attention"))
         return;
     struct cuda_attention attention = attention_of(layer);
     if (!backend->has_splits || backend->splits_window != layer->window)
@@ -174,7 +156,7 @@ void cuda_select_outputs(struct backend *backend, struct backend_buffer *out,
 void cuda_sample(struct backend *backend, struct backend_buffer *logits, uint32_t rows)
 {
     size_t bytes = cuda_sample_scratch_bytes(&backend->context.config.limits, logits->array.width);
-    if (begin_with_scratch(backend, &backend->sample_scratch, bytes, "sampling"))
+    if (cuda_begin_with_scratch(backend, &backend->sample_scratch, bytes, "sampling"))
         CUDA_LAUNCH(backend, sample, backend->pinned_results, logits->array.values,
                     backend->sample_scratch.memory, logits->array.width, rows);
 }

@@ -1,19 +1,12 @@
 /* What the CUDA back end's opaque types hold, and the functions that make up its table. */
 #pragma once
 
-#include "kernels/cuda/context.h"
 #include "kernels/cuda/device/launch.h"
+#include "kernels/cuda/libraries.h"
 
 /* Larger decode steps take long enough for their launches to hide behind the work. */
 #define CUDA_MAX_GRAPH_ROWS 512
 #define CUDA_MAX_GRAPHS 32
-
-struct cuda_array {
-    void *values; /* on the device, dense */
-    uint32_t rows;
-    uint32_t width;
-    enum element_type type;
-};
 
 struct backend_matrix {
     struct cuda_array array;
@@ -50,6 +43,12 @@ struct cuda_graph {
     cudaGraphExec_t executable;
 };
 
+struct cuda_product {
+    struct backend_buffer *out;
+    const struct backend_buffer *in;
+    const struct backend_matrix *weights;
+};
+
 struct backend {
     struct cuda_context context;
     char description[192];
@@ -57,7 +56,6 @@ struct backend {
     size_t handle_count;
     size_t handle_capacity;
     struct cuda_staging staging;
-    void *registered_page; /* the one that holds the progress record */
 
     struct plan pinned_plan;
     struct plan_result *pinned_results;
@@ -66,6 +64,11 @@ struct backend {
     struct cuda_scratch gather_scratch;
     struct cuda_graph graphs[CUDA_MAX_GRAPHS]; /* by rising rows */
     uint32_t graph_count;
+    /* What the forward pass asks of the libraries, for warm-up to repeat in every bucket. */
+    struct cuda_product *products; /* one of each shape */
+    size_t product_count;
+    size_t product_capacity;
+    struct backend_buffer *summed; /* or NULL */
     bool is_prepared;
     cudaEvent_t milestones[2]; /* of an eager step, used in turn */
 
@@ -73,7 +76,6 @@ struct backend {
     struct cuda_step step;
     struct cuda_step_mode {
         bool has_prefill;
-        bool hides_phases;
         bool is_captured;
     } mode;
     uint32_t operation_count;
@@ -110,13 +112,34 @@ bool cuda_scratch_reserve(struct backend *backend, struct cuda_scratch *scratch,
 
 /* step.c */
 
+struct cuda_pass {
+    struct backend *backend;
+    backend_forward *forward;
+    void *context;
+    struct step_shape shape;
+    struct cuda_step_mode mode;
+};
+
 bool cuda_step_open(struct backend *backend, struct error *error);
-bool cuda_prepare(struct backend *backend, backend_forward *forward, void *context,
-                  struct error *error);
+/* The three parts of a step. `pass` is a struct cuda_pass. */
+bool cuda_step_upload(struct backend *backend, const struct plan *plan, struct error *error);
+bool cuda_step_enqueue(void *pass, struct error *error);
+bool cuda_step_wait(struct backend *backend, struct error *error);
 bool cuda_run(struct backend *backend, const struct plan *plan, backend_forward *forward,
               void *context, struct plan_result *results, struct error *error);
 /* Counts an operation, and waits if the host has got too far ahead of the device. */
 bool cuda_step_pace(struct backend *backend, struct error *error);
+
+/* warm_up.c */
+
+/*
+ * Rounds rows up to 1, 2, 4 or a multiple of 8; from 64 on, to one of four buckets in each
+ * doubling; from 512 on, to a multiple of 64; and from 2048 on, to one of sixteen in each doubling.
+ */
+uint32_t cuda_bucket_of(uint32_t rows);
+void cuda_note_product(struct backend *backend, struct cuda_product product);
+bool cuda_prepare(struct backend *backend, backend_forward *forward, void *context,
+                  struct error *error);
 
 /* operations.c */
 
@@ -129,6 +152,9 @@ void cuda_note_launch(struct backend *backend, cudaError_t result, const char *w
 bool cuda_begin_operation(struct backend *backend);
 /* The same before work that is not ours: it also sends a waiting signal on its own. */
 bool cuda_begin_foreign_operation(struct backend *backend);
+/* cuda_begin_operation(), and then cuda_scratch_reserve(). */
+bool cuda_begin_with_scratch(struct backend *backend, struct cuda_scratch *scratch, size_t bytes,
+                             const char *purpose);
 
 void cuda_mark(struct backend *backend, int32_t layer, enum progress_phase phase);
 void cuda_embed(struct backend *backend, struct backend_buffer *out,

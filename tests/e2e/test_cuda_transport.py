@@ -25,6 +25,14 @@ IMPATIENT = "--transport-timeout=8s"
 # An emulated kernel is slow, and shows no progress until it ends.
 PATIENT = ["--stall-timeout=60s"]
 WATCHFUL = ["--stall-timeout=4s"]
+NCCL_DEFAULTS = {
+    "NCCL_SOCKET_IFNAME=lo",
+    "NCCL_NET=Socket",
+    "NCCL_RAS_ENABLE=0",
+    "NCCL_RUNTIME_CONNECT=0",
+    "NCCL_NVLS_ENABLE=0",
+    "NCCL_GRAPH_MIXING_SUPPORT=0",
+}
 
 
 def start(fleet, *flags, model=None, **traits):
@@ -130,7 +138,9 @@ def test_an_rtx_4090_whose_peer_access_works_gets_to_use_it(fleet, right_answer)
     assert answer(worker) == right_answer
     assert trials(worker) == [("peer", "passed")]
     assert worker.status()["ranks"][1]["gpu"]["name"] == RTX_4090
-    assert [nccl_settings(pid) for pid in worker.rank_pids()] == [{"NCCL_P2P_LEVEL=SYS"}] * 2
+    expected = {"NCCL_P2P_LEVEL=SYS", *NCCL_DEFAULTS}
+    assert [nccl_settings(pid) for pid in worker.rank_pids()] == [expected] * 2
+    assert "comparing" not in worker.log()  # It is as fast as NVLink.
 
 
 # The ladder
@@ -142,6 +152,7 @@ def test_an_rtx_4090_whose_peer_access_works_gets_to_use_it(fleet, right_answer)
         ({"peer": "hangs"}, ["timeout", "passed"]),
         ({"peer": "corrupts"}, ["wrong_value", "passed"]),
         ({"peer": "corrupts", "far_apart": 1}, ["wrong_value", "passed"]),
+        ({"peer": "corrupts", "only": "replayed_send"}, ["wrong_value", "passed"]),
         ({"peer": "absent", "shm": "needs_peers"}, ["error", "passed"]),
         (
             {"peer": "absent", "shm": "needs_peers", "NCCL_CUMEM_HOST_ENABLE": 1},
@@ -188,6 +199,24 @@ def test_a_first_rung_that_passes_through_the_host_is_not_called_peer(fleet, tp,
     assert re.search(f"transport peer_or_host passed .*{ending}", worker.log())
     in_use = "lockstep_transport_in_use"
     assert worker.metric(in_use, transport="peer_or_host", result="passed") == 1
+
+
+@pytest.mark.parametrize(
+    ("traits", "transport", "level"),
+    [
+        ({"peer_gb_s": 3}, "peer_or_host", set()),
+        ({"peer_gb_s": 20}, "peer", {"NCCL_P2P_LEVEL=SYS"}),
+        ({"peer_gb_s": 3, "shm": "fails"}, "peer", {"NCCL_P2P_LEVEL=SYS"}),
+        ({"peer_gb_s": 3, "NCCL_P2P_LEVEL": "SYS"}, "peer", {"NCCL_P2P_LEVEL=SYS"}),
+    ],
+    ids=str,
+)
+def test_gpus_that_are_far_apart_go_the_faster_way_that_works(fleet, traits, transport, level):
+    worker = start(fleet, "--tp=2", far_apart=1, **traits).ready()
+    assert trials(worker) == [(transport, "passed")]
+    assert nccl_settings(worker.rank_pids()[1]) == level | NCCL_DEFAULTS
+    message = worker.status()["transport_trials"][0]["message"]
+    assert ("faster than peer access" in message) == (transport == "peer_or_host")
 
 
 def test_faulty_nvls_does_not_cost_peer_access_unless_the_user_asks_for_it(fleet):
@@ -238,7 +267,7 @@ def test_a_transport_that_the_user_turned_off_is_not_tried(fleet):
     worker = start(fleet, "--tp=2", NCCL_P2P_DISABLE=1, NCCL_CUMEM_HOST_ENABLE=1).ready()
     assert trials(worker) == [("peer", "skipped"), ("shared_memory", "passed")]
     own = {"NCCL_P2P_DISABLE=1", "NCCL_CUMEM_HOST_ENABLE=1"}
-    assert nccl_settings(worker.rank_pids()[1]) == own
+    assert nccl_settings(worker.rank_pids()[1]) == own | NCCL_DEFAULTS
 
 
 def test_peer_access_that_the_user_insists_on_is_never_turned_off(fleet):
@@ -288,6 +317,17 @@ def test_cuda_that_cannot_be_had_says_what_is_missing(tiny_model, command, trait
         command, tiny_model, "--port=0", "--device=cuda", "--tp=2", **machine(**traits)
     )
     assert cause in refusal(result)
+
+
+def test_a_build_without_code_for_the_card_fails_before_the_weights_load(fleet):
+    line = last_words(start(fleet, capability=80, code="missing"))
+    assert "start-up phase open_device" in line and "-DCMAKE_CUDA_ARCHITECTURES=80" in line
+
+
+def test_a_graph_that_fails_on_replay_fails_the_start_and_its_remedy_works(fleet):
+    line = last_words(start(fleet, bad_graph=2))
+    assert "start-up phase warm_up" in line and "--enforce-eager" in line
+    answer(start(fleet, "--enforce-eager", bad_graph=1).ready())
 
 
 def test_a_driver_that_never_answers_meets_a_deadline(tiny_model, tmp_path):

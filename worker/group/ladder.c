@@ -1,5 +1,6 @@
 #include "worker/group/ladder.h"
 
+#include <math.h>
 #include <unistd.h>
 
 #include "common/base/json.h"
@@ -7,6 +8,10 @@
 
 /* So that the reasons of all three rungs fit one error. */
 #define REASON_BYTES 200
+/* All that PCIe 5.0 carries in one direction. A sum that is faster went over NVLink. */
+#define HOST_BYTES_PER_S 64e9
+/* Below this, a difference between two trials may be noise. */
+#define CLEAR_SPEED_UP 1.1
 
 const char *ladder_result_name(enum rung_result result)
 {
@@ -59,6 +64,11 @@ bool ladder_pair_is_claimed(const struct rank_gpu *first, const struct rank_gpu 
            (second->device.claimed_peers >> first->index & 1);
 }
 
+static uint32_t pair_count(const struct rank_setup *setup)
+{
+    return setup->rank_count * (setup->rank_count - 1) / 2;
+}
+
 static uint32_t list_unclaimed_pairs(const struct rank_setup *setup, struct buffer *text)
 {
     uint32_t count = 0;
@@ -81,7 +91,7 @@ static bool explain_host_use(const struct rank_setup *setup, struct error *note)
 {
     struct buffer pairs = {0};
     uint32_t count = list_unclaimed_pairs(setup, &pairs);
-    bool is_all = count > 1 && count == setup->rank_count * (setup->rank_count - 1) / 2;
+    bool is_all = count > 1 && count == pair_count(setup);
     const char *limit = transport_find_peer_limit((const char *const *)environ);
     if (count > 0)
         error_set(note,
@@ -138,6 +148,54 @@ bool ladder_try(struct ladder *ladder, enum transport transport, const struct ra
     return true;
 }
 
+/* The geometric mean over the sizes, since decode's small sums count as much as prefill's. */
+static double speed_up(const struct gpu_trial *before, const struct gpu_trial *after)
+{
+    double product = 1;
+    for (size_t i = 0; i < GPU_TRIAL_SIZES; i++)
+        product *= before->sizes[i].seconds / after->sizes[i].seconds;
+    return pow(product, 1.0 / GPU_TRIAL_SIZES);
+}
+
+static bool could_gain_from_host(const struct ladder *ladder, const struct rank_setup *setup)
+{
+    /* With no settings, the level is the user's. */
+    if (!ladder->has_transport || ladder->transport != TRANSPORT_PEER ||
+        !ladder->environment.settings[0])
+        return false;
+    struct buffer pairs = {0};
+    uint32_t unclaimed = list_unclaimed_pairs(setup, &pairs);
+    buffer_free(&pairs);
+    const struct gpu_trial *trial = &ladder->rungs[TRANSPORT_PEER].trial;
+    size_t largest = GPU_TRIAL_SIZES - 1;
+    return unclaimed < pair_count(setup) &&
+           (double)trial->sizes[largest].bytes < HOST_BYTES_PER_S * trial->sizes[largest].seconds;
+}
+
+void ladder_compare_levels(struct ladder *ladder, const struct rank_setup *setup,
+                           const struct errand_limits *limits)
+{
+    if (!could_gain_from_host(ladder, setup))
+        return;
+    log_info("comparing peer access between all the GPUs with NCCL's own choice");
+    struct errand_result result;
+    struct error error;
+    if (run_trial(setup, NULL, limits, &result, &error) != ERRAND_DONE) {
+        log_info("NCCL's own choice failed its trial, and is not used: %s", error.message);
+        return;
+    }
+    struct ladder_rung *rung = &ladder->rungs[TRANSPORT_PEER];
+    struct gpu_trial trial = slowest_of(&result, setup->rank_count);
+    if (!(speed_up(&rung->trial, &trial) > CLEAR_SPEED_UP))
+        return;
+    rung->trial = trial;
+    rung->may_use_host = true;
+    error_set(&rung->message, "NCCL goes through the host's shared memory between GPUs that are "
+                              "far apart, since that was faster than peer access");
+    ladder->environment = (struct transport_environment){0};
+    keep_memory(ladder, &result, setup->rank_count);
+}
+
 static void log_rung(const struct ladder_rung *rung, const char *name)
 {
     const char *message = rung->message.message;
@@ -175,6 +233,7 @@ bool ladder_descend(struct ladder *ladder, const struct rank_setup *setup,
     for (enum transport transport = 0; transport < TRANSPORT_COUNT; transport++) {
         if (!ladder_try(ladder, transport, setup, limits, error))
             return false;
+        ladder_compare_levels(ladder, setup, limits);
         log_rung(&ladder->rungs[transport], ladder_rung_name(ladder, transport));
         if (ladder->has_transport)
             return true;

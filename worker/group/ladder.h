@@ -50,7 +50,14 @@ const char *ladder_result_name(enum rung_result result);
  */
 bool ladder_try(struct ladder *ladder, enum transport transport, const struct rank_setup *setup,
                 const struct errand_limits *limits, struct error *error);
-/* Goes down a zeroed ladder until a rung passes, and logs each. One rank only measures memory. */
+/*
+ * The top rung asks for peer access between all the GPUs, which across a host bridge can be slower
+ * than what NCCL would choose. If that rung is the ladder's transport, this times NCCL's own choice
+ * too, and takes it if it is clearly faster. NVLink needs no such comparison.
+ */
+void ladder_compare_levels(struct ladder *ladder, const struct rank_setup *setup,
+                           const struct errand_limits *limits);
+/* Goes down a zeroed ladder until a rung passes, and logs each. One rank only tries its device. */
 bool ladder_descend(struct ladder *ladder, const struct rank_setup *setup,
                     const struct errand_limits *limits, struct error *error);
 

@@ -12,19 +12,27 @@
 #include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/process.h"
+#include "worker/group/transport.h"
 
 #define KILL_TIMEOUT_MS 10000
 
 bool processes_spawn(struct rank_processes *processes, const struct channel *channel,
-                     const char *const *environment, struct error *error)
+                     const char *const *transport, struct error *error)
 {
-    for (processes->count = 0; processes->count < channel->header->setup.rank_count;) {
+    const struct rank_setup *setup = &channel->header->setup;
+    for (processes->count = 0; processes->count < setup->rank_count;) {
+        struct transport_rank_environment own = {0};
+        if (setup->on_gpu && setup->rank_count > 1)
+            transport_complete(transport, (const char *const *)environ, processes->count,
+                               setup->shares_gpu, &own);
         char index[16];
         snprintf(index, sizeof(index), "%u", processes->count);
         struct process_child child = {
             .arguments = (const char *const[]){"lockstep", "rank", index, NULL},
-            .environment = environment,
+            .environment = own.settings,
             .passed_fd = channel->fd,
+            .kept_fds = channel->header->sources.fds,
+            .kept_fd_count = channel->header->sources.file_count,
             .orphan_signal = SIGKILL,
         };
         pid_t pid = process_spawn(&child, error);

@@ -19,10 +19,10 @@ struct rank_processes {
 
 /*
  * The ranks die with the calling thread. On failure, those that did start are still listed.
- * `environment` is as in struct process_child.
+ * `transport` is the settings of a struct transport_environment, or NULL.
  */
 bool processes_spawn(struct rank_processes *processes, const struct channel *channel,
-                     const char *const *environment, struct error *error);
+                     const char *const *transport, struct error *error);
 /* Sleeps until a rank exits, `wake_fd` (or -1) is readable, or the time is up; then reaps. */
 void processes_wait(struct rank_processes *processes, int wake_fd, int timeout_ms);
 /* Fills in each rank's exit and, if asked, its activity and CPU time. */

@@ -1,5 +1,6 @@
 #include "worker/group/transport.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,6 +19,20 @@ static const struct {
     {TRANSPORT_SOCKET, TRANSPORT_SOCKET, "NCCL_SHM_DISABLE=1"},
 };
 _Static_assert(COUNT_OF(settings) <= TRANSPORT_MAX_SETTINGS, "an environment has room for all");
+
+static const char *const defaults[] = {
+    /* All ranks are on this host, so nothing need listen beyond it. */
+    "NCCL_SOCKET_IFNAME=lo",
+    "NCCL_NET=Socket",
+    "NCCL_RAS_ENABLE=0",
+    /* Otherwise the first message of a new size stops a step to connect its algorithm. */
+    "NCCL_RUNTIME_CONNECT=0",
+    /* Sums inside an NVSwitch often fail or hang, and leaving that rung would cost NVLink. */
+    "NCCL_NVLS_ENABLE=0",
+    /* It adds an event to each collective in a graph, for an overlap that ranks never have. */
+    "NCCL_GRAPH_MIXING_SUPPORT=0",
+};
+_Static_assert(COUNT_OF(defaults) < TRANSPORT_MAX_DEFAULTS, "there is room for these and a host");
 
 const char *transport_name(enum transport transport)
 {
@@ -84,4 +99,21 @@ bool transport_select(enum transport transport, const char *const *variables,
             environment->settings[count++] = settings[i].setting;
     }
     return true;
+}
+
+void transport_complete(const char *const *chosen, const char *const *variables, uint32_t rank,
+                        bool shares_gpu, struct transport_rank_environment *environment)
+{
+    *environment = (struct transport_rank_environment){0};
+    const char **next = environment->settings;
+    while (chosen && *chosen)
+        *next++ = *chosen++;
+    for (size_t i = 0; i < COUNT_OF(defaults); i++) {
+        if (!find(variables, defaults[i]))
+            *next++ = defaults[i];
+    }
+    /* NCCL refuses two ranks on one device, unless it takes them to be on different hosts. */
+    snprintf(environment->host, sizeof(environment->host), "NCCL_HOSTID=lockstep-rank-%u", rank);
+    if (shares_gpu)
+        *next = environment->host;
 }

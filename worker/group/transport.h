@@ -1,9 +1,12 @@
 /* The ways for GPUs to reach each other, and the NCCL settings that choose one. No I/O. */
 #pragma once
 
+#include <stdint.h>
+
 #include "common/base/error.h"
 
 #define TRANSPORT_MAX_SETTINGS 4
+#define TRANSPORT_MAX_DEFAULTS 8
 
 /* The rungs of the ladder, fastest first. */
 enum transport {
@@ -18,6 +21,12 @@ struct transport_environment {
     const char *settings[TRANSPORT_MAX_SETTINGS + 1];
 };
 
+/* All that one rank gets: a transport's settings, and those that hold on every transport. */
+struct transport_rank_environment {
+    const char *settings[TRANSPORT_MAX_SETTINGS + TRANSPORT_MAX_DEFAULTS + 1];
+    char host[48];
+};
+
 /* "peer", "shared_memory" or "socket". */
 const char *transport_name(enum transport transport);
 
@@ -30,3 +39,11 @@ const char *transport_find_peer_limit(const char *const *variables);
  */
 bool transport_select(enum transport transport, const char *const *variables,
                       struct transport_environment *environment, struct error *error);
+
+/*
+ * Adds NCCL's defaults to `chosen`, which is a transport's settings or NULL, except where the
+ * user's `variables` have a value. Ranks get them as they are spawned: once CUDA has started its
+ * threads, a process can no longer change its environment safely.
+ */
+void transport_complete(const char *const *chosen, const char *const *variables, uint32_t rank,
+                        bool shares_gpu, struct transport_rank_environment *environment);

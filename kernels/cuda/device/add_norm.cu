@@ -32,8 +32,9 @@ template <typename T, int COUNT> DEVICE piece<COUNT> add_delta(const norm_job &j
 template <typename T, int COUNT>
 __global__ void __launch_bounds__(MAX_THREADS) add_norm(cuda_step step, norm_job job)
 {
-    send_signal(step);
-    size_t row = (size_t)blockIdx.x * job.width;
+    if (is_signal_block(step))
+        return;
+    size_t row = (size_t)working_block() * job.width;
     uint32_t first = threadIdx.x * COUNT;
     uint32_t stride = blockDim.x * COUNT;
 
@@ -64,6 +65,6 @@ cudaError_t cuda_launch_add_norm(const cuda_step *step, void *out, void *residua
 {
     uint32_t threads = MIN_OF(ROUND_UP(pieces_in(width), WARP), MAX_THREADS);
     return launch(
-        FOR_WIDTH(step, add_norm, width), dim3(rows), threads, *step,
+        FOR_WIDTH(step, add_norm, width), behind_signal_block(rows), threads, *step,
         {(uint16_t *)out, (uint16_t *)residual, (const uint16_t *)delta, weight, epsilon, width});
 }

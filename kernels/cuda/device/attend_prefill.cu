@@ -247,7 +247,7 @@ __global__ void __launch_bounds__(THREADS, SIZE <= 64 ? 3 : 2)
 {
     __shared__ shared_tiles<SIZE> shared;
     send_signal(step);
-    uint32_t count = state_of(step)->tile_count;
+    uint32_t count = tables_of(step)->tile_count;
     for (uint32_t i = blockIdx.y; i < count; i += gridDim.y) {
         /* Later tiles tend to see more positions, so they start first. */
         attend_tile<T>(shared, step, job, tiles_of(step)[count - 1 - i]);

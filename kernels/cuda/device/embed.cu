@@ -16,8 +16,9 @@ struct embed_job {
 
 __global__ void __launch_bounds__(THREADS) embed(cuda_step step, embed_job job)
 {
-    send_signal(step);
-    size_t row = blockIdx.x;
+    if (is_signal_block(step))
+        return;
+    size_t row = working_block();
     const uint16_t *source = nullptr;
     if (row < step.plan.header->token_count) {
         uint32_t index = (uint32_t)step.plan.tokens[row] - job.first_token;
@@ -33,6 +34,6 @@ cudaError_t cuda_launch_embed(const cuda_step *step, void *out, const void *tabl
                               uint32_t first_token, uint32_t table_rows, uint32_t width,
                               uint32_t rows)
 {
-    return launch(embed, dim3(rows), THREADS, *step,
+    return launch(embed, behind_signal_block(rows), THREADS, *step,
                   {(uint16_t *)out, (const uint16_t *)table, first_token, table_rows, width});
 }

@@ -31,7 +31,7 @@ extern "C" {
 enum cuda_signal_action {
     CUDA_SIGNAL_BEGIN = 1, /* clears the trail and collectives_left, and shows the plan's step */
     CUDA_SIGNAL_LEAVE = 2, /* counts a collective as left */
-    CUDA_SIGNAL_MARK = 4,  /* shows `layer` and `phase` */
+    CUDA_SIGNAL_MARK = 4,  /* shows `layer` and `phase`, except in step 0, the warm-up */
     CUDA_SIGNAL_ENTER = 8, /* adds a collective to the trail */
     CUDA_SIGNAL_WORK = 16,
 };
@@ -113,7 +113,7 @@ size_t cuda_attention_scratch_bytes(const struct plan_limits *limits, uint32_t m
                                     uint32_t query_heads, uint32_t kv_heads, uint32_t head_size);
 size_t cuda_sample_scratch_bytes(const struct plan_limits *limits, uint32_t vocabulary);
 
-/* The signal alone, for when no kernel of ours comes next: before a collective, or at the end. */
+/* The signal alone, for when no kernel of ours comes next, as before a collective. */
 cudaError_t cuda_launch_signal(const struct cuda_step *step);
 
 /* First in every step, after the plan's upload: works out each row's position and cache slot. */
@@ -153,11 +153,19 @@ cudaError_t cuda_launch_swiglu(const struct cuda_step *step, void *out, const vo
 cudaError_t cuda_launch_select_outputs(const struct cuda_step *step, void *out, const void *in,
                                        uint32_t width, uint32_t rows);
 /*
- * Joins shards side by side. Shard i is a dense [rows][widths[i]] array that starts at
- * shards + i * shard_stride. `widths` is in host memory.
+ * Packs [rows][width] logits into cuda_packed_shard_bytes(), a little over 16 bits each. A logit
+ * that lies d below the best of its 256 neighbours comes back within d / 2048, up to a d of 65504.
+ * One that is not finite comes back so.
  */
-cudaError_t cuda_launch_join_shards(const struct cuda_step *step, float *whole, const float *shards,
-                                    size_t shard_stride, const uint32_t *widths,
+size_t cuda_packed_shard_bytes(uint32_t width, uint32_t rows);
+cudaError_t cuda_launch_pack_shard(const struct cuda_step *step, void *packed, const float *logits,
+                                   uint32_t width, uint32_t rows);
+/*
+ * Joins shards of [rows][widths[i]] side by side. The first is `own`. Each later one is packed, at
+ * packed + (i - 1) * stride_bytes. `widths` is in host memory.
+ */
+cudaError_t cuda_launch_join_shards(const struct cuda_step *step, float *whole, const float *own,
+                                    const void *packed, size_t stride_bytes, const uint32_t *widths,
                                     uint32_t shard_count, uint32_t rows);
 /* `logits` is [rows][vocabulary]. `results` is only written, so it may be host-mapped. */
 cudaError_t cuda_launch_sample(const struct cuda_step *step, struct plan_result *results,

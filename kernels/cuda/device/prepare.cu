@@ -30,7 +30,8 @@ DEVICE plan_sequence sequence_of_row(const plan &plan, uint32_t row)
 __global__ void __launch_bounds__(MAX_THREADS) prepare(cuda_step step, no_job)
 {
     __shared__ uint32_t tile_count;
-    send_signal(step);
+    if (is_signal_block(step))
+        return;
     if (threadIdx.x == 0)
         tile_count = 0;
     __syncthreads();
@@ -48,7 +49,7 @@ __global__ void __launch_bounds__(MAX_THREADS) prepare(cuda_step step, no_job)
     }
     __syncthreads();
     if (threadIdx.x == 0)
-        state_of(step)->tile_count = tile_count;
+        tables_of(step)->tile_count = tile_count;
 }
 
 __global__ void carry_signal(cuda_step step, no_job)
@@ -61,12 +62,14 @@ __global__ void carry_signal(cuda_step step, no_job)
 size_t cuda_tables_bytes(const plan_limits *limits)
 {
     size_t tiles = (size_t)limits->tokens / PREFILL_TILE_ROWS + limits->sequences;
-    return sizeof(step_state) + limits->tokens * sizeof(row_place) + tiles * sizeof(prefill_tile);
+    return sizeof(tables_header) + limits->tokens * sizeof(row_place) +
+           tiles * sizeof(prefill_tile);
 }
 
 cudaError_t cuda_launch_prepare(const cuda_step *step, uint32_t token_rows)
 {
-    return launch(prepare, dim3(1), MIN_OF(ROUND_UP(token_rows, WARP), MAX_THREADS), *step, {});
+    return launch(prepare, behind_signal_block(1), MIN_OF(ROUND_UP(token_rows, WARP), MAX_THREADS),
+                  *step, {});
 }
 
 cudaError_t cuda_launch_signal(const cuda_step *step)

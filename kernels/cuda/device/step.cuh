@@ -5,12 +5,16 @@
 
 constexpr uint32_t PREFILL_TILE_ROWS = 64;
 
-/* The start of cuda_step.tables. */
-struct alignas(16) step_state {
-    /* The progress record's counters, kept here because a read across the bus is slow. */
+/* The progress record's counters, kept on the device because a read across the bus is slow. */
+struct step_state {
     uint64_t work;
     uint64_t trail;
     uint32_t collectives_left;
+};
+
+/* The start of cuda_step.tables. */
+struct alignas(16) tables_header {
+    step_state state;
     uint32_t tile_count;
 };
 
@@ -22,14 +26,14 @@ struct alignas(8) row_place {
 /* Up to PREFILL_TILE_ROWS rows of one sequence, described as a sequence of their own. */
 using prefill_tile = plan_sequence;
 
-DEVICE step_state *state_of(const cuda_step &step)
+DEVICE tables_header *tables_of(const cuda_step &step)
 {
-    return (step_state *)step.tables;
+    return (tables_header *)step.tables;
 }
 
 DEVICE row_place *places_of(const cuda_step &step)
 {
-    return (row_place *)(state_of(step) + 1);
+    return (row_place *)(tables_of(step) + 1);
 }
 
 DEVICE prefill_tile *tiles_of(const cuda_step &step)
@@ -37,34 +41,55 @@ DEVICE prefill_tile *tiles_of(const cuda_step &step)
     return (prefill_tile *)(places_of(step) + step.plan.limits.tokens);
 }
 
-/* The first kernel of every launch function starts with this. */
+/* The first kernel of every launch function starts with this, or with is_signal_block(). */
 DEVICE void send_signal(const cuda_step &step)
 {
     const cuda_signal &signal = step.signal;
     if (signal.actions == 0 || (threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) != 0)
         return;
     volatile progress_record *record = step.progress;
-    const plan_header *header = step.plan.header;
-    step_state *state = state_of(step);
+    /* Read together and before any write, so that the thread waits for memory once. */
+    const plan_header header = *step.plan.header;
+    step_state state = tables_of(step)->state;
     if (signal.actions & CUDA_SIGNAL_BEGIN) {
-        state->work = record->work;
-        record->trail = state->trail = 0;
-        record->collectives_left = state->collectives_left = 0;
+        state.work = record->work;
+        record->trail = state.trail = 0;
+        record->collectives_left = state.collectives_left = 0;
         /* Whoever sees the new step must not see the last one's trail. */
         __threadfence_system();
-        record->step = header->step;
+        record->step = header.step;
     }
     if (signal.actions & CUDA_SIGNAL_LEAVE)
-        record->collectives_left = ++state->collectives_left;
-    if (signal.actions & CUDA_SIGNAL_MARK) {
+        record->collectives_left = ++state.collectives_left;
+    if ((signal.actions & CUDA_SIGNAL_MARK) && header.step != 0) {
         record->layer = signal.layer;
         record->phase = signal.phase;
     }
     if (signal.actions & CUDA_SIGNAL_ENTER) {
-        uint32_t count =
-            signal.tag.site == SITE_LOGITS ? header->output_count : header->token_count;
+        uint32_t count = signal.tag.site == SITE_LOGITS ? header.output_count : header.token_count;
         uint64_t elements = (uint64_t)min(signal.rows, count) * signal.width;
-        record->trail = state->trail = progress_trail_add(state->trail, signal.tag, elements);
+        record->trail = state.trail = progress_trail_add(state.trail, signal.tag, elements);
     }
-    record->work = ++state->work;
+    record->work = ++state.work;
+    tables_of(step)->state = state;
+}
+
+/*
+ * The kernels that carry a decode step's signals, layer after layer, are so short that a signal
+ * would delay them. Their grids are lines, with one more block in front that only sends it.
+ */
+static inline dim3 behind_signal_block(uint32_t blocks)
+{
+    return dim3(1 + blocks);
+}
+
+DEVICE bool is_signal_block(const cuda_step &step)
+{
+    send_signal(step);
+    return blockIdx.x == 0;
+}
+
+DEVICE uint32_t working_block()
+{
+    return blockIdx.x - 1;
 }

@@ -182,6 +182,94 @@ TEST(steps_beyond_the_largest_graph_are_eager)
     OPS->close(witness.backend);
 }
 
+TEST(buckets_are_few_and_waste_little_of_a_long_prompt)
+{
+    uint32_t count = 0;
+    for (uint32_t rows = 1; rows <= 1 << 17; rows++) {
+        uint32_t bucket = cuda_bucket_of(rows);
+        uint32_t most_waste = rows > 1024 ? rows / 16 : MIN_OF(MAX_OF(rows / 4, 7), 63);
+        assert_in_range(bucket, rows, rows + most_waste);
+        assert_int_equal(cuda_bucket_of(bucket), bucket);
+        count += bucket == rows && rows <= 8192;
+    }
+    assert_int_equal(count, 79);
+}
+
+/* Rows of one element. Each layer multiplies them by 1, and adds `ones` unless that is NULL. */
+struct deep_model {
+    struct backend *backend;
+    struct backend_matrix *identity;
+    struct backend_constant *ones;
+    struct backend_buffer *buffers[2];
+    struct backend_buffer *logits;
+    uint32_t layers;
+};
+
+static void multiply_deeply(void *context, struct step_shape shape)
+{
+    const struct deep_model *model = context;
+    for (uint32_t i = 0; i < model->layers; i++)
+        OPS->matmul(model->backend, model->buffers[!(i % 2)], model->buffers[i % 2],
+                    model->identity, model->ones, shape.token_rows);
+    OPS->matmul(model->backend, model->logits, model->buffers[0], model->identity, NULL,
+                shape.output_rows);
+}
+
+static struct deep_model make_deep_model(struct backend_config config, uint32_t layers)
+{
+    struct backend *backend = open_backend(config);
+    struct deep_model model = {
+        backend, OPS->matrix_create(backend, 1, 1, &error), .layers = layers,
+        .logits = OPS->buffer_create(backend, BUFFER_LOGITS, config.limits.outputs, 1, &error)};
+    assert_true(
+        OPS->matrix_write(backend, model.identity, 0, 1, &(float){1}, ELEMENT_F32, 1, &error));
+    for (size_t i = 0; i < COUNT_OF(model.buffers); i++)
+        model.buffers[i] =
+            OPS->buffer_create(backend, BUFFER_ACTIVATIONS, config.limits.tokens, 1, &error);
+    return model;
+}
+
+TEST(no_product_is_new_in_serving_and_padding_leaves_no_trace)
+{
+    struct backend_config config = make_config();
+    config.limits.tokens = 70;
+    struct deep_model model = make_deep_model(config, 2);
+    struct backend *backend = model.backend;
+    model.ones = OPS->constant_create(backend, &(float){1}, sizeof(float), &error);
+    assert_true(OPS->prepare(backend, multiply_deeply, &model, &error));
+    /* From here on, the stand-in refuses what it has not seen. */
+    progress.phase = PHASE_IDLE;
+    for (uint32_t rows = 2; rows <= config.limits.tokens; rows++) {
+        /* Zeros in the step's rows, and NaN in the padding. */
+        void *values = model.buffers[0]->array.values;
+        cudaStream_t stream = backend->context.stream;
+        assert_int_equal(cudaMemsetAsync(values, 0xFF, 2UL * config.limits.tokens, stream), 0);
+        assert_int_equal(cudaMemsetAsync(values, 0, 2UL * rows, stream), 0);
+        struct plan plan = make_plan(&config.limits, 1, rows);
+        struct plan_result results[20];
+        uint32_t outputs = plan.header->output_count = 1 + (rows - 2) % config.limits.outputs;
+        assert_true(OPS->run(backend, &plan, multiply_deeply, &model, results, &error));
+        const float *logits =
+            download(backend, model.logits->array.values, outputs * sizeof(float));
+        for (uint32_t i = 0; i < outputs; i++)
+            assert_true(logits[i] == 2);
+        free(plan.header);
+    }
+    OPS->close(backend);
+}
+
+TEST(warming_up_multiplies_less_than_three_full_steps)
+{
+    struct backend_config config = make_config();
+    config.limits.tokens = 2048;
+    struct deep_model model = make_deep_model(config, 32);
+    uint64_t before = standin_usage.product_rows;
+    assert_true(OPS->prepare(model.backend, multiply_deeply, &model, &error));
+    uint64_t full_step = (uint64_t)model.layers * config.limits.tokens;
+    assert_in_range(standin_usage.product_rows - before, full_step, 3 * full_step);
+    OPS->close(model.backend);
+}
+
 struct two_layers {
     struct backend *backend;
     struct backend_buffer *qkv;
@@ -240,10 +328,9 @@ static struct {
 
 static bool end_launch(void *arguments)
 {
-    (void)arguments;
     if (progress.heartbeat < launches.hangs_until_heartbeat)
         return false;
-    launches.pending--;
+    launches.pending -= *(bool *)arguments;
     return true;
 }
 
@@ -253,8 +340,9 @@ static void launch_deep_model(void *context, struct step_shape shape)
     struct backend *backend = ((struct witness *)context)->backend;
     for (int32_t i = 0; i < 80 * 20; i++) {
         OPS->mark(backend, i / 20, PHASE_MLP);
-        assert_int_equal(standin_enqueue(backend->step.stream, end_launch, &i, sizeof(i)), 0);
-        launches.pending += !standin_is_capturing(backend->step.stream);
+        bool is_eager = !standin_is_capturing(backend->step.stream);
+        assert_int_equal(standin_enqueue(backend->step.stream, end_launch, &is_eager, 1), 0);
+        launches.pending += is_eager;
         launches.most_pending = MAX_OF(launches.most_pending, launches.pending);
     }
 }
@@ -337,6 +425,9 @@ int main(void)
         cmocka_unit_test(only_the_used_parts_of_a_plan_are_sent),
         cmocka_unit_test(decode_steps_replay_the_next_bucket_up),
         cmocka_unit_test(steps_beyond_the_largest_graph_are_eager),
+        cmocka_unit_test(buckets_are_few_and_waste_little_of_a_long_prompt),
+        cmocka_unit_test(no_product_is_new_in_serving_and_padding_leaves_no_trace),
+        cmocka_unit_test(warming_up_multiplies_less_than_three_full_steps),
         cmocka_unit_test(splits_are_dealt_again_for_a_new_step_or_window),
         cmocka_unit_test(an_eager_step_waits_with_a_heartbeat_before_its_stream_is_full),
         cmocka_unit_test(what_a_device_cannot_do_is_refused_by_name),

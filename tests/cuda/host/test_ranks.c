@@ -9,6 +9,7 @@
 
 #include "common/base/clock.h"
 #include "kernels/gpu.h"
+#include "tests/cuda/standins/standin.h"
 #include "tests/support/unit.h"
 
 #define DEADLINE_MS 120000
@@ -23,6 +24,8 @@ struct rank {
     enum gpu_trial_outcome outcome;
     struct gpu_trial trial;
     struct error error;
+    bool is_prepared;
+    struct standin_usage usage; /* in its step */
 };
 
 static struct shared {
@@ -43,12 +46,14 @@ static void start_ranks(void (*act)(struct backend_config *, struct rank *), cha
             continue;
         }
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        setenv("NCCL_GRAPH_MIXING_SUPPORT", "0", 1);
         for (char **setting = settings; *setting; setting++)
             putenv(*setting);
         struct backend_config config = {index,
                                         2,
                                         .limits = {4, 4, 4, .page_entries = 4},
                                         .device = index,
+                                        .eager = getenv("RANKS_ARE_EAGER") != NULL,
                                         .progress = &rank->progress,
                                         .exchange = shared->exchange};
         act(&config, rank);
@@ -110,6 +115,26 @@ TEST(only_a_transports_failure_is_blamed_on_it)
         {{"STANDIN_PEER=corrupts"}, GPU_TRIAL_WRONG_VALUE, "64 KiB gave a wrong value"},
         {{"STANDIN_GPU_MIB=40"}, GPU_TRIAL_OTHER_ERROR, "out of memory"},
         {{"CUDA_VISIBLE_DEVICES=3,3"}, GPU_TRIAL_OTHER_ERROR, "Duplicate GPU"},
+        {{"STANDIN_PEER=corrupts", "STANDIN_ONLY=in_place"},
+         GPU_TRIAL_WRONG_VALUE,
+         "an all-reduce"},
+        {{"STANDIN_PEER=corrupts", "STANDIN_ONLY=replayed_in_place"},
+         GPU_TRIAL_WRONG_VALUE,
+         "a replayed all-reduce"},
+        {{"STANDIN_PEER=corrupts", "STANDIN_ONLY=replayed_send"},
+         GPU_TRIAL_WRONG_VALUE,
+         "from rank 1: a replayed send"},
+        {{"STANDIN_BAD_GRAPH=2"}, GPU_TRIAL_TRANSPORT_ERROR, "illegal"},
+        {{"STANDIN_BAD_GRAPH=1"}, GPU_TRIAL_OTHER_ERROR, "graphs do not work (--enforce-eager"},
+        {{"STANDIN_CODE=missing", "STANDIN_CAPABILITY=80"},
+         GPU_TRIAL_OTHER_ERROR,
+         "build with -DCMAKE_CUDA_ARCHITECTURES=80"},
+        {{"STANDIN_CODE=newer_ptx"}, GPU_TRIAL_OTHER_ERROR, "newer than the driver; install a"},
+        {{"STANDIN_CODE=missing_in_nccl"}, GPU_TRIAL_OTHER_ERROR, "an NCCL built for this GPU"},
+        {{"STANDIN_MAPPING=refused"}, GPU_TRIAL_OTHER_ERROR, "cudaHostRegister failed"},
+        {{"STANDIN_MAPPING=lost"}, GPU_TRIAL_OTHER_ERROR, "does not arrive"},
+        {{"STANDIN_CUBLAS=fails"}, GPU_TRIAL_OTHER_ERROR, "cuBLAS cannot multiply"},
+        {{"STANDIN_CUBLAS=wrong"}, GPU_TRIAL_OTHER_ERROR, "a product gave"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct rank rank = try_machine(cases[i].settings);
@@ -118,9 +143,20 @@ TEST(only_a_transports_failure_is_blamed_on_it)
     }
 }
 
+TEST(an_eager_trial_replays_nothing)
+{
+    struct rank rank = try_machine((char *[]){"RANKS_ARE_EAGER=1", "STANDIN_BAD_GRAPH=1", NULL});
+    assert_int_equal(rank.outcome, GPU_TRIAL_PASSED);
+    assert_true(rank.trial.sizes[0].seconds > 0);
+}
+
+#define SHARD_WIDTH 4096
+
 struct summer {
     struct backend *backend;
     struct backend_buffer *buffer;
+    struct backend_buffer *shard; /* to gather after the sum, or NULL */
+    struct backend_buffer *whole;
 };
 
 static void sum(void *context, struct step_shape shape)
@@ -128,13 +164,22 @@ static void sum(void *context, struct step_shape shape)
     const struct summer *summer = context;
     OPS->all_reduce(summer->backend, summer->buffer, shape.token_rows,
                     (struct collective_tag){0, SITE_MLP});
+    if (summer->shard)
+        OPS->gather(summer->backend, summer->whole, summer->shard,
+                    (uint32_t[]){SHARD_WIDTH, SHARD_WIDTH}, shape.output_rows,
+                    (struct collective_tag){-1, SITE_LOGITS});
 }
 
 static void run_one_step(struct backend_config *config, struct rank *rank)
 {
-    config->eager = config->rank == 1 && getenv("RANK_1_IS_EAGER");
-    struct summer summer = {.backend = OPS->open(config, &rank->error)};
-    summer.buffer = OPS->buffer_create(summer.backend, BUFFER_ACTIVATIONS, 4, 8, &rank->error);
+    struct error *error = &rank->error;
+    config->eager |= config->rank == 1 && getenv("RANK_1_IS_EAGER");
+    struct summer summer = {.backend = OPS->open(config, error)};
+    summer.buffer = OPS->buffer_create(summer.backend, BUFFER_ACTIVATIONS, 4, 8, error);
+    if (getenv("RANKS_GATHER")) {
+        summer.shard = OPS->buffer_create(summer.backend, BUFFER_LOGITS, 4, SHARD_WIDTH, error);
+        summer.whole = OPS->buffer_create(summer.backend, BUFFER_LOGITS, 4, 2 * SHARD_WIDTH, error);
+    }
     struct plan plan = {
         .header = &(struct plan_header){1, 1, 1, 1, .page_entry_count = 1},
         .tokens = &(int32_t){0},
@@ -143,9 +188,40 @@ static void run_one_step(struct backend_config *config, struct rank *rank)
         .page_entries = &(uint32_t){0},
     };
     struct plan_result result;
-    if (OPS->prepare(summer.backend, sum, &summer, &rank->error) &&
-        !(config->rank == 1 && getenv("RANK_1_IS_ABSENT")))
-        OPS->run(summer.backend, &plan, sum, &summer, &result, &rank->error);
+    rank->is_prepared = OPS->prepare(summer.backend, sum, &summer, error);
+    rank->progress.phase = PHASE_IDLE;
+    standin_usage = (struct standin_usage){0};
+    if (rank->is_prepared && !(config->rank == 1 && getenv("RANK_1_IS_ABSENT")))
+        OPS->run(summer.backend, &plan, sum, &summer, &result, error);
+    rank->usage = standin_usage;
+}
+
+TEST(each_graph_is_replayed_before_a_rank_is_ready)
+{
+    static struct {
+        char *settings[2];
+        const char *words;
+    } cases[] = {{{"STANDIN_BAD_GRAPH=1"}, "the graph for 1 rows does not work"},
+                 {{"STANDIN_BAD_GRAPH=3"}, "the graph for 4 rows does not work"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        start_ranks(run_one_step, cases[i].settings);
+        WAIT_UNTIL(shared->ranks[0].has_ended);
+        struct rank rank = end_ranks();
+        assert_false(rank.is_prepared);
+        assert_contains(rank.error.message, cases[i].words);
+    }
+}
+
+TEST(logits_cross_in_about_16_bits_and_the_last_collective_is_left_without_a_launch)
+{
+    start_ranks(run_one_step, (char *[]){"RANKS_GATHER=1", "RANKS_ARE_EAGER=1", NULL});
+    WAIT_UNTIL(shared->ranks[0].has_ended && shared->ranks[1].has_ended);
+    struct rank sender = shared->ranks[1];
+    assert_string_equal(end_ranks().error.message, "");
+    assert_in_range(sender.usage.sent_bytes, 2 * SHARD_WIDTH, 2.1 * SHARD_WIDTH);
+    /* The step's first kernel, the packing, and a signal before each collective. */
+    assert_int_equal(sender.usage.launches, 4);
+    assert_int_equal(sender.progress.collectives_left, 2);
 }
 
 TEST(a_rank_that_waits_shows_its_collective_and_a_heartbeat_but_no_work)
@@ -177,6 +253,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_trial_that_passes_has_timed_every_size),
         cmocka_unit_test(only_a_transports_failure_is_blamed_on_it),
+        cmocka_unit_test(an_eager_trial_replays_nothing),
+        cmocka_unit_test(each_graph_is_replayed_before_a_rank_is_ready),
+        cmocka_unit_test(
+            logits_cross_in_about_16_bits_and_the_last_collective_is_left_without_a_launch),
         cmocka_unit_test(a_rank_that_waits_shows_its_collective_and_a_heartbeat_but_no_work),
         cmocka_unit_test(an_asynchronous_error_ends_the_wait),
     };

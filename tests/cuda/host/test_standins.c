@@ -1,8 +1,9 @@
 /* The stand-ins must punish the mistakes that the real libraries would. */
 #include <errno.h>
+#include <stdlib.h>
 #include <unistd.h>
 
-#include "kernels/cuda/context.h"
+#include "kernels/cuda/libraries.h"
 #include "tests/support/unit.h"
 
 #define assert_cuda(call) assert_int_equal(call, cudaSuccess)
@@ -140,6 +141,39 @@ TEST(products_are_column_major)
     assert_int_equal(multiply(CUBLAS_OP_N, 2, CUDA_R_16F), CUBLAS_STATUS_NOT_SUPPORTED);
 }
 
+static bool sum(void *unused, struct error *failure)
+{
+    (void)unused;
+    return cuda_sum(&context, device, device, 8, ELEMENT_BF16, failure);
+}
+
+TEST(without_mixing_an_eager_collective_must_wait_for_a_graph)
+{
+    ncclUniqueId id;
+    cudaGraphExec_t graph;
+    setenv("NCCL_GRAPH_MIXING_SUPPORT", "0", 1);
+    assert_int_equal(ncclGetUniqueId(&id), ncclSuccess);
+    assert_int_equal(ncclCommInitRank(&context.communicator, 1, id, 0), ncclSuccess);
+    assert_true(cuda_context_capture(&context, sum, NULL, &graph, &error));
+    assert_cuda(cudaGraphLaunch(graph, context.stream));
+    assert_false(sum(NULL, &error));
+    assert_contains(error.message, "while a graph is in flight");
+    assert_true(cuda_context_wait(&context, &error) && sum(NULL, &error));
+    assert_true(cuda_context_wait(&context, &error));
+    assert_cuda(cudaGraphExecDestroy(graph));
+}
+
+TEST(a_shape_cannot_be_new_once_the_rank_serves)
+{
+    struct progress_record *mapped;
+    assert_true(cuda_context_map_progress(&context, &mapped, &error));
+    const struct cuda_array array = {device, 8, 8, ELEMENT_BF16};
+    assert_true(cuda_multiply(&context, &array, &array, &array, 2, &error));
+    progress.phase = PHASE_IDLE;
+    assert_true(cuda_multiply(&context, &array, &array, &array, 2, &error));
+    assert_false(cuda_multiply(&context, &array, &array, &array, 3, &error));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -149,6 +183,8 @@ int main(void)
         cmocka_unit_test(a_capture_runs_nothing_and_freezes_arguments),
         cmocka_unit_test(allocating_or_waiting_breaks_a_capture),
         cmocka_unit_test(products_are_column_major),
+        cmocka_unit_test(without_mixing_an_eager_collective_must_wait_for_a_graph),
+        cmocka_unit_test(a_shape_cannot_be_new_once_the_rank_serves),
     };
     return cmocka_run_group_tests(tests, open_context, close_context);
 }

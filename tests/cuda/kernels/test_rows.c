@@ -150,27 +150,67 @@ TEST(swiglu_gates_the_second_half)
     for_each_shape(check_swiglu);
 }
 
+/* Packs all shards but the first, which start `stride` apart, and joins them. */
+static const float *join(struct rig *rig, const float *shards, size_t stride,
+                         const uint32_t *widths, uint32_t count)
+{
+    size_t stride_bytes = cuda_packed_shard_bytes((uint32_t)(stride / ROWS), ROWS);
+    char *packed = rig_filled(rig, 0xFF, (count - 1) * stride_bytes);
+    size_t total = widths[0];
+    for (uint32_t i = 1; i < count; total += widths[i++]) {
+        const float *shard = rig_upload(rig, shards + i * stride, ROWS * widths[i] * sizeof(float));
+        assert_cuda(cuda_launch_pack_shard(&rig->step, packed + (i - 1) * stride_bytes, shard,
+                                           widths[i], ROWS));
+    }
+    float *whole = rig_filled(rig, 0xFF, ROWS * total * sizeof(float));
+    const float *own = rig_upload(rig, shards, ROWS * widths[0] * sizeof(float));
+    assert_cuda(
+        cuda_launch_join_shards(&rig->step, whole, own, packed, stride_bytes, widths, count, ROWS));
+    return rig_download(rig, whole, ROWS * total * sizeof(float));
+}
+
 static void check_join(struct rig *rig, uint32_t width)
 {
     const uint32_t widths[] = {width + 1, width + 16, 1, width};
     size_t stride = ROWS * (width + 16);
-    size_t total = 3 * (size_t)width + 18;
-    const float *shards = rig_random(rig, 4 * stride, 1);
-    float *whole = rig_filled(rig, 0xFF, ROWS * total * sizeof(float));
-    assert_cuda(cuda_launch_join_shards(&rig->step, whole,
-                                        rig_upload(rig, shards, 4 * stride * sizeof(float)), stride,
-                                        widths, 4, ROWS));
-    const float *actual = rig_download(rig, whole, ROWS * total * sizeof(float));
+    /* In one of the two rounds they all lie beyond what float16 can hold. */
+    float offset = rig->step.type == ELEMENT_F16 ? 70000 : 0;
+    float *shards = rig_host(rig, 4 * stride * sizeof(float));
+    for (size_t i = 0; i < 4 * stride; i++)
+        shards[i] = offset + (float)(60 * random_unit(random_next(&rig->random)) - 30);
+    const float *actual = join(rig, shards, stride, widths, 4);
     for (size_t row = 0; row < ROWS; row++) {
-        for (size_t shard = 0; shard < 4; actual += widths[shard++])
-            assert_memory_equal(actual, shards + shard * stride + row * widths[shard],
-                                widths[shard] * sizeof(float));
+        for (size_t shard = 0; shard < 4; actual += widths[shard++]) {
+            const float *expected = shards + shard * stride + row * widths[shard];
+            float best = -INFINITY;
+            for (uint32_t i = 0; i < widths[shard]; i++)
+                best = fmaxf(best, expected[i]);
+            for (uint32_t i = 0; i < widths[shard]; i++) {
+                bool is_exact = shard == 0 || expected[i] == best;
+                double bound = (best - expected[i]) / 2048 + fabsf(best) * 0x1p-22;
+                assert_near(actual[i], expected[i], is_exact ? 0 : bound);
+            }
+        }
     }
 }
 
-TEST(join_shards_lays_uneven_shards_side_by_side)
+TEST(uneven_shards_are_joined_with_the_best_logits_exact_and_the_rest_near)
 {
     for_each_shape(check_join);
+}
+
+TEST(packing_neither_hides_nor_makes_a_logit_that_is_not_finite)
+{
+    const float shards[2][ROWS][3] = {
+        {{0}},
+        {{1, NAN, 2}, {1, -INFINITY, 2}, {1, INFINITY, 2}, {1, -1e9F, 2}, {3e38F, -3e38F, 0}}};
+    struct rig rig;
+    rig_open(&rig, ELEMENT_F16, (struct plan_limits){.tokens = 1, .sequences = 1});
+    const float *actual = join(&rig, &shards[0][0][0], ROWS * 3, (uint32_t[]){3, 3}, 2);
+    for (size_t row = 0; row < ROWS; row++)
+        assert_int_equal(isfinite(actual[6 * row + 4]) != 0, row >= 3);
+    assert_memory_equal(actual + 6 * 3 + 3, ((float[]){1, 2 - 65504, 2}), 3 * sizeof(float));
+    rig_close(&rig);
 }
 
 TEST(sum_words_reads_each_word_once)
@@ -201,7 +241,8 @@ int main(void)
         cmocka_unit_test(add_norm_adds_and_normalises),
         cmocka_unit_test(add_bias_reaches_every_row),
         cmocka_unit_test(swiglu_gates_the_second_half),
-        cmocka_unit_test(join_shards_lays_uneven_shards_side_by_side),
+        cmocka_unit_test(uneven_shards_are_joined_with_the_best_logits_exact_and_the_rest_near),
+        cmocka_unit_test(packing_neither_hides_nor_makes_a_logit_that_is_not_finite),
         cmocka_unit_test(sum_words_reads_each_word_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -85,6 +85,33 @@ TEST(a_step_starts_afresh_and_counts_on_from_the_hosts_work)
     rig_close(&rig);
 }
 
+TEST(the_warm_up_shows_work_and_no_phase)
+{
+    struct rig rig;
+    open_step(&rig);
+    rig.plan.header->step = 0;
+    rig_begin(&rig, ROWS);
+    uint64_t work = shown(&rig).work;
+    struct progress_record record =
+        send(&rig, (struct cuda_signal){CUDA_SIGNAL_MARK, 5, .phase = PHASE_MLP});
+    assert_int_equal(record.work, work + 1);
+    assert_int_equal(record.layer, 0);
+    assert_int_equal(record.phase, 0);
+    rig_close(&rig);
+}
+
+/* With no rows there is no working block, so the signal comes from one that has no other task. */
+TEST(the_kernels_between_layers_signal_from_a_block_of_their_own)
+{
+    struct rig rig;
+    open_step(&rig);
+    rig.step.signal.actions = CUDA_SIGNAL_LEAVE;
+    assert_cuda(cuda_launch_embed(&rig.step, NULL, NULL, 0, 1, WIDTH, 0));
+    assert_cuda(cuda_launch_add_norm(&rig.step, NULL, NULL, NULL, NULL, 1, WIDTH, 0));
+    assert_int_equal(shown(&rig).collectives_left, 2);
+    rig_close(&rig);
+}
+
 TEST(every_launch_carries_its_signal_once)
 {
     struct rig rig;
@@ -115,10 +142,11 @@ TEST(every_launch_carries_its_signal_once)
     assert_cuda(cuda_launch_attend_prefill(step, out, in, &layer, ROWS));
     assert_cuda(cuda_launch_swiglu(step, out, in, WIDTH, ROWS));
     assert_cuda(cuda_launch_select_outputs(step, out, in, WIDTH, ROWS));
-    assert_cuda(cuda_launch_join_shards(step, out, zeros, 32, (uint32_t[]){8, 8}, 2, ROWS));
+    assert_cuda(cuda_launch_pack_shard(step, in, zeros, 8, ROWS));
+    assert_cuda(cuda_launch_join_shards(step, out, zeros, in, 0, (uint32_t[]){8, 8}, 2, ROWS));
     assert_cuda(cuda_launch_sample(step, out, zeros, sampler, 3000, ROWS));
-    assert_int_equal(shown(&rig).collectives_left, 11);
-    assert_int_equal(shown(&rig).work, 12);
+    assert_int_equal(shown(&rig).collectives_left, 12);
+    assert_int_equal(shown(&rig).work, 13);
     rig_close(&rig);
 }
 
@@ -127,6 +155,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_trail_is_that_of_the_unpadded_shape),
         cmocka_unit_test(a_step_starts_afresh_and_counts_on_from_the_hosts_work),
+        cmocka_unit_test(the_warm_up_shows_work_and_no_phase),
+        cmocka_unit_test(the_kernels_between_layers_signal_from_a_block_of_their_own),
         cmocka_unit_test(every_launch_carries_its_signal_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -145,8 +145,7 @@ static bool goes_wrong(const char *when)
 {
     char here[32];
     snprintf(here, sizeof(here), "%s:%d", when, standin_physical_device());
-    struct str setting = str_from(getenv("STANDIN_WRONG"));
-    return str_is(setting, when) || str_is(setting, here);
+    return standin_is("STANDIN_WRONG", when) || standin_is("STANDIN_WRONG", here);
 }
 
 /* Changes a row of the first matrix as STANDIN_WRONG_AS says. */
@@ -168,6 +167,7 @@ static bool run_product(void *arguments)
     float *sums = memory_alloc((size_t)c->rows * c->columns, sizeof(float));
     bool is_wrong = standin_progress() && standin_progress()->phase > PHASE_IDLE &&
                     (goes_wrong("always") || goes_wrong(product->is_captured ? "graph" : "eager"));
+    is_wrong |= standin_is("STANDIN_CUBLAS", "wrong");
     standin_open_memory();
     for (int j = 0; j < c->columns; j++) {
         read_line(&product->b, !product->transposes_b, j, b + j * depth);
@@ -250,6 +250,10 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
     /* Stricter than the real one, which would put an allocation into the graph. */
     if (standin_is_capturing(handle->stream) && !handle->has_workspace)
         return CUBLAS_STATUS_ALLOC_FAILED;
+    if (standin_is("STANDIN_CUBLAS", "fails") ||
+        !standin_load("a product of %d by %d by %d, types %d and %d", m, n, k, Atype, Ctype))
+        return CUBLAS_STATUS_EXECUTION_FAILED;
+    standin_usage.product_rows += (uint64_t)n;
     return standin_enqueue(handle->stream, run_product, &product, sizeof(product)) == cudaSuccess
                ? CUBLAS_STATUS_SUCCESS
                : CUBLAS_STATUS_EXECUTION_FAILED;

@@ -23,6 +23,11 @@ long standin_number(const char *variable, long otherwise)
     return text ? strtol(text, NULL, 10) : otherwise;
 }
 
+bool standin_is(const char *variable, const char *text)
+{
+    return str_is(str_from(getenv(variable)), text);
+}
+
 size_t standin_memory_bytes(void)
 {
     return (size_t)standin_number("STANDIN_GPU_MIB", 2048) * MIB;
@@ -92,8 +97,7 @@ bool standin_pair_is(const char *state, int physical, int other)
     char pair[48];
     snprintf(pair, sizeof(pair), "%s:%d-%d", state, MIN_OF(physical, other),
              MAX_OF(physical, other));
-    struct str setting = str_from(getenv("STANDIN_PEER"));
-    return str_is(setting, state) || str_is(setting, pair);
+    return standin_is("STANDIN_PEER", state) || standin_is("STANDIN_PEER", pair);
 }
 
 cudaError_t cudaDriverGetVersion(int *driverVersion)
@@ -175,6 +179,10 @@ static struct error_words words_of(cudaError_t code)
         WORDS(cudaErrorInvalidConfiguration, "invalid grid or block"),
         WORDS(cudaErrorInvalidResourceHandle, "invalid resource handle"),
         WORDS(cudaErrorIllegalAddress, "an illegal memory access was encountered"),
+        WORDS(cudaErrorNoKernelImageForDevice, "no kernel image is available"),
+        WORDS(cudaErrorUnsupportedPtxVersion, "the PTX is from an unsupported toolchain"),
+        WORDS(cudaErrorSharedObjectInitFailed, "a kernel could not be loaded"),
+        WORDS(cudaErrorNotSupported, "operation not supported"),
         WORDS(cudaErrorIllegalState, "not possible in the present state"),
         WORDS(cudaErrorStreamCaptureUnsupported, "not permitted during a capture"),
         WORDS(cudaErrorStreamCaptureInvalidated, "an earlier error broke the capture"),

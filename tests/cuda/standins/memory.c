@@ -161,6 +161,8 @@ cudaError_t cudaFreeHost(void *ptr)
 cudaError_t cudaHostRegister(void *ptr, size_t size, unsigned int flags)
 {
     (void)flags;
+    if (standin_is("STANDIN_MAPPING", "refused"))
+        return cudaErrorNotSupported;
     if (find(ptr, 1))
         return cudaErrorHostMemoryAlreadyRegistered;
     remember((struct range){ptr, size, PLACE_REGISTERED});
@@ -170,6 +172,7 @@ cudaError_t cudaHostRegister(void *ptr, size_t size, unsigned int flags)
 cudaError_t cudaHostUnregister(void *ptr)
 {
     memory.progress = NULL;
+    standin_unload();
     return forget(ptr, PLACE_REGISTERED) ? cudaSuccess : cudaErrorHostMemoryNotRegistered;
 }
 
@@ -177,7 +180,8 @@ cudaError_t cudaHostGetDevicePointer(void **pDevice, void *pHost, unsigned int f
 {
     if (flags != 0 || !is_pinned(pHost, 1))
         return cudaErrorInvalidValue;
-    memory.progress = *pDevice = pHost;
+    static struct progress_record elsewhere;
+    memory.progress = *pDevice = standin_is("STANDIN_MAPPING", "lost") ? &elsewhere : pHost;
     return cudaSuccess;
 }
 

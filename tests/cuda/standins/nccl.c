@@ -4,6 +4,7 @@
  * The calls of a group run in order and not at once, which is stricter.
  */
 #include <fcntl.h>
+#include <limits.h>
 #include <nccl.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -51,6 +52,7 @@ struct ncclComm {
     int rank_count;
     bool hangs;
     bool corrupts;
+    long bytes_per_ns; /* of its slowest connection */
     ncclResult_t asynchronous_error;
 };
 
@@ -64,6 +66,7 @@ struct call {
     size_t bytes;
     int peer;
     bool is_captured;
+    bool is_spared; /* by STANDIN_ONLY */
     size_t sent_bytes;
     size_t received_bytes;
 };
@@ -119,6 +122,11 @@ static ncclResult_t use_transport(ncclComm_t comm, const char *variable, const c
     struct str state = str_from(getenv(variable));
     if (str_is(state, "fails"))
         return FAIL(ncclSystemError, "%s", failure);
+    long speed = strcmp(variable, "STANDIN_SHM") == 0 ? 10
+                 : strcmp(variable, "STANDIN_SOCKET") == 0
+                     ? 1
+                     : standin_number("STANDIN_PEER_GB_S", 200);
+    comm->bytes_per_ns = MIN_OF(comm->bytes_per_ns, speed);
     comm->hangs |= str_is(state, "hangs");
     comm->corrupts |= str_is(state, "corrupts");
     return ncclSuccess;
@@ -144,8 +152,7 @@ static ncclResult_t connect_to(ncclComm_t comm, const struct member *other)
                    : use_transport(comm, "STANDIN_PEER", "cannot map a peer's memory");
     if (!is_local || standin_number("NCCL_SHM_DISABLE", 0))
         return use_transport(comm, "STANDIN_SOCKET", "cannot connect: Connection refused");
-    if (str_is(str_from(getenv("STANDIN_SHM")), "needs_peers") &&
-        standin_number("NCCL_CUMEM_HOST_ENABLE", 1))
+    if (standin_is("STANDIN_SHM", "needs_peers") && standin_number("NCCL_CUMEM_HOST_ENABLE", 1))
         return refuse_peer();
     return use_transport(comm, "STANDIN_SHM",
                          "cannot extend a file in /dev/shm: No space left on device");
@@ -187,7 +194,8 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
     }
     if (allows_peers())
         clock_sleep_ms(standin_number("STANDIN_CONNECT_MS", 0));
-    struct ncclComm made = {.board = board, .rank = rank, .rank_count = nranks};
+    struct ncclComm made = {
+        .board = board, .rank = rank, .rank_count = nranks, .bytes_per_ns = LONG_MAX};
     ncclResult_t result = choose_transport(&made);
     if (result == ncclSuccess)
         *comm = memory_copy(&made, sizeof(made));
@@ -214,7 +222,7 @@ static size_t next_chunk_bytes(const struct call *call, size_t done_bytes)
 
 static bool can_write(const struct call *call, const struct pipe *pipe)
 {
-    return !call->comm->hangs && pipe->read == pipe->written;
+    return (!call->comm->hangs || call->is_spared) && pipe->read == pipe->written;
 }
 
 static void write_chunk(const struct call *call, struct pipe *pipe)
@@ -222,7 +230,8 @@ static void write_chunk(const struct call *call, struct pipe *pipe)
     size_t bytes = next_chunk_bytes(call, call->sent_bytes);
     standin_open_memory();
     memcpy(pipe->chunk, call->source + call->sent_bytes, bytes);
-    if (call->comm->corrupts && bytes >= CORRUPTS_FROM_BYTES)
+    standin_spend_ns((int64_t)bytes / call->comm->bytes_per_ns);
+    if (call->comm->corrupts && !call->is_spared && bytes >= CORRUPTS_FROM_BYTES)
         memset(pipe->chunk + bytes - 64, 0, 64);
     pipe->call_bytes = call->bytes;
     pipe->is_captured = call->is_captured;
@@ -356,15 +365,37 @@ ncclResult_t ncclGroupEnd(void)
     return ncclSuccess;
 }
 
+static bool is_spared(const struct call *call)
+{
+    bool is_in_place = call->work == run_all_reduce && call->source == call->destination;
+    if (standin_is("STANDIN_ONLY", "in_place"))
+        return !is_in_place;
+    if (standin_is("STANDIN_ONLY", "replayed_in_place"))
+        return !(is_in_place && call->is_captured);
+    return standin_is("STANDIN_ONLY", "replayed_send") &&
+           !(call->work == run_send && call->is_captured);
+}
+
+/* A pair is connected by its first send. An algorithm, which goes by size, may be as lazy. */
+static bool connect_for(const struct call *call)
+{
+    if (call->work != run_all_reduce)
+        return standin_load("the connection to rank %d", call->peer);
+    return !standin_number("NCCL_RUNTIME_CONNECT", 1) ||
+           standin_load("the algorithm for 2^%d bytes", 63 - __builtin_clzll(call->bytes | 1));
+}
+
 static ncclResult_t submit(struct call call, size_t count, ncclDataType_t type)
 {
-    if (type != ncclBfloat16 && type != ncclFloat16 && type != ncclFloat32)
+    bool is_bytes = type == ncclUint8 && call.work != run_all_reduce;
+    if (type != ncclBfloat16 && type != ncclFloat16 && type != ncclFloat32 && !is_bytes)
         return FAIL(ncclInvalidArgument, "type %d is not played", type);
     call.type = type == ncclBfloat16  ? ELEMENT_BF16
                 : type == ncclFloat16 ? ELEMENT_F16
                                       : ELEMENT_F32;
-    call.bytes = count * element_size(call.type);
+    call.bytes = is_bytes ? count : count * element_size(call.type);
     call.is_captured = standin_is_capturing(call.stream);
+    call.is_spared = is_spared(&call);
     if (!call.comm || call.peer < 0 || call.peer >= call.comm->rank_count)
         return FAIL(ncclInvalidArgument, "no such communicator or peer");
     if ((call.work != run_receive && !standin_is_on_device(call.source, call.bytes)) ||
@@ -372,6 +403,16 @@ static ncclResult_t submit(struct call call, size_t count, ncclDataType_t type)
         return FAIL(ncclInvalidArgument, "a buffer is not %zu bytes of device memory", call.bytes);
     if (group.count == MAX_GROUP)
         return FAIL(ncclInvalidUsage, "too many calls in a group");
+    /* The real one says nothing, and may hang. */
+    if (!call.is_captured && standin_has_graph_in_flight() &&
+        !standin_number("NCCL_GRAPH_MIXING_SUPPORT", 1))
+        return FAIL(ncclInvalidUsage, "an eager call was made while a graph is in flight");
+    if (standin_is("STANDIN_CODE", "missing_in_nccl"))
+        return FAIL(ncclUnhandledCudaError, "Cuda failure '%s'",
+                    cudaGetErrorString(cudaErrorNoKernelImageForDevice));
+    if (!connect_for(&call))
+        return FAIL(ncclInvalidUsage, "a connection was first needed while serving");
+    standin_usage.sent_bytes += call.work == run_send ? call.bytes : 0;
     ncclGroupStart();
     group.calls[group.count++] = call;
     return ncclGroupEnd();

@@ -3,6 +3,9 @@
  * documented contracts in the least forgiving way that those allow: work in a stream runs only
  * while the host waits for it, and device memory faults at any other time. They are for one thread.
  *
+ * A kernel, a product's shape or a connection that is first used once the rank serves is refused,
+ * where the real libraries would stop the step to load it. Events tell a modelled time.
+ *
  * The environment says which machine they play:
  *
  *   STANDIN_GPUS        how many (8); CUDA_VISIBLE_DEVICES picks among them
@@ -10,14 +13,20 @@
  *   STANDIN_GPU_MIB     the memory of each (2048)
  *   STANDIN_CAPABILITY  such as 75 (90)
  *   STANDIN_DRIVER      none, or the newest CUDA that it runs, such as 11080
+ *   STANDIN_CODE        missing or newer_ptx: why no kernel of ours runs; missing_in_nccl
+ *   STANDIN_MAPPING     refused, or lost: writes to registered host memory do not arrive
+ *   STANDIN_CUBLAS      fails, or wrong: all products are, as STANDIN_WRONG_AS says
+ *   STANDIN_BAD_GRAPH   N: the Nth graph that a process makes faults when it is replayed
  *   STANDIN_NCCL        the version that NCCL reports, such as 22501
  *   STANDIN_PEER        works, hangs, corrupts, refused (NCCL fails) or absent (NCCL silently uses
  *                       the next transport); refused:0-1 and absent:0-1 are for that pair
  *   STANDIN_FAR_APART   1: NCCL uses peer access only with NCCL_P2P_LEVEL=SYS
+ *   STANDIN_PEER_GB_S   the speed of peer access (200); shared memory has 10, and sockets 1
  *   STANDIN_SOCKET      works, fails, hangs or corrupts
  *   STANDIN_SHM         the same, or needs_peers: it fails unless NCCL_CUMEM_HOST_ENABLE=0
  *   STANDIN_NVLS        works, fails or hangs, unless NCCL_NVLS_ENABLE=0
- *   STANDIN_CONNECT_MS  how long NCCL takes to connect while peer access is allowed (0)
+ *   STANDIN_ONLY        in_place, replayed_in_place or replayed_send: no other call hangs or
+ * corrupts STANDIN_CONNECT_MS  how long NCCL takes to connect while peer access is allowed (0)
  *   STANDIN_STUCK       a device on which cuBLAS never starts
  *   STANDIN_WRONG       eager, graph or always: such products of a serving step are wrong;
  *                       graph:1 is for that device
@@ -27,7 +36,7 @@
  *   STANDIN_FAULT       the same, for a kernel that dies of an illegal address
  *   STANDIN_LOST        a file; while it holds "DEVICE", questions about that one fail
  *   STANDIN_REMOVED     the same, but new processes do not count it, so later ones move down
- *   STANDIN_TRACE       1 logs each replay of a graph
+ *   STANDIN_TRACE       1 logs each replay of a graph in serving
  */
 #pragma once
 
@@ -35,6 +44,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "common/base/macros.h"
 #include "kernels/progress.h"
 
 #define STANDIN_MAX_GPUS 32
@@ -43,6 +53,7 @@
 
 const char *standin_text(const char *variable, const char *otherwise);
 long standin_number(const char *variable, long otherwise);
+bool standin_is(const char *variable, const char *text);
 /* The current device's index in the machine, whatever CUDA_VISIBLE_DEVICES says. */
 int standin_physical_device(void);
 size_t standin_memory_bytes(void);
@@ -59,6 +70,22 @@ void standin_close_memory(void);
 /* The last address that cudaHostGetDevicePointer() gave, which is a rank's record; or NULL. */
 const struct progress_record *standin_progress(void);
 
+/* usage.c */
+
+/* What this process has enqueued, for tests to read. */
+extern struct standin_usage {
+    uint64_t launches;
+    uint64_t product_rows;
+    uint64_t sent_bytes;
+} standin_usage;
+
+/* Whether the rank has been seen idle, which it is once it is ready. */
+bool standin_is_serving(void);
+/* Notes the use of something that loads lazily. False, with a log line, if that is too late. */
+bool standin_load(const char *format, ...) PRINTF_LIKE(1, 2);
+/* For when a rank closes, and a test may open another. */
+void standin_unload(void);
+
 /* stream.c */
 
 /* Does some or all of a piece of work, in its own copy of the arguments. True once it is done. */
@@ -68,5 +95,9 @@ typedef bool standin_work(void *arguments);
 cudaError_t standin_enqueue(cudaStream_t stream, standin_work *work, const void *arguments,
                             size_t bytes);
 bool standin_is_capturing(cudaStream_t stream);
+/* From its launch until its last node has run. */
+bool standin_has_graph_in_flight(void);
+/* Advances the time that events tell. Each piece of work also takes a microsecond. */
+void standin_spend_ns(int64_t ns);
 /* For calls that a capture forbids, and that break it. A faulted device's error also shows here. */
 cudaError_t standin_refuse_in_capture(void);

@@ -47,6 +47,8 @@ static struct {
 
 /* Once a kernel has faulted, every call fails. */
 static cudaError_t fault;
+static uint32_t graphs_in_flight;
+static int64_t modelled_ns;
 
 static void append(struct list *nodes, standin_work *work, const void *arguments, size_t bytes)
 {
@@ -74,6 +76,16 @@ static void free_nodes(struct list *nodes)
 bool standin_is_capturing(cudaStream_t stream)
 {
     return stream && capture.stream == stream;
+}
+
+bool standin_has_graph_in_flight(void)
+{
+    return graphs_in_flight > 0;
+}
+
+void standin_spend_ns(int64_t ns)
+{
+    modelled_ns += ns;
 }
 
 cudaError_t standin_refuse_in_capture(void)
@@ -104,6 +116,7 @@ static cudaError_t advance(cudaStream_t stream, const struct CUevent_st *until)
         if (fault != cudaSuccess || (until && until->unfinished == 0) || clock_now_ns() > end_ns ||
             !node->work(node->arguments))
             break;
+        standin_spend_ns(1000);
         list_remove(link);
         free(node);
     }
@@ -145,7 +158,7 @@ static bool reach_event(void *arguments)
 {
     cudaEvent_t event = *(cudaEvent_t *)arguments;
     event->unfinished--;
-    event->time_ns = clock_now_ns();
+    event->time_ns = modelled_ns;
     return true;
 }
 
@@ -222,6 +235,19 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph)
     return cudaSuccess;
 }
 
+static bool raise_fault(void *arguments)
+{
+    fault = *(cudaError_t *)arguments;
+    return true;
+}
+
+static bool end_graph(void *arguments)
+{
+    (void)arguments;
+    graphs_in_flight--;
+    return true;
+}
+
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
                                           unsigned long long flags)
 {
@@ -229,7 +255,12 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *pGraphExec, cudaGraph
         return cudaErrorInvalidValue;
     *pGraphExec = memory_alloc(1, sizeof(**pGraphExec));
     list_init(&(*pGraphExec)->nodes);
+    static long made;
+    cudaError_t cause = cudaErrorIllegalAddress;
+    if (++made == standin_number("STANDIN_BAD_GRAPH", 0))
+        append(&(*pGraphExec)->nodes, raise_fault, &cause, sizeof(cause));
     append_all(&(*pGraphExec)->nodes, &graph->nodes);
+    append(&(*pGraphExec)->nodes, end_graph, &cause, 0);
     return cudaSuccess;
 }
 
@@ -243,10 +274,11 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream)
     cudaError_t result = cudaGraphUpload(graphExec, stream);
     if (result != cudaSuccess)
         return result;
-    if (standin_number("STANDIN_TRACE", 0) && standin_progress())
+    if (standin_is_serving() && standin_number("STANDIN_TRACE", 0))
         fprintf(stderr, "stand-in: device %d replays graph %p\n", standin_physical_device(),
                 (void *)graphExec);
     append_all(&stream->nodes, &graphExec->nodes);
+    graphs_in_flight++;
     return cudaSuccess;
 }
 
@@ -292,5 +324,12 @@ static bool run_kernel(void *arguments)
 
 cudaError_t emulator_submit(const struct emulator_launch *launch, cudaStream_t stream)
 {
+    if (standin_is("STANDIN_CODE", "missing"))
+        return cudaErrorNoKernelImageForDevice;
+    if (standin_is("STANDIN_CODE", "newer_ptx"))
+        return cudaErrorUnsupportedPtxVersion;
+    if (!standin_load("the kernel at %#jx", (uintmax_t)(uintptr_t)launch->kernel))
+        return cudaErrorSharedObjectInitFailed;
+    standin_usage.launches++;
     return standin_enqueue(stream, run_kernel, launch, sizeof(*launch));
 }

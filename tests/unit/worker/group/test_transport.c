@@ -66,6 +66,28 @@ TEST(only_a_level_below_sys_limits_peer_access)
     }
 }
 
+static void assert_completed(const char *const *variables, bool shares_gpu, const char *expected)
+{
+    struct transport_rank_environment environment;
+    transport_complete((const char *const[]){"NCCL_P2P_DISABLE=1", NULL}, variables, 3, shares_gpu,
+                       &environment);
+    struct buffer text = {0};
+    for (const char *const *setting = environment.settings; *setting; setting++)
+        buffer_format(&text, " %s", *setting + strlen("NCCL_"));
+    assert_str_equal(buffer_str(&text), expected);
+    buffer_free(&text);
+}
+
+TEST(a_rank_gets_the_defaults_that_the_user_has_not_set)
+{
+    assert_completed((const char *const[]){"NCCL_NET=", "NCCL_NET_PLUGIN=none", NULL}, true,
+                     " P2P_DISABLE=1 SOCKET_IFNAME=lo NET=Socket RAS_ENABLE=0 RUNTIME_CONNECT=0"
+                     " NVLS_ENABLE=0 GRAPH_MIXING_SUPPORT=0 HOSTID=lockstep-rank-3");
+    assert_completed(
+        (const char *const[]){"NCCL_GRAPH_MIXING_SUPPORT=1", "NCCL_NET=IB", NULL}, false,
+        " P2P_DISABLE=1 SOCKET_IFNAME=lo RAS_ENABLE=0 RUNTIME_CONNECT=0 NVLS_ENABLE=0");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -73,6 +95,7 @@ int main(void)
         cmocka_unit_test(what_the_user_turned_off_is_skipped),
         cmocka_unit_test(what_the_user_turned_on_stays_on),
         cmocka_unit_test(only_a_level_below_sys_limits_peer_access),
+        cmocka_unit_test(a_rank_gets_the_defaults_that_the_user_has_not_set),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
