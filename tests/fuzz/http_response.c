@@ -1,5 +1,5 @@
-/* A response must read the same whole as it does a byte at a time. */
-#include "common/http/client/reader.h"
+/* A response, and a request too, must read the same whole as it does a byte at a time. */
+#include "common/http/reader.h"
 #include "tests/fuzz/support/fuzz.h"
 
 struct reading {
@@ -18,13 +18,15 @@ static void read_in_pieces(struct reading *reading, struct str text, size_t piec
         assert(input.length == 0 || reader->stage >= HTTP_WHOLE);
     }
     assert((reader->stage == HTTP_MALFORMED) == (reader->fault != NULL));
-    assert(reader->status >= 200 || (reader->stage != HTTP_WHOLE && reading->body.length == 0));
-    assert(reading->head.length <= HTTP_MAX_HEAD_BYTES);
+    assert(reader->has_head || (reader->stage != HTTP_WHOLE && reading->body.length == 0));
+    assert(reader->reads_request || reader->has_head == (reader->status >= 200));
+    assert(reading->head.length <= (reader->reads_request ? 2 : 1) * HTTP_MAX_HEAD_BYTES);
 }
 
-void fuzz_one(struct str input)
+static void compare(struct str input, bool as_request)
 {
     struct reading readings[2] = {0}, *whole = &readings[0], *split = &readings[1];
+    whole->reader.reads_request = split->reader.reads_request = as_request;
     read_in_pieces(whole, input, input.length);
     read_in_pieces(split, input, 1);
     assert(whole->reader.stage == split->reader.stage);
@@ -37,4 +39,10 @@ void fuzz_one(struct str input)
         buffer_free(&readings[i].head);
         buffer_free(&readings[i].body);
     }
+}
+
+void fuzz_one(struct str input)
+{
+    compare(input, false);
+    compare(input, true);
 }

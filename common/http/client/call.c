@@ -41,6 +41,13 @@ void http_call_finish(struct http_call *call, enum http_outcome outcome, const c
     add_news(call);
 }
 
+void http_call_refuse_response(struct http_call *call)
+{
+    struct error error;
+    error_format(&error, "the response has %s", call->reader.fault);
+    http_call_finish(call, HTTP_BROKEN, error.message);
+}
+
 bool http_call_take_body(struct http_call *call, struct str bytes)
 {
     if (call->held.length + bytes.length > call->max_held_bytes) {

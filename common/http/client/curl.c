@@ -233,14 +233,18 @@ static size_t on_curl_header(char *bytes, size_t size, size_t count, void *conte
     curl_easy_getinfo(call->handle, CURLINFO_RESPONSE_CODE, &status);
     call->status = (int)status;
     http_call_note_movement(call);
-    if (!call->reader.head || status < 200)
+    if (call->reader.has_head)
         return line.length;
-    if (call->head.length + line.length > HTTP_MAX_HEAD_BYTES) {
-        http_call_finish(call, HTTP_BROKEN, "the response's headers are too large");
+    /* libcurl would choose among two lengths, and pass over a header that it cannot read. */
+    http_reader_take(&call->reader, &line);
+    if (call->reader.stage == HTTP_MALFORMED) {
+        call->status = 0;
+        http_call_refuse_response(call);
         return 0;
     }
-    buffer_append(&call->head, line);
-    return line.length;
+    if (call->reader.closes)
+        curl_easy_setopt(call->handle, CURLOPT_FORBID_REUSE, 1L);
+    return size * count;
 }
 
 static size_t on_curl_body(char *bytes, size_t size, size_t count, void *context)

@@ -129,7 +129,7 @@ static void take_input(struct http_call *call, struct str input)
         call->sent_bytes = 0;
     }
     if (reader->stage == HTTP_MALFORMED) {
-        fail(call, reader->fault, 0);
+        http_call_refuse_response(call);
     } else if (reader->stage == HTTP_WHOLE) {
         leave_channel(call, !reader->closes && input.length == 0 && is_all_sent(call));
         http_call_finish(call, HTTP_ANSWERED, NULL);

@@ -13,7 +13,7 @@
 
 #include "common/base/list.h"
 #include "common/http/client.h"
-#include "common/http/client/reader.h"
+#include "common/http/reader.h"
 
 /* Well under the time for which servers keep an idle connection. */
 #define POOL_IDLE_MS 30000
@@ -97,6 +97,8 @@ void http_call_note_movement(struct http_call *call);
 bool http_call_take_body(struct http_call *call, struct str bytes);
 /* The first outcome stands. `failure` is copied, and is NULL for HTTP_ANSWERED. */
 void http_call_finish(struct http_call *call, enum http_outcome outcome, const char *failure);
+/* Finishes it as broken, with the reader's fault. */
+void http_call_refuse_response(struct http_call *call);
 void http_deliver_news(struct http_client *client);
 
 /* message.c: appends a line for each header but Host and Content-Length; false if one is bad. */

@@ -40,6 +40,7 @@ static void release(struct http_connection *connection)
     list_remove(&connection->node);
     list_remove(&connection->excess_node);
     http_accept_release(server, connection->admitted);
+    http_reader_free(&connection->framing);
     SSL_CTX_free(connection->tls);
     free(connection);
 }
@@ -143,6 +144,8 @@ void http_connection_serve(struct http_connection *connection)
 {
     struct http_server *server = connection->server;
     http_connection_set_exchange(connection, NULL);
+    /* A request may have come with the end of a TLS handshake. */
+    http_framing_check(connection, connection->socket->input->size);
     h2o_http1_accept(&(h2o_accept_ctx_t){.ctx = &server->h2o, .hosts = server->config.hosts},
                      connection->socket, *h2o_get_timestamp(&server->h2o, NULL, NULL));
 }
@@ -158,6 +161,7 @@ void http_connection_open(struct http_server *server, int fd, bool admitted)
         .admitted = admitted,
         .deadline = {.run = on_deadline, .context = connection},
         .linger_fd = -1,
+        .framing = {.reads_request = true},
         .linger_watch = {.run = on_lingering_input, .context = connection},
     };
     list_append(&server->connections, &connection->node);

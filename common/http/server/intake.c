@@ -1,7 +1,8 @@
 /*
  * h2o reads a request whole before it shows it to anyone, with no bound on the total. So this file
  * stands in front of h2o's read callback, and at the end of each turn of the loop looks at the
- * requests that are still arriving. It refuses a large one that lacks the key or finds no room.
+ * requests that are still arriving. It refuses one whose framing is at fault, and a large one that
+ * lacks the key or finds no room.
  */
 #include "common/http/server/private.h"
 
@@ -47,6 +48,8 @@ static void on_input(h2o_socket_t *socket, const char *failure)
 {
     struct http_connection *connection = socket->on_close.data;
     http_intake_watch(connection);
+    if (!failure)
+        http_framing_check(connection, socket->bytes_read);
     connection->h2o_on_input(socket, failure);
 }
 
@@ -92,14 +95,16 @@ static void review(struct http_connection *connection)
     }
     if (size > 0)
         http_connection_note_arrival(connection);
-    if (size <= SMALL_REQUEST_BYTES)
+    /* h2o is reading, so it is done with every whole request that came before the fault. */
+    connection->is_at_fault = connection->framing.stage == HTTP_MALFORMED;
+    if (size <= SMALL_REQUEST_BYTES && !connection->is_at_fault)
         return;
     h2o_req_t *request = arriving_request(connection);
     bool has_head = request->version != 0;
-    if (!has_head && size > HTTP_MAX_HEAD_BYTES)
+    if (!has_head && (connection->is_at_fault || size > HTTP_MAX_HEAD_BYTES))
         refuse(connection, request, MISSING_HEAD);
-    else if (has_head &&
-             !(http_has_key(connection->server, request) && http_intake_hold(connection)))
+    else if (has_head && (connection->is_at_fault || !http_has_key(connection->server, request) ||
+                          !http_intake_hold(connection)))
         refuse(connection, request, MISSING_BODY);
 }
 

@@ -4,6 +4,7 @@
  *   accept.c      takes connections, caps them and spreads them over the threads
  *   connection.c  gives each to h2o, and keeps its deadlines
  *   handshake.c   if it has TLS, with the certificate of tls.c
+ *   framing.c     keeps from h2o what a proxy in front might read in another way
  *   intake.c      bounds the memory of the requests that are arriving
  *   request.c     gives it an id, and reads its parts
  *   cors.c        lets the allowed web pages read the response
@@ -22,9 +23,8 @@
 #include "common/base/buffer.h"
 #include "common/base/list.h"
 #include "common/base/random.h"
+#include "common/http/reader.h"
 #include "common/http/server.h"
-
-#define HTTP_MAX_HEAD_BYTES (64 * KIB)
 
 struct http_acceptor {
     int listen_fd;
@@ -102,6 +102,9 @@ struct http_connection {
     h2o_socket_cb h2o_on_input;
     size_t held_bytes; /* its part of --max-buffered-bodies */
     enum http_missing missing;
+
+    struct http_reader framing; /* it runs ahead of h2o, through pipelined requests too */
+    bool is_at_fault;           /* h2o has reached the request that `framing` refused */
 };
 
 enum http_backlog {
@@ -171,6 +174,12 @@ void http_connection_linger(struct http_connection *connection);
 
 void http_handshake_start(struct http_connection *connection);
 void http_handshake_observe(const SSL *session, int event, int value);
+
+/* framing.c */
+
+/* Checks the last `count` bytes of the input, before h2o sees them, and drops those from a fault
+ * on. */
+void http_framing_check(struct http_connection *connection, size_t count);
 
 /* intake.c */
 

@@ -78,6 +78,14 @@ static bool check_head_size(const struct http_exchange *exchange, struct http_pr
                             HTTP_MAX_HEAD_BYTES);
 }
 
+/* A head that is merely too large is left to check_head_size(). */
+static bool check_framing(const struct http_connection *connection, struct http_problem *problem)
+{
+    const struct http_reader *reader = &connection->framing;
+    return !connection->is_at_fault || (reader->is_too_large && !reader->has_head) ||
+           http_problem_set(problem, 400, NULL, NULL, "bad HTTP request: it has %s", reader->fault);
+}
+
 static size_t body_limit(const struct http_server *server, struct str path)
 {
     bool large = server->large_body_path && str_is(path, server->large_body_path);
@@ -119,9 +127,9 @@ static bool check_request(struct http_connection *connection, struct http_exchan
 bool http_refuse(struct http_connection *connection, struct http_exchange *exchange)
 {
     struct http_problem problem;
-    if (http_cors_answer_preflight(exchange))
+    if (!connection->is_at_fault && http_cors_answer_preflight(exchange))
         return true;
-    if (check_request(connection, exchange, &problem))
+    if (check_framing(connection, &problem) && check_request(connection, exchange, &problem))
         return false;
     http_reply_problem(exchange, &problem);
     return true;
@@ -134,16 +142,13 @@ bool http_refuse(struct http_connection *connection, struct http_exchange *excha
 static size_t declared_length(const struct http_connection *connection)
 {
     struct str rest = {connection->socket->input->bytes, connection->socket->input->size};
-    size_t length = SIZE_MAX;
     rest = str_trim(rest);
     for (struct str line; (line = str_trim(str_split(&rest, '\n'))).length > 0;) {
         struct str name = str_split(&line, ':'), value = str_trim(line);
-        if (str_is(name, "transfer-encoding"))
-            return SIZE_MAX;
-        if (str_is(name, "content-length") && length == SIZE_MAX)
-            length = h2o_strtosize(value.data, value.length);
+        if (str_is(name, "content-length"))
+            return h2o_strtosize(value.data, value.length);
     }
-    return length;
+    return SIZE_MAX;
 }
 
 static void describe_h2o_error(h2o_req_t *request, struct str text, struct http_problem *problem)

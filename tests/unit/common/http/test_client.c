@@ -164,6 +164,34 @@ static void expect_hi(void)
     assert_str_equal(buffer_str(&scene.body), "hi");
 }
 
+TEST(a_response_with_ambiguous_framing_is_broken)
+{
+    static const char *const cases[][2] = {
+        {"Content-Length: 1\r\nContent-Length: 2\r\n\r\nhi", "two different content-lengths"},
+        {"Content-Length : 2\r\n\r\nhi", "white space before a header's colon"},
+        {"A: b\r\n Content-Length: 2\r\n\r\nhi", "a folded header"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        begin((struct http_request){0});
+        char *response = memory_format("HTTP/1.1 200 OK\r\n%s", cases[i][0]);
+        say(response);
+        free(response);
+        expect(HTTP_BROKEN, 0);
+        assert_contains(scene.failure.data, cases[i][1]);
+    }
+}
+
+TEST(a_connection_is_not_used_again_after_a_doubtful_response)
+{
+    begin((struct http_request){0});
+    say("HTTP/1.1 200 OK\r\nContent-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n"
+        "2\r\nhi\r\n0\r\n\r\n");
+    expect(HTTP_ANSWERED, 200);
+    assert_str_equal(buffer_str(&scene.body), "hi");
+    while (read_some())
+        continue;
+}
+
 TEST(a_request_has_its_headers_and_both_parts_of_its_body)
 {
     const struct http_field fields[] = {
@@ -323,6 +351,8 @@ TEST(a_closed_port_is_unreachable)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        IN_SCENE(a_response_with_ambiguous_framing_is_broken),
+        IN_SCENE(a_connection_is_not_used_again_after_a_doubtful_response),
         IN_SCENE(a_request_has_its_headers_and_both_parts_of_its_body),
         IN_SCENE(a_key_with_a_line_break_is_not_sent),
         IN_SCENE(a_connection_is_reused_and_replaced_unseen_if_it_closes),

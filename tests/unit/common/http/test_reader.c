@@ -1,9 +1,11 @@
-#include "common/http/client/reader.h"
+#include "common/http/reader.h"
 
 #include "tests/support/unit.h"
 
 #define OK "HTTP/1.1 200 OK\r\n"
 #define CHUNKED OK "Transfer-Encoding: chunked\r\n\r\n"
+#define POST "POST / HTTP/1.1\r\nHost: a\r\n"
+#define POST_CHUNKED POST "Transfer-Encoding: chunked\r\n\r\n"
 
 struct reading {
     struct http_reader reader;
@@ -41,6 +43,8 @@ TEST(a_response_reads_the_same_however_it_is_split)
         {OK "Content-Length: 2\r\nContent-Length: 2\r\n\r\nhi", "hi", 200, false},
         {OK "Content-Length: 0\r\nConnection: Upgrade, Close\r\n\r\n", "", 200, true},
         {"HTTP/1.0 404\nContent-Length: 2\n\nno", "no", 404, true},
+        {OK "A: b\nContent-Length: 2\r\n\r\nno", "no", 200, true},
+        {CHUNKED "1 \r\nx\r\n0\r\n\r\n", "x", 200, true},
         {"HTTP/1.1 204 No Content\r\n\r\n", "", 204, false},
         {"HTTP/1.1 304 Not Modified\r\nContent-Length: 9\r\n\r\n", "", 304, false},
         {"HTTP/1.1 103 Hints\r\nContent-Length: 9\r\n\r\n" OK "Content-Length: 1\r\n\r\nx", "x",
@@ -100,12 +104,16 @@ TEST(a_malformed_response_is_refused_with_its_cause)
         {"HTTP/1.1 2000 OK\r\n", "not HTTP/1.1"},
         {"HTTP/1.1 099 OK\r\n", "not HTTP/1.1"},
         {"HTTP/1.1 101 Switching\r\n\r\n", "another protocol"},
-        {OK "Content-Length: -1\r\n", "Content-Length"},
-        {OK "Content-Length: 1f\r\n", "Content-Length"},
-        {OK "Content-Length:\r\n", "Content-Length"},
-        {OK "Content-Length: 18446744073709551617\r\n", "Content-Length"},
-        {OK "Content-Length: 1\r\nContent-Length: 2\r\n", "Content-Length"},
-        {OK "Transfer-Encoding: gzip, chunked\r\n", "Transfer-Encoding"},
+        {OK "Content-Length: -1\r\n", "content-length"},
+        {OK "Content-Length: 1f\r\n", "content-length"},
+        {OK "Content-Length:\r\n", "content-length"},
+        {OK "Content-Length: 18446744073709551617\r\n", "content-length"},
+        {OK "Content-Length: 1\r\nContent-Length: 2\r\n", "content-length"},
+        {OK "Content-Length : 1\r\n", "before a header's colon"},
+        {OK "A: b\r\n Content-Length: 1\r\n", "folded"},
+        {OK "A: b\rContent-Length: 1\r\n", "bare CR"},
+        {OK "Content-Length 1\r\n", "NAME: VALUE"},
+        {OK "Transfer-Encoding: gzip, chunked\r\n", "transfer-encoding"},
         {CHUNKED "\r\n", "chunk size"},
         {CHUNKED "0x1\r\n", "chunk size"},
         {CHUNKED "10000000000000001\r\n", "chunk size"},
@@ -117,6 +125,87 @@ TEST(a_malformed_response_is_refused_with_its_cause)
         assert_int_equal(reading.reader.stage, HTTP_MALFORMED);
         assert_contains(reading.reader.fault, cases[i][1]);
         release(&reading);
+    }
+}
+
+TEST(a_request_ends_where_its_framing_says)
+{
+    static const char *const cases[][2] = {
+        {"GET / HTTP/1.0\r\n\r\n", ""},
+        {"\r\nM-SEARCH /\xC3\xA9 HTTP/1.1\r\nHost: a\r\nX_Y.z:\r\nA:\tb\xFF \r\n\r\n", ""},
+        {POST "Content-Length: 0000000000000002\r\ncontent-length: 2\r\n\r\n\n\r", "\n\r"},
+        {POST_CHUNKED "1 ; a=\"\\\";\"\r\n\n\r\n000\r\nA: b\r\n\r\n", "\n"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct buffer text = {0};
+        buffer_format(&text, "%sNEXT", cases[i][0]);
+        for (size_t piece_bytes = 1; piece_bytes <= text.length; piece_bytes++) {
+            struct reading reading = {.reader.reads_request = true};
+            read_in_pieces(&reading, buffer_str(&text), piece_bytes);
+            assert_int_equal(reading.reader.stage, HTTP_WHOLE);
+            assert_str_equal(buffer_str(&reading.body), cases[i][1]);
+            assert_int_equal(reading.left_over, strlen("NEXT"));
+            release(&reading);
+        }
+        buffer_free(&text);
+    }
+}
+
+TEST(an_ambiguous_request_is_refused_at_its_line_however_it_is_split)
+{
+    static const struct {
+        const char *before, *line, *fault;
+    } cases[] = {
+        {"", "\n", "bare LF"},
+        {"", "GET / HTTP/1.1\n", "bare LF"},
+        {"", "GET  / HTTP/1.1\r\n", "first line"},
+        {"", " / HTTP/1.1\r\n", "first line"},
+        {"", "GET /\tHTTP/1.0 HTTP/1.1\r\n", "first line"},
+        {"", "PRI * HTTP/2.0\r\n", "first line"},
+        {POST, "\n", "bare LF"},
+        {POST, "A: b\n", "bare LF"},
+        {POST, "A: b\r\r\n", "bare CR"},
+        {POST, "Transfer-Encoding: \vchunked\r\n", "control character"},
+        {POST, " A: b\r\n", "folded"},
+        {POST "A: b\r\n", "\t\r\n", "folded"},
+        {POST, "Content-Length\t: 1\r\n", "before a header's colon"},
+        {POST, ": b\r\n", "NAME: VALUE"},
+        {POST, "A\r\n", "NAME: VALUE"},
+        {POST, "Content-Length\xA0: 1\r\n", "NAME: VALUE"},
+        {POST, "Content-Length: +1\r\n", "bad content-length"},
+        {POST, "Content-Length: 1, 1\r\n", "bad content-length"},
+        {POST "Content-Length: 0\r\n", "Content-Length: 1\r\n", "two different"},
+        {POST "Content-Length: 0\r\nTransfer-Encoding: chunked\r\n", "\r\n", "both"},
+        {POST "Transfer-Encoding: chunked\r\nContent-Length: 5\r\n", "\r\n", "both"},
+        {POST, "Transfer-Encoding: identity\r\n", "single chunked"},
+        {POST, "Transfer-Encoding: chunked, chunked\r\n", "single chunked"},
+        {POST "Transfer-Encoding: chunked\r\n", "Transfer-Encoding: chunked\r\n", "single chunked"},
+        {"POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n", "\r\n", "HTTP/1.0"},
+        {POST, "host: a\r\n", "two host"},
+        {POST_CHUNKED, "1\n", "bare LF"},
+        {POST_CHUNKED, "1;a\rb\r\n", "bare CR"},
+        {POST_CHUNKED, "1x\r\n", "chunk size"},
+        {POST_CHUNKED, "1 1\r\n", "chunk size"},
+        {POST_CHUNKED, "1 \r\n", "chunk size"},
+        {POST_CHUNKED, " 1;a\r\n", "chunk size"},
+        {POST_CHUNKED, "1;a=\"b\\\"\r\n", "chunk size"},
+        {POST_CHUNKED "1\r\nx", "\n", "bare LF"},
+        {POST_CHUNKED "1\r\nx", "\r\r\n", "bare CR"},
+        {POST_CHUNKED "0\r\n", "\n", "bare LF"},
+        {POST_CHUNKED "0\r\n", "GET / HTTP/1.1\r\n", "NAME: VALUE"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct buffer text = {0};
+        buffer_format(&text, "%s%s", cases[i].before, cases[i].line);
+        for (size_t piece_bytes = 1; piece_bytes <= text.length; piece_bytes++) {
+            struct reading reading = {.reader.reads_request = true};
+            read_in_pieces(&reading, buffer_str(&text), piece_bytes);
+            assert_int_equal(reading.reader.stage, HTTP_MALFORMED);
+            assert_contains(reading.reader.fault, cases[i].fault);
+            assert_in_range(reading.left_over, 1, strlen(cases[i].line));
+            release(&reading);
+        }
+        buffer_free(&text);
     }
 }
 
@@ -149,6 +238,8 @@ int main(void)
         cmocka_unit_test(the_head_is_the_final_one_without_trailers),
         cmocka_unit_test(a_body_with_no_length_lasts_until_the_connection_ends),
         cmocka_unit_test(a_malformed_response_is_refused_with_its_cause),
+        cmocka_unit_test(a_request_ends_where_its_framing_says),
+        cmocka_unit_test(an_ambiguous_request_is_refused_at_its_line_however_it_is_split),
         cmocka_unit_test(lines_are_bounded_except_between_chunks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
