@@ -1,14 +1,10 @@
 /*
  * A model's reply, under every syntax. Whole or a character at a time, it must give the same
- * results, which only ever grow; and a call that stands must have JSON as its arguments.
+ * results, which only ever grow; and nothing but markup may be lost.
  */
 #include "worker/text/reply.h"
-#include "common/base/json.h"
 #include "common/base/utf8.h"
 #include "tests/fuzz/support/fuzz.h"
-
-/* Short enough that json_parse() takes any nesting in it. */
-#define MAX_CHECKED_ARGUMENTS (2 * JSON_MAX_DEPTH)
 
 static const struct str names[] = {{"f", 1}, {"weather", 7}};
 
@@ -26,17 +22,15 @@ static bool is_drawn_from(struct str part, struct str text)
     return found == part.length;
 }
 
-static void check_call(const struct reply *reply, const struct reply_call *call, struct str text)
+/* Only escapes and the braces of empty arguments are the parser's own. */
+static void check_call(const struct reply_call *call, struct str text)
 {
     struct str arguments = buffer_str(&call->arguments);
-    assert(str_is(arguments, "{}") || str_find(text, arguments) != STR_NOT_FOUND);
-    assert(!call->broken || str_find(buffer_str(&reply->content), arguments) != STR_NOT_FOUND);
-    if (arguments.length >= MAX_CHECKED_ARGUMENTS)
-        return;
-    struct error error;
-    json_object *parsed = json_parse(arguments, &error);
-    assert(call->broken ? !parsed : json_object_is_type(parsed, json_type_object));
-    json_object_put(parsed);
+    fuzz_check_utf8(arguments);
+    assert(str_starts_with(arguments, STR("{")));
+    assert(str_is(arguments, "{}") || str_find(text, arguments) != STR_NOT_FOUND ||
+           str_find(arguments, STR("\\")) != STR_NOT_FOUND ||
+           str_find(text, STR("\\")) != STR_NOT_FOUND);
 }
 
 static void check(const struct reply_syntax *syntax, struct str text)
@@ -63,12 +57,12 @@ static void check(const struct reply_syntax *syntax, struct str text)
     fuzz_check_utf8(buffer_str(&whole.reasoning));
     assert(is_drawn_from(buffer_str(&whole.content), text));
     assert(str_find(text, buffer_str(&whole.reasoning)) != STR_NOT_FOUND);
-    if (syntax->thinking == REPLY_NO_THINKING && !reply_has_calls(&whole))
+    if ((syntax->thinking == REPLY_NO_THINKING || syntax->thought_is_content) && !reply_has_calls(&whole))
         assert(str_equal(buffer_str(&whole.content), text));
     assert(whole.call_count == split.call_count);
     for (size_t i = 0; i < whole.call_count; i++) {
         check_equal(&whole.calls[i].arguments, &split.calls[i].arguments);
-        check_call(&whole, &whole.calls[i], text);
+        check_call(&whole.calls[i], text);
     }
     buffer_free(&streamed);
     reply_free(&whole);
@@ -82,7 +76,8 @@ void fuzz_one(struct str input)
         for (enum reply_call_format calls = 0; calls <= REPLY_LLAMA; calls++) {
             struct reply_syntax syntax = {.thinking = thinking,
                                           .thought_is_content = input.length & 4,
-                                          .calls = calls,
+                                          .thought_must_close = input.length & 8,
+.calls = calls,
                                           .names = names,
                                           .name_count = COUNT_OF(names),
                                           .one_call = input.length & 1,

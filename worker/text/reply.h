@@ -30,7 +30,9 @@ enum reply_call_format {
 
 struct reply_syntax {
     enum reply_thinking thinking;
-    bool thought_is_content; /* verbatim, with its tags; it still holds no calls */
+    bool thought_is_content; /* verbatim, with its tags */
+    /* Otherwise a thought that is never closed, and ends with calls, gives them to the answer. */
+    bool thought_must_close;
     enum reply_call_format calls;
     const struct str *names; /* of the functions that may be called */
     size_t name_count;
@@ -39,11 +41,10 @@ struct reply_syntax {
     bool exact; /* a call starts with REPLY_EXACT_OPENING, by which a grammar has known it too */
 };
 
-/* A call is listed once its name is known and its arguments have begun. */
+/* A call is listed once its name is known and its arguments have begun. It is never taken back. */
 struct reply_call {
     struct str name;
-    struct buffer arguments; /* a JSON object, or the beginning of one */
-    bool broken;             /* they never became one, and all of its text went to the content */
+    struct buffer arguments; /* a JSON object; or what the model wrote, if it failed to write one */
 };
 
 /* Set `syntax`, which is borrowed, and zero the rest. */
@@ -60,17 +61,18 @@ struct reply {
     size_t matched;     /* bytes of that marker */
     struct call_reader reader;
     bool call_is_listed;
+    bool tag_is_open; /* a call's closing tag is due */
     size_t call_capacity;
+    struct reply_draft *draft; /* the end of the thought so far, if that may be calls */
 };
 
 /* Given whole characters, the results hold whole characters. */
 void reply_push(struct reply *reply, struct str text);
-/* Lets go of what was held. With `cut`, by the token limit, an unfinished call is not broken. */
+/* Lets go of what was held. With `cut`, by the token limit, a thought might have gone on. */
 void reply_finish(struct reply *reply, bool cut);
 void reply_free(struct reply *reply);
 
 bool reply_is_thinking(const struct reply *reply);
-/* Whether any call is not broken. */
 bool reply_has_calls(const struct reply *reply);
 /* Whether a token with this text is markup, which the parser needs even if it is special. */
 bool reply_syntax_has_marker(const struct reply_syntax *syntax, struct str text);

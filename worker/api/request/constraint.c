@@ -150,11 +150,12 @@ static struct grammar_part after_thinking(struct tree *tree, enum reply_thinking
 }
 
 bool constraint_compile(struct grammar_library *library, const struct format *format,
-                        const struct tools *tools, const struct reply_syntax *syntax,
+                        const struct tools *tools, struct reply_syntax *syntax,
                         struct grammar **grammar, struct http_problem *problem)
 {
     if (format->kind == FORMAT_TEXT && !tools->required && !tools_any_strict(tools))
         return true;
+    syntax->thought_must_close = true;
     struct tree tree = {0};
     struct grammar_part root =
         after_thinking(&tree, syntax->thinking, answer(&tree, format, tools, syntax));

@@ -1,5 +1,7 @@
 #include "worker/text/reply/call_reader.h"
 
+#include "common/base/json.h"
+
 enum state {
     BEFORE_OBJECT,
     BEFORE_KEY,
@@ -12,107 +14,226 @@ enum state {
 
 enum member {
     MEMBER_NAME,
-    MEMBER_ARGUMENTS,
+    MEMBER_FUNCTION,
+    MEMBER_ARGUMENTS,       /* an object, which is passed on as it comes */
+    MEMBER_ODD_ARGUMENTS,   /* any other value, which is judged once it is whole */
     MEMBER_OTHER,
 };
 
-/* The inside of the string whose closing quote is about to be taken. */
-static struct str scanned_string(const struct call_reader *reader)
+/* The key or value that is being scanned. */
+static struct str scanned(const struct call_reader *reader)
 {
-    return str_skip(buffer_str(&reader->text), reader->scan_start + 1);
+    return str_skip(buffer_str(&reader->text), reader->scan_start);
+}
+
+/* Scans a byte and copies it to `out`, if there is one. A raw line break or tab gets its escape. */
+static enum json_scan_step scan_into(struct json_scan *scan, char byte, struct buffer *out)
+{
+    struct str escape = byte == '\n' ? STR("\\n") : byte == '\r' ? STR("\\r") : STR("\\t");
+    bool needs_escape = byte != ' ' && json_scan_is_space(byte) && json_scan_in_string(scan);
+    enum json_scan_step step = needs_escape ? JSON_SCAN_MORE : json_scan_byte(scan, byte);
+    if (out && step != JSON_SCAN_BROKEN)
+        buffer_append(out, needs_escape ? escape : (struct str){&byte, 1});
+    return step;
+}
+
+/* Appends what a whole JSON string stands for. */
+static void unquote(struct str quoted, struct buffer *out)
+{
+    struct buffer list = {0};
+    struct error unused;
+    buffer_append_byte(&list, '[');
+    buffer_append(&list, quoted);
+    buffer_append_byte(&list, ']');
+    json_object *parsed = json_parse(buffer_str(&list), &unused);
+    buffer_append(out, parsed ? json_to_str(json_object_array_get_idx(parsed, 0)) : quoted);
+    json_object_put(parsed);
+    buffer_free(&list);
 }
 
 static bool end_key(struct call_reader *reader)
 {
-    struct str key = scanned_string(reader);
+    struct str key = scanned(reader);
     reader->state = BEFORE_COLON;
-    if (str_is(key, "name")) {
+    reader->member = MEMBER_OTHER;
+    if (str_is(key, "\"name\"")) {
         reader->member = MEMBER_NAME;
         return !reader->name;
     }
-    if (str_is(key, "arguments") || str_is(key, "parameters")) {
-        reader->member = MEMBER_ARGUMENTS;
-        return reader->arguments_start == 0;
+    if (call_reader_has_call(reader) || str_is(key, "\"type\"") || str_is(key, "\"id\""))
+        return true;
+    if (str_is(key, "\"function\"")) {
+        reader->member = MEMBER_FUNCTION;
+        return !reader->is_nested;
     }
-    reader->member = MEMBER_OTHER;
-    return str_is(key, "type") || str_is(key, "id");
+    if (str_is(key, "\"arguments\"") || str_is(key, "\"parameters\"") || str_is(key, "\"args\"")) {
+        reader->member = MEMBER_ARGUMENTS;
+        return reader->arguments.length == 0;
+    }
+    reader->has_strays = true;
+    return reader->announced;
+}
+
+static bool read_name(struct call_reader *reader, const struct str *names, size_t name_count)
+{
+    struct buffer name = {0};
+    unquote(scanned(reader), &name);
+    for (size_t i = 0; i < name_count; i++) {
+        if (str_equal(names[i], buffer_str(&name)))
+            reader->name = &names[i];
+    }
+    buffer_free(&name);
+    return reader->name;
+}
+
+static bool means_no_arguments(struct str value)
+{
+    return value.length == 0 || str_is(value, "null") ||
+           (value.data[0] == '[' && str_is(str_trim(str_skip(value, 1)), "]"));
+}
+
+static bool read_odd_arguments(struct call_reader *reader)
+{
+    struct buffer inside = {0};
+    struct str value = scanned(reader);
+    if (value.data[0] == '"') {
+        unquote(value, &inside);
+        value = str_trim(buffer_str(&inside));
+    }
+    if (means_no_arguments(value))
+        value = STR("{}");
+    bool is_object = value.data[0] == '{';
+    struct json_scan scan = {0};
+    enum json_scan_step step = JSON_SCAN_MORE;
+    while (is_object && step == JSON_SCAN_MORE && value.length > 0) {
+        step = scan_into(&scan, value.data[0], &reader->arguments);
+        value = str_skip(value, step != JSON_SCAN_BROKEN);
+    }
+    if (is_object)
+        buffer_append(&reader->arguments, value);
+    buffer_free(&inside);
+    return is_object;
 }
 
 static bool end_value(struct call_reader *reader, const struct str *names, size_t name_count)
 {
+    if ((reader->member == MEMBER_NAME && !read_name(reader, names, name_count)) ||
+        (reader->member == MEMBER_ODD_ARGUMENTS && !read_odd_arguments(reader)))
+        return false;
     reader->state = AFTER_VALUE;
-    reader->members_end = reader->text.length + 1;
-    if (reader->member == MEMBER_ARGUMENTS)
-        reader->arguments_end = reader->members_end;
-    if (reader->member != MEMBER_NAME)
+    reader->members_end = reader->text.length;
+    reader->arguments_ended = reader->arguments.length > 0;
+    return true;
+}
+
+static bool begin_scan(struct call_reader *reader, enum state state, char byte)
+{
+    reader->state = state;
+    reader->scan = (struct json_scan){0};
+    reader->scan_start = reader->text.length - 1;
+    return json_scan_byte(&reader->scan, byte) == JSON_SCAN_MORE;
+}
+
+static bool begin_value(struct call_reader *reader, char byte)
+{
+    if (reader->member == MEMBER_FUNCTION && byte == '{') {
+        reader->is_nested = true;
+        reader->state = BEFORE_KEY;
         return true;
-    for (size_t i = 0; i < name_count; i++) {
-        if (str_equal(names[i], scanned_string(reader)))
-            reader->name = &names[i];
     }
-    return reader->name;
+    /* {"function": "f"} and {"id": 7, "name": "f"} are as likely to be answers. */
+    if (reader->member == MEMBER_FUNCTION || (reader->member == MEMBER_OTHER && byte != '"'))
+        reader->has_strays |= !reader->announced;
+    if (reader->member == MEMBER_FUNCTION)
+        reader->member = MEMBER_NAME;
+    if (reader->member == MEMBER_NAME && (byte != '"' || reader->name))
+        return false;
+    if (reader->member == MEMBER_ARGUMENTS && byte == '{')
+        buffer_append_byte(&reader->arguments, byte);
+    else if (reader->member == MEMBER_ARGUMENTS)
+        reader->member = MEMBER_ODD_ARGUMENTS;
+    return begin_scan(reader, IN_VALUE, byte);
 }
 
 static bool expect(struct call_reader *reader, char byte, char wanted, enum state next)
 {
     reader->state = next;
-    if (byte == wanted && (next == IN_KEY || next == IN_VALUE)) {
-        reader->scan = (struct json_scan){0};
-        reader->scan_start = reader->text.length;
-        json_scan_byte(&reader->scan, byte);
-    }
     return byte == wanted;
 }
 
 static bool take_punctuation(struct call_reader *reader, char byte)
 {
+    bool may_wrap = reader->announced && reader->scan_start == 0;
     switch (reader->state) {
     case BEFORE_OBJECT:
-        return expect(reader, byte, '{', BEFORE_KEY);
+        return (may_wrap && byte == '[') || expect(reader, byte, '{', BEFORE_KEY);
     case BEFORE_KEY:
-        return expect(reader, byte, '"', IN_KEY);
+        return (may_wrap && byte == '{') || (byte == '"' && begin_scan(reader, IN_KEY, byte));
     case BEFORE_COLON:
         return expect(reader, byte, ':', BEFORE_VALUE);
     case BEFORE_VALUE:
-        if (reader->member == MEMBER_ARGUMENTS && byte == '{')
-            reader->arguments_start = reader->text.length;
-        return expect(reader, byte, reader->member == MEMBER_ARGUMENTS ? '{' : '"', IN_VALUE);
+        return begin_value(reader, byte);
     default:
         return expect(reader, byte, ',', BEFORE_KEY);
     }
 }
 
-enum json_scan_step call_reader_take(struct call_reader *reader, const struct str *names,
+static enum json_scan_step close_object(struct call_reader *reader)
+{
+    if (reader->is_nested) {
+        reader->is_nested = false;
+        reader->state = AFTER_VALUE;
+        return JSON_SCAN_MORE;
+    }
+    if (reader->name && reader->arguments.length == 0 && !reader->has_strays)
+        buffer_append(&reader->arguments, STR("{}"));
+    return call_reader_has_call(reader) ? JSON_SCAN_DONE : JSON_SCAN_BROKEN;
+}
+
+/* Reads the last byte of `text`. */
+static enum json_scan_step read_byte(struct call_reader *reader, const struct str *names,
                                      size_t name_count, char byte)
 {
-    bool is_last = reader->state == AFTER_VALUE && byte == '}';
+    if (reader->state == IN_VALUE && json_scan_ends_before(&reader->scan, byte)) {
+        if (reader->member != MEMBER_OTHER)
+            return JSON_SCAN_BROKEN;
+        reader->state = AFTER_VALUE;
+        reader->members_end = reader->text.length - 1;
+    }
     bool fits;
-    if (is_last) {
-        fits = reader->name;
-    } else if (reader->state != IN_KEY && reader->state != IN_VALUE) {
-        fits = json_scan_is_space(byte) || take_punctuation(reader, byte);
-    } else {
-        enum json_scan_step step = json_scan_byte(&reader->scan, byte);
+    if (reader->state == IN_KEY || reader->state == IN_VALUE) {
+        bool is_passed_on = reader->state == IN_VALUE && reader->member == MEMBER_ARGUMENTS;
+        enum json_scan_step step =
+            scan_into(&reader->scan, byte, is_passed_on ? &reader->arguments : NULL);
         fits = step == JSON_SCAN_MORE;
         if (step == JSON_SCAN_DONE)
             fits = reader->state == IN_KEY ? end_key(reader) : end_value(reader, names, name_count);
+    } else if (byte == '}' && (reader->state == AFTER_VALUE || reader->state == BEFORE_KEY)) {
+        return close_object(reader);
+    } else {
+        fits = json_scan_is_space(byte) || take_punctuation(reader, byte);
     }
-    if (!fits)
-        return JSON_SCAN_BROKEN;
-    buffer_append_byte(&reader->text, byte);
-    return is_last ? JSON_SCAN_DONE : JSON_SCAN_MORE;
+    return fits ? JSON_SCAN_MORE : JSON_SCAN_BROKEN;
 }
 
-struct str call_reader_arguments(const struct call_reader *reader)
+enum json_scan_step call_reader_take(struct call_reader *reader, const struct str *names,
+                                     size_t name_count, char byte)
 {
-    if (reader->arguments_start == 0)
-        return STR("");
-    size_t end = reader->arguments_end > 0 ? reader->arguments_end : reader->text.length;
-    return str_skip(str_take(buffer_str(&reader->text), end), reader->arguments_start);
+    buffer_append_byte(&reader->text, byte);
+    enum json_scan_step step = read_byte(reader, names, name_count, byte);
+    if (step == JSON_SCAN_BROKEN)
+        buffer_truncate(&reader->text, reader->text.length - 1);
+    return step;
+}
+
+bool call_reader_has_call(const struct call_reader *reader)
+{
+    return reader->name && reader->arguments.length > 0;
 }
 
 void call_reader_free(struct call_reader *reader)
 {
     buffer_free(&reader->text);
+    buffer_free(&reader->arguments);
     *reader = (struct call_reader){0};
 }

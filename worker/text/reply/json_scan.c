@@ -92,6 +92,11 @@ static enum json_scan_step scan_string(struct json_scan *scan, char byte)
     return (uint8_t)byte < ' ' ? JSON_SCAN_BROKEN : enter(scan, byte == '\\' ? ESCAPE : STRING);
 }
 
+static bool number_may_end(enum state state)
+{
+    return state == ZERO || state == INTEGER || state == FRACTION || state == EXPONENT;
+}
+
 static enum json_scan_step scan_number(struct json_scan *scan, char byte)
 {
     enum state state = scan->state;
@@ -107,7 +112,7 @@ static enum json_scan_step scan_number(struct json_scan *scan, char byte)
         return enter(scan, EXPONENT_MARK);
     if (is_one_of(byte, "+-") && state == EXPONENT_MARK)
         return enter(scan, EXPONENT_SIGN);
-    if (!is_whole && state != FRACTION && state != EXPONENT)
+    if (!number_may_end(state) || scan->depth == 0)
         return JSON_SCAN_BROKEN;
     scan->state = COMMA_OR_CLOSE;
     return scan_structure(scan, byte);
@@ -124,4 +129,14 @@ enum json_scan_step json_scan_byte(struct json_scan *scan, char byte)
     if (byte != *scan->word++)
         return JSON_SCAN_BROKEN;
     return *scan->word == '\0' ? end_value(scan) : JSON_SCAN_MORE;
+}
+
+bool json_scan_ends_before(const struct json_scan *scan, char byte)
+{
+    return scan->depth == 0 && number_may_end(scan->state) && !is_one_of(byte, "0123456789.eE");
+}
+
+bool json_scan_in_string(const struct json_scan *scan)
+{
+    return scan->state == STRING;
 }

@@ -1,5 +1,5 @@
 /*
- * Checks a JSON object or string a byte at a time, so that the first byte that is not JSON is
+ * Checks a JSON value a byte at a time, so that the first byte that is not JSON is
  * known as it arrives. json-c cannot tell that: even when strict, it takes NaN, single quotes and
  * raw newlines, which clients' parsers refuse.
  */
@@ -9,7 +9,7 @@
 
 #define JSON_SCAN_MAX_DEPTH 256
 
-/* A zeroed struct is at the start. The first byte must be `{` or `"`. */
+/* A zeroed struct is at the start. */
 struct json_scan {
     int state;
     bool in_key;
@@ -26,6 +26,10 @@ enum json_scan_step {
 };
 
 enum json_scan_step json_scan_byte(struct json_scan *scan, char byte);
+/* A number has no last byte of its own: whether the value is one, and `byte` comes after it. */
+bool json_scan_ends_before(const struct json_scan *scan, char byte);
+/* Whether it is between the characters of a string. */
+bool json_scan_in_string(const struct json_scan *scan);
 
 static inline bool json_scan_is_space(char byte)
 {

@@ -11,14 +11,14 @@ static const struct str names[] = {{"f", 1}, {"go", 2}};
 #define CALL(json) "<tool_call>\n" json "\n</tool_call>"
 #define F(arguments) "{\"name\": \"f\", \"arguments\": " arguments "}"
 
-/* As "reasoning|content", then "|name arguments" for each call, with "!" before a broken one. */
+/* As "reasoning|content", then "|name arguments" for each call. */
 static void describe(const struct reply *reply, struct buffer *out)
 {
     buffer_format(out, "%s|%s", buffer_str(&reply->reasoning).data,
                   buffer_str(&reply->content).data);
     for (size_t i = 0; i < reply->call_count; i++) {
         const struct reply_call *call = &reply->calls[i];
-        buffer_format(out, "|%s%.*s %s", call->broken ? "!" : "", STR_ARG(call->name),
+        buffer_format(out, "|%.*s %s", STR_ARG(call->name),
                       buffer_str(&call->arguments).data);
     }
 }
@@ -121,7 +121,70 @@ TEST(calls_as_models_misspell_them)
     check(HERMES, CALL(F("{}") "\n" F("{}")), "||f {}|f {}");
     check(HERMES, CALL("{\"name\": \"f\", \"arguments\": {}"), "||f {}");
     check(HERMES, "<tool_call>" F("{}") "<tool_call>" F("{}"), "||f {}|f {}");
-    check(HERMES, "<tool_call>" F("{}, \"x\": 1"), "|, \"x\": 1}|f {}");
+    check(HERMES, CALL(F("{}") "}") "</tool_call>,\n" CALL(F("{}")), "||f {}|f {}");
+    check(HERMES, CALL("[" F("{}") ", " F("{ }") "]"), "||f {}|f { }");
+    check(HERMES, CALL("{" F("{}") "}"), "||f {}");
+    check(HERMES, CALL(F("{},")), "||f {}");
+    check(HERMES, CALL("{\"name\":\"\\u0067o\",\"args\":{}}"), "||go {}");
+    check(HERMES, CALL("{\"name\":\"f\",\"arguments\":{}, " F("{ }")), "||f {}|f { }");
+    check(HERMES, "<tool_call>" F("{}") "\nDone.\n</tool_call>", "|\nDone.|f {}");
+    check(HERMES, "<tool_call>" F("{}") "\n</tool_c", "||f {}");
+}
+
+TEST(other_members_are_passed_over)
+{
+    check(HERMES, CALL(F("{\"a\": \"x\"}, \"id\": 1")), "||f {\"a\": \"x\"}");
+    check(HERMES, CALL(F("{}, \"x\":-1.5e3 ,\"parameters\":[{}],\"y\":null")), "||f {}");
+    check(HERMES, CALL("{\"id\":0,\"why\":{\"name\":\"go\"},\"name\":\"f\",\"x\":1,\"args\":{}}"),
+          "||f {}");
+    check(HERMES, CALL("{\"name\":\"f\",\"arguments\":{},\"id\":1"), "||f {}");
+    check(HERMES, CALL("{\"name\":\"f\",\"id\":1}"), "||f {}");
+    check_ending(HERMES, "<tool_call>{\"name\":\"f\",\"arguments\":{},\"i", true, "||f {}");
+    check(LLAMA, F("{}, \"id\": 1") "}", "||f {}");
+    check(LLAMA, "<|python_tag|>{\"x\":1,\"name\":\"f\",\"parameters\":{}}", "||f {}");
+    check(HERMES, CALL(F("{}, \"x\": y")), "|\"x\": y}|f {}");
+}
+
+TEST(a_call_may_stand_inside_function)
+{
+    check(LLAMA, "{\"type\": \"function\", \"function\": " F("{\"a\": \"x\"}") "}",
+          "||f {\"a\": \"x\"}");
+    check(LLAMA, "{\"function\": \"f\", \"parameters\": {}}", "||f {}");
+    check(HERMES, CALL("{\"function\":{\"name\":\"f\"},\"arguments\":{ },\"id\":1}"), "||f { }");
+    check(HERMES, CALL("{\"function\":" F("\"{}\"")), "||f {}");
+}
+
+TEST(arguments_in_other_forms_become_an_object)
+{
+    check(HERMES, CALL(F("\"{\\\"a\\\": \\\"x\\\"}\"")), "||f {\"a\": \"x\"}");
+    check(HERMES, CALL(F("\" {\\\"a\\\":\\\"\\u00e9\\n\\\"}\\n\"")), "||f {\"a\":\"é\\n\"}");
+    check(HERMES, CALL("{\"arguments\": null, \"name\": \"f\"}"), "||f {}");
+    check(HERMES, CALL(F("null")) CALL(F("[ ]")) CALL(F("\"\"")), "||f {}|f {}|f {}");
+    check(HERMES, CALL(F("{\n\"a\": \"x\r\n\ty\"}")), "||f {\n\"a\": \"x\\r\\n\\ty\"}");
+    check(LLAMA, F("\"{\\\"a\\\":12345678901234567890123}\""),
+          "||f {\"a\":12345678901234567890123}");
+}
+
+TEST(calls_that_end_an_unclosed_thought_are_the_answer)
+{
+    check(THINKER, "<think>\nI should call.\n" CALL(F("{\"a\": \"x\"}")),
+          "I should call.||f {\"a\": \"x\"}");
+    check(THINKER, "<think>a <tool_call>" CALL(F("{}")) "\n<tool_call>" F("{ }"),
+          "a <tool_call>||f {}|f { }");
+    check(THINKER, "<think>" CALL(F("{}")) "No." CALL(F("{ }")), CALL(F("{}")) "No.||f { }");
+    check(THINKER, "<think>" CALL(F("{}")) "\nNo.", CALL(F("{}")) "\nNo.|");
+    check(THINKER, "<think>" CALL(F("{}")) "\n</think>b", CALL(F("{}")) "|b");
+    check(THINKER, "<think>a<tool_call>{\"name\"", "a<tool_call>{\"name\"|");
+    check_ending(THINKER, "<think>" CALL(F("{}")), true, CALL(F("{}")) "|");
+
+    struct reply_syntax syntax = *THINKER;
+    syntax.one_call = true;
+    check(&syntax, "<think>a" CALL(F("{}")) CALL(F("{ }")), "a||f {}");
+    check(&syntax, "<think>" CALL(F("{}")) "No.", CALL(F("{}")) "No.|");
+    syntax.thought_is_content = true;
+    check(&syntax, "<think>a\n" CALL(F("{}")), "|<think>a|f {}");
+    syntax.thought_must_close = true;
+    check_is_content(&syntax, "<think>a\n" CALL(F("{}")));
 }
 
 TEST(what_is_no_call_is_content)
@@ -133,9 +196,10 @@ TEST(what_is_no_call_is_content)
         CALL("{'name': 'f'}"),
         CALL("{\"name\": \"f\", \"name\": \"go\"}"),
         CALL("{\"name\": 1}"),
-        CALL(F("null")),
-        CALL(F("[]")),
-        CALL("[" F("{}") "]"),
+        CALL(F("[1]")),
+        CALL(F("7")),
+        CALL(F("\"Kyoto\"")),
+        CALL("{\"name\": \"f\", \"city\": \"Kyoto\"}"),
         CALL("{}"),
         CALL(""),
         "<tool_call>{\"name\": \"f\", \"argu",
@@ -144,12 +208,17 @@ TEST(what_is_no_call_is_content)
         check_is_content(HERMES, texts[i]);
 }
 
-TEST(a_call_that_breaks_in_its_arguments_is_content_too)
+TEST(a_call_that_breaks_in_its_arguments_has_them_as_written)
 {
-    check(HERMES, CALL(F("{\"x\": y}")) CALL(F("{}")),
-          "|" CALL(F("{\"x\": y}")) "|!f {\"x\": |f {}");
+    check(HERMES, CALL(F("{\"x\": y}")) CALL(F("{}")) "b", "|b|f {\"x\": y}|f {}");
+    check(HERMES, CALL(F("{\"x\": \"a\"}<b>\", }")), "|<b>\", }}|f {\"x\": \"a\"}");
+    check(HERMES, CALL(F("{\"x\": \"a\"b} <c>\"}")), "||f {\"x\": \"a\"b} <c>\"}");
+    check(HERMES, "<tool_call>" F("{'x': 1,}") CALL(F("{}")), "||f {'x': 1,}|f {}");
+    check(HERMES, CALL(F("\"{x}\"")), "||f {x}");
+    check(LLAMA, F("{\"x\": True}") "\n", "||f {\"x\": True}");
+    check(SYNTAX(.calls = REPLY_HERMES, .one_call = true), CALL(F("{x}")) "b", "||f {x}");
     const char *unfinished = "<tool_call>{\"name\":\"f\",\"arguments\":{\"x";
-    check(HERMES, unfinished, "|<tool_call>{\"name\":\"f\",\"arguments\":{\"x|!f {\"x");
+    check(HERMES, unfinished, "||f {\"x");
     check_ending(HERMES, unfinished, true, "||f {\"x");
 }
 
@@ -158,6 +227,9 @@ TEST(llama_calls_come_first_or_after_the_tag)
     check(LLAMA, "\n" F("{}") "; " F("{\"a\":1}") ";", "||f {}|f {\"a\":1}");
     check(LLAMA, "a <|python_tag|>" F("{}") " b", "|a b|f {}");
     check_is_content(LLAMA, "{\"name\": \"f\", \"age\": 3}");
+    check_is_content(LLAMA, "{\"id\": 3, \"name\": \"f\"}");
+    check_is_content(LLAMA, "{\"function\": \"f\"}");
+    check_is_content(LLAMA, "{\"name\": \"f\", \"description\": \"d\", \"parameters\": {}}");
     check_is_content(LLAMA, "<|python_tag|>search.call(query=\"a\")");
     check_is_content(SYNTAX(.calls = REPLY_LLAMA, .exact = true), "{ \"name\": \"f\"}");
     check(SYNTAX(.calls = REPLY_LLAMA, .exact = true), F("{}"), "||f {}");
@@ -172,10 +244,11 @@ TEST(the_first_call_can_end_the_reply)
 TEST(results_come_as_early_as_they_are_certain)
 {
     static const char *const steps[][2] = {
-        {"<think>a\n", "a|"},
-        {"</think>b <tool", "a|b"},
-        {"_call>{\"name\": \"f\", \"arguments\": ", "a|b"},
-        {"{\"x\": \"y", "a|b|f {\"x\": \"y"},
+        {"<think><tool_call>", "|"},
+        {"a\n", "<tool_call>a|"},
+        {"</think>b <tool", "<tool_call>a|b"},
+        {"_call>{\"name\": \"f\", \"arguments\": ", "<tool_call>a|b"},
+        {"{\"x\": \"y", "<tool_call>a|b|f {\"x\": \"y"},
     };
     struct reply reply = {.syntax = THINKER};
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
@@ -263,7 +336,11 @@ int main(void)
         cmocka_unit_test(hermes_calls_among_text),
         cmocka_unit_test(calls_as_models_misspell_them),
         cmocka_unit_test(what_is_no_call_is_content),
-        cmocka_unit_test(a_call_that_breaks_in_its_arguments_is_content_too),
+        cmocka_unit_test(other_members_are_passed_over),
+        cmocka_unit_test(a_call_may_stand_inside_function),
+        cmocka_unit_test(arguments_in_other_forms_become_an_object),
+        cmocka_unit_test(calls_that_end_an_unclosed_thought_are_the_answer),
+        cmocka_unit_test(a_call_that_breaks_in_its_arguments_has_them_as_written),
         cmocka_unit_test(llama_calls_come_first_or_after_the_tag),
         cmocka_unit_test(the_first_call_can_end_the_reply),
         cmocka_unit_test(results_come_as_early_as_they_are_certain),
