@@ -20,8 +20,7 @@ from tool_scripts import (
     WEATHER,
     ask,
     ask_all,
-    of_body,
-    of_events,
+    prompt_of,
     said,
 )
 
@@ -58,11 +57,6 @@ def client(qwen):
     return openai.OpenAI(base_url=f"{qwen.url}/v1", api_key="none", max_retries=0)
 
 
-def prompt_of(server, messages, **fields):
-    tokens = server.call("/tokenize", {"messages": messages, **fields}).json()["tokens"]
-    return server.call("/detokenize", {"tokens": tokens}).json()["prompt"]
-
-
 def assert_valid_calls(choice):
     assert choice["calls"] and choice["finish"] == "tool_calls"
     for name, arguments in choice["calls"]:
@@ -76,6 +70,8 @@ def assert_valid_calls(choice):
         ("call", said("", ("weather", KYOTO))),
         ("two", said("I will look.", ("weather", TRICKY), ("now", "{}"))),
         ("unknown", said(SCRIPTS["unknown"])),
+        ("broken", said("", ("weather", '{"city": Kyoto}'))),
+        ("near_miss", said("", ("now", "{}"), reasoning="I should call.")),
         ("off_schema", said("", ("weather", '{"city": "Oslo", "days": 9}'))),
         ("thought_call", said("", ("weather", KYOTO), reasoning=REASONING)),
         ("llama", said(SCRIPTS["llama"])),
@@ -97,14 +93,6 @@ def test_the_model_chooses_in_the_hermes_format(qwen, script, expected):
 )
 def test_the_model_chooses_in_the_llama_format(llama, script, expected):
     assert ask(llama, cue(script), tools=TOOLS, tool_choice="auto") == expected
-
-
-def test_a_call_that_breaks_in_its_arguments_is_content(qwen):
-    expected = said(SCRIPTS["broken"])
-    assert of_body(qwen.chat(cue("broken"), tools=TOOLS).json()) == [expected]
-    # A stream cannot take back what it has sent of the call, which is never valid JSON.
-    streamed = of_events(qwen.chat(cue("broken"), tools=TOOLS, stream=True).events())
-    assert streamed == [expected | {"calls": [("weather", '{"city": ')]}]
 
 
 def test_an_answer_cut_at_any_token_is_the_same_streamed_and_loses_nothing(qwen):
@@ -277,7 +265,8 @@ def test_a_loose_tool_whose_schema_is_of_no_use_takes_any_object(qwen, parameter
         ("thought", {"include_reasoning": False}, said("It is sunny.")),
         ("thought", {"separate_reasoning": False}, said(SCRIPTS["thought"])),
         ("thought", {"stop": "see"}, said(reasoning="Let me ")),
-        ("call", {**OPENED, "tools": TOOLS}, said(reasoning=SCRIPTS["call"])),
+        ("call", {**OPENED, "tools": TOOLS}, said("", ("weather", KYOTO))),
+        ("call", {**OPENED, "tools": STRICT, "stop": "</tool"}, said(reasoning=SCRIPTS["call"][:-12])),
     ],
 )
 def test_thinking_is_reasoning_content(qwen, script, fields, expected):
@@ -325,7 +314,7 @@ def test_a_model_that_does_not_think_has_no_thought_to_continue(llama):
 
 def test_a_thought_that_stays_in_the_content_is_still_a_thought(qwen, start):
     fields = {"tools": TOOLS, "separate_reasoning": False}
-    assert ask(qwen, cue("call"), **fields, **OPENED) == said(SCRIPTS["call"])
+    assert ask(qwen, cue("call"), **fields, **OPENED) == said("", ("weather", KYOTO))
     bare = start("--tool-call-parser=llama3_json")
     choice = ask(bare, cue("thought"), tool_choice=NAMED, **fields)
     assert_valid_calls(choice)

@@ -32,6 +32,7 @@ SCRIPTS = {
     "two": f"I will look.\n{hermes('weather', TRICKY)}\n{hermes('now', '{}')}",
     "unknown": hermes("launch", "{}"),
     "broken": hermes("weather", '{"city": Kyoto}'),
+    "near_miss": "<think>\nI should call.\n" + hermes("now", 'null, "id": 1'),
     "off_schema": hermes("weather", '{"city": "Oslo", "days": 9}'),
     "thought": THOUGHT + "It is sunny.",
     "opened": "Hmm, well.\n</think>\n\nIt is sunny.",
@@ -93,3 +94,8 @@ def ask_all(server, content, **fields):
 def ask(server, content, **fields):
     [choice] = ask_all(server, content, **fields)
     return choice
+
+
+def prompt_of(server, messages, **fields):
+    tokens = server.call("/tokenize", {"messages": messages, **fields}).json()["tokens"]
+    return server.call("/detokenize", {"tokens": tokens}).json()["prompt"]

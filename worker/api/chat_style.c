@@ -1,32 +1,63 @@
 #include "worker/api/chat_style.h"
 
-#define QUESTION "{\"role\": \"user\", \"content\": \"Why?\"}"
-/* The id has the nine characters that Mistral's templates insist on. */
-#define CALL_AND_RESULT(arguments)                                                                 \
-    "{\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"123456789\", "       \
-    "\"type\": \"function\", \"function\": {\"name\": \"probe_called\", \"arguments\": " arguments \
-    "}}]}, {\"role\": \"tool\", \"tool_call_id\": \"123456789\", \"content\": \"7\"}"
+#include <assert.h>
+
+/* The parts of the probes. A backtick stands for a double quote. */
+#define TURN(role, content) "{`role`: `" role "`, `content`: `" content "`}"
+#define QUESTION TURN("user", "Why?")
+#define ANSWER "{`role`: `assistant`, `content`: `So.`, `reasoning_content`: `probe_thought`}"
+#define ARGUMENTS "{`probe_key`:`v`}"
+#define ARGUMENTS_TEXT "`{\\`probe_key\\`:\\`v\\`}`"
+#define CALL(id, name, arguments)                                                                  \
+    "{`id`: `" id "`, `type`: `function`, `function`: {`name`: `" name "`, "                       \
+    "`arguments`: " arguments "}}"
+#define CALLS(content, calls) "{`role`: `assistant`, `content`: `" content "`, `tool_calls`: [" calls "]}"
+#define RESULT(id)                                                                                 \
+    "{`role`: `tool`, `tool_call_id`: `" id "`, `name`: `probe_offered`, `content`: `probe_result`}"
+#define ID "123456789"
+#define OTHER_ID "987654321"
+/* In these, %s stands for arguments in the form that the template takes. */
+#define FIRST(id) CALL(id, "probe_called", "%s")
+#define SECOND CALL(OTHER_ID, "probe_second", "%s")
+#define EXCHANGE(id) QUESTION "," CALLS("", FIRST(id)) "," RESULT(id)
+#define WITH_TEXT QUESTION "," CALLS("So.", FIRST(ID)) "," RESULT(ID)
+#define TWO_CALLS QUESTION "," CALLS("", FIRST(ID) "," SECOND) "," RESULT(ID) "," RESULT(OTHER_ID)
 #define TOOLS                                                                                      \
-    "\"tools\": [{\"type\": \"function\", \"function\": {\"name\": \"probe_offered\", "            \
-    "\"description\": \"d\", \"parameters\": {\"type\": \"object\", \"properties\": {\"p\": "      \
-    "{\"type\": \"string\", \"description\": \"d\"}}, \"required\": [\"p\"]}}}]"
-#define ARGUMENTS "{\"probe_key\":\"v\"}"
+    "`tools`: [{`type`: `function`, `function`: {`name`: `probe_offered`, `description`: `d`, "    \
+    "`parameters`: {`type`: `object`, `properties`: {`p`: {`type`: `string`, "                     \
+    "`description`: `d`}}, `required`: [`p`]}}}]"
+#define NO_TOOLS "`tools`: null"
+#define EMPTY_TOOLS "`tools`: []"
 
-static const char offer[] = "{\"messages\": [" QUESTION "], " TOOLS "}";
-static const char call_with_object[] =
-    "{\"messages\": [" QUESTION ", " CALL_AND_RESULT(ARGUMENTS) "], " TOOLS "}";
-static const char call_with_text[] =
-    "{\"messages\": [" QUESTION
-    ", " CALL_AND_RESULT("\"{\\\"probe_key\\\":\\\"v\\\"}\"") "], " TOOLS "}";
-static const char question[] = "{\"messages\": [" QUESTION "]}";
-static const char question_without_thinking[] =
-    "{\"messages\": [" QUESTION "], \"variables\": {\"enable_thinking\": false}}";
+struct probe {
+    const struct chat_template *chat;
+    const char *system;    /* the text of a system message to begin with, or NULL */
+    const char *arguments; /* JSON */
+    const char *members;   /* of the request, beside its messages */
+};
 
-/* Whether the prompt for a probe holds `part`, white space aside. One that fails holds nothing. */
-static bool renders(const struct chat_template *chat, const char *probe, const char *part)
+static json_object *make_request(const struct probe *probe, const char *turns)
 {
+    struct buffer text = {0};
+    buffer_format(&text, "{%s, `messages`: [", probe->members);
+    if (probe->system)
+        buffer_format(&text, TURN("system", "%s") ",", probe->system);
+    for (const char *gap; (gap = strstr(turns, "%s")); turns = gap + 2)
+        buffer_format(&text, "%.*s%s", (int)(gap - turns), turns, probe->arguments);
+    buffer_format(&text, "%s]}", turns);
+    for (char *tick = text.data; (tick = strchr(tick, '`'));)
+        *tick = '"';
     struct error unused;
-    json_object *request = json_parse(str_from(probe), &unused);
+    json_object *request = json_parse(buffer_str(&text), &unused);
+    assert(request);
+    buffer_free(&text);
+    return request;
+}
+
+/* Whether the template takes these turns, and their prompt holds `part`, white space aside. */
+static bool shows(struct probe probe, const char *turns, const char *part)
+{
+    json_object *request = make_request(&probe, turns);
     struct chat_template_input input = {
         .messages = json_member(request, "messages"),
         .tools = json_member(request, "tools"),
@@ -34,44 +65,110 @@ static bool renders(const struct chat_template *chat, const char *probe, const c
         .add_generation_prompt = true,
     };
     struct buffer prompt = {0};
-    chat_template_render(chat, &input, &prompt, &unused);
+    struct error unused;
+    bool ok = chat_template_render(probe.chat, &input, &prompt, &unused);
     size_t kept = 0;
     for (size_t i = 0; i < prompt.length; i++) {
         if (!json_scan_is_space(prompt.data[i]))
-            prompt.data[kept++] = prompt.data[i];
+            prompt.data[kept++] = prompt.data[i] == '"' ? '`' : prompt.data[i];
     }
-    bool found = str_find(str_take(buffer_str(&prompt), kept), str_from(part)) != STR_NOT_FOUND;
+    ok = ok && (!part || str_find(str_take(buffer_str(&prompt), kept), str_from(part)) != STR_NOT_FOUND);
     buffer_free(&prompt);
     json_object_put(request);
-    return found;
+    return ok;
 }
 
-static enum reply_call_format find_call_format(const struct chat_template *chat,
-                                               const struct chat_style *style,
+static bool takes(struct probe probe, const char *turns)
+{
+    return shows(probe, turns, NULL);
+}
+
+static bool needs_tool_list(const struct chat_template *chat, const char *system)
+{
+    return !takes((struct probe){chat, system, .members = NO_TOOLS}, QUESTION) &&
+           takes((struct probe){chat, system, .members = EMPTY_TOOLS}, QUESTION);
+}
+
+/* Leaves `probe` with the system message that the tools need. */
+static void probe_tools(struct chat_style *style, struct probe *probe)
+{
+    static const char *const systems[] = {NULL, "", "You can call functions."};
+    for (size_t i = 0; i < COUNT_OF(systems) && !style->shows_tools; i++) {
+        probe->system = systems[i];
+        style->shows_tools = shows(*probe, QUESTION, "probe_offered");
+    }
+    style->system_for_tools = probe->system = style->shows_tools ? probe->system : NULL;
+}
+
+/* Given an object, such a template fails, leaves it out, or prints it as Python would. */
+static bool wants_arguments_as_text(struct probe probe)
+{
+    if (shows(probe, EXCHANGE(ID), "probe_key") && !shows(probe, EXCHANGE(ID), "{'probe_key'"))
+        return false;
+    probe.arguments = ARGUMENTS_TEXT;
+    return shows(probe, EXCHANGE(ID), ARGUMENTS);
+}
+
+static void probe_calls(struct chat_style *style, struct probe probe, struct probe without_tools)
+{
+    struct probe broken = probe;
+    broken.arguments = "`{probe_broken`";
+    without_tools.arguments = probe.arguments;
+    style->shows_calls = shows(probe, EXCHANGE(ID), "probe_called");
+    style->shows_calls_without_tools = shows(without_tools, EXCHANGE(ID), "probe_called");
+    style->shows_results = shows(probe, EXCHANGE(ID), "probe_result");
+    style->takes_text_beside_calls = shows(probe, WITH_TEXT, "probe_called");
+    style->takes_several_calls = shows(probe, TWO_CALLS, "probe_second");
+    style->takes_broken_arguments = takes(broken, EXCHANGE(ID));
+    if (takes(probe, EXCHANGE(ID))) {
+        style->refuses_long_ids = !takes(probe, EXCHANGE("call_" ID ID));
+        style->refuses_short_ids = !takes(probe, EXCHANGE("1"));
+        style->needs_answer_after_calls = !takes(probe, EXCHANGE(ID) "," QUESTION);
+    }
+    /* Results that are written as text are a user's turn. */
+    if (!style->shows_results)
+        style->needs_answer_after_calls = !takes(without_tools, QUESTION "," QUESTION);
+}
+
+static const char *find_empty_answer(struct probe probe)
+{
+    if (takes(probe, QUESTION "," TURN("assistant", "") "," QUESTION))
+        return "";
+    if (takes(probe, QUESTION "," TURN("assistant", " ") "," QUESTION))
+        return " ";
+    return takes(probe, QUESTION "," TURN("assistant", "...") "," QUESTION) ? "..." : "";
+}
+
+static enum reply_call_format find_call_format(struct probe probe, const struct chat_style *style,
                                                enum tool_call_parser parser)
 {
     if (parser != TOOL_CALL_PARSER_AUTO)
         return parser < TOOL_CALL_PARSER_LLAMA3_JSON ? REPLY_HERMES : REPLY_LLAMA;
-    const char *probe = style->arguments_as_text ? call_with_text : call_with_object;
     if (!style->shows_tools ||
-        renders(chat, probe, REPLY_CALL_OPEN "{\"name\":\"probe_called\",\"arguments\":") ||
-        renders(chat, probe, REPLY_CALL_OPEN "{\"arguments\":" ARGUMENTS))
+        shows(probe, EXCHANGE(ID), REPLY_CALL_OPEN "{`name`:`probe_called`,`arguments`:") ||
+        shows(probe, EXCHANGE(ID), REPLY_CALL_OPEN "{`arguments`:" ARGUMENTS))
         return REPLY_HERMES;
-    bool is_bare = renders(chat, probe, "{\"name\":\"probe_called\",\"parameters\":") &&
-                   !renders(chat, probe, "[{\"name\":\"probe_called\"");
+    /* The format is then the one that its offer asks for, or that an offer in text will. */
+    if (!style->shows_calls &&
+        (style->system_for_tools || shows(probe, QUESTION, REPLY_CALL_OPEN "{`name`:")))
+        return REPLY_HERMES;
+    bool is_bare = shows(probe, EXCHANGE(ID), "{`name`:`probe_called`,`parameters`:") &&
+                   !shows(probe, EXCHANGE(ID), "[{`name`:`probe_called`");
     return is_bare ? REPLY_LLAMA : REPLY_NO_CALLS;
 }
 
-static enum reply_thinking find_thinking(const struct chat_template *chat,
+static enum reply_thinking find_thinking(struct probe probe,
                                          enum reasoning_parser parser)
 {
     if (parser == REASONING_PARSER_NONE)
         return REPLY_NO_THINKING;
     if (parser != REASONING_PARSER_AUTO)
         return parser == REASONING_PARSER_QWEN3 ? REPLY_MAY_THINK : REPLY_IS_THINKING;
-    bool thinks = chat_template_mentions(chat, REPLY_THINK_CLOSE) ||
-                  renders(chat, question, REPLY_THINK_OPEN) ||
-                  renders(chat, question_without_thinking, REPLY_THINK_CLOSE);
+    struct probe told_not_to = probe;
+    told_not_to.members = "`variables`: {`enable_thinking`: false}";
+    bool thinks = chat_template_mentions(probe.chat, REPLY_THINK_CLOSE) ||
+                  shows(probe, QUESTION, REPLY_THINK_OPEN) ||
+                  shows(told_not_to, QUESTION, REPLY_THINK_CLOSE);
     return thinks ? REPLY_MAY_THINK : REPLY_NO_THINKING;
 }
 
@@ -79,12 +176,21 @@ struct chat_style chat_style_detect(const struct chat_template *chat,
                                     const struct engine_settings *settings)
 {
     struct chat_style style = {
-        .thinking = find_thinking(chat, settings->reasoning_parser),
-        .shows_tools = renders(chat, offer, "probe_offered"),
-        .arguments_as_text =
-            !renders(chat, call_with_object, ARGUMENTS) && renders(chat, call_with_text, ARGUMENTS),
+        .needs_tool_list = needs_tool_list(chat, NULL) || needs_tool_list(chat, "Be brief."),
     };
-    style.calls = find_call_format(chat, &style, settings->tool_call_parser);
+    struct probe plain = {chat, .members = style.needs_tool_list ? EMPTY_TOOLS : NO_TOOLS};
+    style.thinking = find_thinking(plain, settings->reasoning_parser);
+    style.takes_reasoning = shows(plain, QUESTION "," ANSWER, "probe_thought") ||
+                            chat_template_mentions(chat, REPLY_THINK_CLOSE);
+    style.empty_answer = find_empty_answer(plain);
+
+    struct probe with_tools = {chat, .arguments = ARGUMENTS, .members = TOOLS};
+    probe_tools(&style, &with_tools);
+    style.arguments_as_text = wants_arguments_as_text(with_tools);
+    if (style.arguments_as_text)
+        with_tools.arguments = ARGUMENTS_TEXT;
+    probe_calls(&style, with_tools, plain);
+    style.calls = find_call_format(with_tools, &style, settings->tool_call_parser);
     return style;
 }
 

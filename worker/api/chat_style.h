@@ -1,15 +1,36 @@
-/* How a model writes tool calls and reasoning, as its chat template shows or its flags say. */
+/*
+ * How a model writes tool calls and reasoning, as its chat template shows or its flags say, and
+ * what the template asks of a conversation.
+ */
 #pragma once
 
 #include "worker/engine/settings.h"
 #include "worker/text/chat_template.h"
 #include "worker/text/reply.h"
 
+/* Every template takes a call's id of this many letters and digits; Mistral's take no other. */
+#define CHAT_STYLE_ID_LENGTH 9
+
 struct chat_style {
     enum reply_call_format calls; /* REPLY_NO_CALLS if the format is none that is known */
     enum reply_thinking thinking; /* after a prompt that neither opens nor closes a thought */
     bool shows_tools;             /* the template tells the model of `tools` */
     bool arguments_as_text;       /* it takes earlier calls' arguments as JSON text, not objects */
+
+    /* The rest follows from the template alone. */
+    const char *system_for_tools; /* NULL, or a system message without which it shows no tools */
+    const char *empty_answer;     /* the least that it takes as an assistant's text */
+    bool needs_tool_list;         /* it fails on None, so it gets an empty list */
+    bool takes_reasoning;         /* it has a place for an earlier thought */
+    bool shows_calls;
+    bool shows_calls_without_tools;
+    bool shows_results;
+    bool takes_text_beside_calls; /* and still shows them */
+    bool takes_several_calls; /* in one turn */
+    bool refuses_long_ids;
+    bool refuses_short_ids;
+    bool takes_broken_arguments;   /* as text, where it would otherwise have an object */
+    bool needs_answer_after_calls; /* before the user's next turn */
 };
 
 /* Renders a few conversations and looks at the results, which holds however a template is spelled.

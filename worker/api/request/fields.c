@@ -132,22 +132,16 @@ bool fields_token_ids(const struct fields *fields, const char *name, const json_
     return true;
 }
 
-bool fields_check_model(const struct fields *fields, const char *served_name)
+bool fields_check_served_model(const struct fields *fields, const struct served_model *model)
 {
     struct str name = {0};
     if (!fields_string(fields, "model", &name))
         return false;
-    if (name.length > 0 && !str_is(name, served_name))
+    if (name.length > 0 && !served_model_has_name(model, name))
         return http_problem_set(fields->problem, 404, "model_not_found", "model",
                                 "the model `%.*s` is not served here; `%s` is",
-                                STR_ARG(str_take(name, QUOTED_BYTES)), served_name);
+                                STR_ARG(str_take(name, QUOTED_BYTES)), model->name);
     return true;
-}
-
-bool fields_check_served_model(const struct fields *fields, const struct served_model *model)
-{
-    return served_model_has_name(model, json_to_str(json_member(fields->object, "model"))) ||
-           fields_check_model(fields, model->name);
 }
 
 void fields_set_string(json_object *object, const char *key, struct str text)

@@ -42,8 +42,6 @@ bool fields_typed(const struct fields *fields, const char *name, json_type type,
 /* Reads an array's elements, all of which must be below `vocab_size`, into `ids`. */
 bool fields_token_ids(const struct fields *fields, const char *name, const json_object *array,
                       uint32_t vocab_size, int32_t *ids);
-/* A 404 unless `model` is absent or is `served_name`. */
-bool fields_check_model(const struct fields *fields, const char *served_name);
 /* A 404 unless the member `model` is absent or is one of the model's names. */
 bool fields_check_served_model(const struct fields *fields, const struct served_model *model);
 

@@ -1,4 +1,7 @@
-/* Fits a conversation and its tools to what the model's chat template can take. */
+/*
+ * Fits a conversation and its tools to what the model's chat template can take. Whatever the
+ * template accepts and shows is left as it is, so that the prompt is the one transformers makes.
+ */
 #pragma once
 
 #include "worker/api/chat_style.h"
@@ -10,3 +13,10 @@
  */
 void fit_conversation(const struct chat_style *style, const struct fields *fields,
                       const struct tools *tools, struct chat_template_input *input);
+/*
+ * For when the template has refused `input` all the same. Makes the next of three changes, from
+ * the mildest: fills in what the API leaves optional; writes the calls as text; writes the tools
+ * as text. False if none is left to make.
+ */
+bool fit_further(const struct chat_style *style, const struct fields *fields,
+                 const struct tools *tools, struct chat_template_input *input);

@@ -2,40 +2,7 @@
 
 #include <stdio.h>
 
-/* Parts are joined by newlines, as vLLM joins them. */
-static bool join_parts(const struct fields *message, const json_object *parts, struct buffer *text)
-{
-    for (size_t i = 0; i < json_count(parts); i++) {
-        const json_object *part = json_object_array_get_idx(parts, i);
-        struct str type = json_to_str(json_member(part, "type"));
-        const char *key = str_is(type, "refusal") ? "refusal" : "text";
-        struct str part_text = json_to_str(json_member(part, key));
-        if (!str_is(type, key) || !part_text.data) {
-            char name[48];
-            snprintf(name, sizeof(name), "content[%zu]", i);
-            return fields_refuse(message, name,
-                                 "must be {\"type\": \"text\", \"text\": a string}; this model "
-                                 "takes only text");
-        }
-        buffer_append(text, i > 0 ? STR("\n") : STR(""));
-        buffer_append(text, part_text);
-    }
-    return true;
-}
-
-static bool normalize_content(const struct fields *message, bool may_be_absent)
-{
-    const json_object *content = json_member(message->object, "content");
-    if (json_object_is_type(content, json_type_string))
-        return true;
-    if (content ? !json_object_is_type(content, json_type_array) : !may_be_absent)
-        return fields_refuse(message, "content", "must be a string or an array of text parts");
-    struct buffer text = {0};
-    bool ok = join_parts(message, content, &text);
-    fields_set_string(message->object, "content", buffer_str(&text));
-    buffer_free(&text);
-    return ok;
-}
+#include "worker/api/request/content.h"
 
 /* The API carries a call's arguments as JSON text; most templates expect the object. */
 static void normalize_arguments(json_object *function, bool as_text)
@@ -90,7 +57,9 @@ static bool normalize_message(const struct served_model *model, const struct fie
                                  "must be system, developer, user, assistant or tool");
         fields_set_string(message->object, "role", STR("system"));
     }
-    return normalize_content(message, is_assistant);
+    /* A tool that returns nothing has null as its result in some clients. */
+    return content_flatten(message, is_assistant || str_is(role, "tool"),
+                           is_assistant && model->style.takes_reasoning);
 }
 
 /* As in vLLM, the template is told the effort, and whether to think at all. */

@@ -321,7 +321,7 @@ bool request_read(struct request *request, const struct served_model *model,
         .sampling.seed = envelope->seed,
     };
     /* The prompt and the grammar come last, since only they cost much. */
-    bool ok = parsed && fields_check_model(&fields, model->name) &&
+    bool ok = parsed && fields_check_served_model(&fields, model) &&
               unsupported_check(&fields, request->endpoint == WIRE_CHAT) &&
               read_id(request, &fields, envelope->id) && read_lengths(request, &fields) &&
               read_sampling(&request->sampling, model, &fields) &&

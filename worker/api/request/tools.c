@@ -132,7 +132,7 @@ bool tools_read(struct tools *tools, const struct fields *fields)
     size_t count = json_count(list);
     if (count > TOOLS_MAX)
         return fields_refuse(fields, "tools", "may hold %d tools at most", TOOLS_MAX);
-    tools->list = count > 0 ? list : NULL;
+    tools->list = count > 0 ? json_object_get(list) : NULL;
     tools->callable = memory_alloc(count, sizeof(*tools->callable));
     for (size_t i = 0; i < count; i++) {
         if (!read_tool(tools, fields, i))
@@ -143,6 +143,7 @@ bool tools_read(struct tools *tools, const struct fields *fields)
 
 void tools_free(struct tools *tools)
 {
+    json_object_put(tools->list);
     free(tools->callable);
 }
 

@@ -15,7 +15,7 @@ struct tool {
 
 /* It borrows from the request's JSON. */
 struct tools {
-    json_object *list;     /* as given; NULL if there are none */
+    json_object *list;     /* as given, and held until tools_free(); NULL if there are none */
     struct tool *callable; /* those that `tool_choice` allows */
     size_t callable_count;
     bool required;
