@@ -1,6 +1,6 @@
 """A checkpoint whose weights make it recite scripts, and chat templates that know of tools.
 
-Each script has a cue: a special token, to be put anywhere in the prompt. The one attention head
+Each script has a cue: an added token, to be put anywhere in the prompt. The one attention head
 finds the cue, and the MLP is a table from cue and token to the next token. So no token may occur
 twice in a script, which is cut into short pieces accordingly.
 With no cue, every token is as likely as any other.
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import tokenizer_files
 import torch
-from tokenizers import pre_tokenizers
+from tokenizers import AddedToken, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM
 
 _TURNS = """
@@ -80,7 +80,8 @@ def _pieces(text, taken):
 def _write_tokenizer(path, scripts):
     """Returns the number of tokens, and each script's: the cue, its pieces and the end."""
     tokenizer = tokenizer_files.build("qwen2")
-    tokenizer.add_special_tokens(["<|python_tag|>", *map(cue, scripts)])
+    tokenizer.add_special_tokens(["<|python_tag|>"])
+    tokenizer.add_tokens([AddedToken(cue(name), normalized=False) for name in scripts])
     # A prompt's last token must be no part of a script, or the recital would start there.
     last = {_spell(b"\n"), _spell(b"]\n"), *tokenizer.encode("</think>\n\n").tokens[1:]}
     chains = [[cue(name), *_pieces(text, last), END] for name, text in scripts.items()]
