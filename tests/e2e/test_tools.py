@@ -389,7 +389,7 @@ def test_a_template_that_knows_no_tools_gets_them_as_text(babbler):
 
 def test_flags_overrule_the_template_and_change_the_fingerprint(start):
     plain = start("--enable-auto-tool-choice", "--tool-call-parser=hermes")
-    same = start("--tool-call-parser=qwen25", "--reasoning-parser=qwen3", "--enable-cache-report")
+    same = start("--tool-call-parser=qwen25", "--reasoning-parser=qwen3")
     bare = start("--tool-call-parser=llama3_json")
     thoughtless = start("--reasoning-parser=none")
     thinker = start("--reasoning-parser=deepseek_r1")
