@@ -12,7 +12,7 @@ static const struct {
 } reasons[] = {
     {"rank_stalled", "RankStalled"},           {"rank_died", "RankDied"},
     {"group_stalled", "GroupStalled"},         {"collective_mismatch", "CollectiveMismatch"},
-    {"scheduler_stalled", "SchedulerStalled"},
+    {"scheduler_stalled", "SchedulerStalled"}, {"weights_changed", "WeightsChanged"},
 };
 
 static json_object *event(const struct operator_view *view, const char *type, const char *reason,

@@ -53,6 +53,10 @@ json_object *operator_incident_of_exit(const json_object *exit)
 {
     const char *message = kube_text(exit, "message");
     int64_t time_ms = kube_time_ms(exit, "finishedAt");
+    char time[CLOCK_TEXT_SIZE];
+    if (time_ms > 0 && str_starts_with(str_from(message), STR("weights_changed: ")))
+        return kube_json("{'time':%s,'reason':'weights_changed','message':%p}",
+                         clock_format(time_ms, time), bounded_text(exit, "message"));
     if (time_ms <= 0 || !str_starts_with(str_from(message), STR("rank ")) ||
         !strstr(message, " in start-up phase "))
         return NULL;
@@ -65,7 +69,6 @@ json_object *operator_incident_of_exit(const json_object *exit)
     struct str name = str_split(&rest, ')');
     struct error device;
     error_set(&device, "%.*s", STR_ARG(name));
-    char time[CLOCK_TEXT_SIZE];
     return kube_json("{'time':%s,'reason':%s,'rank':%d,'device':%s,'message':%p}",
                      clock_format(time_ms, time),
                      str_starts_with(rest, STR(" made no progress")) ? "rank_stalled" : "rank_died",

@@ -11,8 +11,8 @@
 json_object *operator_report_read(const json_object *status, const json_object *previous);
 
 /*
- * A rank that stalls or dies in a worker's first start ends the worker before it is polled. Gives
- * that incident from the container's `exit`, which may be NULL; or NULL if it ended otherwise.
+ * An incident in a worker's first start ends the worker before it is polled. Gives that incident
+ * from the container's `exit`, which may be NULL; or NULL if it ended otherwise.
  */
 json_object *operator_incident_of_exit(const json_object *exit);
 

@@ -29,12 +29,11 @@ static void write_files(struct str input)
     buffer_free(&file);
 }
 
-/* Every tensor that the header describes must lie inside the file. */
+/* Each part that the header describes must lie inside the file. */
 static void read_tensors(const struct model_weights *weights)
 {
     struct error error;
-    uint64_t hash;
-    bool ok = model_weights_hash(weights, &hash, &error);
+    bool ok = true;
     for (enum model_part part = 0; ok && part < MODEL_PART_COUNT; part++) {
         const struct model_tensor *tensor = model_weights_find(weights, part, 0);
         if (!tensor)

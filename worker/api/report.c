@@ -168,11 +168,14 @@ static void write_model(struct buffer *out, const struct worker *worker)
         json_write_string(out, str_from(names.items[i]));
     }
     buffer_append_byte(out, ']');
-    if (model)
-        buffer_format(out, ",\"fingerprint\":\"%016" PRIx64 "\",\"numerics\":\"%s\"",
-                      model->fingerprint, model->numerics);
+    if (model && model->fingerprint != 0)
+        buffer_format(out, ",\"fingerprint\":\"%016" PRIx64 "\"", model->fingerprint);
     else
-        buffer_append(out, STR(",\"fingerprint\":null,\"numerics\":null"));
+        buffer_append(out, STR(",\"fingerprint\":null"));
+    if (model)
+        buffer_format(out, ",\"numerics\":\"%s\"", model->numerics);
+    else
+        buffer_append(out, STR(",\"numerics\":null"));
     if (model && model->commit[0] != '\0')
         buffer_format(out, ",\"commit\":\"%s\"", model->commit);
     write_optional(out, "max_model_len", model ? (int)model->context_tokens : 0, model != NULL);

@@ -1,12 +1,10 @@
 #include "worker/api/served_model.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <xxhash.h>
 
 #include "common/base/clock.h"
 #include "common/base/memory.h"
-#include "common/wire/wire.h"
+#include "worker/api/fingerprint.h"
 
 struct option_list served_model_names(const struct engine_settings *settings)
 {
@@ -20,35 +18,28 @@ const char *served_model_name(const struct engine_settings *settings)
     return served_model_names(settings).items[0];
 }
 
+static void add_eos_token(struct served_model *model, int32_t token)
+{
+    uint32_t place = 0;
+    while (place < model->eos_count && model->eos_tokens[place] < token)
+        place++;
+    if (place < model->eos_count && model->eos_tokens[place] == token)
+        return;
+    memmove(&model->eos_tokens[place + 1], &model->eos_tokens[place],
+            (model->eos_count++ - place) * sizeof(token));
+    model->eos_tokens[place] = token;
+}
+
 /* Chat models often name their end-of-turn token only in tokenizer_config.json. */
 static void collect_eos_tokens(struct served_model *model)
 {
     const struct model_config *config = model->config;
-    model->eos_count = config->eos_count;
-    memcpy(model->eos_tokens, config->eos_tokens, sizeof(config->eos_tokens));
+    for (uint32_t i = 0; i < config->eos_count; i++)
+        add_eos_token(model, config->eos_tokens[i]);
     struct str spelling = chat_template_special_token(model->chat, "eos_token");
     int32_t token = spelling.length > 0 ? tokenizer_find(model->tokenizer, spelling) : -1;
     if (token >= 0 && (uint32_t)token < config->vocab_size)
-        model->eos_tokens[model->eos_count++] = token;
-}
-
-/* The name is part of every answer, and the limit decides where one ends. TP size is left out. */
-static uint64_t make_fingerprint(const struct served_model *model)
-{
-    const uint64_t parts[] = {
-        WIRE_VERSION,
-        model->setup.weights_hash,
-        model->setup.group.setup.weight_type,
-        MIN_OF(model->context_tokens, model->cache_tokens),
-        XXH3_64bits(model->config, sizeof(*model->config)),
-        tokenizer_hash(model->tokenizer),
-        chat_template_hash(model->chat),
-        model->style.calls,
-        model->style.thinking,
-        model->reports_cached_tokens,
-        XXH3_64bits(model->name, strlen(model->name)),
-    };
-    return XXH3_64bits(parts, sizeof(parts)) | 1;
+        add_eos_token(model, token);
 }
 
 static bool load(struct served_model *model, const struct engine_settings *settings,
@@ -60,20 +51,20 @@ static bool load(struct served_model *model, const struct engine_settings *setti
     model->config = &rank->model;
     model->context_tokens = rank->max_positions;
     model->cache_tokens = rank->page_count * PLAN_PAGE_TOKENS;
-    snprintf(model->numerics, sizeof(model->numerics), "%s/%s/tp%u", model->setup.group.device,
-             element_name(rank->on_gpu ? rank->weight_type : ELEMENT_F32), rank->rank_count);
+    model->is_short_of_room =
+        MIN_OF(model->context_tokens, model->cache_tokens) < model->setup.asked_positions;
+    fingerprint_write_numerics(model, model->numerics);
 
-    char *path = memory_format("%s/tokenizer.json", folder);
+    char *path = memory_format("%s/tokenizer.json", rank->folder);
     model->tokenizer = tokenizer_load(path, error);
     if (model->tokenizer)
-        model->chat = chat_template_load(folder, settings->chat_template, error);
+        model->chat = chat_template_load(rank->folder, settings->chat_template, error);
     if (model->chat) {
         collect_eos_tokens(model);
         model->style = chat_style_detect(model->chat, settings);
         model->grammars = grammar_library_create(model->tokenizer, model->config->vocab_size,
                                                  model->eos_tokens, model->eos_count);
         model->reports_cached_tokens = settings->report_cached_tokens;
-        model->fingerprint = make_fingerprint(model);
     }
     free(path);
     return model->chat != NULL;
@@ -107,6 +98,7 @@ void served_model_free(struct served_model *model)
         chat_template_free(model->chat);
     grammar_library_free(model->grammars);
     tokenizer_free(model->tokenizer);
+    engine_setup_free(&model->setup);
     option_list_free(&model->names);
     free(model->template_variables);
     free(model);

@@ -1,4 +1,7 @@
-/* All that requests need to know about the model. It never changes, so any thread may read it. */
+/*
+ * All that requests need to know about the model. It never changes once requests are admitted, so
+ * any thread may read it.
+ */
 #pragma once
 
 #include "worker/api/chat_style.h"
@@ -23,12 +26,14 @@ struct served_model {
     char *template_variables;   /* the text of a JSON object, or NULL */
     uint32_t context_tokens;    /* the most that a prompt and its answer may have */
     uint32_t cache_tokens;      /* the same, for the whole KV cache */
-    int32_t eos_tokens[MODEL_MAX_EOS + 1];
+    /* Its memory makes one of those less than other workers with its fingerprint may allow. */
+    bool is_short_of_room;
+    int32_t eos_tokens[MODEL_MAX_EOS + 1]; /* in rising order */
     uint32_t eos_count;
     int64_t loaded_s;
-    /* Workers with the same one can take over each other's requests. Never 0. */
+    /* Workers with the same one can take over each other's requests. 0 until the ranks have loaded. */
     uint64_t fingerprint;
-    /* Back end, arithmetic and TP size. On CPUs, equal ones give a resumed answer equal bytes. */
+    /* On CPUs, workers that also have the same numerics give the same bytes. */
     char numerics[SERVED_MODEL_NUMERICS_SIZE];
 };
 
@@ -36,7 +41,7 @@ struct served_model {
 struct option_list served_model_names(const struct engine_settings *settings);
 const char *served_model_name(const struct engine_settings *settings);
 
-/* Reads all but the weights themselves. */
+/* Reads all but the weights themselves, and so leaves the fingerprint for later. */
 struct served_model *served_model_load(const struct engine_settings *settings,
                                        const struct devices *devices,
                                        const struct model_location *location, struct error *error);

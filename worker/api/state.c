@@ -6,8 +6,11 @@ enum worker_state worker_state(const struct worker *worker)
         return WORKER_FAILED;
     if (worker->drain_deadline_ms != 0)
         return WORKER_DRAINING;
-    return worker->engine ? (enum worker_state)group_state(engine_group(worker->engine))
-                          : WORKER_LOADING;
+    if (!worker->engine)
+        return WORKER_LOADING;
+    enum worker_state state = (enum worker_state)group_state(engine_group(worker->engine));
+    /* The fingerprint is made when this thread hears that the ranks have loaded. */
+    return worker->model->fingerprint == 0 && state != WORKER_FAILED ? WORKER_LOADING : state;
 }
 
 const char *worker_state_name(enum worker_state state)

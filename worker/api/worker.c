@@ -8,6 +8,7 @@
 #include "common/base/memory.h"
 #include "common/base/process.h"
 #include "common/http/listen.h"
+#include "worker/api/fingerprint.h"
 #include "worker/api/generation.h"
 #include "worker/api/report.h"
 #include "worker/api/tokenize.h"
@@ -67,6 +68,8 @@ static void on_group_changed(void *context)
         return;
     const struct group_status *group = &worker->group;
     group_read_status(engine_group(worker->engine), &worker->group);
+    if (group->has_been_ready && worker->model->fingerprint == 0)
+        worker->model->fingerprint = fingerprint_make(worker->model, group->weights_hash);
     /* Tokens of earlier steps go out first, so that nobody has to compute them again. */
     generation_take_results(worker);
     for (; worker->incidents_handled < group->incident_count; worker->incidents_handled++)

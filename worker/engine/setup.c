@@ -36,16 +36,12 @@ static bool inspect_weights(const struct engine_settings *settings, struct engin
     struct rank_setup *rank = &setup->group.setup;
     rank->weight_type = rank->model.stored_type;
     if (!rank->dummy_weights) {
-        struct model_weights *weights = model_weights_open(rank->folder, error);
-        if (!weights)
-            return false;
-        bool ok = model_weights_check(weights, &rank->model, &rank->weight_type, error) &&
-                  model_weights_hash(weights, &setup->weights_hash, error);
-        model_weights_close(weights);
-        if (!ok)
+        setup->group.sources =
+            model_sources_open(rank->folder, &rank->model, &rank->weight_type, error);
+        if (!setup->group.sources)
             return false;
     }
-    rank->weight_type = engine_settings_dtype(settings, rank->weight_type);
+    setup->asked_type = rank->weight_type = engine_settings_dtype(settings, rank->weight_type);
     if (rank->on_gpu && rank->weight_type == ELEMENT_F32) {
         if (settings->dtype != 0)
             return error_set(error,
@@ -70,12 +66,6 @@ static uint32_t default_step_tokens(const struct rank_setup *rank)
 static bool choose_limits(const struct engine_settings *settings, struct rank_setup *rank,
                           struct error *error)
 {
-    if (settings->max_model_len > rank->model.max_positions)
-        return error_set(error, "--max-model-len %lld is more than the model's %u positions",
-                         (long long)settings->max_model_len, rank->model.max_positions);
-    rank->max_positions =
-        settings->max_model_len ? (uint32_t)settings->max_model_len : rank->model.max_positions;
-
     uint32_t sequences = settings->max_sequences ? (uint32_t)settings->max_sequences
                          : rank->on_gpu          ? GPU_MAX_SEQUENCES
                                                  : CPU_MAX_SEQUENCES;
@@ -154,6 +144,53 @@ static bool size_cache(const struct engine_settings *settings, struct engine_set
     return true;
 }
 
+/* Sets all that depends on the length of the context. */
+static bool size_for_context(const struct engine_settings *settings, const struct devices *devices,
+                             uint32_t positions, struct engine_setup *setup, struct error *error)
+{
+    struct rank_setup *rank = &setup->group.setup;
+    rank->max_positions = positions;
+    return choose_limits(settings, rank, error) &&
+           (rank->on_gpu ? size_gpu_cache(settings, devices, setup, error)
+                         : size_cache(settings, setup, error));
+}
+
+/* A search, because a longer context also takes working memory from the cache. 1 if none fits. */
+static uint32_t longest_context(const struct engine_settings *settings,
+                                const struct devices *devices, struct engine_setup *setup)
+{
+    uint32_t low = 1;
+    for (uint32_t high = setup->asked_positions; low < high;) {
+        uint32_t middle = high - (high - low) / 2;
+        struct error unused;
+        if (size_for_context(settings, devices, middle, setup, &unused) &&
+            middle <= setup->group.setup.page_count * PLAN_PAGE_TOKENS)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return low;
+}
+
+static bool fit_model(const struct engine_settings *settings, const struct devices *devices,
+                      struct engine_setup *setup, struct error *error)
+{
+    struct rank_setup *rank = &setup->group.setup;
+    if (settings->max_model_len > rank->model.max_positions)
+        return error_set(error, "--max-model-len %lld is more than the model's %u positions",
+                         (long long)settings->max_model_len, rank->model.max_positions);
+    setup->asked_positions =
+        settings->max_model_len > 0 ? (uint32_t)settings->max_model_len : rank->model.max_positions;
+    if (!model_shard_check(&rank->model, rank->rank_count, error) ||
+        !inspect_weights(settings, setup, error))
+        return false;
+    setup->page_bytes = page_bytes_of(rank);
+    uint32_t positions = settings->max_model_len == OPTION_AUTO
+                             ? longest_context(settings, devices, setup)
+                             : setup->asked_positions;
+    return size_for_context(settings, devices, positions, setup, error);
+}
+
 bool engine_setup_make(const struct engine_settings *settings, const struct devices *devices,
                        const char *folder, struct engine_setup *setup, struct error *error)
 {
@@ -174,17 +211,14 @@ bool engine_setup_make(const struct engine_settings *settings, const struct devi
     devices_place(devices, settings, rank);
     rank->thread_count = settings->thread_count ? (uint32_t)settings->thread_count
                                                 : MAX_OF(1, machine_cpu_count() / all_ranks);
-    /* Resolved now, so that a restart loads the same files even if a link has moved. */
+    /* Resolved once, so that all the files come from one folder even if a link moves. */
     if (!realpath(folder, rank->folder))
         return error_set_errno(error, "cannot open %s", folder);
-    if (!model_config_load(folder, &rank->model, error) ||
-        !model_shard_check(&rank->model, rank->rank_count, error) ||
-        !choose_limits(settings, rank, error) || !inspect_weights(settings, setup, error))
+    if (!model_config_load(rank->folder, &rank->model, error) ||
+        !fit_model(settings, devices, setup, error)) {
+        engine_setup_free(setup);
         return false;
-    setup->page_bytes = page_bytes_of(rank);
-    if (rank->on_gpu ? !size_gpu_cache(settings, devices, setup, error)
-                     : !size_cache(settings, setup, error))
-        return false;
+    }
 
     setup->scheduler = (struct scheduler_config){
         .limits = rank->limits,
@@ -193,4 +227,10 @@ bool engine_setup_make(const struct engine_settings *settings, const struct devi
         .hash_seed = random_entropy(),
     };
     return true;
+}
+
+void engine_setup_free(struct engine_setup *setup)
+{
+    model_sources_close(setup->group.sources);
+    setup->group.sources = NULL;
 }

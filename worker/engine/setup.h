@@ -9,11 +9,18 @@ struct engine_setup {
     struct group_config group; /* without its listener */
     struct scheduler_config scheduler;
     struct ladder ladder;
-    uint64_t weights_hash;
+    /* What the settings and the model ask for. The device, or its memory, may allow less. */
+    enum element_type asked_type;
+    uint32_t asked_positions;
     uint64_t weight_bytes; /* of the whole model, as held */
     uint64_t page_bytes;   /* of one page of the KV cache, over all layers and ranks */
 };
 
-/* Checks the folder's config and weights, and that they fit the devices. Starts nothing. */
+/*
+ * Checks the folder's config and weights, and that they fit the devices. Starts nothing, but holds
+ * the weights' files open. On success, call engine_setup_free() once no group uses the setup.
+ */
 bool engine_setup_make(const struct engine_settings *settings, const struct devices *devices,
                        const char *folder, struct engine_setup *setup, struct error *error);
+/* Accepts a zeroed setup, and one that could not be made. */
+void engine_setup_free(struct engine_setup *setup);

@@ -113,12 +113,14 @@ static void report(struct group *group, struct verdict verdict, enum group_state
     group->config.changed(group->config.context);
 }
 
-static void become_ready(struct group *group, int64_t now_ms)
+static void become_ready(struct group *group, uint64_t weights_hash, int64_t now_ms)
 {
     group->ready_since_ms = now_ms;
     pthread_mutex_lock(&group->lock);
     memcpy(group->status.description, group->channel.header->records[0].description,
            sizeof(group->status.description));
+    group->status.has_been_ready = true;
+    group->status.weights_hash = weights_hash;
     pthread_mutex_unlock(&group->lock);
     atomic_store(&group->generation, group->generations_started);
     if (group->generations_started > 1)
@@ -138,12 +140,14 @@ static bool tick(struct group *group)
     bool first_start = seen->starting && group->generations_started == 1;
     enum group_state after_failure = first_start ? GROUP_LOADING : GROUP_RESTARTING;
     struct verdict verdict;
-    if (verdict_on_death(seen, &verdict) || verdict_on_collectives(seen, &verdict)) {
+    const uint64_t *expected = group->status.has_been_ready ? &group->status.weights_hash : NULL;
+    uint64_t weights_hash = 0;
+    if (verdict_on_weights(seen, expected, &weights_hash, &verdict) || verdict_on_death(seen, &verdict) || verdict_on_collectives(seen, &verdict)) {
         report(group, verdict, after_failure);
         return false;
     }
     if (seen->starting && observation_all_done(seen)) {
-        become_ready(group, now_ms);
+        become_ready(group, weights_hash, now_ms);
     } else if (call == WATCHDOG_STALLED) {
         verdict_on_stall(&group->watchdog, seen, &verdict);
         report(group, verdict, seen->starting ? after_failure : GROUP_STALLED);
@@ -236,6 +240,8 @@ struct group *group_start(const struct group_config *config, struct error *error
         free(group);
         return NULL;
     }
+    if (config->sources)
+        group->channel.header->sources = *config->sources;
     pthread_mutex_init(&group->lock, NULL);
     group->stop_fd = eventfd(0, EFD_CLOEXEC);
     if (group->stop_fd < 0)

@@ -30,6 +30,7 @@ enum group_state {
 
 struct group_config {
     struct rank_setup setup;
+    struct model_sources *sources; /* NULL for dummy weights; open until group_destroy() */
     const char *device; /* a literal */
     struct transport_environment environment;
     struct watchdog_limits limits;
@@ -58,6 +59,8 @@ struct group_status {
     enum group_state state;
     char description[RANK_DESCRIPTION_SIZE]; /* of rank 0's device, once it has been ready */
     struct error failure;                    /* why the state is GROUP_FAILED */
+    bool has_been_ready;
+    uint64_t weights_hash; /* from then on: of what every set of ranks that serves has loaded */
     uint64_t restart_count;
     uint32_t rank_count;
     struct group_rank_status ranks[BACKEND_MAX_RANKS];

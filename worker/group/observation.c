@@ -16,4 +16,5 @@ void observation_read_rank(struct rank_record *record, const struct observation 
     observed->progress.phase = PROGRESS_LOAD(progress->phase);
     observed->failed_ns = atomic_load(&record->failed_ns);
     observed->error = record->error.message;
+    observed->reading = &record->reading;
 }

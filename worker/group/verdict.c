@@ -20,6 +20,7 @@ const char *verdict_reason_name(enum verdict_reason reason)
         [VERDICT_COLLECTIVE_MISMATCH] = "collective_mismatch",
         [VERDICT_GROUP_STALLED] = "group_stalled",
         [VERDICT_SCHEDULER_STALLED] = "scheduler_stalled",
+        [VERDICT_WEIGHTS_CHANGED] = "weights_changed",
     };
     return names[reason];
 }
@@ -77,6 +78,44 @@ static void conclude(struct verdict *verdict, struct buffer *text, const struct 
     verdict->suspects_step &= !seen->starting;
     error_set(&verdict->text, "%s", text->data);
     buffer_free(text);
+}
+
+static bool blame_weights(const struct observation *seen, const char *file, const char *evidence,
+                          struct verdict *verdict)
+{
+    *verdict = (struct verdict){.reason = VERDICT_WEIGHTS_CHANGED, .rank = VERDICT_NO_RANK};
+    error_set(&verdict->text, "%s: %s was changed after the worker opened it, %s; it is in %s",
+              verdict_reason_name(verdict->reason), file ? file : "a file of weights", evidence,
+              seen->setup->folder);
+    return true;
+}
+
+bool verdict_on_weights(const struct observation *seen, const uint64_t *expected, uint64_t *hash,
+                        struct verdict *verdict)
+{
+    struct model_digest digests[BACKEND_MAX_RANKS];
+    const char *modified = NULL;
+    for (uint32_t rank = 0; seen->starting && rank < seen->setup->rank_count; rank++) {
+        const struct rank_observation *observed = &seen->ranks[rank];
+        if (!observed->done && observed->failed_ns == 0)
+            continue;
+        const struct rank_reading *reading = observed->reading;
+        digests[rank] = reading->digest;
+        if (reading->modified_file[0] == '\0')
+            continue;
+        modified = reading->modified_file;
+        if (reading->failed)
+            return blame_weights(seen, modified, "and can no longer be loaded", verdict);
+    }
+    if (!seen->starting || !observation_all_done(seen))
+        return false;
+    if (!model_digest_combine(digests, seen->setup->rank_count, hash))
+        return blame_weights(seen, modified, "and the ranks read different bytes", verdict);
+    /* With nothing to compare them to, the bytes may be half of one model and half of another. */
+    if (!expected && modified)
+        return blame_weights(seen, modified, "while the ranks were loading", verdict);
+    return expected && *hash != *expected &&
+           blame_weights(seen, modified, "and no longer holds what the worker started with", verdict);
 }
 
 static bool was_killed_from_outside(const struct rank_observation *rank)

@@ -12,6 +12,7 @@ enum verdict_reason {
     VERDICT_COLLECTIVE_MISMATCH,
     VERDICT_GROUP_STALLED,
     VERDICT_SCHEDULER_STALLED,
+    VERDICT_WEIGHTS_CHANGED,
     VERDICT_REASON_COUNT,
 };
 
@@ -28,6 +29,13 @@ const char *verdict_reason_name(enum verdict_reason reason);
 /* Whether a verdict for this reason can have this `rank`, which may be VERDICT_NO_RANK. */
 bool verdict_can_name(enum verdict_reason reason, int32_t rank);
 
+/*
+ * False unless starting ranks show that the checkpoint has changed. `expected` is the hash of what
+ * the first ranks loaded, or NULL if these are the first. When all are done and this is false,
+ * `hash` is that of what they loaded.
+ */
+bool verdict_on_weights(const struct observation *seen, const uint64_t *expected, uint64_t *hash,
+                        struct verdict *verdict);
 /* False if no rank has exited. Of several failures, the first is the cause. */
 bool verdict_on_death(const struct observation *seen, struct verdict *verdict);
 /* False if every rank's collectives, so far, are those of the plan. */

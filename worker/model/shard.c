@@ -49,3 +49,24 @@ struct model_shard model_shard_of(const struct model_config *config, uint32_t ra
         .vocab = split(config->vocab_size, ALIGNMENT, rank, rank_count),
     };
 }
+
+struct model_range model_shard_rows(const struct model_config *config,
+                                    const struct model_shard *shard, enum model_part part)
+{
+    uint32_t size = config->head_size;
+    switch (part) {
+    case MODEL_EMBEDDING:
+    case MODEL_OUTPUT_HEAD:
+        return shard->vocab;
+    case MODEL_QUERY:
+        return (struct model_range){shard->query_heads.first * size, shard->query_heads.count * size};
+    case MODEL_KEY:
+    case MODEL_VALUE:
+        return (struct model_range){shard->kv_heads.first * size, shard->kv_heads.count * size};
+    case MODEL_GATE:
+    case MODEL_UP:
+        return shard->intermediate;
+    default:
+        return (struct model_range){0, model_part_shape(config, part).rows};
+    }
+}

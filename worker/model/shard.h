@@ -1,7 +1,7 @@
 /* Which part of a model each rank of a tensor-parallel group holds. */
 #pragma once
 
-#include "worker/model/config.h"
+#include "worker/model/weights.h"
 
 struct model_range {
     uint32_t first;
@@ -25,3 +25,9 @@ bool model_shard_check(const struct model_config *config, uint32_t rank_count, s
 /* `rank_count` must have passed model_shard_check(). */
 struct model_shard model_shard_of(const struct model_config *config, uint32_t rank,
                                   uint32_t rank_count);
+/*
+ * The rows of a part that the shard's rank reads. That is all of them for a vector, and for a
+ * matrix that is cut by columns.
+ */
+struct model_range model_shard_rows(const struct model_config *config,
+                                    const struct model_shard *shard, enum model_part part);

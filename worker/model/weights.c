@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <stdlib.h>
-#include <xxhash.h>
 
 #include "common/base/file.h"
 #include "common/base/memory.h"
@@ -10,8 +9,6 @@
 #include "worker/model/parts.h"
 #include "worker/model/safetensors.h"
 
-/* Four reads for each of a 70B model's 723 tensors come to 12 MB. */
-#define SAMPLE_COUNT 4
 #define SAMPLE_BYTES (4 * KIB)
 
 struct model_weights {
@@ -152,35 +149,6 @@ bool model_tensor_read(const struct model_tensor *tensor, uint32_t first_row, ui
                         destination, row_count * row_bytes, error);
 }
 
-/* Folds in the type, the shape and evenly spaced blocks, the first and the last among them. */
-static bool hash_content(const struct model_tensor *tensor, uint64_t *hash, struct error *error)
-{
-    const uint32_t form[] = {tensor->type, tensor->rows, tensor->columns};
-    *hash = XXH3_64bits_withSeed(form, sizeof(form), *hash);
-    uint64_t bytes = (uint64_t)tensor->rows * tensor->columns * element_size(tensor->type);
-    char block[SAMPLE_BYTES];
-    size_t length = MIN_OF(bytes, sizeof(block));
-    for (uint64_t i = 0; i < SAMPLE_COUNT; i++) {
-        uint64_t offset = tensor->offset + (bytes - length) * i / (SAMPLE_COUNT - 1);
-        if (!file_read_at(tensor->fd, tensor->path, offset, block, length, error))
-            return false;
-        *hash = XXH3_64bits_withSeed(block, length, *hash);
-    }
-    return true;
-}
-
-bool model_weights_hash(const struct model_weights *weights, uint64_t *hash, struct error *error)
-{
-    *hash = 0;
-    for (size_t i = 0; i < weights->tensor_count; i++) {
-        const struct model_tensor *tensor = &weights->tensors[i];
-        *hash = XXH3_64bits_withSeed(tensor->name, strlen(tensor->name), *hash);
-        if (!hash_content(tensor, hash, error))
-            return false;
-    }
-    return true;
-}
-
 static bool check_part(const struct model_weights *weights, const struct model_config *config,
                        enum model_part part, uint32_t layer, bool *used, struct error *error)
 {
@@ -222,21 +190,30 @@ static bool check_parts(const struct model_weights *weights, const struct model_
     return true;
 }
 
-/* Some checkpoints store a tied matrix twice. If the two differ, one would be ignored. */
+bool model_weights_refuse_tie(struct error *error)
+{
+    char head[MODEL_PART_NAME_SIZE];
+    char embedding[MODEL_PART_NAME_SIZE];
+    return error_set(error, "%s differs from %s; set tie_word_embeddings to false in " MODEL_CONFIG_FILE,
+                     model_part_name(MODEL_OUTPUT_HEAD, 0, head),
+                     model_part_name(MODEL_EMBEDDING, 0, embedding));
+}
+
+/* Compares only the starts of the two, which have one shape. Ranks compare the rest as they load. */
 static bool check_tie(const struct model_weights *weights, struct error *error)
 {
     const struct model_tensor *embedding = find_stored(weights, MODEL_EMBEDDING, 0);
     const struct model_tensor *head = find_stored(weights, MODEL_OUTPUT_HEAD, 0);
-    uint64_t hashes[2] = {0, 0};
     if (!embedding || !head)
         return true;
-    if (!hash_content(embedding, &hashes[0], error) || !hash_content(head, &hashes[1], error))
-        return false;
-    if (hashes[0] != hashes[1])
-        return error_set(
-            error, "%s differs from %s; set tie_word_embeddings to false in " MODEL_CONFIG_FILE,
-            head->name, embedding->name);
-    return true;
+    if (embedding->type != head->type)
+        return model_weights_refuse_tie(error);
+    char starts[2][SAMPLE_BYTES];
+    size_t length =
+        MIN_OF((uint64_t)head->rows * head->columns * element_size(head->type), SAMPLE_BYTES);
+    return file_read_at(embedding->fd, embedding->path, embedding->offset, starts[0], length, error) &&
+           file_read_at(head->fd, head->path, head->offset, starts[1], length, error) &&
+           (memcmp(starts[0], starts[1], length) == 0 || model_weights_refuse_tie(error));
 }
 
 static enum element_type matrix_type(const struct model_weights *weights)

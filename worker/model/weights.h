@@ -78,6 +78,12 @@ bool model_weights_check(const struct model_weights *weights, const struct model
                          enum element_type *type, struct error *error);
 
 /*
+ * Some checkpoints store a tied matrix twice. If the two differ, one would be ignored, and this
+ * sets the error that says so. Returns false.
+ */
+bool model_weights_refuse_tie(struct error *error);
+
+/*
  * The tensor, valid until the weights are closed, or NULL if there is none. `layer` is ignored
  * for the first three parts. With tied embeddings, either of the two parts finds the matrix.
  */
@@ -87,9 +93,3 @@ const struct model_tensor *model_weights_find(const struct model_weights *weight
 /* Reads whole rows, in the tensor's own type. */
 bool model_tensor_read(const struct model_tensor *tensor, uint32_t first_row, uint32_t row_count,
                        void *destination, struct error *error);
-
-/*
- * Hashes the name, type, shape and a few sampled blocks of every tensor. Paths, times and the
- * split into files do not count. It tells fine-tunes apart; it does not detect corruption.
- */
-bool model_weights_hash(const struct model_weights *weights, uint64_t *hash, struct error *error);

@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #include "kernels/gpu.h"
+#include "worker/model/digest.h"
 #include "worker/model/sources.h"
 
 #define RANK_DESCRIPTION_SIZE 192
@@ -28,7 +29,7 @@ struct rank_gpu {
 
 /* All that a rank needs to know. The supervisor decides it once, for every restart. */
 struct rank_setup {
-    char folder[PATH_MAX];
+    char folder[PATH_MAX]; /* for messages: a rank opens nothing in it */
     bool dummy_weights;
     struct model_config model;
     enum element_type weight_type;
@@ -53,6 +54,13 @@ struct rank_findings {
     double flops_per_s;
 };
 
+/* What a rank saw of the checkpoint; written before `ready` or `failed_ns`. */
+struct rank_reading {
+    struct model_digest digest;
+    bool failed;                      /* the files did not give what it asked of them */
+    char modified_file[NAME_MAX + 1]; /* one that was written to after it was opened; or empty */
+};
+
 struct rank_record {
     struct progress_record progress;
     _Atomic bool ready;
@@ -61,6 +69,7 @@ struct rank_record {
     _Atomic int64_t failed_ns;
     struct error error;
     char description[RANK_DESCRIPTION_SIZE]; /* of the device; written before `ready` */
+    struct rank_reading reading;
     struct rank_findings findings;
     uint32_t device; /* where the rank found its GPU, which may not be the setup's index any more */
 };

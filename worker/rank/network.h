@@ -51,6 +51,7 @@ struct network {
  * These fill in a network whose first five fields are set, in this order. All that they make
  * belongs to the back end.
  */
-bool network_load_weights(struct network *network, struct error *error);
+bool network_load_weights(struct network *network, const struct model_sources *sources,
+                          struct rank_reading *reading, struct error *error);
 bool network_allocate(struct network *network, struct progress_record *progress,
                       struct error *error);

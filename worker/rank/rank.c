@@ -72,7 +72,7 @@ static bool start(struct network *network, struct channel *channel, struct error
              network->ops->describe(network->backend));
 
     rank_enter_phase(progress, PHASE_LOAD_WEIGHTS);
-    if (!network_load_weights(network, error))
+    if (!network_load_weights(network, &channel->header->sources, &record->reading, error))
         return false;
     rank_enter_phase(progress, PHASE_ALLOCATE_CACHE);
     if (!network_allocate(network, progress, error))

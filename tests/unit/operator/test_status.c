@@ -284,6 +284,9 @@ TEST(only_a_verdict_on_a_starting_rank_makes_an_exit_an_incident)
     assert_string_equal(kube_text(died, "reason"), "rank_died");
     assert_string_equal(kube_text(died, "device"), "cuda");
     assert_int_equal(kube_integer(died, "rank"), 7);
+    json_object *changed = incident_of("weights_changed: model.safetensors was changed");
+    assert_string_equal(kube_text(changed, "reason"), "weights_changed");
+    assert_null(kube_at(changed, "rank"));
     assert_null(incident_of("rank 1 (pid 9) has not exited"));
     assert_null(incident_of("rank 99999999999999999999 (cpu) failed in start-up phase load"));
     assert_null(incident_of("rank x (cpu) failed in start-up phase load"));

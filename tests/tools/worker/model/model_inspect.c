@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "common/base/memory.h"
+#include "worker/model/digest.h"
 #include "worker/model/parts.h"
 #include "worker/model/rope.h"
 
@@ -33,8 +34,8 @@ static void print_config(const struct model_config *config)
     printf("}\n");
 }
 
-static bool print_tensors(const struct model_weights *weights, const struct model_config *config,
-                          struct error *error)
+static bool read_tensors(const struct model_weights *weights, const struct model_config *config,
+                         bool print, struct model_digest *digest, struct error *error)
 {
     bool ok = true;
     for (enum model_part part = 0; part < MODEL_PART_COUNT; part++) {
@@ -46,8 +47,12 @@ static bool print_tensors(const struct model_weights *weights, const struct mode
             size_t row_bytes = tensor->columns * element_size(tensor->type);
             char *rows = memory_alloc(tensor->rows, row_bytes);
             ok = model_tensor_read(tensor, 0, tensor->rows, rows, error);
-            printf("%s\n", model_part_name(part, layer, name));
-            fwrite(rows, row_bytes, tensor->rows, stdout);
+            model_digest_add(digest, config, 0, 1,
+                             &(struct model_rows){part, layer, tensor->type, {0, tensor->rows}, rows});
+            if (print) {
+                printf("%s\n", model_part_name(part, layer, name));
+                fwrite(rows, row_bytes, tensor->rows, stdout);
+            }
             free(rows);
         }
     }
@@ -59,13 +64,11 @@ static bool print_weights(const char *folder, const struct model_config *config,
 {
     struct model_weights *weights = model_weights_open(folder, error);
     enum element_type type;
-    uint64_t hash;
+    struct model_digest digest = {0};
     bool ok = weights && model_weights_check(weights, config, &type, error) &&
-              model_weights_hash(weights, &hash, error);
-    if (ok && tensors)
-        ok = print_tensors(weights, config, error);
-    else if (ok)
-        printf("{\"type\": \"%s\", \"hash\": %" PRIu64 "}\n", element_name(type), hash);
+              read_tensors(weights, config, tensors, &digest, error);
+    if (ok && !tensors)
+        printf("{\"type\": \"%s\", \"hash\": %" PRIu64 "}\n", element_name(type), digest.all);
     model_weights_close(weights);
     return ok;
 }

@@ -1,17 +1,6 @@
-#include "tests/support/unit.h"
+#include "drafts.h"
 
-#include <dirent.h>
-#include <endian.h>
-#include <stdlib.h>
 #include <sys/stat.h>
-#include <unistd.h>
-
-#include "common/base/buffer.h"
-#include "common/base/memory.h"
-#include "worker/model/parts.h"
-
-#define SINGLE "model.safetensors"
-#define INDEX "model.safetensors.index.json"
 
 static const struct model_config tiny = {
     .architecture = "LlamaForCausalLM",
@@ -24,70 +13,6 @@ static const struct model_config tiny = {
     .head_size = 4,
 };
 static struct error error;
-
-/* A safetensors file in the making. Each 16-bit word holds its index plus the tensor's `start`. */
-struct draft {
-    struct buffer members;
-    struct buffer data;
-};
-
-static void add(struct draft *draft, const char *name, const char *type, struct model_shape shape,
-                uint16_t start)
-{
-    size_t begin = draft->data.length;
-    size_t words = (size_t)shape.rows * shape.columns * (strcmp(type, "F32") != 0 ? 1 : 2);
-    for (uint16_t word = start; words-- > 0; word++)
-        buffer_append(&draft->data, (struct str){(char *)&word, sizeof(word)});
-    buffer_format(&draft->members,
-                  ",\"%s\":{\"dtype\":\"%s\",\"shape\":[%u,%u],\"data_offsets\":[%zu,%zu]}", name,
-                  type, shape.rows, shape.columns, begin, draft->data.length);
-}
-
-/* Every part of `config` but `skipped`. */
-static struct draft draft_model(const struct model_config *config, enum model_part skipped)
-{
-    struct draft draft = {0};
-    for (enum model_part part = 0; part < MODEL_PART_COUNT; part++) {
-        struct model_shape shape = model_part_shape(config, part);
-        char name[MODEL_PART_NAME_SIZE];
-        for (uint32_t layer = 0; layer < model_part_copies(config, part); layer++) {
-            if (part != skipped && shape.rows > 0)
-                add(&draft, model_part_name(part, layer, name), "BF16", shape,
-                    (uint16_t)(1000 * part + layer));
-        }
-    }
-    return draft;
-}
-
-static void save_raw(const char *name, const char *header, struct str data)
-{
-    uint64_t length = htole64(strlen(header));
-    struct buffer file = {0};
-    buffer_append(&file, (struct str){(char *)&length, sizeof(length)});
-    buffer_append(&file, str_from(header));
-    buffer_append(&file, data);
-    free(unit_write_file(name, buffer_str(&file)));
-    buffer_free(&file);
-}
-
-/* Frees the draft. */
-static void save(const char *name, struct draft draft)
-{
-    char *header = memory_format("{\"__metadata__\":{}%s}  ", buffer_str(&draft.members).data);
-    save_raw(name, header, buffer_str(&draft.data));
-    free(header);
-    buffer_free(&draft.members);
-    buffer_free(&draft.data);
-}
-
-static int enter_empty_folder(void **fixture)
-{
-    (void)fixture;
-    DIR *folder = chdir(unit_folder()) == 0 ? opendir(".") : NULL;
-    for (struct dirent *entry; folder && (entry = readdir(folder));)
-        unlink(entry->d_name);
-    return folder ? closedir(folder) : -1;
-}
 
 static void assert_unopenable(const char *cause)
 {
@@ -119,15 +44,6 @@ static uint16_t first_word(const struct model_weights *weights, enum model_part 
     uint16_t words[12];
     assert_true(model_tensor_read(model_weights_find(weights, part, layer), row, 1, words, &error));
     return words[0];
-}
-
-static uint64_t hash_folder(void)
-{
-    struct model_weights *weights = open_weights();
-    uint64_t hash;
-    assert_true(model_weights_hash(weights, &hash, &error));
-    model_weights_close(weights);
-    return hash;
 }
 
 TEST(rows_are_read_from_their_place_until_the_file_shrinks)
@@ -275,23 +191,6 @@ TEST(other_things_in_place_of_weights_are_named)
     assert_unopenable("is not a regular file");
 }
 
-TEST(the_hash_follows_content_and_not_layout)
-{
-    save(SINGLE, draft_model(&tiny, MODEL_PART_COUNT));
-    uint64_t original = hash_folder();
-    for (int variant = 0; variant < 3; variant++) {
-        struct draft draft = draft_model(&tiny, MODEL_EMBEDDING);
-        add(&draft, "model.embed_tokens.weight", variant == 1 ? "F16" : "BF16",
-            (struct model_shape){2000, 8}, 0);
-        if (variant == 2)
-            draft.data.data[draft.data.length - 1] ^= 1;
-        save(SINGLE, draft);
-        assert_int_equal(hash_folder() == original, variant == 0);
-    }
-}
-
-#define FOLDER_TEST(name) cmocka_unit_test_setup(name, enter_empty_folder)
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -302,7 +201,6 @@ int main(void)
         FOLDER_TEST(the_index_decides_each_tensors_file),
         FOLDER_TEST(a_broken_header_is_named),
         FOLDER_TEST(other_things_in_place_of_weights_are_named),
-        FOLDER_TEST(the_hash_follows_content_and_not_layout),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,273 @@
+/* What ranks read of a checkpoint, and what their supervisor concludes from it. */
+#include "../model/drafts.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "worker/group/verdict.h"
+#include "worker/rank/network.h"
+
+#define HEADS 6
+
+/* It has every part. Two ranks hold each KV head at TP=4, and three at TP=6. */
+static const struct model_config tiny = {
+    .vocab_size = 7,
+    .hidden_size = 2,
+    .intermediate_size = 7,
+    .layer_count = 2,
+    .query_heads = HEADS,
+    .kv_heads = 2,
+    .head_size = 2,
+    .qkv_bias = true,
+    .attention_output_bias = true,
+    .mlp_bias = true,
+    .qk_norm = true,
+};
+
+static struct rank_setup setup = {.folder = "here"};
+static struct model_sources *sources;
+static struct rank_reading readings[HEADS];
+static struct observation seen = {.setup = &setup, .starting = true};
+static struct verdict verdict;
+static struct error error;
+
+/* A device that keeps nothing. */
+
+static struct backend_matrix *make_matrix(struct backend *backend, uint32_t rows, uint32_t columns,
+                                          struct error *failure)
+{
+    (void)backend, (void)rows, (void)columns;
+    return (struct backend_matrix *)failure;
+}
+
+static bool write_matrix(struct backend *backend, struct backend_matrix *matrix, uint32_t first_row,
+                         uint32_t row_count, const void *source, enum element_type source_type,
+                         size_t stride, struct error *failure)
+{
+    (void)backend, (void)matrix, (void)first_row, (void)row_count, (void)source;
+    (void)source_type, (void)stride, (void)failure;
+    return true;
+}
+
+static struct backend_constant *make_constant(struct backend *backend, const void *values,
+                                              size_t bytes, struct error *failure)
+{
+    (void)backend, (void)values, (void)bytes;
+    return (struct backend_constant *)failure;
+}
+
+static void load_rank(uint32_t rank)
+{
+    static const struct backend_ops ops = {.matrix_create = make_matrix,
+                                           .matrix_write = write_matrix,
+                                           .constant_create = make_constant};
+    static struct network network;
+    network = (struct network){.ops = &ops,
+                               .setup = &setup,
+                               .rank = rank,
+                               .shard = model_shard_of(&setup.model, rank, setup.rank_count)};
+    readings[rank] = (struct rank_reading){0};
+    bool ok = network_load_weights(&network, sources, &readings[rank], &error);
+    seen.ranks[rank] =
+        (struct rank_observation){.done = ok, .failed_ns = !ok, .reading = &readings[rank]};
+}
+
+static void load_ranks(uint32_t rank_count)
+{
+    setup.rank_count = rank_count;
+    for (uint32_t rank = 0; rank < rank_count; rank++)
+        load_rank(rank);
+}
+
+static void open_sources(const struct model_config *config)
+{
+    setup.model = *config;
+    model_sources_close(sources);
+    sources = model_sources_open(".", config, &setup.weight_type, &error);
+    assert_string_equal(sources ? "" : error.message, "");
+}
+
+/* The hash that a worker would serve under, had its ranks started with `expected`, if not NULL. */
+static uint64_t served_hash(uint32_t rank_count, const uint64_t *expected)
+{
+    uint64_t hash = 0;
+    load_ranks(rank_count);
+    assert_true(observation_all_done(&seen));
+    assert_string_equal(
+        verdict_on_weights(&seen, expected, &hash, &verdict) ? verdict.text.message : "", "");
+    return hash;
+}
+
+static uint64_t hash_of(struct draft draft, const struct model_config *config)
+{
+    save(SINGLE, draft);
+    open_sources(config);
+    return served_hash(2, NULL);
+}
+
+static void assert_changed(const uint64_t *expected, const char *evidence)
+{
+    uint64_t hash;
+    assert_true(verdict_on_weights(&seen, expected, &hash, &verdict));
+    assert_int_equal(verdict.reason, VERDICT_WEIGHTS_CHANGED);
+    assert_true(verdict_can_name(verdict.reason, verdict.rank));
+    assert_false(verdict.suspects_step);
+    assert_contains(verdict.text.message, evidence);
+}
+
+static void set_time(struct timespec modified)
+{
+    assert_int_equal(utimensat(AT_FDCWD, SINGLE, (struct timespec[]){modified, modified}, 0), 0);
+}
+
+/* In place, and leaving the file's time as it was, so that only its bytes can tell. */
+static void flip_byte(uint64_t offset)
+{
+    int fd = open(SINGLE, O_RDWR | O_CLOEXEC);
+    char byte = 0;
+    assert_int_equal(pread(fd, &byte, 1, (off_t)offset), 1);
+    byte ^= 1;
+    assert_int_equal(pwrite(fd, &byte, 1, (off_t)offset), 1);
+    close(fd);
+    set_time(sources->files[0].stamp.modified);
+}
+
+static uint64_t offset_of(enum model_part part)
+{
+    return model_sources_tensor(sources, &setup.model, part, 0).offset;
+}
+
+TEST(every_byte_counts_and_counts_alike_at_every_tp_size)
+{
+    uint64_t original = hash_of(draft_model(&tiny, MODEL_PART_COUNT), &tiny);
+    for (uint32_t rank_count = 1; rank_count <= HEADS; rank_count++)
+        assert_int_equal(served_hash(rank_count, NULL), original);
+
+    uint64_t end = (uint64_t)sources->files[0].stamp.bytes;
+    assert_int_equal(end - offset_of(MODEL_EMBEDDING), 2 * model_parameter_count(&tiny));
+    for (uint64_t offset = offset_of(MODEL_EMBEDDING); offset < end; offset++) {
+        flip_byte(offset);
+        uint64_t changed = served_hash(1, NULL);
+        assert_int_not_equal(changed, original);
+        assert_int_equal(served_hash(2 + offset % (HEADS - 1), NULL), changed);
+        assert_changed(&original, "no longer holds what the worker started with");
+        flip_byte(offset);
+    }
+}
+
+TEST(places_and_types_count)
+{
+    uint64_t original = hash_of(draft_model(&tiny, MODEL_PART_COUNT), &tiny);
+    const size_t row_bytes = 4;
+    /* The embedding's first row trades places with its second, then with the head's first. */
+    const size_t others[] = {row_bytes, row_bytes * tiny.vocab_size};
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        struct draft draft = draft_model(&tiny, MODEL_PART_COUNT);
+        char row[4];
+        memcpy(row, draft.data.data, row_bytes);
+        memcpy(draft.data.data, draft.data.data + others[i], row_bytes);
+        memcpy(draft.data.data + others[i], row, row_bytes);
+        assert_int_not_equal(hash_of(draft, &tiny), original);
+    }
+    struct draft draft = draft_model(&tiny, MODEL_EMBEDDING);
+    add(&draft, "model.embed_tokens.weight", "F16", model_part_shape(&tiny, MODEL_EMBEDDING), 0);
+    assert_int_not_equal(hash_of(draft, &tiny), original);
+}
+
+TEST(the_split_into_files_does_not_count)
+{
+    uint64_t original = hash_of(draft_model(&tiny, MODEL_PART_COUNT), &tiny);
+    assert_int_equal(unlink(SINGLE), 0);
+    struct draft drafts[3] = {0};
+    struct buffer index = {0};
+    size_t count = 0;
+    for (enum model_part part = MODEL_PART_COUNT; part-- > 0;) {
+        for (uint32_t layer = 0; layer < model_part_copies(&tiny, part); layer++, count++) {
+            char name[MODEL_PART_NAME_SIZE];
+            add(&drafts[count % 3], model_part_name(part, layer, name), "BF16",
+                model_part_shape(&tiny, part), (uint16_t)(1000 * part + layer));
+            buffer_format(&index, "%s\"%s\":\"%zu.safetensors\"", count ? "," : "{\"weight_map\":{",
+                          name, count % 3);
+        }
+    }
+    buffer_append(&index, STR("}}"));
+    free(unit_write_file(INDEX, buffer_str(&index)));
+    buffer_free(&index);
+    save("0.safetensors", drafts[0]);
+    save("1.safetensors", drafts[1]);
+    save("2.safetensors", drafts[2]);
+    open_sources(&tiny);
+    assert_int_equal(sources->file_count, 3);
+    assert_int_equal(served_hash(4, NULL), original);
+}
+
+TEST(a_tied_matrix_counts_once_and_its_copy_must_equal_it)
+{
+    struct model_config tied = tiny;
+    tied.tied_embeddings = true;
+    tied.vocab_size = 3000;
+    struct model_shape shape = model_part_shape(&tied, MODEL_EMBEDDING);
+    uint64_t original = hash_of(draft_model(&tied, MODEL_OUTPUT_HEAD), &tied);
+    struct draft draft = draft_model(&tied, MODEL_OUTPUT_HEAD);
+    add(&draft, "lm_head.weight", "BF16", shape, 0);
+    assert_int_equal(hash_of(draft, &tied), original);
+
+    flip_byte(offset_of(MODEL_OUTPUT_HEAD) + 9999);
+    open_sources(&tied);
+    load_ranks(2);
+    assert_false(observation_all_done(&seen));
+    assert_contains(error.message, "lm_head.weight differs");
+}
+
+TEST(ranks_that_read_one_row_differently_are_not_served)
+{
+    hash_of(draft_model(&tiny, MODEL_PART_COUNT), &tiny);
+    const enum model_part shared[] = {MODEL_KEY, MODEL_VALUE_BIAS, MODEL_DOWN, MODEL_FINAL_NORM};
+    for (size_t i = 0; i < COUNT_OF(shared); i++) {
+        /* These three hold the first KV head. */
+        for (uint32_t odd_rank = 0; odd_rank < 3; odd_rank++) {
+            load_ranks(HEADS);
+            flip_byte(offset_of(shared[i]));
+            load_rank(odd_rank);
+            flip_byte(offset_of(shared[i]));
+            assert_changed(NULL, "the ranks read different bytes");
+        }
+    }
+}
+
+TEST(a_write_stops_a_first_start_but_only_other_bytes_stop_a_restart)
+{
+    uint64_t original = hash_of(draft_model(&tiny, MODEL_PART_COUNT), &tiny);
+    set_time((struct timespec){.tv_sec = 1});
+    served_hash(2, &original);
+    assert_changed(NULL, SINGLE " was changed after the worker opened it, while the ranks");
+
+    assert_int_equal(truncate(SINGLE, (off_t)offset_of(MODEL_DOWN)), 0);
+    load_ranks(2);
+    assert_changed(&original, "can no longer be loaded");
+}
+
+TEST(names_do_not_matter_once_the_files_are_open)
+{
+    uint64_t original = hash_of(draft_model(&tiny, MODEL_PART_COUNT), &tiny);
+    save("other", draft_model(&tiny, MODEL_EMBEDDING));
+    assert_int_equal(rename("other", SINGLE), 0);
+    assert_int_equal(served_hash(2, NULL), original);
+    assert_int_equal(unlink(SINGLE), 0);
+    assert_int_equal(served_hash(2, NULL), original);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        FOLDER_TEST(every_byte_counts_and_counts_alike_at_every_tp_size),
+        FOLDER_TEST(places_and_types_count),
+        FOLDER_TEST(the_split_into_files_does_not_count),
+        FOLDER_TEST(a_tied_matrix_counts_once_and_its_copy_must_equal_it),
+        FOLDER_TEST(ranks_that_read_one_row_differently_are_not_served),
+        FOLDER_TEST(a_write_stops_a_first_start_but_only_other_bytes_stop_a_restart),
+        FOLDER_TEST(names_do_not_matter_once_the_files_are_open),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
