@@ -36,7 +36,6 @@ struct backend_config {
 
     /* For GPUs. */
     uint32_t device;    /* among those that CUDA_VISIBLE_DEVICES leaves */
-    bool shares_device; /* with other ranks of the group, which then talk through sockets */
     bool eager;         /* replay no graphs */
 };
 

@@ -33,7 +33,6 @@ struct backend_config rank_backend_config(struct channel *channel, uint32_t rank
         .progress = &channel->header->records[rank].progress,
         .exchange = channel->exchange,
         .device = channel->header->records[rank].device,
-        .shares_device = setup->shares_gpu,
         .eager = setup->eager,
     };
 }
