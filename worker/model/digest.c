@@ -1,10 +1,13 @@
 #include "worker/model/digest.h"
 
+#include <assert.h>
 #include <endian.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "worker/model/parts.h"
+
+#define MAX_SHORT_ROW_BYTES (8 * KIB)
 
 /*
  * XXH3_64bits() with the processor's widest vectors, and so about three times as fast. Only some
@@ -12,11 +15,11 @@
  */
 extern XXH64_hash_t XXH3_64bits_dispatch(const void *input, size_t length) __attribute__((weak));
 
-static uint64_t hash_row(const void *row, size_t length, uint64_t tensor_hash, uint32_t number)
+static uint64_t hash_block(const void *bytes, size_t length, uint64_t tensor_hash, uint32_t row)
 {
     uint64_t content =
-        XXH3_64bits_dispatch ? XXH3_64bits_dispatch(row, length) : XXH3_64bits(row, length);
-    const uint64_t placed[] = {htole64(content), htole64(number)};
+        XXH3_64bits_dispatch ? XXH3_64bits_dispatch(bytes, length) : XXH3_64bits(bytes, length);
+    const uint64_t placed[] = {htole64(content), htole64(row)};
     return XXH3_64bits_withSeed(placed, sizeof(placed), tensor_hash);
 }
 
@@ -50,13 +53,18 @@ void model_digest_add(struct model_digest *digest, const struct model_config *co
     struct model_range next = rows_of(config, rows->part, (int64_t)rank + 1, rank_count);
     size_t row_bytes = model_part_shape(config, rows->part).columns * element_size(rows->type);
     uint64_t tensor_hash = hash_tensor(rows);
-    for (uint32_t i = 0; i < rows->range.count; i++) {
-        uint32_t number = rows->range.first + i;
-        uint64_t hash =
-            hash_row((const char *)rows->bytes + i * row_bytes, row_bytes, tensor_hash, number);
+    /* Hashing short rows one at a time would take twice as long. */
+    bool in_blocks =
+        row_bytes <= MAX_SHORT_ROW_BYTES && model_shard_rows_are_aligned(config, rows->part);
+    uint32_t block = in_blocks ? MODEL_SHARD_ALIGNMENT : 1;
+    assert(rows->range.first % block == 0);
+    for (uint32_t i = 0; i < rows->range.count; i += block) {
+        uint32_t row = rows->range.first + i;
+        uint64_t hash = hash_block((const char *)rows->bytes + i * row_bytes,
+                                   MIN_OF(block, rows->range.count - i) * row_bytes, tensor_hash, row);
         digest->all += hash;
-        digest->with_previous += holds(previous, number) ? hash : 0;
-        digest->with_next += holds(next, number) ? hash : 0;
+        digest->with_previous += holds(previous, row) ? hash : 0;
+        digest->with_next += holds(next, row) ? hash : 0;
     }
 }
 

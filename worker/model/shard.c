@@ -2,9 +2,6 @@
 
 #include <assert.h>
 
-/* Kernels work on panels of 16 rows, and tensor cores on tiles of 16. */
-#define ALIGNMENT 16
-
 bool model_shard_check(const struct model_config *config, uint32_t rank_count, struct error *error)
 {
     uint32_t limit =
@@ -45,8 +42,8 @@ struct model_shard model_shard_of(const struct model_config *config, uint32_t ra
     return (struct model_shard){
         .query_heads = heads,
         .kv_heads = {first_kv, last_kv - first_kv + 1},
-        .intermediate = split(config->intermediate_size, ALIGNMENT, rank, rank_count),
-        .vocab = split(config->vocab_size, ALIGNMENT, rank, rank_count),
+        .intermediate = split(config->intermediate_size, MODEL_SHARD_ALIGNMENT, rank, rank_count),
+        .vocab = split(config->vocab_size, MODEL_SHARD_ALIGNMENT, rank, rank_count),
     };
 }
 
@@ -69,4 +66,12 @@ struct model_range model_shard_rows(const struct model_config *config,
     default:
         return (struct model_range){0, model_part_shape(config, part).rows};
     }
+}
+
+bool model_shard_rows_are_aligned(const struct model_config *config, enum model_part part)
+{
+    if (part == MODEL_QUERY || part == MODEL_KEY || part == MODEL_VALUE)
+        return config->head_size % MODEL_SHARD_ALIGNMENT == 0;
+    /* Then split() has a whole block for each rank. */
+    return model_part_shape(config, part).rows / MODEL_SHARD_ALIGNMENT >= config->query_heads;
 }

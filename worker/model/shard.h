@@ -3,6 +3,9 @@
 
 #include "worker/model/weights.h"
 
+/* Kernels work on panels of 16 rows, and tensor cores on tiles of 16. */
+#define MODEL_SHARD_ALIGNMENT 16
+
 struct model_range {
     uint32_t first;
     uint32_t count; /* never 0 */
@@ -31,3 +34,5 @@ struct model_shard model_shard_of(const struct model_config *config, uint32_t ra
  */
 struct model_range model_shard_rows(const struct model_config *config,
                                     const struct model_shard *shard, enum model_part part);
+/* Whether those rows start on a multiple of MODEL_SHARD_ALIGNMENT, whatever the rank count. */
+bool model_shard_rows_are_aligned(const struct model_config *config, enum model_part part);

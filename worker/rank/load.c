@@ -108,7 +108,8 @@ static bool copy_rows(struct loader *loader, struct backend_matrix *matrix, uint
                     loader->sources && model_sources_have_own_head(loader->sources);
 
     uint32_t batch = (uint32_t)(STAGING_BYTES / row_bytes);
-    batch -= batch > 16 ? batch % 16 : 0; /* back ends pack whole panels fastest */
+    /* Back ends pack whole panels fastest, and the digest hashes short rows in such blocks. */
+    batch -= batch > MODEL_SHARD_ALIGNMENT ? batch % MODEL_SHARD_ALIGNMENT : 0;
     struct model_range rows = rows_of(loader, part);
     for (uint32_t done = 0; done < rows.count;) {
         /* A dummy matrix repeats the staged rows, in the same way for every TP size. */

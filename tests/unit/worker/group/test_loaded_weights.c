@@ -156,6 +156,29 @@ TEST(every_byte_counts_and_counts_alike_at_every_tp_size)
     }
 }
 
+TEST(rows_that_are_hashed_in_blocks_count_alike_too)
+{
+    /* Matrices with a short last block, one too small for blocks, and some of several batches. */
+    const uint32_t sizes[][3] = {{16 * HEADS - 1, 16 * HEADS + 1, 16}, {2099, 16 * HEADS, 6}};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        struct model_config wide = tiny;
+        wide.layer_count = 1;
+        wide.hidden_size = 300;
+        wide.vocab_size = sizes[i][0];
+        wide.intermediate_size = sizes[i][1];
+        wide.head_size = sizes[i][2];
+        uint64_t previous = hash_of(draft_model(&wide, MODEL_PART_COUNT), &wide);
+        for (enum model_part part = 0; part < MODEL_PART_COUNT; part++) {
+            struct model_shape shape = model_part_shape(&wide, part);
+            flip_byte(offset_of(part) + 2 * (uint64_t)shape.rows * shape.columns - 1);
+            uint64_t changed = served_hash(1, NULL);
+            assert_int_not_equal(changed, previous);
+            assert_int_equal(served_hash(2 + part % (HEADS - 1), NULL), changed);
+            previous = changed;
+        }
+    }
+}
+
 TEST(places_and_types_count)
 {
     uint64_t original = hash_of(draft_model(&tiny, MODEL_PART_COUNT), &tiny);
@@ -262,6 +285,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(every_byte_counts_and_counts_alike_at_every_tp_size),
+        FOLDER_TEST(rows_that_are_hashed_in_blocks_count_alike_too),
         FOLDER_TEST(places_and_types_count),
         FOLDER_TEST(the_split_into_files_does_not_count),
         FOLDER_TEST(a_tied_matrix_counts_once_and_its_copy_must_equal_it),
