@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import pytest
+from overrides import last_of_each
 from paths import LOCKSTEP, tool
 from prometheus_client.parser import text_string_to_metric_families
 from waiting import DEADLINE_S, wait_until
@@ -96,7 +97,7 @@ class Server:
         self.socket = socket.create_server((host, 0), family=family, backlog=4096)
         self.host, self.port = self.socket.getsockname()[:2]
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
-        self.command = [*map(str, command), f"--listen-fd={self.socket.fileno()}"]
+        self.command = last_of_each([*command, f"--listen-fd={self.socket.fileno()}"])
         self.log_path = log_path
         self.options = {"env": {**os.environ, "LOCKSTEP_API_KEY": "", **environment}, **options}
         self.headers = {}
