@@ -6,7 +6,7 @@
 enum doctor_status {
     DOCTOR_OK,
     DOCTOR_WARNING, /* it would run, but not as well as it could */
-    DOCTOR_PROBLEM, /* it would not run */
+    DOCTOR_PROBLEM, /* it would not run, or would give wrong answers */
 };
 
 /* A zeroed one is empty. */

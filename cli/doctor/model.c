@@ -42,9 +42,11 @@ void doctor_check_model(struct doctor *doctor)
         model = served_model_load(&settings, &doctor->devices, &location, &error);
         free(location.folder);
     }
-    if (model)
+    if (model) {
         note_fit(&doctor->findings, model);
-    else
+        doctor->gpu_type = model->setup.group.setup.weight_type;
+    } else {
         doctor_note(&doctor->findings, DOCTOR_PROBLEM, "model", NULL, "%s", error.message);
+    }
     served_model_free(model);
 }

@@ -7,12 +7,13 @@ import shutil
 import subprocess
 
 import pytest
-from gpu_machines import machine, needs_emulator, uuid
+from gpu_machines import machine, needs_emulator, pci_address, uuid
 from paths import LOCKSTEP
 from stub_server import run_lockstep
 
 
-def doctor(*flags, **environment):
+def doctor(*flags, logits=False, **environment):
+    flags += () if logits else ("--no-compare-logits",)
     result = run_lockstep("doctor", "--json", *flags, **environment)
     report = json.loads(result.stdout)
     assert result.returncode == (0 if report["ok"] else 1)
@@ -27,6 +28,11 @@ def findings(report, status, check=None):
 
 def results(report):
     return [each["result"] for each in report["transport_trials"]]
+
+
+def verdicts(report):
+    """Of cuda:0 eagerly, cuda:0 from a graph, cuda:1 eagerly, and so on."""
+    return [each["result"] for each in report["logits"]]
 
 
 def test_a_cpu_machine_and_a_model_that_fits(tiny_model):
@@ -76,7 +82,8 @@ def test_low_limits_and_too_few_cores_come_with_remedies():
 @needs_emulator
 @pytest.mark.slow
 def test_sound_gpus_pass_every_rung_and_no_emulated_time_is_shown(tiny_model):
-    report = doctor("--tp=2", tiny_model, **machine(gpus=2))
+    report = doctor("--tp=2", tiny_model, logits=True, **machine(gpus=2))
+    assert verdicts(report) == ["passed"] * 4
     assert report["conclusion"] == "TP=2 would run on cuda, over transport peer."
     assert results(report) == ["passed"] * 3
     assert [gpu["uuid"] for gpu in report["gpus"]] == [uuid(0), uuid(1)]
@@ -129,7 +136,9 @@ def test_pairs_across_a_host_bridge_are_really_tried():
 @needs_emulator
 @pytest.mark.slow
 def test_what_nccl_logs_stays_out_of_the_json():
-    result = run_lockstep("doctor", "--json", "--tp=2", **machine(NCCL_DEBUG="INFO"))
+    result = run_lockstep(
+        "doctor", "--json", "--tp=2", "--no-compare-logits", **machine(NCCL_DEBUG="INFO")
+    )
     assert json.loads(result.stdout)["ok"]
     assert "NCCL INFO rank 1" in result.stderr
 
@@ -160,3 +169,91 @@ def test_gpus_that_would_not_run_it(tiny_model, traits, cause):
     report = doctor("--device=cuda", "--tp=2", tiny_model, **machine(**traits))
     [problem] = findings(report, "problem")
     assert cause in problem["detail"]
+
+
+@needs_emulator
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_sound_gpu_is_well_within_the_limit_and_no_file_is_left(tmp_path, dtype):
+    report = doctor(f"--dtype={dtype}", logits=True, **machine(gpus=1, TMPDIR=tmp_path))
+    assert [each["mode"] for each in report["logits"]] == ["eager", "graph"]
+    assert all(0 < each["difference"] < each["tolerance"] / 2 for each in report["logits"])
+    assert all(f"for {dtype} " in each["detail"] for each in findings(report, "ok", "logits"))
+    assert not list(tmp_path.iterdir())
+
+
+@needs_emulator
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("wrong", "expected", "named", "remedy"),
+    [
+        ("eager", ["wrong_value", "not_tried"], "eagerly", "--device cpu"),
+        ("graph", ["passed", "wrong_value"], "from a graph", "--enforce-eager"),
+        ("always:1", ["passed"] * 2 + ["wrong_value", "not_tried"], "eagerly", "VISIBLE_DEVICES"),
+    ],
+    ids=["eager", "graph", "one-gpu"],
+)
+def test_a_gpu_that_computes_wrongly_is_named(wrong, expected, named, remedy):
+    gpus = len(expected) // 2
+    report = doctor(f"--tp={gpus}", logits=True, **machine(gpus=gpus, wrong=wrong))
+    assert verdicts(report) == expected
+    assert report["conclusion"] == f"TP={gpus} would give wrong answers on cuda."
+    [problem] = findings(report, "problem")
+    entry = report["logits"][expected.index("wrong_value")]
+    assert entry["difference"] > 3 * entry["tolerance"]
+    gpu = f"cuda:{gpus - 1} (Emulated GPU, {pci_address(gpus - 1)})"
+    assert problem["detail"].startswith(f"{gpu}, {named}: WRONG")
+    assert f"{entry['difference']:.2g} in " in problem["detail"] and remedy in problem["remedy"]
+
+
+@needs_emulator
+@pytest.mark.slow
+@pytest.mark.parametrize("values", ["nan", "zero"])
+def test_logits_that_are_not_numbers_or_are_flat_do_not_pass(values):
+    report = doctor(logits=True, **machine(gpus=1, wrong="always", wrong_as=values))
+    [problem] = findings(report, "problem", "logits")
+    assert verdicts(report)[0] == "wrong_value"
+    assert ("not finite" in problem["detail"]) == (values == "nan")
+
+
+@needs_emulator
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "gpus", "wrong"), [(["--enforce-eager"], 1, "graph"), ([], 2, "always:1")]
+)
+def test_a_fault_that_this_worker_would_not_meet_is_a_warning(flags, gpus, wrong):
+    report = doctor(*flags, logits=True, **machine(gpus=gpus, wrong=wrong))
+    [warning] = findings(report, "warning", "logits")
+    assert report["ok"] and "WRONG" in warning["detail"]
+
+
+@needs_emulator
+@pytest.mark.slow
+@pytest.mark.parametrize(("trait", "cause"), [("hang", "no progress"), ("fault", "illegal memory")])
+def test_a_kernel_of_the_small_model_that_hangs_or_dies_gets_a_verdict(tmp_path, trait, cause):
+    (tmp_path / "request").write_text("0")
+    environment = machine(gpus=1, **{trait: tmp_path / "request"})
+    report = doctor("--startup-timeout=5s", logits=True, **environment)
+    [problem] = findings(report, "problem", "logits")
+    assert verdicts(report) == ["error", "not_tried"] and cause in problem["detail"]
+
+
+@needs_emulator
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("tp", "capability", "nccl", "statuses"),
+    [
+        (2, 120, 22501, ["problem"]),
+        (2, 120, 22602, ["warning"]),
+        (2, 120, 22809, []),
+        (2, 90, 22501, []),
+        (1, 120, 22501, []),
+    ],
+)
+def test_an_nccl_that_is_too_old_for_the_card_is_named(tp, capability, nccl, statuses):
+    report = doctor(f"--tp={tp}", **machine(capability=capability, nccl=nccl))
+    found = [each for each in report["checks"] if each["check"] == "nccl"]
+    assert [each["status"] for each in found] == statuses
+    assert report["ok"] == (statuses != ["problem"])
+    for each in found:
+        assert each["detail"].startswith(f"NCCL {report['versions']['nccl']} is too old for cuda:0")

@@ -1,0 +1,14 @@
+/* A few fixed steps of prefill and decode, run by a rank of their own under a watchdog. */
+#pragma once
+
+#include "cli/doctor/logits/scores.h"
+#include "worker/engine/setup.h"
+
+/*
+ * Sets up one CPU rank for the model in `folder`, with just the room that the steps need. No wait
+ * for that rank outlasts `timeout_ms` without progress.
+ */
+bool steps_make_setup(const char *folder, int64_t timeout_ms, struct engine_setup *setup,
+                      struct error *error);
+/* Blocks until the rank is gone. Several threads may call it at once. */
+bool steps_run(const struct group_config *config, struct scores *scores, struct error *error);
