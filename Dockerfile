@@ -2,6 +2,9 @@
 ARG BASE_IMAGE=docker.io/library/debian:12-slim
 # For the cuda target. CUDA 12 runs on drivers from 525 on, while CUDA 13 needs 580.
 ARG CUDA_VERSION=12.8.1
+# NVIDIA's image for CUDA 12.8 has NCCL 2.25, which fails on RTX 50 cards, so this one is installed
+# from NVIDIA's repository. Empty keeps the NCCL that CUDA_IMAGE has.
+ARG NCCL_RELEASE=2.28.9
 # Any image with the toolkit in /usr/local/cuda and NCCL under /usr, for a glibc no newer than ours.
 ARG CUDA_IMAGE=docker.io/nvidia/cuda:${CUDA_VERSION}-devel-ubuntu22.04
 
@@ -43,6 +46,17 @@ CMD ["--help"]
 # NVIDIA's image only lends its files. As a base it would also bring NVIDIA_REQUIRE_CUDA, with which
 # the container runtime turns away older drivers that can run this CUDA.
 FROM ${CUDA_IMAGE} AS cuda-toolkit
+ARG CUDA_VERSION
+ARG NCCL_RELEASE
+# There is one build for each major version of CUDA. The image holds its own NCCL back from apt.
+RUN if [ -n "$NCCL_RELEASE" ]; then \
+        case $CUDA_VERSION in 12.*) build=cuda12.9 ;; *) build=cuda13.0 ;; esac \
+        && apt-get update \
+        && apt-get install -y --no-install-recommends --allow-change-held-packages \
+            --allow-downgrades "libnccl2=$NCCL_RELEASE-1+$build" \
+            "libnccl-dev=$NCCL_RELEASE-1+$build" \
+        && apt-get clean && rm -rf /var/lib/apt/lists/*; \
+    fi
 
 FROM toolchain AS cuda-toolchain
 RUN apt-get update \
