@@ -160,6 +160,8 @@ def test_no_transport_is_a_problem_with_a_remedy_for_each():
         ({"driver": "none"}, "no NVIDIA driver; install one"),
         ({"driver": 11080}, "install driver"),
         ({"gpus": 1}, "needs 2 GPUs"),
+        ({"code": "missing"}, "-DCMAKE_CUDA_ARCHITECTURES="),
+        ({"code": "newer_ptx"}, "newer than the driver"),
         ({"gpu_mib": 40}, "out of memory"),
         ({"gpu_mib": 200}, "does not fit"),
     ],

@@ -196,11 +196,16 @@ static void note_cards(const struct comparison *comparison)
     buffer_append_byte(&doctor->findings.members, ']');
 }
 
-static bool make_reference(struct comparison *comparison, const char *folder, struct error *error)
+static bool make_reference(struct comparison *comparison, struct error *error)
 {
-    return (steps_make_setup(folder, comparison->doctor->engine.startup_timeout_ms,
-                             &comparison->setup, error) &&
-            steps_run(&comparison->setup.group, &comparison->reference, error) &&
+    char *folder = small_model_write(error);
+    if (!folder)
+        return false;
+    bool ok = steps_make_setup(folder, comparison->doctor->engine.startup_timeout_ms,
+                               &comparison->setup, error);
+    /* The setup holds the weights open, so a doctor that is interrupted leaves nothing behind. */
+    small_model_remove(folder);
+    return (ok && steps_run(&comparison->setup.group, &comparison->reference, error) &&
             scores_check_reference(&comparison->reference, comparison->tolerance, error)) ||
            error_prefix(error, "on the CPU");
 }
@@ -212,15 +217,13 @@ void doctor_check_logits(struct doctor *doctor)
     comparison->tolerance = doctor->gpu_type == ELEMENT_F16 ? F16_TOLERANCE : BF16_TOLERANCE;
     log_info("running a small model on the CPU and on each GPU");
     struct error error;
-    char *folder = small_model_write(&error);
-    if (folder && make_reference(comparison, folder, &error)) {
+    if (make_reference(comparison, &error)) {
         try_cards(comparison);
         note_cards(comparison);
     } else {
         doctor_note(&doctor->findings, DOCTOR_PROBLEM, "logits", NULL,
                     "there is nothing to compare the GPUs with: %s", error.message);
     }
-    if (folder)
-        small_model_remove(folder);
+    engine_setup_free(&comparison->setup);
     free(comparison);
 }

@@ -6,7 +6,7 @@
 
 /*
  * Sets up one CPU rank for the model in `folder`, with just the room that the steps need. No wait
- * for that rank outlasts `timeout_ms` without progress.
+ * for that rank outlasts `timeout_ms` without progress. Release it with engine_setup_free().
  */
 bool steps_make_setup(const char *folder, int64_t timeout_ms, struct engine_setup *setup,
                       struct error *error);
