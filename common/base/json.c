@@ -35,6 +35,12 @@ static size_t leading_digits(struct str text)
     return count;
 }
 
+static bool continues_number(char byte)
+{
+    return (byte >= '0' && byte <= '9') || byte == '.' || byte == 'e' || byte == 'E' ||
+           byte == '+' || byte == '-';
+}
+
 /* The offset after the string, number or other byte at `start`. */
 static size_t token_end(struct str text, size_t start)
 {
@@ -42,11 +48,9 @@ static size_t token_end(struct str text, size_t start)
     if (first == '"')
         return string_end(text, start);
     size_t end = start + 1;
-    for (bool in_number = first == '-' || (first >= '0' && first <= '9'); in_number; end++) {
-        end += leading_digits(str_skip(text, end));
-        if (end == text.length || !memchr(".eE+-", text.data[end], 5))
-            break;
-    }
+    bool is_number = first == '-' || (first >= '0' && first <= '9');
+    while (is_number && end < text.length && continues_number(text.data[end]))
+        end++;
     return end;
 }
 

@@ -266,7 +266,11 @@ def test_a_loose_tool_whose_schema_is_of_no_use_takes_any_object(qwen, parameter
         ("thought", {"separate_reasoning": False}, said(SCRIPTS["thought"])),
         ("thought", {"stop": "see"}, said(reasoning="Let me ")),
         ("call", {**OPENED, "tools": TOOLS}, said("", ("weather", KYOTO))),
-        ("call", {**OPENED, "tools": STRICT, "stop": "</tool"}, said(reasoning=SCRIPTS["call"][:-12])),
+        (
+            "call",
+            {**OPENED, "tools": STRICT, "stop": "</tool"},
+            said(reasoning=SCRIPTS["call"][:-12]),
+        ),
     ],
 )
 def test_thinking_is_reasoning_content(qwen, script, fields, expected):

@@ -57,7 +57,8 @@ static void check(const struct reply_syntax *syntax, struct str text)
     fuzz_check_utf8(buffer_str(&whole.reasoning));
     assert(is_drawn_from(buffer_str(&whole.content), text));
     assert(str_find(text, buffer_str(&whole.reasoning)) != STR_NOT_FOUND);
-    if ((syntax->thinking == REPLY_NO_THINKING || syntax->thought_is_content) && !reply_has_calls(&whole))
+    if ((syntax->thinking == REPLY_NO_THINKING || syntax->thought_is_content) &&
+        !reply_has_calls(&whole))
         assert(str_equal(buffer_str(&whole.content), text));
     assert(whole.call_count == split.call_count);
     for (size_t i = 0; i < whole.call_count; i++) {
@@ -77,7 +78,7 @@ void fuzz_one(struct str input)
             struct reply_syntax syntax = {.thinking = thinking,
                                           .thought_is_content = input.length & 4,
                                           .thought_must_close = input.length & 8,
-.calls = calls,
+                                          .calls = calls,
                                           .names = names,
                                           .name_count = COUNT_OF(names),
                                           .one_call = input.length & 1,

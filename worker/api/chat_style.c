@@ -11,9 +11,11 @@
 #define CALL(id, name, arguments)                                                                  \
     "{`id`: `" id "`, `type`: `function`, `function`: {`name`: `" name "`, "                       \
     "`arguments`: " arguments "}}"
-#define CALLS(content, calls) "{`role`: `assistant`, `content`: `" content "`, `tool_calls`: [" calls "]}"
+#define CALLS(content, calls)                                                                      \
+    "{`role`: `assistant`, `content`: `" content "`, `tool_calls`: [" calls "]}"
 #define RESULT(id)                                                                                 \
-    "{`role`: `tool`, `tool_call_id`: `" id "`, `name`: `probe_offered`, `content`: `probe_result`}"
+    "{`role`: `tool`, `tool_call_id`: `" id "`, `name`: `probe_offered`, `content`: "              \
+    "`probe_result`}"
 #define ID "123456789"
 #define OTHER_ID "987654321"
 /* In these, %s stands for arguments in the form that the template takes. */
@@ -69,10 +71,13 @@ static bool shows(struct probe probe, const char *turns, const char *part)
     bool ok = chat_template_render(probe.chat, &input, &prompt, &unused);
     size_t kept = 0;
     for (size_t i = 0; i < prompt.length; i++) {
-        if (!json_scan_is_space(prompt.data[i]))
-            prompt.data[kept++] = prompt.data[i] == '"' ? '`' : prompt.data[i];
+        if (prompt.data[i] == '"')
+            prompt.data[kept++] = '`';
+        else if (!json_scan_is_space(prompt.data[i]))
+            prompt.data[kept++] = prompt.data[i];
     }
-    ok = ok && (!part || str_find(str_take(buffer_str(&prompt), kept), str_from(part)) != STR_NOT_FOUND);
+    ok = ok &&
+         (!part || str_find(str_take(buffer_str(&prompt), kept), str_from(part)) != STR_NOT_FOUND);
     buffer_free(&prompt);
     json_object_put(request);
     return ok;
@@ -157,8 +162,7 @@ static enum reply_call_format find_call_format(struct probe probe, const struct 
     return is_bare ? REPLY_LLAMA : REPLY_NO_CALLS;
 }
 
-static enum reply_thinking find_thinking(struct probe probe,
-                                         enum reasoning_parser parser)
+static enum reply_thinking find_thinking(struct probe probe, enum reasoning_parser parser)
 {
     if (parser == REASONING_PARSER_NONE)
         return REPLY_NO_THINKING;

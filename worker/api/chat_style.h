@@ -26,7 +26,7 @@ struct chat_style {
     bool shows_calls_without_tools;
     bool shows_results;
     bool takes_text_beside_calls; /* and still shows them */
-    bool takes_several_calls; /* in one turn */
+    bool takes_several_calls;     /* in one turn */
     bool refuses_long_ids;
     bool refuses_short_ids;
     bool takes_broken_arguments;   /* as text, where it would otherwise have an object */

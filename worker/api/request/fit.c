@@ -64,8 +64,7 @@ void fit_conversation(const struct chat_style *style, const struct fields *field
         write_calls_as_text(style, input->messages);
     else if (calls_as_text)
         write_as_text(style, fields, &(struct tools){0}, input);
-    input->messages =
-        keep(fields, "messages", fit_turns(style, input));
+    input->messages = keep(fields, "messages", fit_turns(style, input));
 }
 
 bool fit_further(const struct chat_style *style, const struct fields *fields,

@@ -134,9 +134,10 @@ static bool is_alphanumeric(struct str text)
 static void fit_id(const struct chat_style *style, json_object *object, const char *key)
 {
     struct str id = text_of(object, key);
-    bool is_refused = id.length > CHAT_STYLE_ID_LENGTH   ? style->refuses_long_ids
-                      : id.length < CHAT_STYLE_ID_LENGTH ? style->refuses_short_ids
-                      : style->refuses_long_ids && !is_alphanumeric(id);
+    bool is_refused = id.length > CHAT_STYLE_ID_LENGTH ? style->refuses_long_ids
+                      : id.length < CHAT_STYLE_ID_LENGTH
+                          ? style->refuses_short_ids
+                          : style->refuses_long_ids && !is_alphanumeric(id);
     if (is_refused)
         set_id(object, key, XXH3_64bits(id.data, id.length));
 }

@@ -1,4 +1,5 @@
-/* A template's rules for turns, calls and results. All messages have been through messages_read(). */
+/* A template's rules for turns, calls and results. All messages have been through messages_read().
+ */
 #pragma once
 
 #include "worker/api/chat_style.h"

@@ -15,8 +15,8 @@ enum state {
 enum member {
     MEMBER_NAME,
     MEMBER_FUNCTION,
-    MEMBER_ARGUMENTS,       /* an object, which is passed on as it comes */
-    MEMBER_ODD_ARGUMENTS,   /* any other value, which is judged once it is whole */
+    MEMBER_ARGUMENTS,     /* an object, which is passed on as it comes */
+    MEMBER_ODD_ARGUMENTS, /* any other value, which is judged once it is whole */
     MEMBER_OTHER,
 };
 

@@ -18,8 +18,7 @@ static void describe(const struct reply *reply, struct buffer *out)
                   buffer_str(&reply->content).data);
     for (size_t i = 0; i < reply->call_count; i++) {
         const struct reply_call *call = &reply->calls[i];
-        buffer_format(out, "|%.*s %s", STR_ARG(call->name),
-                      buffer_str(&call->arguments).data);
+        buffer_format(out, "|%.*s %s", STR_ARG(call->name), buffer_str(&call->arguments).data);
     }
 }
 

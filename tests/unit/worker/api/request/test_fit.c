@@ -26,8 +26,10 @@
 
 static void swap(struct buffer *text, char from, char to)
 {
-    for (size_t i = 0; i < text->length; i++)
-        text->data[i] = text->data[i] == from ? to : text->data[i];
+    for (size_t i = 0; i < text->length; i++) {
+        if (text->data[i] == from)
+            text->data[i] = to;
+    }
 }
 
 /* The prompt or the refusal, valid until the next call. */
@@ -67,11 +69,13 @@ static const char *prompt_of(const char *template, const char *request)
 #define check(template, request, expected)                                                         \
     assert_string_equal(prompt_of(template, request), expected)
 
+/* clang-format off */
+
 /* Shows whether a result has the id of the last turn's first call, and whether that was changed. */
-#define IDS(rule)                                                                                  \
-    OFFER TURNS(EACH_CALL("{% set id = c.id %}" REFUSE(rule) "{{ '*' if id not in kept }}")       \
-                "{% if m.role == 'tool' %}{% set id = m.tool_call_id %}" REFUSE(rule)             \
-                "{{ '=' if id == loop.previtem.tool_calls[0].id }}{% endif %}")
+#define CALL_ID(rule) "{% set id = c.id %}" REFUSE(rule) "{{ '*' if id not in kept }}"
+#define RESULT_ID(rule) "{% if m.role == 'tool' %}{% set id = m.tool_call_id %}" REFUSE(rule) \
+                        "{{ '=' if id == loop.previtem.tool_calls[0].id }}{% endif %}"
+#define IDS(rule) OFFER TURNS(EACH_CALL(CALL_ID(rule)) RESULT_ID(rule))
 #define KEEPING(ids) "{% set kept = [" ids "] %}"
 
 TEST(ids_are_changed_only_where_the_template_refuses_them)
@@ -104,7 +108,8 @@ TEST(several_calls_are_split_for_a_template_that_takes_one)
     check(drops, reversed, "+f u:U a:A(f) t:F a:(g) a:(h) t:H u:U");
     check(PLAIN(""), reversed, "+f u:U a:A(f)(g)(h) t:H t:F u:U");
     check(refuses,
-          CHAT(THREE "," RESULT("", "F") "," RESULT("b", "G") "," RESULT("b", "H") "," RESULT("x", "X"), ""),
+          CHAT(THREE "," RESULT("", "F") "," RESULT("b", "G") ","
+               RESULT("b", "H") "," RESULT("x", "X"), ""),
           " u:U a:A(f) t:F a:(g) t:G a:(h) t:H t:X");
 }
 
@@ -133,8 +138,8 @@ TEST(empty_answers_and_text_beside_calls_are_accepted)
 
 TEST(a_user_may_speak_straight_after_calls_or_results)
 {
-    const char *strict = PLAIN(REFUSE("m.role == 'user' and not loop.first and "
-                                      "(loop.previtem.role == 'tool' or loop.previtem.tool_calls)"));
+    const char *strict = PLAIN(REFUSE("m.role == 'user' and not loop.first and ("
+                                      "loop.previtem.role == 'tool' or loop.previtem.tool_calls)"));
     check(strict, CHAT(EXCHANGE("a") "," USER, ""), " u:U a:(f) t:R a: u:U");
     check(strict, CHAT(USER "," CALLS("null", CALL("a", "f")) "," USER, ""), " u:U a:(f) a: u:U");
     assert_contains(prompt_of(TURNS(REFUSE("(m.role == 'user') != (loop.index is odd)")),
@@ -151,7 +156,8 @@ TEST(calls_that_the_template_would_drop_or_refuses_become_text)
     check(TURNS(""), CHAT(EXCHANGE("a"), ""),
           " u:U a:<tool_call>\n{`name`: `f`, `arguments`: {}}\n</tool_call>"
           " u:<tool_response>\nR\n</tool_response>");
-    check(OFFER TURNS(EACH_CALL("{% for v in c.function.arguments.values() %}{{ '=' + v }}{% endfor %}")),
+    check(OFFER TURNS(EACH_CALL("{% for v in c.function.arguments.values() %}"
+                                "{{ '=' + v }}{% endfor %}")),
           CHAT(USER "," CALLS("null", CALL_WITH("a", "f", "{\\`x\\`:1}")), TOOL("")),
           "+f u:U a:{`name`: `f`, `parameters`: {`x`:1}}");
     check(PLAIN("{% if m.role == 'tool' %}{{ '/' + m.name }}{% endif %}"), request,
@@ -181,7 +187,8 @@ TEST(a_tool_is_completed_only_for_a_template_that_needs_it)
                                  "{{ p.type + p.description }}{% endfor %}");
     const char *bare = "f{`type`: `object`, `properties`: {}, `required`: []} u:U";
     check(needy, CHAT(USER, TOOL("")), bare);
-    assert_contains(prompt_of(needy, CHAT(USER, TOOL(",`description`:null,`parameters`:null"))), bare);
+    assert_contains(prompt_of(needy, CHAT(USER, TOOL(",`description`:null,`parameters`:null"))),
+                    bare);
     assert_contains(
         prompt_of(needy, CHAT(USER, TOOL(",`parameters`:{`properties`:{`a`:{`type`:`string`}}}"))),
         "}string u:U");
@@ -196,9 +203,10 @@ TEST(a_tool_is_completed_only_for_a_template_that_needs_it)
 TEST(every_part_that_holds_text_is_read)
 {
     check(TURNS(""),
-          CHAT(SAYS("user", "[`a`," PART("input_text", "text", "`b`") "," PART("text", "text", "null") ","
-                    PART("output_text", "text", "`c`") "," PART("refusal", "refusal", "`d`") ","
-                    PART("tool_reference", "name", "`e`") "]") "," SAYS("tool", "null"), ""),
+          CHAT(SAYS("user", "[`a`," PART("input_text", "text", "`b`") ","
+                    PART("text", "text", "null") "," PART("output_text", "text", "`c`") ","
+                    PART("refusal", "refusal", "`d`") "," PART("tool_reference", "name", "`e`") "]")
+               "," SAYS("tool", "null"), ""),
           " u:a\nb\nc\nd\ne t:");
     static const char *const refused[] = {
         CHAT(SAYS("user", "[`a`," PART("image_url", "text", "`b`") "]"), ""),
@@ -213,13 +221,16 @@ TEST(every_part_that_holds_text_is_read)
 
 TEST(a_thinking_part_is_a_thought_where_the_template_has_a_place_for_one)
 {
-#define THINKS(role, thought) CHAT(SAYS(role, "[" PART("thinking", "thinking", thought) ",`A`]"), "")
+#define THINKS(role, thought) \
+    CHAT(SAYS(role, "[" PART("thinking", "thinking", thought) ",`A`]"), "")
     const char *thinker = TURNS("({{ m.reasoning_content }})");
     check(thinker, THINKS("assistant", "`hm`"), " a:A(hm)");
     check(thinker, THINKS("assistant", "[" PART("text", "text", "`hm`") "]"), " a:A(hm)");
     check(thinker, THINKS("user", "`hm`"), " u:hm\nA()");
     check(TURNS(""), THINKS("assistant", "`hm`"), " a:hm\nA");
 }
+
+/* clang-format on */
 
 int main(void)
 {
