@@ -51,6 +51,37 @@ static void append_all(json_object *array, const json_object *others)
         json_object_array_add(array, json_object_get(json_object_array_get_idx(others, i)));
 }
 
+static bool is_set_among(const json_object *arguments, const char *name)
+{
+    static const char *const spellings[] = {"model model-path", "tensor-parallel-size tp tp-size",
+                                            "drain-timeout shutdown-timeout"};
+    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
+        struct str names = str_from(spellings[i]);
+        if (str_is(str_split(&names, ' '), name))
+            name = spellings[i];
+    }
+    for (size_t i = 0; i < json_count(arguments); i++) {
+        const char *argument = json_to_str(json_object_array_get_idx(arguments, i)).data;
+        if (argument && options_argument_sets(argument, name))
+            return true;
+    }
+    return false;
+}
+
+/* A command refuses a flag that is given twice, so ours gives way to the user's. Services add up.
+ */
+static void add_extra_arguments(json_object *arguments, const json_object *extra)
+{
+    for (size_t i = json_count(arguments); i-- > 1;) {
+        struct str flag = str_skip(json_to_str(json_object_array_get_idx(arguments, i)), 2);
+        char *name = memory_copy(flag.data, strcspn(flag.data, "="));
+        if (strcmp(name, "service") != 0 && is_set_among(extra, name))
+            json_object_array_del_idx(arguments, i, 1);
+        free(name);
+    }
+    append_all(arguments, extra);
+}
+
 /* Leaves out an empty value. Dollars are doubled, or the kubelet would expand $(NAME). */
 static void add_flag(json_object *arguments, const char *name, const char *value)
 {
@@ -93,7 +124,7 @@ static json_object *worker_arguments(const json_object *server)
     /* Eight ranks that open their devices and connect at once show no progress for a while. */
     if (uses_gpus(spec))
         add_flag(arguments, "startup-timeout", "5m");
-    append_all(arguments, kube_at(spec, "extraArgs"));
+    add_extra_arguments(arguments, kube_at(spec, "extraArgs"));
     return arguments;
 }
 
@@ -108,7 +139,7 @@ static json_object *router_arguments(const json_object *server)
     json_object_array_add(arguments, json_object_new_string("--ready-without-workers"));
     add_flag(arguments, "policy", kube_text(router, "policy"));
     add_number(arguments, "queue-timeout", kube_integer(router, "queueTimeoutSeconds"), "s");
-    append_all(arguments, kube_at(router, "extraArgs"));
+    add_extra_arguments(arguments, kube_at(router, "extraArgs"));
     return arguments;
 }
 

@@ -103,6 +103,7 @@ const struct option_spec router_discovery_specs[] = {
         .name = "worker",
         .kind = OPTION_LIST,
         .offset = FIELD(workers),
+        .takes_several = true,
         .value_name = "URL",
         .help = "A worker, such as http://10.0.0.7:8000",
     },

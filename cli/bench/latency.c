@@ -303,15 +303,14 @@ static bool answer_lines(struct latency_settings *settings, const struct engine_
 static bool run(void *context, struct error *error)
 {
     struct latency_settings *settings = context;
-    struct engine_setup setup;
+    struct engine_setup setup = {0};
     struct batch_runner *runner =
         make_setup(settings, &setup, error) ? batch_start(&setup, error) : NULL;
-    if (!runner)
-        return false;
-
-    bool ok = settings->interactive ? answer_lines(settings, &setup, runner, error)
-                                    : run_rounds(settings, &setup, runner, error);
-    batch_stop(runner);
+    bool ok = runner && (settings->interactive ? answer_lines(settings, &setup, runner, error)
+                                               : run_rounds(settings, &setup, runner, error));
+    if (runner)
+        batch_stop(runner);
+    engine_setup_free(&setup);
     return ok;
 }
 

@@ -28,6 +28,7 @@ const struct option_spec http_settings_specs[] = {
     {.name = "api-key",
      .kind = OPTION_LIST,
      .offset = FIELD(api_keys),
+     .takes_several = true,
      .variable = "LOCKSTEP_API_KEY",
      .value_name = "KEY",
      .help = "Require one of these bearer tokens, except for the probes and /metrics"},

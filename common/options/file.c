@@ -1,32 +1,15 @@
 /* The --config file: one YAML mapping, whose keys are the flags' names. */
-#include <yaml.h>
-
 #include "common/base/file.h"
 #include "common/options/table.h"
+#include "common/options/yaml_json.h"
 
 /* libyaml's time grows with the square of the nesting, which this bounds. */
 #define MAX_FILE_BYTES (64 * KIB)
 #define MAX_TAB_REPAIRS 256
 
-static struct str scalar_text(const yaml_node_t *node)
-{
-    return (struct str){(const char *)node->data.scalar.value, node->data.scalar.length};
-}
-
 static size_t line_of(const yaml_node_t *node)
 {
     return node->start_mark.line + 1;
-}
-
-static bool is_null(const yaml_node_t *node)
-{
-    if (!node)
-        return true;
-    if (node->type != YAML_SCALAR_NODE || node->data.scalar.style != YAML_PLAIN_SCALAR_STYLE)
-        return false;
-    struct str text = scalar_text(node);
-    return text.length == 0 || str_is(text, "~") || str_is(text, "null") || str_is(text, "Null") ||
-           str_is(text, "NULL");
 }
 
 /* Loads the first document, and makes sure that any others are empty. Returns 0 or a line. */
@@ -44,7 +27,7 @@ static size_t load_once(struct str text, yaml_document_t *document, struct error
     for (bool more = loaded; more && bad_line == 0 && yaml_parser_load(&parser, &next);) {
         const yaml_node_t *root = yaml_document_get_root_node(&next);
         more = root != NULL;
-        if (!is_null(root)) {
+        if (!option_yaml_is_null(root)) {
             bad_line = line_of(root);
             error_set(error, "a second YAML document starts here; the file may hold only one");
         }
@@ -95,51 +78,67 @@ static size_t load(struct buffer *text, yaml_document_t *document, struct error 
     }
 }
 
-static bool set_scalar(struct option_match match, struct str key, const yaml_node_t *value,
-                       struct error *error)
+static bool set_scalar(struct option_table *table, struct option_match match, struct str key,
+                       const yaml_node_t *value, struct error *error)
 {
-    if (is_null(value))
+    if (option_yaml_is_null(value))
         return true;
     if (value->type != YAML_SCALAR_NODE)
         return error_set(error, "%.*s takes a plain value, with nothing nested under it",
                          STR_ARG(key));
-    return option_table_set(match, OPTION_FROM_FILE, key, scalar_text(value), error);
+    return option_table_set(table, match, OPTION_FROM_FILE, key, option_yaml_text(value), error);
 }
 
-static bool set_pair(const struct option_table *table, yaml_document_t *document,
-                     const yaml_node_t *key, const yaml_node_t *value, struct error *error)
+static bool set_as_json(struct option_table *table, struct option_match match, struct str key,
+                        yaml_document_t *document, const yaml_node_t *value, struct error *error)
+{
+    struct buffer json = {0};
+    bool ok = option_yaml_to_json(document, value, &json, error)
+                  ? option_table_set(table, match, OPTION_FROM_FILE, key, buffer_str(&json), error)
+                  : error_set(error, "%.*s %s", STR_ARG(key), error->message);
+    buffer_free(&json);
+    return ok;
+}
+
+static bool set_pair(struct option_table *table, yaml_document_t *document, const yaml_node_t *key,
+                     const yaml_node_t *value, struct error *error)
 {
     if (key->type != YAML_SCALAR_NODE)
         return error_set(error, "expected an option's name");
-    struct str name = str_trim(scalar_text(key));
+    struct str name = str_trim(option_yaml_text(key));
     name = str_skip(name, str_starts_with(name, STR("--")) ? 2 : 0);
     struct option_match match = option_table_find(table, name);
-    if (!match.entry)
+    if (!option_is_known(match))
         return option_table_refuse(table, "key", "", name, error);
-    if (match.entry->file_line != 0)
+    if (match.member.length > 0)
+        return set_as_json(table, match, name, document, value, error);
+    if (match.entry && match.entry->file_line != 0)
         return error_set(error, "%.*s is already set on line %zu; keep one of the two",
                          STR_ARG(name), match.entry->file_line);
-    match.entry->file_line = line_of(key);
+    if (match.entry)
+        match.entry->file_line = line_of(key);
 
+    if (value->type != YAML_SCALAR_NODE &&
+        (!match.entry || match.entry->spec->kind == OPTION_OBJECT))
+        return set_as_json(table, match, name, document, value, error);
     if (value->type != YAML_SEQUENCE_NODE)
-        return set_scalar(match, name, value, error);
+        return set_scalar(table, match, name, value, error);
     const yaml_node_item_t *item = value->data.sequence.items.start;
     const yaml_node_item_t *end = value->data.sequence.items.top;
     if (match.entry->spec->kind != OPTION_LIST && end - item > 1)
         return error_set(error, "%.*s takes one value, not a list", STR_ARG(name));
     for (; item < end; item++) {
-        if (!set_scalar(match, name, yaml_document_get_node(document, *item), error))
+        if (!set_scalar(table, match, name, yaml_document_get_node(document, *item), error))
             return false;
     }
     return true;
 }
 
 /* Returns 0, or the line of the error. */
-static size_t set_all(const struct option_table *table, yaml_document_t *document,
-                      struct error *error)
+static size_t set_all(struct option_table *table, yaml_document_t *document, struct error *error)
 {
     const yaml_node_t *root = yaml_document_get_root_node(document);
-    if (is_null(root))
+    if (option_yaml_is_null(root))
         return 0;
     if (root->type != YAML_MAPPING_NODE) {
         error_set(error, "expected lines of \"key: value\", with a space after the colon");
@@ -166,7 +165,7 @@ static void add_paste_hint(struct str text, size_t bad_line, struct error *error
         error_set(error, "%s (remove the Markdown fence)", error->message);
 }
 
-bool option_table_read_file(const struct option_table *table, const char *path, struct error *error)
+bool option_table_read_file(struct option_table *table, const char *path, struct error *error)
 {
     struct buffer text = {0};
     if (!file_read_text(path, MAX_FILE_BYTES, &text, error)) {

@@ -37,6 +37,8 @@ static void write_names(struct buffer *out, const struct option_spec *spec)
         buffer_format(out, ", %s%s", spec->aliases[i][1] ? "--" : "-", spec->aliases[i]);
     if (!option_is_switch(spec))
         buffer_format(out, " %s", spec->value_name ? spec->value_name : value_names[spec->kind]);
+    if (spec->takes_several)
+        buffer_append(out, STR("..."));
 }
 
 static void write_description(struct buffer *out, const struct option_spec *spec)

@@ -5,6 +5,9 @@
  * A flag beats an environment variable, which beats the file, which beats the default. An empty
  * variable, or a null in the file, counts as absent. An option that has a variable is a secret:
  * its value appears in no message. In other text, a leading ~/ is the home folder.
+ *
+ * A list's flag may be repeated. Any other flag may be repeated only with the same value, and a key
+ * of the file not at all. An object may also be given a member at a time: `--name.member value`.
  */
 #pragma once
 
@@ -45,6 +48,7 @@ struct option_spec {
     const char *value_name;     /* for --help, such as "URL" */
     const char *help;           /* NULL hides an internal option */
     bool positional;            /* may also be given as the one argument that is not a flag */
+    bool takes_several;         /* a list that may also be given as `--name a b`; no item repeats */
     bool takes_auto;            /* an integer that may also be auto or -1; both are OPTION_AUTO */
 };
 
@@ -80,6 +84,9 @@ void options_free(const struct option_command *command);
  * Secrets are left out: pass those in the environment.
  */
 void options_to_arguments(const struct option_group *group, struct option_list *arguments);
+
+/* Whether an argument is a flag for one of `names`, which have a space between them. */
+bool options_argument_sets(const char *argument, const char *names);
 
 /* Takes ownership of `item`. The items always have a NULL after them, as execve() wants. */
 void option_list_append(struct option_list *list, char *item);

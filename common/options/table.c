@@ -1,7 +1,8 @@
 #include "common/options/table.h"
 
+#include <stdlib.h>
+
 #include "common/base/memory.h"
-#include "common/options/foreign.h"
 
 #define MAX_COMPARED_BYTES 64
 
@@ -14,6 +15,12 @@ void option_table_add(struct option_table *table, const struct option_group *gro
         if (spec->fallback)
             option_value_store(spec, group->values, option_value_fallback(spec));
     }
+}
+
+void option_table_free(struct option_table *table)
+{
+    free(table->entries);
+    option_list_free(&table->notices);
 }
 
 /* The name and then the aliases; NULL after the last. */
@@ -36,13 +43,37 @@ static struct option_entry *find_entry(const struct option_table *table, struct 
     return NULL;
 }
 
-struct option_match option_table_find(const struct option_table *table, struct str name)
+static struct option_match find_name(const struct option_table *table, struct str name)
 {
     struct option_entry *entry = find_entry(table, name);
-    if (entry || !option_has_prefix(name, STR("no-")))
-        return (struct option_match){entry, false};
-    entry = find_entry(table, str_skip(name, 3));
-    return (struct option_match){entry && option_is_switch(entry->spec) ? entry : NULL, true};
+    const struct option_foreign *foreign = entry ? NULL : option_foreign_find(name);
+    if (!foreign)
+        return (struct option_match){.entry = entry};
+    struct option_entry *own = find_entry(table, str_from(foreign->own));
+    if (foreign->kind == FOREIGN_SYNONYM || foreign->kind == FOREIGN_ANTONYM)
+        return (struct option_match){.entry = own, .negated = foreign->kind == FOREIGN_ANTONYM};
+    return (struct option_match){.foreign = own ? foreign : NULL};
+}
+
+struct option_match option_table_find(const struct option_table *table, struct str name)
+{
+    struct option_match match = find_name(table, name);
+    if (option_is_known(match))
+        return match;
+    bool fits;
+    if (option_has_prefix(name, STR("no-"))) {
+        match = find_name(table, str_skip(name, 3));
+        match.negated = !match.negated;
+        fits = match.entry ? option_is_switch(match.entry->spec)
+                           : match.foreign && match.foreign->kind == FOREIGN_SWITCH;
+    } else {
+        match = find_name(table, str_split(&name, '.'));
+        match.member = name;
+        fits = name.length > 0 &&
+               (match.entry ? match.entry->spec->kind == OPTION_OBJECT
+                            : match.foreign && match.foreign->kind == FOREIGN_VALUE);
+    }
+    return fits ? match : (struct option_match){0};
 }
 
 /* The letters to add, drop, change or swap with a neighbour to turn one name into the other. */
@@ -113,10 +144,7 @@ bool option_table_refuse(const struct option_table *table, const char *noun, con
                   shown.length < name.length ? "..." : "");
     option_value_quote(&quoted, buffer_str(&typed));
     const char *meant = suggest(table, shown);
-    const struct option_foreign *foreign = option_foreign_find(shown);
-    if (foreign && option_table_find(table, str_from(foreign->beside)).entry)
-        error_set(error, "unknown %s %s; %s", noun, quoted.data, foreign->advice);
-    else if (meant)
+    if (meant)
         error_set(error, "unknown %s %s; did you mean %s%s?", noun, quoted.data,
                   *dashes ? "--" : "", meant);
     else
@@ -124,23 +152,4 @@ bool option_table_refuse(const struct option_table *table, const char *noun, con
     buffer_free(&typed);
     buffer_free(&quoted);
     return false;
-}
-
-bool option_table_set(struct option_match match, enum option_source source, struct str label,
-                      struct str text, struct error *error)
-{
-    struct option_entry *entry = match.entry;
-    struct option_value value;
-    if (!option_value_parse(entry->spec, text, &value, error))
-        return error_set(error, "%.*s %s", STR_ARG(label), error->message);
-    if (source < entry->source)
-        return true;
-    if (source > entry->source)
-        option_value_free(entry->spec, entry->values);
-    if (match.negated)
-        value.integer = !value.integer;
-    entry->source = source;
-    entry->needs_notice = entry->spec->kind == OPTION_IGNORED && value.integer;
-    option_value_store(entry->spec, entry->values, value);
-    return true;
 }

@@ -1,6 +1,7 @@
 /* Private to this module: a command's options by name, and where each one's value came from. */
 #pragma once
 
+#include "common/options/foreign.h"
 #include "common/options/value.h"
 
 /* A later one beats an earlier one. */
@@ -15,23 +16,34 @@ struct option_entry {
     const struct option_spec *spec;
     void *values;
     enum option_source source;
-    size_t file_line;  /* where the file sets it, or 0 */
-    bool needs_notice; /* an ignored switch that was turned on */
+    size_t file_line;               /* where the file sets it, or 0 */
+    struct option_value flag_value; /* what a flag gave it */
+    bool is_by_member;              /* an object that `source` gives a member at a time */
 };
 
 struct option_table {
     struct option_entry *entries;
     size_t count;
+    struct option_list notices; /* of what was accepted and has no effect */
 };
 
 /* What a name refers to. */
 struct option_match {
-    struct option_entry *entry; /* NULL if nothing */
-    bool negated;               /* by "no-" before a switch's name */
+    struct option_entry *entry;           /* an option, */
+    const struct option_foreign *foreign; /* or else another server's, or else nothing */
+    bool negated;                         /* by "no-" before a switch's name */
+    struct str member;                    /* what follows a dot after an object's name */
 };
 
-/* Adds the group's options and stores their defaults. Release `entries` with free(). */
+static inline bool option_is_known(struct option_match match)
+{
+    return match.entry || match.foreign;
+}
+
+/* Adds the group's options and stores their defaults. */
 void option_table_add(struct option_table *table, const struct option_group *group);
+/* The values stay with their groups. */
+void option_table_free(struct option_table *table);
 /* `name` has no leading dashes. */
 struct option_match option_table_find(const struct option_table *table, struct str name);
 /* Says that there is no such "flag" or "key", and which was probably meant. Returns false. */
@@ -40,11 +52,11 @@ bool option_table_refuse(const struct option_table *table, const char *noun, con
 
 /*
  * Checks a value, and stores it unless a stronger source has given one. The error starts with
- * `label`, which is how the user named the option.
+ * `label`, which is how the user named the option. A flag's `text` must outlive the table.
  */
-bool option_table_set(struct option_match match, enum option_source source, struct str label,
-                      struct str text, struct error *error);
+bool option_table_set(struct option_table *table, struct option_match match,
+                      enum option_source source, struct str label, struct str text,
+                      struct error *error);
 
 /* Sets options from a YAML file of flat `key: value` pairs. */
-bool option_table_read_file(const struct option_table *table, const char *path,
-                            struct error *error);
+bool option_table_read_file(struct option_table *table, const char *path, struct error *error);

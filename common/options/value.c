@@ -75,6 +75,16 @@ bool option_is_word(struct str text, const char *word)
     return text.length == strlen(word) && option_has_prefix(text, str_from(word));
 }
 
+bool option_is_among(struct str text, const char *words)
+{
+    for (struct str rest = str_from(words); rest.length > 0;) {
+        struct str word = str_split(&rest, ' ');
+        if (text.length == word.length && option_has_prefix(text, word))
+            return true;
+    }
+    return false;
+}
+
 /* NULL if the kind has no such unit. */
 static const struct unit *find_unit(const struct option_spec *spec, struct str name)
 {
@@ -86,7 +96,7 @@ static const struct unit *find_unit(const struct option_spec *spec, struct str n
     return NULL;
 }
 
-static bool parse_switch(struct str text, int64_t *truth)
+bool option_parse_switch(struct str text, int64_t *truth)
 {
     static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1"};
     for (size_t i = 0; i < COUNT_OF(words); i++) {
@@ -150,13 +160,15 @@ static bool parse_quantity(const struct option_spec *spec, struct str text,
     return true;
 }
 
-static bool is_object(struct str text)
+bool option_is_json(struct str text)
 {
     struct error unused;
-    json_object *parsed = json_parse(text, &unused);
-    bool result = json_object_is_type(parsed, json_type_object);
-    json_object_put(parsed);
-    return result;
+    char *wrapped = memory_format("[%.*s]", STR_ARG(text));
+    json_object *array = json_parse(str_from(wrapped), &unused);
+    bool is_one = json_count(array) == 1;
+    json_object_put(array);
+    free(wrapped);
+    return is_one;
 }
 
 static bool parse_any(const struct option_spec *spec, struct str text, struct option_value *value)
@@ -171,10 +183,10 @@ static bool parse_any(const struct option_spec *spec, struct str text, struct op
     }
     if (spec->kind == OPTION_OBJECT) {
         value->text = str_trim(text);
-        return is_object(value->text);
+        return str_starts_with(value->text, STR("{")) && option_is_json(value->text);
     }
     if (option_is_switch(spec))
-        return parse_switch(str_trim(text), &value->integer);
+        return option_parse_switch(str_trim(text), &value->integer);
     if (spec->kind == OPTION_CHOICE)
         return parse_choice(spec, str_trim(text), &value->integer);
     return parse_quantity(spec, str_trim(text), value);
@@ -286,9 +298,22 @@ static bool is_text(const struct option_spec *spec)
     return spec->kind == OPTION_TEXT || spec->kind == OPTION_OBJECT;
 }
 
+/* However it was spaced, the same object makes the same text, and so the same fingerprint. */
+static char *copy_object(struct str text)
+{
+    struct error unused;
+    json_object *object = json_parse(text, &unused);
+    char *copy =
+        memory_format("%s", json_object_to_json_string_ext(object, JSON_C_TO_STRING_NOSLASHESCAPE));
+    json_object_put(object);
+    return copy;
+}
+
 /* No shell expands the ~ in `--model=~/qwen`, or in a file. */
 static char *copy_text(const struct option_spec *spec, struct str text)
 {
+    if (spec->kind == OPTION_OBJECT)
+        return copy_object(text);
     const char *home = getenv("HOME");
     if (!option_is_secret(spec) && str_starts_with(text, STR("~/")) && home && home[0] == '/')
         return memory_format("%s%.*s", home, STR_ARG(str_skip(text, 1)));
@@ -304,6 +329,8 @@ void option_value_store(const struct option_spec *spec, void *values, struct opt
     if (is_text(spec)) {
         free(*(char **)place);
         *(char **)place = copy;
+    } else if (copy && spec->takes_several && option_list_has(place, str_from(copy))) {
+        free(copy);
     } else if (copy) {
         option_list_append(place, copy);
     } else if (spec->kind == OPTION_SWITCH) {

@@ -31,10 +31,16 @@ struct option_value option_value_fallback(const struct option_spec *spec);
 void option_value_store(const struct option_spec *spec, void *values, struct option_value value);
 void option_value_free(const struct option_spec *spec, void *values);
 
+bool option_parse_switch(struct str text, int64_t *truth);
+/* Whether it is one JSON value of any type. */
+bool option_is_json(struct str text);
+
 /* Appends a user's text in quotes, shortened and on one line. */
 void option_value_quote(struct buffer *out, struct str text);
 
-/* In names and choices, case does not matter, and `_` is `-`. These three compare so. */
+/* In names and choices, case does not matter, and `_` is `-`. These compare so. */
 int option_fold(char letter);
 bool option_has_prefix(struct str name, struct str prefix);
 bool option_is_word(struct str text, const char *word);
+/* `words` has a space between them. */
+bool option_is_among(struct str text, const char *words);

@@ -25,7 +25,7 @@ modelServer: {}
 operator:
   # One leads and the others stand by. Requests are served while none runs.
   replicas: 1
-  # More flags for `lockstep operator`.
+  # More flags for `lockstep operator`. One that the chart sets too replaces the chart's.
   extraArgs: []
   resources:
     requests: {cpu: 10m, memory: 32Mi}
@@ -64,7 +64,8 @@ routerOnly:
   drainTimeoutSeconds: 300
   # Set it to null under an autoscaler.
   replicas: 2
-  # More flags for `lockstep router`, such as --access-log or --allowed-origins.
+  # More flags for `lockstep router`, such as --access-log or --allowed-origins. One that the chart
+  # sets too replaces the chart's, but --worker and --service add to its own.
   extraArgs: []
   service:
     type: ClusterIP

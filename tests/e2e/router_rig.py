@@ -8,6 +8,7 @@ import signal
 import subprocess
 
 from fake_worker import PATIENCE_S, FakeWorker
+from overrides import last_of_each
 from paths import LOCKSTEP
 from prometheus_client.parser import text_string_to_metric_families
 from waiting import wait_until
@@ -74,7 +75,7 @@ class Rig:
 
     def start(self, *flags, routable=None, environment=None, discover=False):
         """Unless a test is about silence, a busy machine must not be mistaken for it."""
-        command = [LOCKSTEP, "router", "--port=0", "--router-threads=3", *flags]
+        command = last_of_each([LOCKSTEP, "router", "--port=0", "--router-threads=3", *flags])
         if not any(flag.startswith("--stall-timeout") for flag in flags):
             command.append("--stall-timeout=60s")
         if not discover:

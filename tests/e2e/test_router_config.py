@@ -50,6 +50,19 @@ def test_workers_and_tuning_follow_the_file_and_streams_carry_on(rig, tmp_path):
     assert call.result() == (200, old.attempts[0].answer())
 
 
+def test_a_reload_keeps_every_key_and_notices_a_change_in_any(rig, tmp_path):
+    path, text = tmp_path / "router.yaml", listing(rig.worker())
+    rig.headers = {"Authorization": "Bearer secret-b"}
+    start(rig, path, text + "api-key: [secret-a, secret-b]\n")
+    for count, keys in enumerate(["[secret-a, secret-b]", "[secret-a, secret-c]"], 1):
+        (tmp_path / "next").write_text(f"{text}api-key: {keys}\n")
+        (tmp_path / "next").replace(path)
+        wait_until(lambda expected=count: rig.log().count("reloaded") == expected)
+        assert rig.log().count("--api-key has changed, which takes a restart") == count - 1
+        assert rig.get("/status").result()[0] == 200
+    assert "secret" not in rig.log()
+
+
 def test_a_bad_file_keeps_the_old_settings_and_names_the_line(rig, tmp_path):
     kept, other = rig.worker(), rig.worker()
     path = tmp_path / "router.yaml"

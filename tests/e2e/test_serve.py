@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from fake_hub import FILES, MODEL, WEIGHTS, FakeHub
 from needs import require
+from overrides import last_of_each
 from paths import LOCKSTEP
 from servers import Call, is_alive
 from stub_server import environment, refusal, run_lockstep
@@ -46,7 +47,7 @@ class Serve:
         self.headers = {}
         with log.open("w") as stderr:
             self.process = subprocess.Popen(
-                [*wrapper, LOCKSTEP, "serve", "--port=0", *SMALL, *map(str, arguments)],
+                last_of_each([*wrapper, LOCKSTEP, "serve", "--port=0", *SMALL, *arguments]),
                 stdout=subprocess.PIPE,
                 stderr=stderr,
                 text=True,

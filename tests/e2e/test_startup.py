@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from overrides import last_of_each
 from needs import require
 from paths import BUILD, LOCKSTEP
 from servers import Call, is_alive
@@ -31,7 +32,8 @@ from waiting import wait_until
 )
 @pytest.mark.parametrize("command", ["worker", "serve"])
 def test_a_bad_flag(tiny_model, command, arguments, cause):
-    assert cause in refusal(run_lockstep(command, "--port=0", f"--model={tiny_model}", *arguments))
+    flags = last_of_each(["--port=0", f"--model={tiny_model}", *arguments])
+    assert cause in refusal(run_lockstep(command, *flags))
 
 
 def edit_config(folder, **changes):

@@ -18,6 +18,7 @@ struct settings {
     int64_t cache_bytes;
     int device;
     struct option_list workers;
+    char *variables;
 };
 
 #define AT(member) .offset = offsetof(struct settings, member)
@@ -29,12 +30,13 @@ static const struct option_spec specs[] = {
     {"model", {"model-path"}, OPTION_TEXT, AT(model), .positional = true, .help = "."},
     {"api-key", {0}, OPTION_TEXT, AT(key), .variable = "LOCKSTEP_FUZZ_KEY", .help = "."},
     {"eager", {0}, OPTION_SWITCH, AT(eager), .help = "."},
-    {"tp-size", {"tp"}, OPTION_INTEGER, AT(ranks), "1", 1, 64, .help = "."},
+    {"tp-size", {"tp", "tensor-parallel-size"}, OPTION_INTEGER, AT(ranks), "1", 1, 64, .help = "."},
     {"share", {0}, OPTION_NUMBER, AT(share), "0.9", .help = "."},
     {"timeout", {0}, OPTION_DURATION, AT(timeout_ms), "2s", .help = "."},
     {"cache", {0}, OPTION_SIZE, AT(cache_bytes), .help = "."},
     {"device", {0}, OPTION_CHOICE, AT(device), "auto", .choices = devices, .help = "."},
-    {"worker", {0}, OPTION_LIST, AT(workers), .help = "."},
+    {"worker", {0}, OPTION_LIST, AT(workers), .takes_several = true, .help = "."},
+    {"variables", {0}, OPTION_OBJECT, AT(variables), .help = "."},
     {"trust", {0}, OPTION_IGNORED, .help = NULL},
     {0},
 };

@@ -6,7 +6,7 @@
 #define HOUR_MS 3600000
 
 static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
-static const char *const load_formats[] = {"auto", "safetensors", "dummy", NULL};
+static const char *const load_formats[] = {"auto", "safetensors", "dummy", "fastsafetensors", NULL};
 static const char *const dtypes[] = {"auto",    "bfloat16", "float16", "half",
                                      "float32", "float",    NULL};
 static const char *const tool_call_parsers[] = {"auto",        "hermes", "qwen", "qwen25",
@@ -21,6 +21,7 @@ const struct option_spec engine_settings_specs[] = {
     {"revision", {0}, OPTION_TEXT, AT(revision), .value_name = "REVISION",
      .help = "The hub model's branch, tag or commit."},
     {"served-model-name", {0}, OPTION_LIST, AT(served_model_names), .value_name = "NAME",
+     .takes_several = true,
      .help = "A name for the model in the API; answers carry the first. By default, --model as "
              "it was given."},
     {"chat-template", {0}, OPTION_TEXT, AT(chat_template), .value_name = "FILE",
@@ -61,7 +62,7 @@ const struct option_spec engine_settings_specs[] = {
      .help = "The most sequences that a worker runs at once. By default, 128 on a CPU "
              "and 256 on a GPU."},
     {"max-num-batched-tokens", {"chunked-prefill-size"}, OPTION_INTEGER, AT(max_step_tokens), NULL,
-     1, 65536,
+     1, 65536, .takes_auto = true,
      .help = "The most tokens in one step; longer prompts go in chunks. By default, 256 on a CPU, "
              "2048 on a GPU and 8192 on one of 64GiB; or twice --max-num-seqs if that is more."},
     {"max-waiting-seqs", {0}, OPTION_INTEGER, AT(max_waiting), "128", 0, 65536,
@@ -104,8 +105,8 @@ bool engine_settings_check(struct engine_settings *settings, struct error *error
 {
     if (!settings->model || settings->model[0] == '\0')
         return error_set(error, "--model is required: a folder, or an id on the Hugging Face hub");
-    if (settings->served_model_names.count > 0)
-        settings->served_model_name = settings->served_model_names.items[0];
+    if (settings->max_step_tokens == OPTION_AUTO)
+        settings->max_step_tokens = 0;
     return true;
 }
 

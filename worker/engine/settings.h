@@ -14,6 +14,7 @@ enum load_format {
     LOAD_AUTO,
     LOAD_SAFETENSORS,
     LOAD_DUMMY,
+    LOAD_FAST_SAFETENSORS, /* vLLM's and SGLang's name for another reader of the same files */
 };
 
 /* vLLM's and SGLang's names. The first three after auto are one format, and so are the rest. */
@@ -40,7 +41,6 @@ struct engine_settings {
     char *model;
     char *revision;
     struct option_list served_model_names; /* the first is the main one; may be empty */
-    char *served_model_name;               /* borrowed: the first of those, once checked */
     char *chat_template;
     char *template_variables; /* the text of a JSON object, or NULL */
     bool allow_special_tokens;
@@ -73,7 +73,7 @@ struct engine_settings {
 
 extern const struct option_spec engine_settings_specs[];
 
-/* Checks what the table cannot: that there is a model, and that the values agree. */
+/* Checks that there is a model, and turns an automatic step size into 0. */
 bool engine_settings_check(struct engine_settings *settings, struct error *error);
 /* The type to hold weights in, given the checkpoint's. */
 enum element_type engine_settings_dtype(const struct engine_settings *settings,

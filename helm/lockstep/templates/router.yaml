@@ -40,30 +40,7 @@ spec:
           {{- include "lockstep.containerSettings" . | nindent 10 }}
           args:
             - router
-            - --host=0.0.0.0
-            - --port=8000
-            # With every worker down, clients still get an error that says so, and the status page.
-            - --ready-without-workers
-            {{- range include "lockstep.services" . | fromYamlArray }}
-            - {{ printf "--service=%s" . | quote }}
-            {{- end }}
-            {{- range $settings.workers }}
-            - {{ printf "--worker=%s" . | quote }}
-            {{- end }}
-            - --policy={{ $settings.policy }}
-            - --foreign-stall-timeout={{ $settings.stallTimeoutSeconds }}s
-            - --foreign-abort-timeout={{ $settings.abortTimeoutSeconds }}s
-            - --drain-timeout={{ int $settings.drainTimeoutSeconds }}s
-            {{- if $settings.observeOnly }}
-            - --observe-only
-            {{- end }}
-            {{- if $settings.tlsSecret }}
-            - --ssl-certfile=/tls/tls.crt
-            - --ssl-keyfile=/tls/tls.key
-            {{- end }}
-            {{- range $settings.extraArgs }}
-            - {{ quote . }}
-            {{- end }}
+            {{- include "lockstep.arguments" (list (include "lockstep.routerFlags" .) $settings.extraArgs) | trim | nindent 12 }}
           {{- if or $settings.apiKeySecret $settings.workerApiKeySecret }}
           env:
             {{- range $variable, $secret := dict

@@ -43,6 +43,24 @@ TEST(the_specs_text_is_neither_split_nor_expanded)
                           "--served-model-name=\" --tp=9 $$$$"));
 }
 
+TEST(a_flag_in_extra_args_replaces_the_operators)
+{
+    begin_scene(
+        kube_json("{'model':'/m','device':'cuda',"
+                  "'extraArgs':['--startup_timeout','9m','-TP=2','device'],"
+                  "'router':{'extraArgs':['--no-ready-without-workers','--Service=a/b']}}"));
+    assert_json(
+        kube_at(worker(), "args"),
+        kube_json("['worker','--host=0.0.0.0','--port=8000','--drain-timeout=300s',"
+                  "'--model=/m','--device=cuda','--startup_timeout','9m','-TP=2','device']"));
+    json_object *routers =
+        kube_at(desired(OPERATOR_ROUTER_DEPLOYMENT), "spec.template.spec.containers");
+    const char *arguments =
+        json_object_to_json_string(kube_at(json_object_array_get_idx(routers, 0), "args"));
+    assert_null(strstr(arguments, "--ready-without-workers"));
+    assert_contains(arguments, "--service=");
+}
+
 TEST(the_users_variables_win_and_the_operators_labels_win)
 {
     begin_scene(kube_json("{'model':'/m','env':[{'name':'HF_HOME','value':'/x'}],"
@@ -235,6 +253,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gpus_and_their_toleration_follow_from_the_tp_size),
         cmocka_unit_test(the_specs_text_is_neither_split_nor_expanded),
+        cmocka_unit_test(a_flag_in_extra_args_replaces_the_operators),
         cmocka_unit_test(the_users_variables_win_and_the_operators_labels_win),
         cmocka_unit_test(read_only_storage_is_mounted_so),
         cmocka_unit_test(the_grace_period_covers_the_delay_and_the_drain),

@@ -17,7 +17,9 @@ static struct sample {
     int device;
     struct option_list workers;
     char *key;
-    int64_t pin, fd;
+    int64_t pin, fd, length;
+    struct option_list names, tokens;
+    char *variables;
 } sample;
 
 static const struct option_spec specs[] = {
@@ -46,7 +48,12 @@ static const struct option_spec specs[] = {
      .help = "A time"},
     {.name = "cache", .kind = OPTION_SIZE, AT(cache_bytes), .minimum = KIB, .help = "A size"},
     {.name = "rate", .kind = OPTION_NUMBER, AT(rate), .maximum = 2.5, .help = "A rate"},
-    {.name = "caching", .kind = OPTION_SWITCH, AT(caching), .fallback = "true", .help = "Cache"},
+    {.name = "caching",
+     .aliases = {"enable-prefix-caching"},
+     .kind = OPTION_SWITCH,
+     AT(caching),
+     .fallback = "true",
+     .help = "Cache"},
     {.name = "json", .kind = OPTION_SWITCH, AT(json), .help = "JSON"},
     {.name = "device",
      .kind = OPTION_CHOICE,
@@ -58,6 +65,10 @@ static const struct option_spec specs[] = {
     {.name = "api-key", .kind = OPTION_TEXT, AT(key), .variable = "UNIT_KEY", .help = "A key"},
     {.name = "pin", .kind = OPTION_INTEGER, AT(pin), .variable = "UNIT_PIN"},
     {.name = "listen-fd", .kind = OPTION_INTEGER, AT(fd), .fallback = "-1", .maximum = 99},
+    {"length", {0}, OPTION_INTEGER, AT(length), NULL, 2, 65536, .takes_auto = true},
+    {"name", {0}, OPTION_LIST, AT(names), .takes_several = true},
+    {"token", {0}, OPTION_LIST, AT(tokens), .variable = "UNIT_TOKEN", .takes_several = true},
+    {"variables", {0}, OPTION_OBJECT, AT(variables)},
     {.name = "trust-remote-code", .kind = OPTION_IGNORED, .help = "No effect"},
     {0},
 };
@@ -132,7 +143,7 @@ TEST(values_reach_their_fields)
 TEST(a_flag_has_many_spellings)
 {
     assert_means(WORDS("--tensor_parallel_size", "2"), "--tensor-parallel-size=2");
-    assert_means(WORDS("--tp=4", "-tp", "2"), "--tensor-parallel-size=2");
+    assert_means(WORDS("--tp=2", "-tp", "2"), "--tensor-parallel-size=2");
     assert_means(WORDS("--model-path", "a b", "--trust-remote-code"), "--model=a b");
     assert_means(WORDS("--", "--odd"), "--model=--odd");
     assert_means(WORDS("--no_caching", "--json=Yes"), "--caching=false --json=true");
@@ -281,7 +292,7 @@ TEST(help_is_aligned_and_wrapped)
         "  --tensor-parallel-size, --tp N\n"
         "                              How many ranks share the model, each of them in a\n"
         "                              process of its own [default: 1]\n");
-    assert_contains(help.data, "--[no-]caching ");
+    assert_contains(help.data, "--[no-]caching,");
     assert_contains(help.data, "Where [one of: auto, cpu, cuda] [default: auto]\n");
     assert_contains(help.data, "A key [environment: UNIT_KEY]\n");
     assert_null(strstr(help.data, "listen-fd"));
@@ -290,11 +301,124 @@ TEST(help_is_aligned_and_wrapped)
 
 TEST(a_flag_of_another_server_gets_advice_where_it_applies)
 {
-    assert_refused(WORDS("--pp", "2"), "unknown flag \"--pp\"; a model runs on one machine");
-    assert_refused(WORDS("--worker-urls", "a"), "give --worker once for each");
-    assert_refused(WORDS(config("tp: 2\ndisable_radix_cache: true")),
-                   "line 2: unknown key \"disable_radix_cache\"; use --no-enable-prefix-caching");
+    assert_refused(WORDS("--pp", "2"), "--pp may only be 1: a model runs on one machine");
+    assert_refused(WORDS("--tokenizer-mode=mistral"), "may only be auto, hf, fast or slow: ");
+    assert_refused(WORDS("--hf-token", SECRET), "--hf-token is not supported: set the variable");
+    assert_refused(WORDS("--enable-lora"), "merge one into its base model");
+    assert_refused(WORDS("--speculative-config.method", "none"), "speculative decoding is not");
+    assert_refused(WORDS(config("tp: 2\nkv_cache_dtype: fp8")),
+                   "line 2: kv_cache_dtype may only be auto: the KV cache");
+    assert_refused(WORDS(config("generation-config: vllm")), "generation_config.json");
+    assert_refused(WORDS(config("hf-overrides:\n  rope_theta: 1\n")), "edit config.json");
+    assert_refused(WORDS(config("lora-modules: [a=b]\n")), "adapters are not supported");
     assert_refused(WORDS("--shutdown-timeout=1"), "--help lists the options");
+    assert_refused(WORDS("--enable-metrics"), "--help lists the options");
+}
+
+TEST(a_flag_of_another_server_is_taken_where_it_changes_no_answer)
+{
+    assert_means(WORDS("-pp", "1", "--swap-space", "4", "--no-enable-chunked-prefill", "-O3", "m",
+                       "--cuda-graph-bs", "1", "2", "--compilation-config.mode", "3"),
+                 "--model=m");
+    assert_means(WORDS(config("tokenizer-mode: auto\nenable-lora: false\nquantization: None\n"
+                              "hf-token:\nhf-overrides: {}\ncuda-graph-bs: [1, 2]\n"
+                              "compilation-config:\n  pass_config: {a: true}\n")),
+                 "");
+    assert_means(WORDS("--worker-urls", "a", "--disable-radix-cache"),
+                 "--caching=false --worker=a");
+    assert_means(WORDS(config("disable_radix_cache: false")), "");
+}
+
+TEST(a_flag_may_be_repeated_only_with_the_same_value)
+{
+    assert_means(WORDS("--cache=1MiB", "--cache=1048576", "--no-json", "--json=false", "--rate=1",
+                       "--rate=1.0", "--model=m", "--model-path=m"),
+                 "--model=m --cache=1MiB --rate=1");
+    assert_refused(WORDS("--seed=1", "--seed=2"), "--seed is given twice with different values;");
+    assert_refused(WORDS("--tp=1", "-tp", "2"), "--tensor-parallel-size is given twice");
+    assert_refused(WORDS("--rate=1.1", "--rate=1.2"), "--rate is given twice");
+    assert_refused(WORDS("--json", "--no-json"), "different values, once as --no-json");
+    assert_refused(WORDS("--caching", "--disable-radix-cache"), "--caching is given twice");
+    assert_refused(WORDS("--device=cpu", "--device=auto"), "--device is given twice");
+    assert_refused(WORDS("--api-key=a", "--api-key", SECRET), "--api-key is given twice");
+    assert_refused(WORDS("--config=a", "--config=b"), "--config is given twice");
+    assert_refused(WORDS(config("json: true\nno-json: true\n")), "already set on line 1");
+    assert_refused(WORDS(config("name: a\nname: b\n")), "already set on line 1");
+}
+
+TEST(several_values_may_follow_a_flag_and_so_may_the_model)
+{
+    assert_means(WORDS("m", "--name", "a", "o/b", "--name=c", "--name", "a"),
+                 "--model=m --name=a --name=o/b --name=c");
+    assert_means(WORDS("--name", "a", "o/b", "--model=m"), "--model=m --name=a --name=o/b");
+    assert_means(WORDS("--name", "a", "o/m"), "--model=o/m --name=a");
+    assert_means(WORDS("--name", "a", "b", "."), "--model=. --name=a --name=b");
+    assert_means(WORDS("--name=a", "m"), "--model=m --name=a");
+    assert_means(WORDS("--name", "a", "b", config("model: m\nname: [c, d]")),
+                 "--model=m --name=a --name=b");
+    assert_refused(WORDS("--name", "a", "o/b", "o/m"), "put the model first");
+    assert_refused(WORDS("--token", "a", "o/hunter2", config("model: m")), "put the model first");
+    assert_refused(WORDS("m", "--token", "a", "-hunter2"), "starts with a dash");
+
+    assert_means(WORDS("--token", "a", SECRET), "");
+    assert_int_equal(parse(WORDS("--token", "a", SECRET, "--token=c", "m")), OPTIONS_OK);
+    assert_int_equal(sample.tokens.count, 3);
+    assert_true(option_list_has(&sample.tokens, STR(SECRET)));
+}
+
+TEST(an_integer_may_be_automatic)
+{
+    assert_means(WORDS("--length", "-1"), "--length=-1");
+    assert_means(WORDS(config("length: Auto")), "--length=-1");
+    assert_means(WORDS(config("length: 32K")), "--length=32768");
+    assert_refused(WORDS("--length=-2"), "must be auto or a whole number from 2 to 65536");
+    assert_refused(WORDS("--tp=auto"), "must be a whole number");
+}
+
+TEST(an_object_is_json_or_yaml_or_members)
+{
+    static const char *const files[] = {
+        "variables: '{ \"a\": false, \"b\": \"low\" }'",
+        "variables: {\"a\": false, \"b\": \"low\"}",
+        "variables:\n  a: False\n  b: low\n",
+        "variables:\n\ta: no\n\tb: 'low'\n",
+        "variables.a: off\nvariables.b: low\n",
+    };
+    const char *expected = "--variables={\"a\":false,\"b\":\"low\"}";
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        assert_means(WORDS(config(files[i])), expected);
+    assert_means(WORDS("--variables.a=false", "--variables.b", "low", "--variables.a=false",
+                       config("variables: {c: 1}")),
+                 expected);
+    assert_means(WORDS(config("variables: {a: [1, -0.5, '1', \"no\", ~, 1.2.3, 2024-01-31],"
+                              " B_c: {d: 123456789012345678901234567890}}")),
+                 "--variables={\"a\":[1,-0.5,\"1\",\"no\",null,\"1.2.3\",\"2024-01-31\"],"
+                 "\"B_c\":{\"d\":123456789012345678901234567890}}");
+}
+
+TEST(an_object_that_may_be_misread_is_refused)
+{
+    static const char *const cases[][2] = {
+        {"variables: '{\"a\": False}'", "must be a JSON object"},
+        {"variables: [1]", "must be a JSON object"},
+        {"variables:\n  a:false\n", "must be a JSON object"},
+        {"variables: {a=false}", "a colon and a space"},
+        {"variables: {a: 1, a: 2}", "\"a\", which is set twice"},
+        {"variables: {a: 010}", "a number or text"},
+        {"variables: {a: 1.}", "a number or text"},
+        {"variables: {a: 12:30}", "a number or text"},
+        {"variables: {<<: {a: 1}}", "merging"},
+        {"variables: &v {a: *v}", "nested more than"},
+        {"variables: {a: &a [x,x,x,x,x,x,x,x], b: &b [*a,*a,*a,*a,*a,*a,*a,*a],"
+         " c: &c [*b,*b,*b,*b,*b,*b,*b,*b], d: &d [*c,*c,*c,*c,*c,*c,*c,*c], e: [*d,*d,*d,*d]}",
+         "bytes as JSON"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_refused(WORDS(config(cases[i][0])), cases[i][1]);
+    assert_refused(WORDS("--variables.a=1", "--variables.a=2"), "given twice");
+    assert_refused(WORDS("--variables={}", "--variables.a=2"), "given twice");
+    assert_refused(WORDS("--variables.a=2", "--variables={}"), "given twice");
+    assert_refused(WORDS("--variables.a.b=2"), "as JSON");
 }
 
 TEST(a_choice_may_have_underscores_for_hyphens)
@@ -328,6 +452,12 @@ int main(void)
         cmocka_unit_test(a_bad_file_is_refused_with_its_line),
         cmocka_unit_test(help_is_aligned_and_wrapped),
         cmocka_unit_test(a_flag_of_another_server_gets_advice_where_it_applies),
+        cmocka_unit_test(a_flag_of_another_server_is_taken_where_it_changes_no_answer),
+        cmocka_unit_test(a_flag_may_be_repeated_only_with_the_same_value),
+        cmocka_unit_test(several_values_may_follow_a_flag_and_so_may_the_model),
+        cmocka_unit_test(an_integer_may_be_automatic),
+        cmocka_unit_test(an_object_is_json_or_yaml_or_members),
+        cmocka_unit_test(an_object_that_may_be_misread_is_refused),
         cmocka_unit_test(a_choice_may_have_underscores_for_hyphens),
         cmocka_unit_test(a_leading_tilde_is_the_home_folder_except_in_a_secret),
     };
