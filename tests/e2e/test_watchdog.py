@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import re
 import shutil
@@ -243,9 +244,12 @@ def test_a_frozen_pod_is_not_judged_for_the_gap(fleet):
     assert worker.incidents() == []
 
 
+def thread_statuses(pids):
+    return [path.read_text() for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/status")]
+
+
 def context_switches(pids):
-    files = [path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/status")]
-    return sum(int(n) for path in files for n in re.findall(r"switches:\s*(\d+)", path.read_text()))
+    return sum(map(int, re.findall(r"switches:\s*(\d+)", "".join(thread_statuses(pids)))))
 
 
 @pytest.mark.slow
@@ -258,15 +262,20 @@ def test_a_long_prefill_is_healthy(fleet, tiny_model, tmp_path):
     flags = ["--load-format=dummy", "--max-num-batched-tokens=4096", "--no-enable-prefix-caching"]
     environment = {"LOCKSTEP_CPU_PATH": "portable"}
     worker = fleet.worker(
-        *flags, "--threads=1", "--stall-timeout=500ms", model=folder, environment=environment
+        *flags, "--threads=1", "--stall-timeout=1s", model=folder, environment=environment
     )
-    for length in (2**power - 1 for power in range(1, 13)):
-        start = time.monotonic()
+
+    def seconds_of_step(length):
+        """By the worker's own clock, which no delay in this process can add to."""
+        series = "lockstep_time_to_first_token_seconds_sum"
+        before = worker.metric(series)
         worker.complete([1] * length, max_tokens=1).answer()
-        if time.monotonic() - start > 2.5:
-            break
-    else:
-        pytest.fail("no prefill was long enough")
+        return worker.metric(series) - before
+
+    length = 8
+    while (seconds := seconds_of_step(length)) < 5:
+        assert length < 4095, "no prefill was long enough"
+        length = min(4095, math.ceil(length * 6 / seconds))
     assert worker.incidents() == []
 
 
@@ -275,8 +284,14 @@ def test_idleness_is_healthy_and_uses_no_cpu(fleet):
     worker = fleet.worker("--tp=2", "--threads=2", "--stall-timeout=1s")
     worker.complete([1] * 200).answer()
     pids = worker.rank_pids()
-    time.sleep(1)
-    before = context_switches(pids)
+
+    def switches_once_asleep():
+        """Threads spin for a moment after a step, which on a busy machine can take any time."""
+        count = context_switches(pids)
+        is_asleep = all("(sleeping)" in status for status in thread_statuses(pids))
+        return is_asleep and count == context_switches(pids) and count
+
+    before = wait_until(switches_once_asleep)
     time.sleep(10)
     assert context_switches(pids) == before and worker.rank_pids() == pids
     assert (worker.probe(), worker.incidents()) == (200, [])
