@@ -26,9 +26,10 @@ macro(do_without_cuda reason)
   return()
 endmacro()
 
-# Machine code for Ampere, Ada and Hopper, and PTX for whatever comes after them.
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 86-real 89-real 90)
+# The default architectures depend on nvcc's version. Finding that out needs one to try nvcc with.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND "$ENV{CUDAARCHS}" STREQUAL "")
+  set(default_architectures TRUE)
+  set(CMAKE_CUDA_ARCHITECTURES 80)
 endif()
 
 # The toolkit's installers do not put nvcc on PATH.
@@ -48,6 +49,14 @@ endif()
 enable_language(CXX CUDA)
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
   do_without_cuda("it needs CUDA 12 or later, and nvcc is ${CMAKE_CUDA_COMPILER_VERSION}")
+endif()
+
+# Machine code for Ampere, Ada, Hopper and, from CUDA 12.8 on, Blackwell; and PTX for the rest.
+if(default_architectures)
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 86-real 89-real 90)
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real 120-real)
+  endif()
 endif()
 
 find_package(CUDAToolkit QUIET)
