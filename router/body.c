@@ -2,7 +2,7 @@
 
 #include <xxhash.h>
 
-#include "common/base/json.h"
+#include "router/skim.h"
 
 /* Less than this is prefilled sooner than an uneven load is paid for. */
 #define MIN_PREFIX_BYTES 256
@@ -13,7 +13,7 @@
 
 /* The values of the top-level members, as they were written. */
 struct members {
-    struct str model, stream, max_tokens, max_completion_tokens;
+    struct str model, stream, max_tokens, max_completion_tokens, cache_salt;
     struct str messages, prompt, tools, instructions;
 };
 
@@ -22,77 +22,31 @@ uint64_t router_model_hash(struct str name)
     return name.length > 0 ? XXH3_64bits(name.data, name.length) | 1 : 0;
 }
 
-static bool is_filler(char byte)
-{
-    return (unsigned char)byte <= ' ' || byte == ',' || byte == ':';
-}
-
-/* `at` follows an opening quote. Returns the offset after the closing one. */
-static size_t skip_string(struct str text, size_t at)
-{
-    for (const char *quote; (quote = memchr(text.data + at, '"', text.length - at));) {
-        at = (size_t)(quote - text.data) + 1;
-        const char *slash = quote;
-        while (slash[-1] == '\\')
-            slash--;
-        if ((quote - slash) % 2 == 0)
-            return at;
-    }
-    return text.length;
-}
-
-/* Takes the next key or value of a container's inside. It is empty at the container's end. */
-static struct str take_value(struct str *rest)
-{
-    while (rest->length > 0 && is_filler(rest->data[0]))
-        *rest = str_skip(*rest, 1);
-    size_t at = 0;
-    for (size_t depth = 0; at < rest->length;) {
-        char byte = rest->data[at];
-        bool closes = byte == '}' || byte == ']';
-        if (depth == 0 && (closes || is_filler(byte)))
-            break;
-        at = byte == '"' ? skip_string(*rest, at + 1) : at + 1;
-        depth += byte == '{' || byte == '[';
-        depth -= closes;
-        if (depth == 0 && (closes || byte == '"'))
-            break;
-    }
-    struct str value = str_take(*rest, at);
-    *rest = str_skip(*rest, at);
-    return value;
-}
-
-/* What follows the opening bracket, or nothing if `value` is of another type. */
-static struct str inside(struct str value, char bracket)
-{
-    return value.length > 0 && value.data[0] == bracket ? str_skip(value, 1) : STR("");
-}
-
 static struct members find_members(struct str body)
 {
     struct members found = {0};
     const struct {
-        struct str key;
+        struct str name;
         struct str *value;
     } wanted[] = {
-        {STR("\"model\""), &found.model},
-        {STR("\"stream\""), &found.stream},
-        {STR("\"max_tokens\""), &found.max_tokens},
-        {STR("\"max_completion_tokens\""), &found.max_completion_tokens},
-        {STR("\"max_output_tokens\""), &found.max_completion_tokens},
-        {STR("\"messages\""), &found.messages},
-        {STR("\"prompt\""), &found.prompt},
-        {STR("\"input\""), &found.prompt},
-        {STR("\"tools\""), &found.tools},
-        {STR("\"instructions\""), &found.instructions},
-        {STR("\"system\""), &found.instructions},
+        {STR("model"), &found.model},
+        {STR("stream"), &found.stream},
+        {STR("max_tokens"), &found.max_tokens},
+        {STR("max_completion_tokens"), &found.max_completion_tokens},
+        {STR("max_output_tokens"), &found.max_completion_tokens},
+        {STR("cache_salt"), &found.cache_salt},
+        {STR("messages"), &found.messages},
+        {STR("prompt"), &found.prompt},
+        {STR("input"), &found.prompt},
+        {STR("tools"), &found.tools},
+        {STR("instructions"), &found.instructions},
+        {STR("system"), &found.instructions},
     };
-    struct str rest = inside(str_trim(body), '{');
-    for (struct str key; (key = take_value(&rest)).length > 0;) {
-        struct str value = take_value(&rest);
+    struct str rest = router_skim_object(body);
+    for (struct str key; (key = router_skim_value(&rest)).length > 0;) {
+        struct str value = router_skim_value(&rest);
         for (size_t i = 0; i < COUNT_OF(wanted); i++)
-            if (str_equal(key, wanted[i].key))
+            if (router_skim_is(key, wanted[i].name))
                 *wanted[i].value = str_is(value, "null") ? STR("") : value;
     }
     return found;
@@ -100,19 +54,22 @@ static struct members find_members(struct str body)
 
 static uint64_t read_model(struct str value)
 {
-    if (value.length < 2 || value.length > MAX_NAME_BYTES || value.data[0] != '"')
+    if (value.length > MAX_NAME_BYTES)
         return 0;
-    if (!memchr(value.data, '\\', value.length))
-        return router_model_hash(str_take(str_skip(value, 1), value.length - 2));
-    struct buffer text = {0};
-    buffer_format(&text, "[%.*s]", STR_ARG(value));
-    struct error ignored;
-    json_object *array = json_parse(buffer_str(&text), &ignored);
-    uint64_t hash =
-        json_count(array) ? router_model_hash(json_to_str(json_object_array_get_idx(array, 0))) : 0;
-    json_object_put(array);
-    buffer_free(&text);
+    struct buffer storage = {0};
+    uint64_t hash = router_model_hash(router_skim_string(value, &storage));
+    buffer_free(&storage);
     return hash;
+}
+
+/* A salt that is no string counts as it is written, since an engine might take it. */
+static struct tenant read_salt(struct tenant tenant, struct str value)
+{
+    struct buffer storage = {0};
+    struct str text = router_skim_string(value, &storage);
+    tenant = tenant_narrow(tenant, TENANT_SALT, text.data ? text : value);
+    buffer_free(&storage);
+    return tenant;
 }
 
 static uint32_t read_count(struct str value)
@@ -160,9 +117,9 @@ struct message {
 static struct message read_message(struct str value)
 {
     struct message message = {0};
-    struct str rest = inside(value, '{');
-    for (struct str key; (key = take_value(&rest)).length > 0;) {
-        struct str member = take_value(&rest);
+    struct str rest = router_skim_inside(value, '{');
+    for (struct str key; (key = router_skim_value(&rest)).length > 0;) {
+        struct str member = router_skim_value(&rest);
         if (str_is(key, "\"role\""))
             message.instructs = str_is(member, "\"system\"") || str_is(member, "\"developer\"");
         else if (str_is(key, "\"content\""))
@@ -176,16 +133,16 @@ static struct message read_message(struct str value)
  * key is that of the longer part. So a conversation starts where its system prompt is cached, and
  * moves, once, when it has more to lose by sharing a worker with all the others.
  */
-static struct router_affinity find_affinity(const struct members *members)
+static struct router_affinity find_affinity(const struct members *members, struct tenant tenant)
 {
-    uint64_t shared = fold(fold(0, members->tools), members->instructions);
+    uint64_t shared = fold(fold(tenant.low, members->tools), members->instructions);
     size_t shared_bytes = members->tools.length + members->instructions.length;
     struct str first = members->prompt;
     struct str opening = str_take(opening_of(first), MAX_PROMPT_KEY_BYTES);
     size_t own_bytes = first.length;
 
-    struct str rest = inside(members->messages, '[');
-    for (struct str value; (value = take_value(&rest)).length > 0;) {
+    struct str rest = router_skim_inside(members->messages, '[');
+    for (struct str value; (value = router_skim_value(&rest)).length > 0;) {
         struct message message = read_message(value);
         if (!message.instructs) {
             first = message.content;
@@ -215,15 +172,19 @@ static uint64_t read_form_model(struct str body)
     return router_model_hash(str_split(&rest, '\r'));
 }
 
-struct router_body router_body_read(struct str content_type, struct str body)
+struct router_body router_body_read(struct str content_type, struct str body, struct str key)
 {
+    struct tenant key_tenant = tenant_of_key(key);
     if (str_starts_with(content_type, STR("multipart/form-data")))
-        return (struct router_body){.model = read_form_model(body)};
+        return (struct router_body){read_form_model(body), key_tenant, .tenant = key_tenant};
     struct members members = find_members(body);
+    struct tenant tenant = read_salt(key_tenant, members.cache_salt);
     struct str cap = members.max_completion_tokens;
     return (struct router_body){
         .model = read_model(members.model),
-        .affinity = find_affinity(&members),
+        .key_tenant = key_tenant,
+        .tenant = tenant,
+        .affinity = find_affinity(&members, tenant),
         .streamed = str_is(members.stream, "true"),
         .max_tokens = read_count(cap.length > 0 ? cap : members.max_tokens),
     };

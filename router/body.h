@@ -4,17 +4,19 @@
  */
 #pragma once
 
-#include "common/base/str.h"
+#include "common/wire/tenant.h"
 #include "router/policy.h"
 
 struct router_body {
     uint64_t model; /* router_model_hash() of its name, or 0 if it names none */
-    struct router_affinity affinity;
+    struct tenant key_tenant;
+    struct tenant tenant;            /* of key and salt */
+    struct router_affinity affinity; /* tenants share no cache, so each has its own */
     bool streamed;
     uint32_t max_tokens; /* 0 if not given */
 };
 
-/* For JSON. Of a multipart form it finds the model alone. */
-struct router_body router_body_read(struct str content_type, struct str body);
+/* For JSON. Of a multipart form it finds the model alone. `key` is the client's, or empty. */
+struct router_body router_body_read(struct str content_type, struct str body, struct str key);
 /* Never 0, unless the name is empty. */
 uint64_t router_model_hash(struct str name);

@@ -57,6 +57,11 @@ struct router_batch router_events_take(struct router_events *events, struct str 
     size_t start = events->held;
     for (size_t end; (end = find_end(bytes, MAX_OF(start, events->scanned))) != 0; start = end) {
         struct str event = str_skip(str_take(bytes, end), start);
+        batch.error = foreign_error_in_event(event);
+        if (batch.error.status != 0) {
+            batch.error_event = event;
+            break;
+        }
         if (!has_data(event) ||
             (!events->begun && events->opening_count++ < MAX_OPENINGS && is_opening(event)))
             continue;

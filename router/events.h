@@ -1,7 +1,7 @@
 /* Server-sent events from another engine, read only as far as relaying them needs. */
 #pragma once
 
-#include "common/base/str.h"
+#include "router/foreign/errors.h"
 
 /* Zeroed is the start of a stream. */
 struct router_events {
@@ -17,6 +17,9 @@ struct router_events {
 struct router_batch {
     size_t length; /* of the whole events that may go to the client now */
     bool has_data; /* they are not all comments */
+    /* If its status is set, the stream has failed, and `error_event` says so. Take no more. */
+    struct foreign_error error;
+    struct str error_event;
 };
 
 /*

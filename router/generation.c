@@ -6,6 +6,7 @@
 #include "common/base/log.h"
 #include "common/base/memory.h"
 #include "common/wire/delivery.h"
+#include "router/blame.h"
 #include "router/job.h"
 
 #define PARKED_KEEP_ALIVE_MS 2000
@@ -16,7 +17,7 @@ struct generation {
     struct router_job job;
     struct delivery delivery;
     struct wire_envelope envelope; /* what never changes; each attempt adds the rest */
-    uint64_t hash;                 /* of the body; 0 until it is needed */
+    uint64_t hash;                 /* of tenant and body; 0 until it is needed */
 
     struct wire_token *tokens;
     size_t token_count; /* past MAX_TOKENS they are only counted, and a resume is impossible */
@@ -25,6 +26,7 @@ struct generation {
     int64_t attempted_ms;
     size_t resumed_at;     /* the token count when this attempt began */
     uint64_t accepted_by;  /* the fingerprint in this attempt's WIRE_ACCEPT, or 0 before it */
+    uint64_t numerics;     /* those of the worker that sent that */
     int64_t failure_count; /* since the last token */
 
     struct loop_timer keep_alive;
@@ -46,6 +48,7 @@ static const struct {
     [ROUTER_CUT] = {true, true, "a stream was cut"},
     [ROUTER_SILENT] = {true, true, "a stream fell silent"},
     [ROUTER_BAD_REPLY] = {true, true, "it broke the protocol"},
+    [ROUTER_BAD_LOGITS] = {false, false, "its logits were not finite"},
 };
 
 static struct generation *generation_of(struct router_job *job)
@@ -66,28 +69,18 @@ static void on_keep_alive(void *context)
                      generation->quiet_since_ms + interval_ms - now_ms);
 }
 
-static uint64_t hash_once(struct str body, uint64_t *hash)
-{
-    if (*hash == 0)
-        *hash = poison_hash(body);
-    return *hash;
-}
-
 static uint64_t hash_of(struct generation *generation)
 {
-    return hash_once(generation->envelope.body, &generation->hash);
-}
-
-static uint32_t count_strikes(struct poison_list *list, struct str body, uint64_t *hash)
-{
-    int64_t now_ms = clock_now_ms();
-    return poison_is_empty(list, now_ms) ? 0 : poison_strikes(list, hash_once(body, hash), now_ms);
+    if (generation->hash == 0)
+        generation->hash = poison_hash(generation->job.body.tenant, generation->envelope.body);
+    return generation->hash;
 }
 
 static uint32_t strikes_of(struct generation *generation)
 {
-    return count_strikes(generation->job.lane->shared->poison, generation->envelope.body,
-                         &generation->hash);
+    struct poison_list *list = generation->job.lane->shared->poison;
+    int64_t now_ms = clock_now_ms();
+    return poison_is_empty(list, now_ms) ? 0 : poison_strikes(list, hash_of(generation), now_ms);
 }
 
 static void fail_as_poison(struct generation *generation)
@@ -134,7 +127,7 @@ static void suffer(struct generation *generation, enum router_setback setback, s
         router_worker_fail(worker, cause.message);
     } else if (setback == ROUTER_FULL) {
         router_worker_note_full(worker);
-    } else {
+    } else if (setback == ROUTER_OTHER_MODEL) {
         worker->fingerprint = 0; /* until its next probe tells the new one */
     }
 
@@ -182,6 +175,43 @@ static enum router_setback setback_of(const struct generation *generation, uint1
     }
 }
 
+/* Whether a worker that has not failed the request could finish it. */
+static bool find_way_on(struct generation *generation)
+{
+    struct router_ticket *ticket = &generation->job.ticket;
+    struct router_desk *desk = generation->job.lane->desk;
+    if (ticket->failure_count == ROUTER_MAX_FAILURES)
+        return false;
+    /* Damaged weights have a fingerprint of their own. What nobody has seen can be made anew. */
+    if (!generation->delivery.streamed && !router_desk_has_untried(desk, ticket)) {
+        generation->token_count = 0;
+        ticket->fingerprint = ticket->numerics = 0;
+    }
+    return router_desk_has_untried(desk, ticket);
+}
+
+static void take_bad_logits(struct generation *generation, const struct wire_frame *frame)
+{
+    struct router_job *job = &generation->job;
+    job->lane->shared->stats.bad_logits++;
+    router_blame_note(&job->ticket, ROUTER_FAULT_WRONG_VALUES);
+    if (find_way_on(generation)) {
+        suffer(generation, ROUTER_BAD_LOGITS, STR(""));
+    } else if (job->ticket.failure_count == 1) {
+        router_blame_at_once(job->lane, &job->ticket);
+        delivery_frame(&generation->delivery, frame);
+        router_job_end(job, frame->number);
+    } else {
+        struct http_problem problem;
+        http_problem_set(&problem, 500, "bad_logits", NULL,
+                         "no token could be chosen in %zu attempts on different workers: this "
+                         "request makes the logits not finite, or bans every token",
+                         job->ticket.failure_count);
+        log_warning("request %s is given up: %s", generation->envelope.id, problem.error.message);
+        router_job_fail(job, &problem);
+    }
+}
+
 static void take_last_frame(struct generation *generation, const struct wire_frame *frame)
 {
     struct router_job *job = &generation->job;
@@ -189,6 +219,10 @@ static void take_last_frame(struct generation *generation, const struct wire_fra
     job->call = NULL;
     if (frame->kind == WIRE_END && strikes_of(generation) > 0)
         poison_forget(job->lane->shared->poison, hash_of(generation));
+    if (frame->kind == WIRE_ERROR && (frame->flags & WIRE_BAD_LOGITS)) {
+        take_bad_logits(generation, frame);
+        return;
+    }
     if (frame->kind != WIRE_HAND_BACK) {
         delivery_frame(&generation->delivery, frame);
         router_job_end(job, frame->kind == WIRE_END ? 200 : frame->number);
@@ -205,10 +239,24 @@ static void take_last_frame(struct generation *generation, const struct wire_fra
 static void take_accept(struct generation *generation, const struct wire_frame *frame)
 {
     generation->accepted_by = wire_frame_fingerprint(frame);
+    generation->numerics = generation->job.ticket.worker->numerics;
     generation->job.ticket.needs_lockstep = true;
     delivery_frame(&generation->delivery, frame);
     if (generation->delivery.streamed)
         on_keep_alive(generation);
+}
+
+/* For each attempt's first token. */
+static void note_numerics(struct generation *generation)
+{
+    struct router_job *job = &generation->job;
+    if (generation->resumed_at > 0 && generation->numerics != job->ticket.numerics) {
+        job->lane->shared->stats.inexact_resumes++;
+        log_warning("request %s has an inexact resume: worker %s has other numerics than the one "
+                    "before it, so the rest may differ from an undisturbed answer",
+                    generation->envelope.id, job->ticket.worker->url);
+    }
+    job->ticket.numerics = generation->numerics;
 }
 
 static void take_data(struct generation *generation, const struct wire_frame *frame)
@@ -216,6 +264,8 @@ static void take_data(struct generation *generation, const struct wire_frame *fr
     struct router_job *job = &generation->job;
     size_t first = generation->token_count;
     router_job_note_first_token(job);
+    if (first == generation->resumed_at)
+        note_numerics(generation);
     generation->token_count += frame->token_count;
     if (generation->token_count <= MAX_TOKENS) {
         generation->tokens = memory_grow(generation->tokens, &generation->token_capacity,
@@ -329,8 +379,11 @@ static void post_envelope(struct generation *generation)
     struct buffer head = {0};
     wire_envelope_write_head(&head, &envelope);
 
+    char text[TENANT_TEXT_SIZE];
     struct http_request request = {
         .content_type = WIRE_CONTENT_TYPE,
+        .fields = &(struct http_field){WIRE_TENANT_HEADER, tenant_format(envelope.tenant, text)},
+        .field_count = 1,
         .body_prefix = buffer_str(&head),
         .body = envelope.body,
         .lends_body = true,
@@ -380,26 +433,20 @@ void router_generation_start(struct router_lane *lane, struct http_exchange *exc
 {
     static const struct router_job_kind kind = {attempt, refuse, destroy};
     enum router_route route = endpoint == WIRE_CHAT ? ROUTER_ROUTE_CHAT : ROUTER_ROUTE_COMPLETIONS;
-    uint64_t hash = 0;
-    uint32_t strikes = count_strikes(lane->shared->poison, http_body(exchange), &hash);
-    if (strikes >= POISON_STRIKES) {
-        struct http_problem problem;
-        poison_problem(&problem);
-        lane->shared->stats.poisoned++;
-        router_stats_count_request(&lane->shared->stats, route, problem.status);
-        http_reply_problem(exchange, &problem);
-        return;
-    }
-
     struct generation *generation = memory_alloc(1, sizeof(*generation));
     *generation = (struct generation){
-        .job = {&kind, lane, exchange, route, .ticket = {.rank = ROUTER_NEW, .alone = strikes > 0},
-                .repeatable = true},
+        .job = {&kind, lane, exchange, route, .ticket = {.rank = ROUTER_NEW}, .repeatable = true},
         .delivery = {.exchange = exchange},
         .envelope = wire_envelope_new(endpoint, http_body(exchange)),
-        .hash = hash,
         .keep_alive = {.run = on_keep_alive, .context = generation},
         .quiet_since_ms = clock_now_ms(),
     };
-    router_job_start(&generation->job);
+    router_job_open(&generation->job);
+    generation->envelope.tenant = generation->job.body.key_tenant;
+    uint32_t strikes = strikes_of(generation);
+    generation->job.ticket.alone = strikes > 0;
+    if (strikes >= POISON_STRIKES)
+        fail_as_poison(generation);
+    else
+        router_job_start(&generation->job);
 }

@@ -5,6 +5,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/memory.h"
+#include "router/blame.h"
 #include "router/link.h"
 #include "router/models.h"
 
@@ -18,7 +19,12 @@ void router_job_end(struct router_job *job, int status)
         http_call_cancel(job->call);
     loop_timer_stop(lane->loop, &job->timer);
     router_stats_count_request(&lane->shared->stats, job->route, status);
+    if (status == 200 && job->ticket.rank != ROUTER_PLAIN) {
+        router_worker_credit(job->ticket.worker);
+        router_blame_settle(lane, &job->ticket);
+    }
     router_desk_leave(lane->desk, &job->ticket);
+    router_blame_drop(&job->ticket);
     list_remove(&job->link);
     job->kind->destroy(job);
     lane->shared->job_count--;
@@ -93,7 +99,7 @@ static void wait_for_worker(struct router_job *job)
     router_desk_enter(job->lane->desk, &job->ticket);
 }
 
-void router_job_start(struct router_job *job)
+void router_job_open(struct router_job *job)
 {
     struct router_lane *lane = job->lane;
     lane->shared->job_count++;
@@ -102,10 +108,15 @@ void router_job_start(struct router_job *job)
     http_on_gone(job->exchange, on_client_gone, job);
     job->arrived_ns = clock_now_ns();
     job->deadline_ms = job->arrived_ns / NS_PER_MS + lane->shared->tuning.queue_timeout_ms;
-    job->body =
-        router_body_read(http_header(job->exchange, "content-type"), http_body(job->exchange));
+    job->body = router_body_read(http_header(job->exchange, "content-type"),
+                                 http_body(job->exchange), http_api_key(job->exchange));
     job->ticket.model = job->body.model ? job->body.model : job->ticket.model;
     job->ticket.affinity = job->body.affinity;
+}
+
+void router_job_start(struct router_job *job)
+{
+    struct router_lane *lane = job->lane;
     router_budget_earn(&lane->shared->budget, lane->shared->tuning.retry_budget);
 
     int64_t admits_until_ms = lane->shared->admits_until_ms;
@@ -134,6 +145,7 @@ void router_job_relay(struct router_lane *lane, struct http_exchange *exchange,
     static const struct router_job_kind kind = {NULL, refuse_plainly, destroy_plainly};
     struct router_job *job = memory_alloc(1, sizeof(*job));
     *job = (struct router_job){&kind, lane, exchange, route, needs, .repeatable = repeatable};
+    router_job_open(job);
     router_job_start(job);
 }
 

@@ -45,7 +45,9 @@ struct router_job {
 void router_job_relay(struct router_lane *lane, struct http_exchange *exchange,
                       enum router_route route, struct router_ticket needs, bool repeatable);
 
-/* Set the members up to `repeatable`, with the ticket's needs. The next four may end the job. */
+/* Set the members up to `repeatable`, with the ticket's needs. This reads the body. */
+void router_job_open(struct router_job *job);
+/* Asks for the first worker. This and the next three may end the job. */
 void router_job_start(struct router_job *job);
 /* Asks for another worker, preferring any to the present one. The call must be over. */
 void router_job_retry(struct router_job *job);

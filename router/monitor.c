@@ -76,6 +76,8 @@ static void on_status(void *context, const struct http_result *result)
         foreign_guard_resume(probe->guard);
         return;
     }
+    if (probe->link.shared->has_several_keys)
+        router_report_require_tenants(&report);
     if (report.engine)
         take_own_status(probe, &report);
     router_worker_end_probe(probe->link.worker, probe->start, &report);
@@ -120,12 +122,13 @@ static void on_tick(void *context)
     int64_t now_ms = clock_now_ms();
     LIST_FOR_EACH (node, &monitor->probes) {
         struct router_probe *probe = CONTAINER_OF(node, struct router_probe, node);
-        const struct router_worker *worker = probe->link.worker;
+        struct router_worker *worker = probe->link.worker;
         /* A request may have been given the worker just as it left, and not be counted yet. */
         if (probe->listed_tick + 1 < monitor->tick_count && worker->in_flight == 0) {
             free_probe(probe);
             continue;
         }
+        router_worker_end_penalty(worker, now_ms);
         if (probe->guard)
             foreign_guard_tick(probe->guard, set, now_ms);
         bool is_due = !worker->routable || (monitor->tick_count + worker->id) % spacing == 0;

@@ -44,7 +44,7 @@ function readWorker(entry) {
   const models = list(entry.models).map(text);
   const warmth = number(entry.warmth) ?? 1;
   const routable = entry.routable === true;
-  const isFine = routable && state !== "suspected";
+  const isFine = routable && state !== "suspected" && state !== "penalised";
   return {
     url, state, routable, incidents,
     tone: isFine ? "good" : routable || PASSING_STATES.has(state) ? "busy" : "bad",

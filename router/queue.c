@@ -45,11 +45,49 @@ static struct router_ticket *ticket_at(struct list *node)
     return CONTAINER_OF(node, struct router_ticket, link);
 }
 
+/* From the best. A worker gets a ticket only while none in a better state could take it. */
+enum repute {
+    SOUND,
+    PENALISED,
+    HAS_FAILED_IT,
+    SEEMS_WEDGED,
+};
+
+static enum repute repute_of(const struct router_worker *worker, const struct router_ticket *ticket)
+{
+    if (worker->avoided)
+        return SEEMS_WEDGED;
+    for (size_t i = 0; i < ticket->failure_count; i++)
+        if (ticket->failures[i].worker == worker)
+            return HAS_FAILED_IT;
+    return worker->penalty.is_running ? PENALISED : SOUND;
+}
+
+static bool could_take(const struct router_worker *worker, const struct router_ticket *ticket)
+{
+    return worker->routable &&
+           (ticket->fingerprint == 0 || ticket->fingerprint == worker->fingerprint) &&
+           !(ticket->needs_lockstep && worker->is_foreign);
+}
+
+static bool has_better(const struct router_pool *pool, const struct router_ticket *ticket,
+                       enum repute repute)
+{
+    for (size_t i = 0; pool && repute != SOUND && i < pool->count; i++) {
+        const struct router_worker *worker = pool->workers[i];
+        if (could_take(worker, ticket) && (worker->is_foreign || !ticket->prefers_foreign) &&
+            repute_of(worker, ticket) < repute)
+            return true;
+    }
+    return false;
+}
+
 /* One ticket's search for a worker. */
 struct search {
     const struct router_queue *queue;
     const struct router_pool *pool;
     const struct router_ticket *ticket;
+    uint64_t numerics; /* that the worker must have, or 0 */
     uint32_t limit;
     int64_t now_ms;
 };
@@ -58,15 +96,14 @@ static bool suits(const struct search *search, const struct router_worker *worke
 {
     const struct router_queue *queue = search->queue;
     const struct router_ticket *ticket = search->ticket;
-    if (!worker->routable || (ticket->fingerprint && ticket->fingerprint != worker->fingerprint) ||
-        (ticket->needs_lockstep && worker->is_foreign))
+    if (!could_take(worker, ticket) || (search->numerics && search->numerics != worker->numerics))
         return false;
     if (ticket->alone && queue->isolated_count > 0 && worker->id != queue->isolation_id)
         return false;
     if (ticket->spares_last && worker->id != ticket->shunned_id &&
         !router_pool_has_other(search->pool, worker))
         return false;
-    if (worker->avoided && router_pool_has_other(search->pool, worker))
+    if (has_better(search->pool, ticket, repute_of(worker, ticket)))
         return false;
     uint32_t in_flight = worker->in_flight;
     return ticket->rank == ROUTER_PLAIN || (in_flight < worker->limit && in_flight < search->limit);
@@ -88,10 +125,11 @@ static struct router_candidate look_at(const void *context, size_t index)
 }
 
 static struct router_worker *choose(const struct router_queue *queue, struct router_pool *pool,
-                                    const struct router_ticket *ticket)
+                                    const struct router_ticket *ticket, uint64_t numerics)
 {
     uint32_t limit = (uint32_t)queue->tuning->max_worker_requests;
-    struct search search = {queue, pool, ticket, limit ? limit : ROUTER_NO_LIMIT, clock_now_ms()};
+    struct search search = {queue,         pool, ticket, numerics, limit ? limit : ROUTER_NO_LIMIT,
+                            clock_now_ms()};
     _Atomic uint64_t *turn = ticket->rank == ROUTER_PLAIN ? &pool->plain_turn : &pool->turn;
     struct router_choice choice = router_policy_choose(&(struct router_question){
         .policy = queue->tuning->policy,
@@ -118,7 +156,9 @@ static bool take_worker(struct router_queue *queue, struct router_snapshot **sna
 {
     const struct router_snapshot *set = router_fleet_view(queue->fleet, snapshot);
     struct router_pool *pool = router_pools_find(&set->pools, ticket->model);
-    struct router_worker *worker = pool ? choose(queue, pool, ticket) : NULL;
+    struct router_worker *worker = pool ? choose(queue, pool, ticket, ticket->numerics) : NULL;
+    if (pool && !worker && ticket->numerics)
+        worker = choose(queue, pool, ticket, 0);
     if (!worker)
         return false;
 
@@ -204,7 +244,7 @@ static bool needs_as_much(const struct router_ticket *ticket, const struct route
            (other->rank == ROUTER_PLAIN || ticket->rank != ROUTER_PLAIN) &&
            (other->fingerprint == 0 || ticket->fingerprint == other->fingerprint) &&
            ticket->needs_lockstep >= other->needs_lockstep && ticket->alone >= other->alone &&
-           !other->spares_last;
+           !other->spares_last && other->failure_count == 0;
 }
 
 /* Returns false if no new request, whatever its needs, could be served either. */
@@ -219,7 +259,7 @@ static bool serve(struct router_queue *queue, struct router_ticket *ticket, stru
     }
     unmet->tickets[unmet->count++ % MAX_UNMET] = ticket;
     const struct router_pools *pools = &queue->snapshot->pools;
-    return ticket->rank != ROUTER_NEW || ticket->alone ||
+    return ticket->rank != ROUTER_NEW || ticket->alone || ticket->failure_count > 0 ||
            router_pools_find(pools, ticket->model) != router_pools_find(pools, 0);
 }
 
@@ -356,6 +396,12 @@ bool router_desk_has_other(struct router_desk *desk, const struct router_ticket 
 {
     return router_pool_has_other(router_pools_find(&router_desk_view(desk)->pools, ticket->model),
                                  ticket->worker);
+}
+
+bool router_desk_has_untried(struct router_desk *desk, const struct router_ticket *ticket)
+{
+    return has_better(router_pools_find(&router_desk_view(desk)->pools, ticket->model), ticket,
+                      HAS_FAILED_IT);
 }
 
 void router_desk_enter(struct router_desk *desk, struct router_ticket *ticket)

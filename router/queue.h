@@ -26,6 +26,14 @@ enum router_rank {
     ROUTER_NEW,
 };
 
+#define ROUTER_MAX_FAILURES 3
+
+/* That a worker answered a request with an error. See blame.h. */
+struct router_failure {
+    struct router_worker *worker; /* held */
+    enum router_fault fault;
+};
+
 /* A request's claim. Zero it, and change its needs only just before entering. */
 struct router_ticket {
     /* The answer, held until the ticket enters again or leaves; NULL if the queue overflowed. */
@@ -34,7 +42,10 @@ struct router_ticket {
     uint64_t model; /* that the worker must serve, by router_model_hash(); or 0 */
     struct router_affinity affinity;
     uint64_t fingerprint; /* that the worker must have, or 0 */
+    uint64_t numerics;    /* that it should have, if such a worker has room; or 0 */
     uint64_t shunned_id;  /* the worker that it last failed on, or 0 */
+    struct router_failure failures[ROUTER_MAX_FAILURES];
+    size_t failure_count;
     bool needs_lockstep;  /* a Lockstep worker has begun its answer */
     bool prefers_foreign; /* its route is not one of a Lockstep worker's */
     enum router_rank rank;
@@ -78,6 +89,8 @@ void router_desk_destroy(struct router_desk *desk);
 const struct router_snapshot *router_desk_view(struct router_desk *desk);
 /* Whether a routable worker serves the ticket's model, other than the one that it has. */
 bool router_desk_has_other(struct router_desk *desk, const struct router_ticket *ticket);
+/* Whether a worker could take the ticket, now or once it has room, and has not failed it yet. */
+bool router_desk_has_untried(struct router_desk *desk, const struct router_ticket *ticket);
 
 /*
  * Gives up the ticket's worker, if any, and asks for one. `answer` runs once, before this returns

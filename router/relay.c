@@ -6,9 +6,12 @@
 #include "common/base/clock.h"
 #include "common/base/memory.h"
 #include "common/wire/delivery.h"
+#include "router/blame.h"
 #include "router/events.h"
+#include "router/foreign/salt.h"
 #include "router/job.h"
 #include "router/monitor.h"
+#include "router/skim.h"
 
 #define MAX_ATTEMPTS 3
 /* For a Lockstep worker, which only has to list or to tokenize. */
@@ -44,6 +47,8 @@ struct router_relay {
 
     /* Of the present attempt. */
     bool is_foreign;
+    bool has_hidden_error; /* one under the status 200 */
+    struct buffer salted_body;
     enum manner manner;
     struct router_events events;
     struct foreign_share share;
@@ -59,6 +64,7 @@ static void end_attempt(struct router_relay *relay)
     job->call = NULL;
     loop_timer_stop(job->lane->loop, &relay->check);
     foreign_share_leave(&relay->share);
+    buffer_free(&relay->salted_body);
 }
 
 void router_relay_destroy(struct router_relay *relay)
@@ -100,7 +106,9 @@ static bool may_retry(struct router_relay *relay, enum router_setback setback)
         return true;
     if (!job->repeatable)
         return false;
-    if (setback == ROUTER_BAD_REPLY || !relay->is_foreign)
+    /* An engine that dies says so in all its streams at once, and no budget would cover those. */
+    bool is_like_a_loss = relay->has_hidden_error && !relay->has_lost_worker;
+    if ((setback == ROUTER_BAD_REPLY && !is_like_a_loss) || !relay->is_foreign)
         return router_job_spend_retry(job);
     /* A request that wedges or kills engines is not to be carried round the fleet. */
     bool is_first_loss = !relay->has_lost_worker;
@@ -194,25 +202,6 @@ static enum manner choose_manner(struct str head)
     return is_sized || str_starts_with(type, STR(HTTP_JSON)) ? WHOLE : BYTES;
 }
 
-static size_t on_bytes(void *context, struct str bytes)
-{
-    struct router_relay *relay = context;
-    struct str head = http_call_head(relay->job->call);
-    if (relay->manner == UNDECIDED)
-        relay->manner = choose_manner(head);
-    if (relay->manner == WHOLE)
-        return 0;
-    struct router_batch batch = relay->manner == EVENTS ? router_events_take(&relay->events, bytes)
-                                                        : (struct router_batch){bytes.length, true};
-    if (batch.has_data) {
-        foreign_share_progress(&relay->share);
-        relay->moved_ms = clock_now_ms();
-    }
-    if (batch.length > 0)
-        send_bytes(relay, head, str_take(bytes, batch.length));
-    return batch.length;
-}
-
 static void pass_whole(struct router_relay *relay, const struct http_result *result)
 {
     struct router_job *job = relay->job;
@@ -243,26 +232,126 @@ static bool ends_properly(const struct router_relay *relay, const struct http_re
     return rest.length == 0 && (is_framed || !needs_done);
 }
 
+static bool means_full(int status)
+{
+    return status == 429 || status == 503;
+}
+
+static bool means_failure(int status)
+{
+    return status >= 500 && status != 501 && !means_full(status);
+}
+
+/* Notes what a status says of the worker, and returns whether the request has gone elsewhere. */
+static bool move_on(struct router_relay *relay, int status)
+{
+    struct router_job *job = relay->job;
+    struct router_desk *desk = job->lane->desk;
+    bool generates = job->ticket.rank != ROUTER_PLAIN;
+    if (means_full(status)) {
+        if (generates)
+            router_worker_note_full(job->ticket.worker);
+        return (generates || router_desk_has_other(desk, &job->ticket)) &&
+               try_again(relay, ROUTER_FULL);
+    }
+    if (!means_failure(status))
+        return false;
+    foreign_share_error(&relay->share);
+    router_blame_note(&job->ticket, ROUTER_FAULT_ERROR);
+    return router_desk_has_untried(desk, &job->ticket) && try_again(relay, ROUTER_BAD_REPLY);
+}
+
+static void fail_as_reported(struct router_relay *relay, const struct foreign_error *error)
+{
+    struct buffer storage = {0};
+    struct str message = router_skim_string(error->message, &storage);
+    struct http_problem problem;
+    http_problem_set(&problem, error->status, "worker_error", NULL, "the worker reports: %.*s",
+                     STR_ARG(str_take(message.data ? message : error->json, KIB)));
+    buffer_free(&storage);
+    router_job_fail(relay->job, &problem);
+}
+
+/* Until the client has been sent something, this is as if the engine had used the right status. */
+static void take_hidden_error(struct router_relay *relay, const struct foreign_error *error,
+                              struct str event)
+{
+    struct router_job *job = relay->job;
+    job->lane->shared->stats.hidden_errors++;
+    relay->has_hidden_error = true;
+    if (!relay->started && move_on(relay, error->status))
+        return;
+    if (relay->started && job->ticket.rank != ROUTER_PLAIN &&
+        (means_failure(error->status) || means_full(error->status))) {
+        foreign_share_error(&relay->share);
+        router_blame_at_once(job->lane, &job->ticket);
+    }
+
+    if (relay->started && error->is_plain) {
+        http_stream_write(job->exchange, event);
+        http_stream_end(job->exchange);
+        router_job_end(job, error->status);
+    } else if (!relay->started && error->is_wrapped) {
+        http_reply_json(job->exchange, error->status, error->json);
+        router_job_end(job, error->status);
+    } else {
+        fail_as_reported(relay, error);
+    }
+}
+
+static size_t on_bytes(void *context, struct str bytes)
+{
+    struct router_relay *relay = context;
+    struct router_job *job = relay->job;
+    struct str head = http_call_head(job->call);
+    if (relay->manner == UNDECIDED)
+        relay->manner = choose_manner(head);
+    if (relay->manner == WHOLE)
+        return 0;
+    struct router_batch batch =
+        relay->manner == EVENTS ? router_events_take(&relay->events, bytes)
+                                : (struct router_batch){.length = bytes.length, .has_data = true};
+    if (batch.has_data) {
+        foreign_share_progress(&relay->share);
+        relay->moved_ms = clock_now_ms();
+        if (job->ticket.rank != ROUTER_PLAIN)
+            router_blame_settle(job->lane, &job->ticket);
+    }
+    if (batch.length > 0)
+        send_bytes(relay, head, str_take(bytes, batch.length));
+    if (batch.error.status != 0)
+        take_hidden_error(relay, &batch.error, batch.error_event);
+    return batch.length;
+}
+
+/* In what is left of a 200. Stored state, such as a batch that failed, may well hold an error. */
+static struct foreign_error find_hidden_error(const struct router_relay *relay,
+                                              const struct http_result *result)
+{
+    if (result->status != 200 || relay->job->ticket.rank == ROUTER_PLAIN)
+        return (struct foreign_error){0};
+    if (relay->manner != EVENTS)
+        return foreign_error_in_body(result->body);
+    /* Clients drop an event that lacks its empty line, and it may be cut short. */
+    struct foreign_error error = foreign_error_in_event(result->body);
+    error.is_plain = error.is_wrapped = false;
+    return error;
+}
+
 static void take_answer(struct router_relay *relay, const struct http_result *result)
 {
     struct router_job *job = relay->job;
     int status = result->status;
-    bool is_full = status == 429 || status == 503;
-    bool has_failed = status >= 500 && status != 501 && !is_full;
-    if (is_full && job->ticket.rank != ROUTER_PLAIN)
-        router_worker_note_full(job->ticket.worker);
-    if (has_failed)
-        foreign_share_error(&relay->share);
-    bool has_way_on =
-        (is_full && job->ticket.rank != ROUTER_PLAIN) ||
-        ((is_full || has_failed) && router_desk_has_other(job->lane->desk, &job->ticket));
-    if (has_way_on && try_again(relay, is_full ? ROUTER_FULL : ROUTER_BAD_REPLY))
+    if (move_on(relay, status))
         return;
 
+    struct foreign_error error = find_hidden_error(relay, result);
     if (status < 200 || (status >= 300 && status < 400) || status == 401 || status >= 600) {
         struct http_problem problem;
         router_job_blame_setup(&problem, status);
         router_job_fail(job, &problem);
+    } else if (error.status != 0) {
+        take_hidden_error(relay, &error, STR(""));
     } else if (!ends_properly(relay, result)) {
         lose_worker(relay, ROUTER_CUT);
     } else if (relay->started) {
@@ -304,6 +393,27 @@ static void write_target(struct buffer *target, const struct http_exchange *exch
     }
 }
 
+/*
+ * Returns false if the request needs a salt and cannot take one. Some servers refuse a member that
+ * they do not know, so with a single key only the engines that are known to read it get one.
+ */
+static bool add_salt(struct router_relay *relay)
+{
+    struct router_job *job = relay->job;
+    struct str engine = str_from(job->ticket.worker->engine);
+    bool is_needed = job->lane->shared->has_several_keys;
+    bool is_read = str_is(engine, "vllm") || str_is(engine, "sglang");
+    if (!relay->is_foreign || job->ticket.rank == ROUTER_PLAIN ||
+        http_api_key(job->exchange).length == 0 || !(is_needed || is_read))
+        return true;
+    if (foreign_salt_write(&relay->salted_body, http_body(job->exchange), job->body.tenant,
+                           str_is(engine, "llama.cpp")))
+        return true;
+    buffer_free(&relay->salted_body);
+    /* Those routes take a form with a recording. */
+    return !is_needed || str_starts_with(http_path(job->exchange), STR("/v1/audio/"));
+}
+
 static void send_request(struct router_relay *relay)
 {
     struct router_job *job = relay->job;
@@ -333,7 +443,8 @@ static void send_request(struct router_relay *relay)
     bool is_get = str_is(method, "GET") || str_is(method, "HEAD");
     if (!is_get && (http_body(job->exchange).length > 0 || !str_is(method, "DELETE"))) {
         request.content_type = type ? type : HTTP_JSON;
-        request.body = http_body(job->exchange);
+        request.body =
+            relay->salted_body.data ? buffer_str(&relay->salted_body) : http_body(job->exchange);
         request.lends_body = true;
     }
     struct buffer target = {0};
@@ -354,9 +465,14 @@ void router_relay_attempt(struct router_job *job)
     struct router_relay *relay = job->relay;
     relay->attempt_count++;
     relay->is_foreign = job->ticket.worker->is_foreign;
+    relay->has_hidden_error = false;
     relay->manner = UNDECIDED;
     relay->events = (struct router_events){0};
     relay->moved_ms = clock_now_ms();
+    if (!add_salt(relay)) {
+        fail(relay, 400, NULL, "the request's body must be a JSON object, in uncompressed UTF-8");
+        return;
+    }
     if (relay->is_foreign && job->ticket.rank != ROUTER_PLAIN)
         relay->share =
             foreign_traffic_join(&job->ticket.worker->traffic, http_body(job->exchange).length,

@@ -1,6 +1,7 @@
 /*
- * An attempt that passes a request to a worker as it came, and the answer back as it comes. Foreign
- * workers get all their requests so, and Lockstep workers those that generate nothing.
+ * An attempt that passes a request to a worker as it came, but for a tenant's salt, and the answer
+ * back as it comes. Foreign workers get all their requests so, and Lockstep workers those that
+ * generate nothing.
  *
  * Until the client has been sent something, a failed attempt can be made again elsewhere. After
  * that nobody could continue the answer, so it ends in an error that the client cannot miss.

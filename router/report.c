@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "common/wire/wire.h"
 
@@ -52,6 +53,8 @@ static void read_status(struct router_report *report, const json_object *status)
     error_set(&report->detail, "%.*s", STR_ARG(json_to_str(json_member(status, "message"))));
     report->ready = str_is(state, "ready");
     report->fingerprint = read_fingerprint(status);
+    struct str numerics = json_to_str(json_member(status, "numerics"));
+    report->numerics = numerics.data ? XXH3_64bits(numerics.data, numerics.length) | 1 : 0;
 
     const json_object *load = json_member(status, "load");
     report->reading.running = (uint32_t)number_up_to(load, "running", MAX_REQUEST_COUNT);
@@ -92,6 +95,16 @@ struct router_report router_report_read(const struct http_result *result)
         report.is_not_ours = true;
     }
     return report;
+}
+
+void router_report_require_tenants(struct router_report *report)
+{
+    if (!report->ready || json_object_get_boolean(json_member(report->status, "separates_tenants")))
+        return;
+    report->ready = false;
+    set_state(report, STR("incompatible"));
+    error_set(&report->detail, "it would let this router's API keys share one prefix cache; run "
+                               "the same release of both");
 }
 
 static void write_object(struct buffer *out, json_object *object)

@@ -19,11 +19,14 @@ struct router_report {
     char state[32];
     struct error detail; /* more about it, or empty */
     uint64_t fingerprint;
+    uint64_t numerics; /* a hash of their text, or 0 */
     struct router_reading reading;
     json_object *status; /* NULL if it gave none. The caller releases it. */
 };
 
 struct router_report router_report_read(const struct http_result *result);
+/* For a router with several keys: a worker that would give them all one cache is not ready. */
+void router_report_require_tenants(struct router_report *report);
 /* For a probe of `path` that got no answer, or not a 200. */
 struct router_report router_report_failure(const struct http_result *result, const char *path);
 

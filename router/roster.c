@@ -36,17 +36,25 @@ struct router_roster router_roster_read(const json_object *cards)
     return roster;
 }
 
-struct router_roster router_roster_from_status(const json_object *status)
+static json_object *make_card(const json_object *status, json_object *name)
 {
     json_object *card = json_object_new_object();
-    json_object_object_add(card, "id", json_object_get(json_member(status, "model")));
+    json_object_object_add(card, "id", json_object_get(name));
     json_object_object_add(card, "object", json_object_new_string("model"));
     json_object_object_add(card, "created", json_object_new_int64(clock_wall_ms() / 1000));
     json_object_object_add(card, "owned_by", json_object_new_string("lockstep"));
     json_object_object_add(card, "max_model_len",
                            json_object_get(json_member(status, "max_model_len")));
+    return card;
+}
+
+struct router_roster router_roster_from_status(const json_object *status)
+{
+    const json_object *names = json_member(status, "models");
     json_object *cards = json_object_new_array();
-    json_object_array_add(cards, card);
+    json_object_array_add(cards, make_card(status, json_member(status, "model")));
+    for (size_t i = 0; i < MIN_OF(json_count(names), MAX_MODELS); i++)
+        json_object_array_add(cards, make_card(status, json_object_array_get_idx(names, i)));
     struct router_roster roster = router_roster_read(cards);
     json_object_put(cards);
     return roster;

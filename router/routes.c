@@ -151,8 +151,14 @@ static void write_worker_counts(struct buffer *out, struct router_fleet *fleet)
     metrics_sample(out, name, LABELS("routable", "true"), (double)routable);
     metrics_sample(out, name, LABELS("routable", "false"), (double)(set->count - routable));
     size_t suspected = 0;
-    for (size_t i = 0; i < set->count; i++)
+    size_t penalised = 0;
+    for (size_t i = 0; i < set->count; i++) {
         suspected += set->workers[i]->suspected;
+        penalised += set->workers[i]->penalty.is_running;
+    }
+    metrics_gauge(out, "lockstep_router_workers_penalised",
+                  "Workers that have lost their share of requests for failing them.", NULL,
+                  (double)penalised);
     metrics_gauge(out, "lockstep_router_workers_suspected",
                   "Workers of other engines that seem to have stopped generating.", NULL,
                   (double)suspected);

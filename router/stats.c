@@ -19,6 +19,7 @@ static const char *const setback_names[ROUTER_SETBACK_COUNT] = {
     [ROUTER_SILENT] = "silent",
     [ROUTER_BAD_REPLY] = "bad_reply",
     [ROUTER_STALLED] = "stalled",
+    [ROUTER_BAD_LOGITS] = "bad_logits",
 };
 
 void router_stats_count_request(struct router_stats *stats, enum router_route route, int status)
@@ -60,6 +61,18 @@ void router_stats_write(struct buffer *out, const struct router_stats *stats)
                    "Times that a request lost a worker which had accepted it.", stats->resumes);
     write_setbacks(out, "lockstep_router_retries_total",
                    "Attempts that ended before a worker accepted the request.", stats->retries);
+    metrics_counter(out, "lockstep_router_inexact_resumes_total",
+                    "Answers that went on under other numerics, and so may have changed.", NULL,
+                    (double)stats->inexact_resumes);
+    metrics_counter(out, "lockstep_router_hidden_errors_total",
+                    "Errors that other engines reported under the status 200.", NULL,
+                    (double)stats->hidden_errors);
+    metrics_counter(out, "lockstep_router_bad_logits_total",
+                    "Attempts that ended in logits which are not finite.", NULL,
+                    (double)stats->bad_logits);
+    metrics_counter(out, "lockstep_router_penalties_total",
+                    "Times that a worker lost its share of requests for failing them.", NULL,
+                    (double)stats->penalties);
     metrics_counter(out, "lockstep_router_poisoned_total",
                     "Requests refused because they make workers fail.", NULL,
                     (double)stats->poisoned);

@@ -25,6 +25,7 @@ enum router_setback {
     ROUTER_SILENT,
     ROUTER_BAD_REPLY,
     ROUTER_STALLED,
+    ROUTER_BAD_LOGITS,
     ROUTER_SETBACK_COUNT,
 };
 
@@ -37,6 +38,10 @@ struct router_stats {
     _Atomic uint64_t resumes[ROUTER_SETBACK_COUNT]; /* the worker had accepted the request */
     _Atomic uint64_t retries[ROUTER_SETBACK_COUNT]; /* it had not */
     _Atomic uint64_t retries_denied;
+    _Atomic uint64_t inexact_resumes;
+    _Atomic uint64_t hidden_errors; /* under another engine's status 200 */
+    _Atomic uint64_t bad_logits;
+    _Atomic uint64_t penalties;
     _Atomic uint64_t poisoned;
     _Atomic uint64_t suspicions;
     _Atomic uint64_t reloads[2]; /* that failed, and that did not */

@@ -84,6 +84,43 @@ void router_worker_note_full(struct router_worker *worker)
     pthread_mutex_unlock(&worker->mutex);
 }
 
+static const char *const fault_texts[] = {
+    [ROUTER_FAULT_ERROR] = "it fails too many requests",
+    [ROUTER_FAULT_WRONG_VALUES] = "its logits were not finite where another worker's were",
+};
+
+bool router_worker_charge(struct router_worker *worker, enum router_fault fault, bool may_begin)
+{
+    pthread_mutex_lock(&worker->mutex);
+    bool begins = router_penalty_charge(&worker->penalty, fault, may_begin, clock_now_ms());
+    if (begins) {
+        worker->penalised_for = fault;
+        log_warning("worker %s is penalised for %d s, and gets only what no other could take: %s",
+                    worker->url, (int)(worker->penalty.length_ms / 1000), fault_texts[fault]);
+    }
+    pthread_mutex_unlock(&worker->mutex);
+    return begins;
+}
+
+void router_worker_credit(struct router_worker *worker)
+{
+    if (worker->penalty.demerits == 0)
+        return;
+    pthread_mutex_lock(&worker->mutex);
+    router_penalty_credit(&worker->penalty);
+    pthread_mutex_unlock(&worker->mutex);
+}
+
+void router_worker_end_penalty(struct router_worker *worker, int64_t now_ms)
+{
+    if (!worker->penalty.is_running)
+        return;
+    pthread_mutex_lock(&worker->mutex);
+    if (router_penalty_expire(&worker->penalty, now_ms))
+        log_info("worker %s is no longer penalised", worker->url);
+    pthread_mutex_unlock(&worker->mutex);
+}
+
 static void raise_limit(struct router_worker *worker)
 {
     if (worker->limit == ROUTER_NO_LIMIT)
@@ -182,6 +219,7 @@ void router_worker_end_probe(struct router_worker *worker, struct router_probe_s
         if (report->ready)
             note_routable(worker);
         worker->fingerprint = report->fingerprint;
+        worker->numerics = report->numerics;
         worker->routable = report->ready;
         set_state(worker, report->state, report->detail.message);
     }
@@ -225,9 +263,12 @@ void router_worker_write(struct buffer *out, struct router_worker *worker, doubl
     buffer_format(out, ",\"routable\":%s,\"suspected\":%s,\"in_flight\":%u,\"warmth\":%.2f",
                   worker->routable ? "true" : "false", worker->suspected ? "true" : "false",
                   (unsigned)worker->in_flight, warmth);
-    write_text(out, "state", worker->state);
-    write_text(out, "message", worker->detail.message);
+    bool is_penalised = worker->penalty.is_running && strcmp(worker->state, "ready") == 0;
+    write_text(out, "state", is_penalised ? "penalised" : worker->state);
+    write_text(out, "message",
+               is_penalised ? fault_texts[worker->penalised_for] : worker->detail.message);
     write_text(out, "engine", worker->engine);
+    write_text(out, "numerics", json_to_str(json_member(worker->status, "numerics")).data);
     buffer_append(out, STR(",\"models\":["));
     for (size_t i = 0; i < worker->roster.count; i++) {
         buffer_append(out, i > 0 ? STR(",") : STR(""));

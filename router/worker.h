@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 
 #include "router/foreign/traffic.h"
+#include "router/penalty.h"
 #include "router/policy.h"
 #include "router/report.h"
 #include "router/roster.h"
@@ -20,13 +21,16 @@ struct router_worker {
     uint64_t hash; /* of the URL, so the same in every router */
 
     _Atomic bool routable;
-    _Atomic bool is_foreign;      /* it is another engine, and does not speak the wire format */
-    _Atomic bool suspected;       /* by its guard, if it is foreign */
-    _Atomic bool avoided;         /* so it gets only what no other worker could take */
-    _Atomic uint64_t fingerprint; /* 0 while unknown */
-    _Atomic uint32_t in_flight;   /* kept by the queue */
-    _Atomic uint32_t limit;       /* how many in flight it is believed to have room for */
-    _Atomic int64_t joined_ms;    /* when its warm-up began */
+    _Atomic bool is_foreign;       /* it is another engine, and does not speak the wire format */
+    _Atomic bool suspected;        /* by its guard, if it is foreign */
+    _Atomic bool avoided;          /* so it gets only what no other worker could take */
+    _Atomic uint64_t fingerprint;  /* 0 while unknown */
+    _Atomic uint64_t numerics;     /* a hash of them; 0 while unknown */
+    _Atomic uint32_t in_flight;    /* kept by the queue */
+    _Atomic uint32_t limit;        /* how many in flight it is believed to have room for */
+    _Atomic int64_t joined_ms;     /* when its warm-up began */
+    const char *_Atomic engine;    /* a literal; NULL while unknown */
+    struct router_penalty penalty; /* changed under the mutex */
 
     /* private */
     _Atomic uint32_t holders;
@@ -44,7 +48,7 @@ struct router_worker {
     char state[32];
     struct error detail;
     json_object *status;
-    const char *engine;
+    enum router_fault penalised_for;
     struct router_roster roster;
     int64_t routable_ms; /* when it last was, or 0 */
 };
@@ -69,6 +73,11 @@ void router_worker_fail(struct router_worker *worker, const char *cause);
  * each that ends, and with each probe a few more: 1, 2, 4 and so on, until it next refuses.
  */
 void router_worker_note_full(struct router_worker *worker);
+
+/* As in penalty.h. These log a penalty's beginning and its end. */
+bool router_worker_charge(struct router_worker *worker, enum router_fault fault, bool may_begin);
+void router_worker_credit(struct router_worker *worker);
+void router_worker_end_penalty(struct router_worker *worker, int64_t now_ms);
 
 struct router_probe_start router_worker_begin_probe(struct router_worker *worker);
 /* Past `allowed_waiting`, it is held to fewer requests, and the rest wait in the router. */

@@ -80,7 +80,7 @@ async def ask(router: Server, request: Json, patience_s: float) -> Answer:
 
 def start_workers(rig: Rig, count: int, flags: str) -> list[Server]:
     command = [str(rig.build / "lockstep"), "worker", MODEL, "--device=cpu", *flags.split()]
-    command += [f"--threads={max(1, len(CORES) // count)}"]
+    command += ["--enable-prompt-tokens-details", f"--threads={max(1, len(CORES) // count)}"]
 
     def start() -> Server:
         worker = rig.start_listening("a worker", command)

@@ -44,9 +44,9 @@ bool poison_is_empty(const struct poison_list *list, int64_t now_ms)
     return now_ms >= list->empty_ms;
 }
 
-uint64_t poison_hash(struct str body)
+uint64_t poison_hash(struct tenant tenant, struct str body)
 {
-    return XXH3_64bits(body.data, body.length);
+    return XXH3_64bits_withSeed(body.data, body.length, tenant.low);
 }
 
 /* The hash's own entry, or else the one that it would replace: the next to be forgotten. */

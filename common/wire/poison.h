@@ -1,6 +1,6 @@
 /*
  * The requests that have made groups fail while running alone, remembered by a hash of their
- * bodies in fixed memory. Routers and workers each keep one.
+ * tenants and bodies in fixed memory. Routers and workers each keep one.
  * Any thread may call these.
  */
 #pragma once
@@ -17,7 +17,7 @@ void poison_destroy(struct poison_list *list);
 
 /* As it nearly always is. A caller then need not hash a body to look it up or to forget it. */
 bool poison_is_empty(const struct poison_list *list, int64_t now_ms);
-uint64_t poison_hash(struct str body);
+uint64_t poison_hash(struct tenant tenant, struct str body);
 /* Remembers a request that was in a step that failed, with no strike. */
 void poison_suspect(struct poison_list *list, uint64_t hash, int64_t now_ms);
 bool poison_is_suspect(struct poison_list *list, uint64_t hash, int64_t now_ms);

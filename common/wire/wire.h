@@ -7,6 +7,9 @@
  * router that has forwarded a frame's bytes knows exactly where another worker must take over.
  * Routers never pass a client's request to this path, so clients cannot forge an envelope.
  *
+ * The header WIRE_TENANT_HEADER has the tenant of the client's key, and the body has the salt. The
+ * worker narrows the router's own key by the header, so a holder of another key cannot claim it.
+ *
  * Integers are little-endian. A frame is: u32 length of the rest, u8 kind, u8 flags, u16 number,
  * u32 token count, the tokens as i32, and bytes. wire_frame_read() skips kinds that it does not
  * know. An envelope is: "LKST", u32 version, u8 endpoint, u8 alone, the id's 32 digits, u64 seed,
@@ -17,10 +20,12 @@
 
 #include "common/base/buffer.h"
 #include "common/base/error.h"
+#include "common/wire/tenant.h"
 
 #define WIRE_VERSION 1
 #define WIRE_PATH "/internal/v1/generate"
 #define WIRE_CONTENT_TYPE "application/vnd.lockstep.frames"
+#define WIRE_TENANT_HEADER "x-lockstep-tenant"
 #define WIRE_HEARTBEAT_MS 250
 #define WIRE_MAX_FRAME_BYTES (256 * MIB)
 /* How far an envelope may exceed the limit on a client's body. */
@@ -51,6 +56,7 @@ struct wire_envelope {
     const struct wire_token *tokens; /* every token so far, in the order of their frames */
     size_t token_count;
     struct str body;
+    struct tenant tenant; /* without the salt. It travels in a header, not among the bytes. */
 };
 
 /* Starts the envelope of a new request, with a fresh id and seed, at the present time. */
@@ -74,7 +80,7 @@ enum wire_kind {
 
     /* bytes: a streamed answer's last events, or an unstreamed one's whole body. */
     WIRE_END,
-    /* The request failed for good. number: the HTTP status. bytes: an OpenAI error object. */
+    /* The request failed. number: the HTTP status. flags: WIRE_BAD_LOGITS. bytes: its error. */
     WIRE_ERROR,
     /* The worker has let go of the request. number: a wire_reason. flags: blame. bytes: why. */
     WIRE_HAND_BACK,
@@ -94,6 +100,8 @@ enum wire_flag {
     WIRE_SUSPECT = 2,
     /* With WIRE_SUSPECT: it was running alone as a suspect already. */
     WIRE_FAILED_ALONE = 4,
+    /* No token could be chosen. That may be the worker's fault, so another is worth a try. */
+    WIRE_BAD_LOGITS = 8,
 };
 
 struct wire_frame {

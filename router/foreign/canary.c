@@ -4,6 +4,7 @@
 
 #include "common/base/json.h"
 #include "common/base/memory.h"
+#include "router/foreign/errors.h"
 
 static const struct {
     const char *path;
@@ -17,19 +18,15 @@ static const struct {
 
 static void send_form(struct foreign_canary *canary);
 
-/* Some versions of vLLM refuse a route with a 200. */
-static bool is_answer(struct str body)
-{
-    return str_find(body, STR("\"error\"")) == STR_NOT_FOUND ||
-           str_find(body, STR("\"choices\"")) != STR_NOT_FOUND;
-}
-
 static void on_done(void *context, const struct http_result *result)
 {
     struct foreign_canary *canary = context;
     int status = result->outcome == HTTP_ANSWERED ? result->status : 0;
     canary->call = NULL;
-    if (status == 200 && is_answer(result->body)) {
+    /* Some versions of vLLM refuse a route with a 200. */
+    int hidden_status = status == 200 ? foreign_error_in_body(result->body).status : 0;
+    status = hidden_status ? hidden_status : status;
+    if (status == 200) {
         canary->result = FOREIGN_CANARY_PASSED;
         canary->is_form_proven = true;
         return;

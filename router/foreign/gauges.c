@@ -2,11 +2,14 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "common/base/macros.h"
 #include "common/base/random.h"
+#include "router/skim.h"
 
 #define MAX_REQUEST_COUNT 1e6
+#define MAX_REPLICAS 256
 
 enum meaning {
     RUNNING,
@@ -71,14 +74,58 @@ static bool read_value(struct str text, double *value)
     return end > digits && isfinite(*value) && *value >= 0;
 }
 
-/* SGLang can report the same requests once for each rank of a group. */
-static bool repeats_first_rank(struct str labels)
+/* Requests, summed over the replicas of the model that one server holds. */
+struct tally {
+    double total;
+    size_t replica_count;
+    struct {
+        uint64_t hash;
+        double count;
+    } replicas[MAX_REPLICAS];
+};
+
+/*
+ * SGLang reports a replica's requests once for each of its ranks, and with priorities as a total
+ * and then in parts. Only `dp_rank` tells of other requests.
+ */
+static bool repeats_requests(struct str label)
 {
-    return str_find(labels, STR("tp_rank=\"")) != STR_NOT_FOUND &&
-           str_find(labels, STR("tp_rank=\"0\"")) == STR_NOT_FOUND;
+    return str_is(label, "priority") ||
+           (str_ends_with(label, STR("_rank")) && !str_is(label, "dp_rank"));
 }
 
-static void read_line(struct foreign_gauges *gauges, struct str line)
+/* `labels` follows the opening brace. Their values are quoted and escaped as in JSON. */
+static uint64_t hash_replica(struct str labels, bool has_repeats)
+{
+    uint64_t hash = 0;
+    while (labels.length > 0) {
+        struct str name = str_trim(str_split(&labels, '='));
+        struct str value = router_skim_value(&labels);
+        str_split(&labels, ',');
+        if (value.length > 0 && !(has_repeats && repeats_requests(name)))
+            hash +=
+                XXH3_64bits_withSeed(value.data, value.length, XXH3_64bits(name.data, name.length));
+    }
+    return hash;
+}
+
+/* A replica counts with the largest figure that is given for it. */
+static void add_requests(struct tally *tally, uint64_t hash, double count)
+{
+    size_t at = 0;
+    while (at < tally->replica_count && tally->replicas[at].hash != hash)
+        at++;
+    double counted = at < tally->replica_count ? tally->replicas[at].count : 0;
+    count = fmin(fmax(count, counted), MAX_REQUEST_COUNT);
+    tally->total = fmin(tally->total + count - counted, MAX_REQUEST_COUNT);
+    if (at == MAX_REPLICAS)
+        return;
+    tally->replicas[at].hash = hash;
+    tally->replicas[at].count = count;
+    tally->replica_count = MAX_OF(tally->replica_count, at + 1);
+}
+
+static void read_line(struct foreign_gauges *gauges, struct tally tallies[], struct str line)
 {
     size_t name_length = 0;
     while (name_length < line.length && !strchr("{ \t", line.data[name_length]))
@@ -94,11 +141,10 @@ static void read_line(struct foreign_gauges *gauges, struct str line)
         return;
 
     gauges->engine = series->engine;
-    bool counts = !repeats_first_rank(str_take(line, value_at));
-    if (series->meaning == RUNNING && counts) {
-        gauges->running = fmin(gauges->running + value, MAX_REQUEST_COUNT);
-    } else if (series->meaning == WAITING && counts) {
-        gauges->waiting = fmin(gauges->waiting + value, MAX_REQUEST_COUNT);
+    if (series->meaning == RUNNING || series->meaning == WAITING) {
+        struct str labels = str_skip(str_take(line, value_at), name_length + 1);
+        add_requests(&tallies[series->meaning],
+                     hash_replica(labels, strcmp(series->engine, "sglang") == 0), value);
     } else if (series->meaning == KV_USAGE) {
         gauges->kv_usage = fmax(gauges->kv_usage, fmin(value, 1));
     } else if (series->meaning >= ACTIVITY) {
@@ -112,7 +158,10 @@ static void read_line(struct foreign_gauges *gauges, struct str line)
 struct foreign_gauges foreign_gauges_read(struct str text)
 {
     struct foreign_gauges gauges = {.kv_usage = -1};
+    struct tally tallies[WAITING + 1] = {0};
     while (text.length > 0)
-        read_line(&gauges, str_split(&text, '\n'));
+        read_line(&gauges, tallies, str_split(&text, '\n'));
+    gauges.running = tallies[RUNNING].total;
+    gauges.waiting = tallies[WAITING].total;
     return gauges;
 }

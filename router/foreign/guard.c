@@ -145,8 +145,8 @@ static void publish(struct foreign_guard *guard, bool is_ejected)
 {
     const struct foreign_survey *survey = &guard->survey;
     struct router_report report = survey->report;
-    if (survey->gauges.engine)
-        guard->engine = survey->gauges.engine;
+    if (survey->engine)
+        guard->engine = survey->engine;
     else if (report.ready && !guard->engine)
         guard->engine = "other";
     if (report.ready && guard->watch.suspected) {

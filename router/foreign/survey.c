@@ -9,6 +9,7 @@
 #define MAX_INTERVAL_MS 1000
 /* SGLang takes 20 s to decide that it is unhealthy. */
 #define LEAST_HEALTH_TIMEOUT_MS 30000
+#define IDLE_HEALTH_INTERVALS 30
 #define MAX_MODELS_BYTES (4 * MIB)
 /* As many as a Lockstep worker holds by default. These engines would queue without bound. */
 #define MAX_WAITING 128
@@ -20,8 +21,19 @@ static void conclude(struct foreign_survey *survey, const char *state)
     survey->report_start = survey->models.start;
 }
 
+static void read_owner(struct foreign_survey *survey, const json_object *card)
+{
+    static const char *const engines[][2] = {
+        {"vllm", "vllm"}, {"sglang", "sglang"}, {"llamacpp", "llama.cpp"}};
+    for (size_t i = 0; i < COUNT_OF(engines); i++)
+        if (str_is(json_to_str(json_member(card, "owned_by")), engines[i][0]))
+            survey->engine = engines[i][1];
+}
+
 static void read_models(struct foreign_survey *survey, const json_object *cards)
 {
+    if (json_count(cards) > 0 && !survey->gauges.engine)
+        read_owner(survey, json_object_array_get_idx(cards, 0));
     struct router_roster roster = router_roster_read(cards);
     free(survey->model);
     survey->model = roster.count > 0 ? memory_format("%s", roster.models[0].name) : NULL;
@@ -85,6 +97,7 @@ static void on_metrics(void *context, const struct http_result *result)
     struct foreign_gauges gauges = foreign_gauges_read(is_read ? result->body : STR(""));
     survey->moved |=
         gauges.engine && survey->gauges.engine && gauges.activity != survey->gauges.activity;
+    survey->engine = gauges.engine ? gauges.engine : survey->engine;
     survey->gauges = gauges;
     survey->gauges_ms = clock_now_ms();
 
@@ -95,13 +108,19 @@ static void on_metrics(void *context, const struct http_result *result)
                             MIN_OF(allowed, MAX_WAITING));
 }
 
+static int64_t interval_of(const struct foreign_survey *survey)
+{
+    int64_t timeout_ms = survey->link->shared->tuning.foreign_stall_timeout_ms;
+    return MIN_OF(timeout_ms / 10, MAX_INTERVAL_MS);
+}
+
 static void poll_if_due(struct foreign_survey *survey, struct foreign_poll *poll, const char *path,
                         struct http_request request, int64_t now_ms)
 {
     if (poll->call || now_ms < poll->due_ms)
         return;
     int64_t timeout_ms = survey->link->shared->tuning.foreign_stall_timeout_ms;
-    poll->due_ms = now_ms + MIN_OF(timeout_ms / 10, MAX_INTERVAL_MS);
+    poll->due_ms = now_ms + interval_of(survey);
     poll->start = router_worker_begin_probe(survey->link->worker);
     timeout_ms = MAX_OF(timeout_ms, request.silence_timeout_ms);
     request.silence_timeout_ms = timeout_ms;
@@ -110,12 +129,21 @@ static void poll_if_due(struct foreign_survey *survey, struct foreign_poll *poll
     poll->call = router_link_call(survey->link, path, request);
 }
 
+/* While it has our requests we must ask, since only /health tells that it is shutting down. */
+static bool would_generate(const struct foreign_survey *survey)
+{
+    return str_is(str_from(survey->engine), "sglang") && survey->health.status == 200 &&
+           survey->link->worker->in_flight == 0;
+}
+
 void foreign_survey_tick(struct foreign_survey *survey, int64_t now_ms)
 {
-    poll_if_due(
-        survey, &survey->health, "/health",
-        (struct http_request){.done = on_health, .silence_timeout_ms = LEAST_HEALTH_TIMEOUT_MS},
-        now_ms);
+    int64_t delay_ms = would_generate(survey) ? IDLE_HEALTH_INTERVALS * interval_of(survey) : 0;
+    if (now_ms >= survey->health.due_ms + delay_ms)
+        poll_if_due(
+            survey, &survey->health, "/health",
+            (struct http_request){.done = on_health, .silence_timeout_ms = LEAST_HEALTH_TIMEOUT_MS},
+            now_ms);
     poll_if_due(survey, &survey->metrics, "/metrics", (struct http_request){.done = on_metrics},
                 now_ms);
     poll_if_due(survey, &survey->models, "/v1/models",

@@ -1,7 +1,7 @@
 /*
  * What another engine says of itself at /v1/models, /health and /metrics. Each is polled by itself,
  * because any may be slow while the engine is well: llama.cpp answers /metrics between batches, and
- * SGLang generates a token for /health.
+ * SGLang generates a token for /health unless it is busy. So an idle SGLang is seldom asked.
  */
 #pragma once
 
@@ -22,7 +22,8 @@ struct foreign_survey {
     struct router_report report;
     struct router_probe_start report_start;
     bool reachable;
-    bool is_lost; /* it no longer answers as such an engine does; another may be there now */
+    bool is_lost;       /* it no longer answers as such an engine does; another may be there now */
+    const char *engine; /* a literal, by its metrics or its models; NULL if neither has told */
     struct foreign_gauges gauges;
     int64_t gauges_ms;
     bool moved;  /* its counters have; for the reader to clear */

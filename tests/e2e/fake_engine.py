@@ -96,9 +96,11 @@ class Handler(WorkerHandler):
         if is_guarded and self.headers["Authorization"] != f"Bearer {engine.api_key}":
             self.reply(401, {})
         elif self.path == "/health":
+            engine.health_count += 1
             self.reply(engine.health, b"")
         elif self.path == "/v1/models" and engine.models is not None:
-            self.reply(200, {"data": [{"id": name, "root": "r"} for name in engine.models]})
+            card = {"root": "r", "owned_by": engine.owner}
+            self.reply(200, {"data": [{"id": name} | card for name in engine.models]})
             engine.probe_count += 1
         elif self.path == "/metrics" and engine.has_metrics:
             self.reply(200, engine.metrics())
@@ -119,9 +121,10 @@ class FakeEngine(FakeWorker):
     def __init__(self, script=healthy, models=("m",), tls=None, **settings):
         self.canary_script = healthy
         self.models = models
+        self.owner = "somebody"
         self.health = 200
         self.has_metrics = True
-        self.token_count = self.waiting = 0
+        self.token_count = self.waiting = self.health_count = 0
         self.canaries = []
         self.tls = tls
         super().__init__(script, api_key=settings.pop("api_key", None))

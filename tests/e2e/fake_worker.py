@@ -20,7 +20,7 @@ PATIENCE_S = 120
 
 Kind = IntEnum("Kind", "HEARTBEAT ACCEPT DATA END ERROR HAND_BACK", start=0)
 Reason = IntEnum("Reason", "FULL NOT_READY OTHER_MODEL GROUP_FAILED DRAINED", start=0)
-Flag = IntFlag("Flag", "STREAMED SUSPECT FAILED_ALONE")
+Flag = IntFlag("Flag", "STREAMED SUSPECT FAILED_ALONE BAD_LOGITS")
 
 
 def frame(kind, data=b"", tokens=(), number=0, flags=0):
@@ -39,6 +39,7 @@ class Attempt:
         self.tokens = list(struct.iter_unpack("<Ii", raw[ENVELOPE.size :][: 8 * count]))
         self.raw_body = raw[ENVELOPE.size + 8 * count :]
         self.body = json.loads(self.raw_body)
+        self.tenant = handler.headers["x-lockstep-tenant"]
         self.worker = worker
         self.handler = handler
         self.position = count
@@ -91,9 +92,9 @@ class Attempt:
         self.emit(self.body["max_tokens"] - self.position)
         self.last(frame(Kind.END, b"data: [DONE]\n\n" if self.body["stream"] else self.answer()))
 
-    def error(self, status, message):
+    def error(self, status, message, flags=0):
         body = json.dumps({"error": {"message": message}}).encode()
-        self.last(frame(Kind.ERROR, body, number=status))
+        self.last(frame(Kind.ERROR, body, number=status, flags=flags))
 
     def hand_back(self, reason, flags=0):
         self.last(frame(Kind.HAND_BACK, b"as scripted", number=reason, flags=flags))
@@ -189,7 +190,8 @@ class FakeWorker:
         self.plain_script = echo
         self.fingerprint = fingerprint
         self.api_key = api_key
-        self.status = {"state": "ready", "wire_version": 1, "incidents": []} | status
+        self.status = {"state": "ready", "wire_version": 1, "incidents": []}
+        self.status |= {"separates_tenants": True} | status
         self.drops_reused_connections = False
         self.attempts, self.plain_requests = [], []
         self.running, self.connections = set(), set()

@@ -60,7 +60,6 @@ def test_the_openai_client_gets_one_chat_streamed_and_not(client):
     entries = [entry for each in deltas if each.logprobs for entry in each.logprobs.content]
     assert entries == choice.logprobs.content and len(entries) == 40
     assert {len(entry.top_logprobs) for entry in entries} == {3}
-    last.usage.prompt_tokens_details = whole.usage.prompt_tokens_details
     assert (last.choices, last.usage) == ([], whole.usage)
     assert whole.usage.total_tokens == whole.usage.prompt_tokens + 40
     assert len({chunk.id for chunk in chunks}) == 1 and chunks[0].id != whole.id
@@ -220,14 +219,13 @@ def test_choices_and_batched_prompts(server, tokenizer):
         "prompt_tokens": prompt_tokens,
         "completion_tokens": 28,
         "total_tokens": prompt_tokens + 28,
-        "prompt_tokens_details": {"cached_tokens": 0},
     }
     assert [c["text"] for c in sample(server, as_ids, n=2, seed=5, max_tokens=7)] == singly
 
 
 def test_usage_tells_how_much_of_the_prompt_was_cached(worker):
     def cached(prompt, **fields):
-        usage = worker.complete(prompt, max_tokens=1, **fields).json()["usage"]
+        usage = worker.complete(prompt, max_tokens=1, cache_salt="s", **fields).json()["usage"]
         return usage["prompt_tokens_details"]["cached_tokens"]
 
     prompt = list(range(900, 950))
@@ -235,8 +233,17 @@ def test_usage_tells_how_much_of_the_prompt_was_cached(worker):
     assert cached(prompt, n=8) == 48
     assert cached([prompt, prompt[:20] + [7] * 20]) == 48 + 16
     options = {"stream": True, "stream_options": {"include_usage": True}}
-    last = worker.complete(prompt, **options).events()[-1]
+    last = worker.complete(prompt, cache_salt="s", **options).events()[-1]
     assert last["usage"]["prompt_tokens_details"] == {"cached_tokens": 48}
+
+
+def test_max_new_tokens_is_the_weakest_name_for_the_limit(worker):
+    def length(**fields):
+        body = worker.chat("Hi", ignore_eos=True, max_new_tokens=3, **fields).json()
+        return body["usage"]["completion_tokens"]
+
+    assert [length(), length(max_tokens=5), length(max_completion_tokens=2)] == [3, 5, 2]
+    assert worker.chat("Hi", max_new_tokens=0).error()["param"] == "max_new_tokens"
 
 
 def test_usage_in_every_event(server):

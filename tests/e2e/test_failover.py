@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 
@@ -144,8 +145,9 @@ def test_calls_thoughts_and_grammars_survive_failover_after_failover(
 
 def test_a_resumed_answer_reports_the_cache_of_the_worker_that_finishes_it(fleet, pair):
     router, workers = pair
-    workers[0].call(COMPLETIONS, STREAM).answer()
-    call, victim, _ = held_in_mid_answer(fleet, router, workers, COMPLETIONS, STREAM)
+    body = STREAM | {"cache_salt": "s"}
+    workers[0].call(COMPLETIONS, body).answer()
+    call, victim, _ = held_in_mid_answer(fleet, router, workers, COMPLETIONS, body)
     kill_worker(victim)
     cached = call.events()[-1]["usage"]["prompt_tokens_details"]["cached_tokens"]
     assert cached == (0 if victim is workers[0] else len(PROMPT))
@@ -344,3 +346,21 @@ def test_at_the_drain_timeout_a_peer_takes_what_remains(fleet):
     assert call.answer() == expected
     assert (direct.status, direct.error()["message"]) == (503, "the worker is shutting down")
     assert victim.exit_code() == 0
+
+
+def test_an_answer_goes_on_past_one_workers_bad_logits(fleet):
+    workers = [fleet.worker(faulty=True) for _ in range(2)]
+    router = fleet.router(workers, "--policy=round-robin", "--warm-up=0")
+    body = STREAM | {"logprobs": 0, "return_tokens_as_token_ids": True}
+    expected = workers[1].call(COMPLETIONS, body).answer()
+    tokens = [int(token) for token in re.findall(rb'"tokens":\["token_id:(\d+)', expected)]
+    late_token = next(token for token in tokens[10:] if token not in PROMPT + tokens[:10])
+    fleet.inject("nan", workers[0], nan_token=late_token)
+    assert [router.call(COMPLETIONS, body).answer() for _ in range(2)] == [expected] * 2
+    assert workers[0].metric("lockstep_bad_logits_total") == 1
+    assert workers[1].metric("lockstep_resumed_requests_total") == 1
+    wait_until(lambda: router.metric("lockstep_router_workers_penalised") == 1)
+
+    fleet.inject("nan", workers[1], nan_token=late_token)
+    assert router.call(COMPLETIONS, body).error()["code"] == "bad_logits"
+    assert router.metric("lockstep_router_bad_logits_total") == 3

@@ -135,6 +135,14 @@ def test_requests_go_by_model_and_the_list_is_the_union(rig):
     wait_until(lambda: rig.chat(model="c").result()[0] == 200)
 
 
+def test_each_of_a_workers_names_is_listed_and_routed(rig):
+    both, other = rig.worker(model="a", models=["a", "b"]), rig.worker(model="c")
+    start(rig, PATIENT)
+    assert [card["id"] for card in rig.get("/v1/models").json()["data"]] == ["a", "b", "c"]
+    assert [rig.chat(model=model).result()[0] for model in "abbcd"] == [200] * 4 + [404]
+    assert (len(both.attempts), len(other.attempts)) == (3, 1)
+
+
 def test_a_worker_that_answers_probes_and_never_generates_is_left_and_readmitted(rig):
     bad, good = add(rig), add(rig)
     start(rig, QUICK, NEVER_ABORT)

@@ -7,8 +7,14 @@ static size_t relay(struct str stream, size_t piece, struct router_events *event
     size_t sent = 0;
     for (size_t arrived = 0; arrived < stream.length;) {
         arrived += piece;
-        sent += router_events_take(events, str_skip(str_take(stream, arrived), sent)).length;
+        struct router_batch batch =
+            router_events_take(events, str_skip(str_take(stream, arrived), sent));
+        sent += batch.length;
         assert(sent == 0 || (sent <= stream.length && stream.data[sent - 1] == '\n'));
+        if (batch.error.status != 0) {
+            assert(batch.error.status >= 400 && batch.error.status <= 599);
+            break;
+        }
     }
     return sent;
 }

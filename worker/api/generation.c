@@ -100,7 +100,7 @@ static void on_client_gone(void *context)
 
 static void fail(struct generation *generation, const struct http_problem *problem)
 {
-    outlet_fail(&generation->outlet, problem);
+    outlet_fail(&generation->outlet, 0, problem);
     close_as(generation, problem->status < 500 ? OUTCOME_INVALID : OUTCOME_FAILED);
 }
 
@@ -170,7 +170,7 @@ static void prepare(void *context)
     struct generation *generation = context;
     const struct worker *worker = generation->worker;
     struct wire_envelope *envelope = &generation->envelope;
-    generation->body_hash = poison_hash(envelope->body);
+    generation->body_hash = poison_hash(envelope->tenant, envelope->body);
     if (is_poison(generation, &generation->problem))
         return;
     envelope->alone |=
@@ -226,6 +226,18 @@ static void on_prepared(void *context)
         submit(generation);
 }
 
+/* The salt narrows it further, once the body is read. */
+static struct tenant find_tenant(const struct http_exchange *exchange, bool routed)
+{
+    struct tenant tenant = tenant_of_key(http_api_key(exchange));
+    struct str claimed = http_header(exchange, WIRE_TENANT_HEADER);
+    char text[TENANT_TEXT_SIZE];
+    /* A client with the router's own key is the same tenant, whichever way it comes. */
+    if (!routed || str_equal(claimed, tenant_format(tenant, text)))
+        return tenant;
+    return tenant_narrow(tenant, TENANT_ROUTED, claimed);
+}
+
 /* Takes over the envelope. */
 static void start(struct worker *worker, struct http_exchange *exchange,
                   struct wire_envelope envelope, bool routed)
@@ -234,6 +246,7 @@ static void start(struct worker *worker, struct http_exchange *exchange,
     generation->worker = worker;
     generation->started_ns = clock_now_ns();
     generation->envelope = envelope;
+    generation->envelope.tenant = find_tenant(exchange, routed);
     if (list_is_empty(&worker->generations))
         loop_timer_start(worker->loop, &worker->heartbeat, OUTLET_TICK_MS);
     list_append(&worker->generations, &generation->link);
@@ -291,19 +304,26 @@ static void send_token(struct strand *strand, uint32_t choice, int32_t token, st
                 &(struct wire_frame){WIRE_DATA, 0, (uint16_t)choice, &stored, 1, events});
 }
 
+static void fail_for_logits(struct generation *generation, uint32_t position)
+{
+    struct http_problem problem;
+    http_problem_set(&problem, 500, "bad_logits", NULL,
+                     "no token could be chosen at position %u: the logits are not finite, or "
+                     "every token is banned",
+                     position);
+    log_warning("request %s failed: %s", generation->envelope.id, problem.error.message);
+    generation->worker->counts.bad_logits++;
+    outlet_fail(&generation->outlet, WIRE_BAD_LOGITS, &problem);
+    close_as(generation, OUTCOME_FAILED);
+}
+
 static void on_result(void *owner, uint32_t position, const struct plan_result *result)
 {
     struct strand *strand = owner;
     struct generation *generation = strand->generation;
     uint32_t choice = (uint32_t)(strand - generation->strands);
-    struct http_problem problem;
     if (result->token == PLAN_NONE) {
-        http_problem_set(&problem, 500, "bad_logits", NULL,
-                         "no token could be chosen at position %u: the logits are not finite, or "
-                         "every token is banned",
-                         position);
-        log_warning("request %s failed: %s", generation->envelope.id, problem.error.message);
-        fail(generation, &problem);
+        fail_for_logits(generation, position);
         return;
     }
 
@@ -316,6 +336,7 @@ static void on_result(void *owner, uint32_t position, const struct plan_result *
         send_token(strand, choice, result->token, buffer_str(&events));
     buffer_free(&events);
     if (step == ANSWER_TOO_LARGE) {
+        struct http_problem problem;
         http_problem_set(&problem, 400, NULL, "logprobs",
                          "`logprobs` make this answer too large; ask for fewer, or stream it");
         fail(generation, &problem);

@@ -31,11 +31,11 @@ void outlet_send(struct outlet *outlet, const struct wire_frame *frame)
         outlet->sent_ms = clock_now_ms();
 }
 
-void outlet_fail(struct outlet *outlet, const struct http_problem *problem)
+void outlet_fail(struct outlet *outlet, uint8_t flags, const struct http_problem *problem)
 {
     struct buffer body = {0};
     http_problem_write(&body, problem);
-    outlet_send(outlet, &(struct wire_frame){WIRE_ERROR, .number = (uint16_t)problem->status,
+    outlet_send(outlet, &(struct wire_frame){WIRE_ERROR, flags, (uint16_t)problem->status,
                                              .bytes = buffer_str(&body)});
     buffer_free(&body);
 }
@@ -47,7 +47,7 @@ void outlet_hand_back(struct outlet *outlet, enum wire_reason reason, uint8_t fl
         outlet_send(outlet, &(struct wire_frame){WIRE_HAND_BACK, flags, (uint16_t)reason,
                                                  .bytes = str_from(problem->error.message)});
     else
-        outlet_fail(outlet, problem);
+        outlet_fail(outlet, 0, problem);
 }
 
 void outlet_tick(struct outlet *outlet, int64_t now_ms)

@@ -16,7 +16,7 @@ struct outlet {
 void outlet_open(struct outlet *outlet, struct http_exchange *exchange, bool routed);
 /* Any kind but WIRE_HAND_BACK. */
 void outlet_send(struct outlet *outlet, const struct wire_frame *frame);
-void outlet_fail(struct outlet *outlet, const struct http_problem *problem);
+void outlet_fail(struct outlet *outlet, uint8_t flags, const struct http_problem *problem);
 /* A router takes the request elsewhere. A direct client can only be given the problem. */
 void outlet_hand_back(struct outlet *outlet, enum wire_reason reason, uint8_t flags,
                       const struct http_problem *problem);

@@ -32,7 +32,7 @@ void pages_hold(struct page_pool *pool, uint32_t page);
 void pages_release(struct page_pool *pool, uint32_t page);
 uint32_t pages_holders(const struct page_pool *pool, uint32_t page);
 
-/* The hash of a page of `tokens` after the page `parent`, which is zero for the first. */
+/* The hash of a page of `tokens` after `parent`: the page before, or a sequence's root. */
 struct page_hash pages_hash(const struct page_pool *pool, struct page_hash parent,
                             const int32_t tokens[PLAN_PAGE_TOKENS]);
 /* The page with this hash, not yet held, or PAGE_NONE. */

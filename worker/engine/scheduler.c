@@ -86,14 +86,14 @@ static void release_pages(struct scheduler *scheduler, struct sequence *sequence
     while (sequence->page_count > 0)
         pages_release(scheduler->pool, sequence->pages[--sequence->page_count]);
     sequence->computed = sequence->hashed_pages = 0;
-    sequence->last_hash = (struct page_hash){0};
     count_pages(scheduler);
 }
 
 static struct page_hash next_hash(const struct scheduler *scheduler,
                                   const struct sequence *sequence)
 {
-    return pages_hash(scheduler->pool, sequence->last_hash,
+    return pages_hash(scheduler->pool,
+                      sequence->hashed_pages > 0 ? sequence->last_hash : sequence->root_hash,
                       sequence->tokens + (size_t)sequence->hashed_pages * PLAN_PAGE_TOKENS);
 }
 

@@ -18,6 +18,7 @@ struct sequence *sequence_create(const struct sequence_spec *spec)
     sequence->prompt_count = spec->prompt_count;
     sequence->token_limit = spec->token_limit;
     sequence->next_reported = spec->first_reported;
+    sequence->root_hash = spec->root_hash;
     sequence->resumed = spec->resumed;
     sequence->alone = spec->alone;
     list_init(&sequence->queue);

@@ -26,6 +26,8 @@ struct sequence_spec {
      * and later ones sampled. It must be under token_limit, so that there is something to do.
      */
     uint32_t first_reported;
+    /* What its first page's hash follows. Only sequences with the same one share pages. */
+    struct page_hash root_hash;
     bool resumed; /* it waits ahead of new work */
     bool alone;   /* it shares no step until it has sampled SEQUENCE_SUSPECT_TOKENS */
 };
@@ -48,6 +50,7 @@ struct sequence {
     uint32_t prompt_count;
     uint32_t token_limit;
     uint32_t next_reported;
+    struct page_hash root_hash;
     bool resumed;
     bool alone;
     uint32_t tokens_alone; /* sampled since it last became a suspect */
@@ -63,7 +66,7 @@ struct sequence {
     size_t page_capacity;
     uint32_t page_count;
     uint32_t hashed_pages;
-    struct page_hash last_hash;
+    struct page_hash last_hash; /* of the last of those, if there is any */
 
     /* The engine's. */
     struct list inbox;

@@ -5,7 +5,7 @@
 
 static struct router_body read_json(const char *text)
 {
-    return router_body_read(STR("application/json"), str_from(text));
+    return router_body_read(STR("application/json"), str_from(text), STR(""));
 }
 
 static void add_message(struct buffer *out, const char *role, char filler, size_t length,
@@ -84,7 +84,7 @@ TEST(a_form_names_its_model)
 {
     struct str form =
         STR("--b\r\nContent-Disposition: form-data; name=\"model\"\r\n\r\nwhisper\r\n--b--");
-    assert_int_equal(router_body_read(STR("multipart/form-data; boundary=b"), form).model,
+    assert_int_equal(router_body_read(STR("multipart/form-data; boundary=b"), form, STR("")).model,
                      router_model_hash(STR("whisper")));
 }
 
@@ -116,9 +116,43 @@ TEST(a_short_prompt_has_no_affinity)
     assert_int_equal(PREFIX('s', 30, 'a', 30), 0);
 }
 
+static struct router_body read_as(const char *key, const char *members)
+{
+    struct buffer text = {0};
+    buffer_format(&text, "{%s\"prompt\":\"%0300d\"}", members, 0);
+    struct router_body body = router_body_read(STR(""), buffer_str(&text), str_from(key));
+    buffer_free(&text);
+    return body;
+}
+
+TEST(each_key_and_salt_is_a_tenant_with_an_affinity_of_its_own)
+{
+    const struct router_body bodies[] = {
+        read_as("", ""),
+        read_as("a", ""),
+        read_as("ab", ""),
+        read_as("", "\"cache_salt\":\"a\","),
+        read_as("a", "\"cache_salt\":\"b\","),
+        read_as("b", "\"cache_salt\":\"b\","),
+        read_as("a", "\"cache_salt\":7,"),
+    };
+    for (size_t i = 0; i < COUNT_OF(bodies); i++) {
+        for (size_t j = 0; j < i; j++) {
+            assert_int_not_equal(bodies[i].tenant.low, bodies[j].tenant.low);
+            assert_int_not_equal(bodies[i].affinity.prefix, bodies[j].affinity.prefix);
+            assert_int_not_equal(bodies[i].affinity.conversation, bodies[j].affinity.conversation);
+        }
+    }
+    assert_int_equal(read_as("a", "\"cache\\u005Fsalt\":\"\\u0062\",").affinity.prefix,
+                     bodies[4].affinity.prefix);
+    assert_int_equal(read_as("a", "\"cache_salt\":\"\",").tenant.low, bodies[1].tenant.low);
+    assert_int_equal(read_as("a", "\"cache_salt\":null,").tenant.low, bodies[1].tenant.low);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_key_and_salt_is_a_tenant_with_an_affinity_of_its_own),
         cmocka_unit_test(only_top_level_members_count_however_they_are_written),
         cmocka_unit_test(what_makes_no_sense_is_absent),
         cmocka_unit_test(a_form_names_its_model),

@@ -49,9 +49,24 @@ TEST(a_comment_is_passed_on_and_is_not_progress)
     assert_false(batch.has_data);
 }
 
+TEST(an_error_is_not_progress_and_nothing_after_it_goes_out)
+{
+#define FAILURE "data: {\"error\":{\"code\":500}}\n\n"
+    struct router_batch batch =
+        router_events_take(&(struct router_events){0}, STR(OPENING FAILURE "data: [DONE]\n\n"));
+    assert_true(batch.length == 0 && !batch.has_data && batch.error.status == 500);
+
+    struct router_events events = {0};
+    batch = router_events_take(&events, STR(OPENING TOKEN FAILURE "data: [DONE]\n\n"));
+    assert_int_equal(batch.length, strlen(OPENING TOKEN));
+    assert_str_equal(batch.error_event, FAILURE);
+    assert_false(events.done);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_error_is_not_progress_and_nothing_after_it_goes_out),
         cmocka_unit_test(an_opening_and_comments_wait_for_something_generated),
         cmocka_unit_test(only_whole_events_go_out_however_the_bytes_arrive),
         cmocka_unit_test(a_comment_is_passed_on_and_is_not_progress),

@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/random.h"
+#include "router/blame.h"
 #include "router/body.h"
 #include "tests/support/unit.h"
 
@@ -103,6 +104,44 @@ TEST(resumes_go_first_and_the_rest_in_order)
         assert_int_equal(router_queue_length(rig.queue), 2 - i);
         leave(&tickets[order[i]]);
     }
+}
+
+TEST(a_resume_prefers_equal_numerics_but_does_not_wait_for_them)
+{
+    for (size_t i = 0; i < WORKER_COUNT; i++)
+        admit(i, 2)->numerics = 1 + i;
+    struct router_ticket tickets[3];
+    for (size_t i = 0; i < COUNT_OF(tickets); i++) {
+        tickets[i] = (struct router_ticket){.rank = ROUTER_RESUME, .numerics = 2};
+        enter(&tickets[i]);
+        assert_non_null(tickets[i].worker);
+        assert_int_equal(tickets[i].worker->numerics == 2, i < 2);
+    }
+    for (size_t i = 0; i < COUNT_OF(tickets); i++)
+        leave(&tickets[i]);
+}
+
+TEST(a_penalised_worker_comes_after_sound_ones_and_before_those_that_failed_the_request)
+{
+    struct router_worker *penalised = admit(0, 9);
+    assert_true(router_worker_charge(penalised, ROUTER_FAULT_WRONG_VALUES, true));
+    admit(1, 9);
+    admit(2, 9);
+    struct router_ticket ticket = {.rank = ROUTER_NEW};
+    struct router_worker *tried[WORKER_COUNT];
+    for (size_t i = 0; i < WORKER_COUNT; i++) {
+        assert_true(router_desk_has_untried(rig.desk, &ticket));
+        enter(&ticket);
+        tried[i] = ticket.worker;
+        router_blame_note(&ticket, ROUTER_FAULT_ERROR);
+    }
+    assert_ptr_not_equal(tried[0], tried[1]);
+    assert_ptr_equal(tried[2], penalised);
+    assert_false(router_desk_has_untried(rig.desk, &ticket));
+    enter(&ticket); /* it does not wait for a worker that may never come */
+    assert_non_null(ticket.worker);
+    leave(&ticket);
+    router_blame_drop(&ticket);
 }
 
 TEST(overflow_refuses_the_youngest_and_never_a_resume)
@@ -302,6 +341,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIGGED(resumes_go_first_and_the_rest_in_order),
+        RIGGED(a_resume_prefers_equal_numerics_but_does_not_wait_for_them),
+        RIGGED(a_penalised_worker_comes_after_sound_ones_and_before_those_that_failed_the_request),
         RIGGED(overflow_refuses_the_youngest_and_never_a_resume),
         RIGGED(a_worker_that_leaves_the_set_keeps_its_requests),
         RIGGED(a_model_that_must_wait_holds_up_no_other),

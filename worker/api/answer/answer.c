@@ -65,7 +65,7 @@ static void write_usage(const struct answer *answer, struct buffer *out)
     }
     buffer_append_byte(out, ']');
     write_counts(out, prompt_tokens, completion_tokens);
-    if (answer->model->reports_cached_tokens)
+    if (answer->request.reports_cached_tokens)
         buffer_format(out, ",\"prompt_tokens_details\":{\"cached_tokens\":%zu}",
                       cached_tokens(answer));
     if (is_chat(answer) && answer->model->style.thinking != REPLY_NO_THINKING)
@@ -254,6 +254,7 @@ struct sequence *answer_make_sequence(struct answer *answer, uint32_t index,
         .prompt_count = (uint32_t)prompt->count,
         .token_limit = choice->finish_reason ? choice_length(choice) : choice->token_limit,
         .first_reported = first_position_wanted(request, choice),
+        .root_hash = {request->tenant.low, request->tenant.high},
         .resumed = envelope->token_count > 0,
         .alone = envelope->alone,
     };

@@ -15,11 +15,9 @@ static bool read_seed(const struct fields *fields, uint64_t *seed)
 {
     const json_object *member = json_member(fields->object, "seed");
     int64_t value = (int64_t)*seed;
-    /* json-c clamps larger numbers to UINT64_MAX. */
-    if (json_object_is_type(member, json_type_int) && json_object_get_uint64(member) > INT64_MAX &&
-        json_object_get_uint64(member) < UINT64_MAX)
+    if (json_object_is_type(member, json_type_int) && json_object_get_uint64(member) > INT64_MAX)
         value = (int64_t)json_object_get_uint64(member);
-    else if (!fields_integer(fields, "seed", INT64_MIN + 1, INT64_MAX, &value))
+    else if (!fields_integer(fields, "seed", INT64_MIN, INT64_MAX, &value))
         return false;
     *seed = (uint64_t)value;
     return true;
@@ -122,14 +120,20 @@ static bool read_stop_tokens(struct sampling *sampling, const struct served_mode
                             sampling->stop_tokens);
 }
 
-static bool read_lengths(struct request *request, const struct fields *fields)
+static bool read_lengths(struct request *request, const struct served_model *model,
+                         const struct fields *fields)
 {
     bool is_chat = request->endpoint == WIRE_CHAT;
     int64_t fewest = is_chat ? 1 : 0;
-    int64_t max_tokens = is_chat ? INT64_MAX : DEFAULT_COMPLETION_TOKENS;
+    int64_t chat_tokens = model->config->sampling.max_tokens;
+    int64_t max_tokens = !is_chat          ? DEFAULT_COMPLETION_TOKENS
+                         : chat_tokens > 0 ? chat_tokens
+                                           : INT64_MAX;
     int64_t min_tokens = 0;
     int64_t choices = 1;
-    if (!fields_integer(fields, "max_tokens", fewest, INT64_MAX, &max_tokens) ||
+    /* Of these names for one limit, a later one overrules an earlier. */
+    if (!fields_integer(fields, "max_new_tokens", fewest, INT64_MAX, &max_tokens) ||
+        !fields_integer(fields, "max_tokens", fewest, INT64_MAX, &max_tokens) ||
         !fields_integer(fields, "max_completion_tokens", fewest, INT64_MAX, &max_tokens))
         return false;
     request->max_tokens = (uint32_t)MIN_OF(max_tokens, MODEL_MAX_POSITIONS);
@@ -181,6 +185,18 @@ static bool read_presentation(struct request *request, const struct fields *fiel
         return false;
     return !request->echo || request->endpoint == WIRE_COMPLETION ||
            fields_refuse(fields, "echo", "is supported only on /v1/completions");
+}
+
+/* Without a salt, the count of cached tokens would tell of the prompts of others with this key. */
+static bool read_salt(struct request *request, const struct served_model *model,
+                      const struct fields *fields)
+{
+    struct str salt = {0};
+    if (!fields_string(fields, "cache_salt", &salt))
+        return false;
+    request->tenant = tenant_narrow(request->tenant, TENANT_SALT, salt);
+    request->reports_cached_tokens = salt.length > 0 || model->reports_cached_tokens;
+    return true;
 }
 
 /* vLLM puts its prefix before the client's id, and SGLang does not. */
@@ -318,12 +334,14 @@ bool request_read(struct request *request, const struct served_model *model,
     bool parsed = fields_parse(&fields, envelope->body, problem);
     *request = (struct request){
         .endpoint = envelope->endpoint,
+        .tenant = envelope->tenant,
         .sampling.seed = envelope->seed,
     };
     /* The prompt and the grammar come last, since only they cost much. */
     bool ok = parsed && fields_check_served_model(&fields, model) &&
               unsupported_check(&fields, request->endpoint == WIRE_CHAT) &&
-              read_id(request, &fields, envelope->id) && read_lengths(request, &fields) &&
+              read_id(request, &fields, envelope->id) && read_lengths(request, model, &fields) &&
+              read_salt(request, model, &fields) &&
               read_sampling(&request->sampling, model, &fields) &&
               read_biases(request, model->config->vocab_size, &fields) &&
               read_stop_strings(request, &fields) &&

@@ -12,6 +12,7 @@
 
 struct request {
     enum wire_endpoint endpoint;
+    struct tenant tenant;
     struct prompt *prompts;
     uint32_t prompt_count;
     uint32_t choices_per_prompt;
@@ -28,6 +29,7 @@ struct request {
     struct buffer id; /* the answer's */
     bool stream;
     bool include_usage;
+    bool reports_cached_tokens;
     bool usage_in_every_event;
     bool include_reasoning;
     bool echo;

@@ -27,7 +27,6 @@ static const struct parameter everywhere[] = {
     /* vLLM */
     {"allowed_token_ids", NULL},
     {"bad_words", NULL},
-    {"cache_salt", NULL},
     {"chat_template", NULL},
     {"ec_transfer_params", NULL},
     {"guided_grammar", NULL},

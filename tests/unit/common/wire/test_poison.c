@@ -8,12 +8,15 @@
 TEST(strikes_add_up_and_are_forgotten_an_hour_after_the_last)
 {
     struct poison_list *list = poison_create();
-    uint64_t hash = poison_hash(STR("{\"prompt\":\"a\"}"));
+    uint64_t hash = poison_hash((struct tenant){0}, STR("{\"prompt\":\"a\"}"));
     assert_true(poison_is_empty(list, 0));
     poison_strike(list, hash, 0);
     assert_int_equal(poison_strikes(list, hash, 0), 1);
     poison_strike(list, hash, HOUR_MS - 1);
-    assert_int_equal(poison_strikes(list, poison_hash(STR("{\"prompt\":\"b\"}")), HOUR_MS), 0);
+    uint64_t other_body = poison_hash((struct tenant){0}, STR("{\"prompt\":\"b\"}"));
+    uint64_t other_tenant = poison_hash(tenant_of_key(STR("k")), STR("{\"prompt\":\"a\"}"));
+    assert_int_equal(poison_strikes(list, other_body, HOUR_MS), 0);
+    assert_int_equal(poison_strikes(list, other_tenant, HOUR_MS), 0);
     assert_int_equal(poison_strikes(list, hash, 2 * HOUR_MS - 2), 2);
     assert_int_equal(poison_strikes(list, hash, 2 * HOUR_MS - 1), 0);
     assert_false(poison_is_empty(list, 2 * HOUR_MS - 2));

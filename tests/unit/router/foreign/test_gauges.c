@@ -1,5 +1,6 @@
 #include "router/foreign/gauges.h"
 
+#include "common/base/buffer.h"
 #include "tests/support/unit.h"
 
 static void assert_gauges(const char *text, const char *engine, int running, int waiting, double kv)
@@ -29,6 +30,27 @@ TEST(each_engines_load_is_read)
                   2, -1);
 }
 
+TEST(sglangs_requests_count_once_however_many_series_repeat_them)
+{
+    struct buffer text = {0};
+    for (int rank = 0; rank < 16; rank++)
+        for (int stage = 0; stage < 2; stage++)
+            buffer_format(&text,
+                          "sglang:num_running_reqs{dp_rank=\"%d\",moe_ep_rank=\"%d\","
+                          "pp_rank=\"%d\",tp_rank=\"%d\"} 50.0\n",
+                          rank / 2, rank, stage, rank);
+    assert_gauges(text.data, "sglang", 400, 0, -1);
+    buffer_free(&text);
+
+    assert_gauges("sglang:num_queue_reqs{priority=\"1\",tp_rank=\"0\"} 30\n"
+                  "sglang:num_queue_reqs{priority=\"\",tp_rank=\"0\"} 70\n"
+                  "sglang:num_queue_reqs{priority=\"5\",tp_rank=\"0\"} 40\n",
+                  "sglang", 0, 70, -1);
+    assert_gauges("sglang:num_running_reqs{model_name=\"a\\\",tp_rank=\\\"1\"} 1\n"
+                  "sglang:num_running_reqs{model_name=\"a\\\",tp_rank=\\\"2\"} 2\n",
+                  "sglang", 3, 0, -1);
+}
+
 TEST(nonsense_is_passed_over)
 {
     assert_gauges("<html>\nvllm:num_requests_running NaN\nvllm:num_requests_waiting -1\n"
@@ -54,6 +76,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_engines_load_is_read),
+        cmocka_unit_test(sglangs_requests_count_once_however_many_series_repeat_them),
         cmocka_unit_test(nonsense_is_passed_over),
         cmocka_unit_test(tokens_are_activity_and_a_growing_queue_is_not),
     };
