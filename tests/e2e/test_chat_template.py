@@ -204,6 +204,19 @@ def test_floats_print_as_in_python(tokenizer):
     assert all(check(tokenizer, [snippet("x, x | tojson", x=number) for number in numbers]))
 
 
+def test_integers_beyond_64_bits(tokenizer):
+    shown = """x, x | tojson, [x], {x: 1}, x | int, x is integer, '%d %s' % (x, x),
+        '{:>30}'.format(x), x ~ '', x == y, x < y, x >= y, x in [y]"""
+    sizes = [2**63, 2**63 + 1, 2**64, 2**64 + 1, 12345678901234567890123, 10**400, 10**400 + 1]
+    wide = sizes + [-size for size in sizes[1:]]
+    others = [*wide, 0, 2**63 - 1, -(2**63), 2.0**64, -(2.0**64), float("inf"), float("-inf")]
+    assert all(check(tokenizer, [snippet(shown, x=x, y=y) for x in wide for y in others]))
+
+    sums = ["x + 1", "-x", "x // 2", "x | abs", "x | round", "x is even", "range(x)", "'%x' % x"]
+    for answer in our_answers(tokenizer.name_or_path, [snippet(each, x=2**64) for each in sums]):
+        assert f"cannot calculate with {2**64}: integers beyond 64 bits" in answer["error"]
+
+
 def test_white_space_control(tokenizer):
     rng = random.Random(3)
 

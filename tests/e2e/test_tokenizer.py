@@ -38,7 +38,10 @@ def check_encoding(path, texts):
     facts, answers = ask(path, requests)
     assert facts["size"] == max(reference.get_vocab().values()) + 1
     for request, answer in zip(requests, answers, strict=True):
-        expected = reference.encode(request["text"], add_special_tokens=request["special"]).ids
+        # This call leaves out the offsets, which take most of the time on a long text.
+        expected = reference.encode_batch_fast(
+            [request["text"]], add_special_tokens=request["special"]
+        )[0].ids
         same = answer.get("ids") == expected  # spares pytest a diff of a million ids
         assert same, f"{request['text'][:300]!a}: {str(answer)[:500]}, not {expected[:100]}"
     return [answer["ids"] for answer in answers]

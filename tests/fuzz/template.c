@@ -13,24 +13,25 @@ static const struct jinja_cost limits = {
 
 static const struct jinja_dict *make_variables(struct jinja_run *run, const void *context)
 {
-    return jinja_from_json(run, (json_object *)context).dict;
+    return jinja_from_json(run, (json_object *)context, TRUST_CLIENT).dict;
 }
 
 static void render(const struct jinja_template *template, const json_object *variables)
 {
     struct jinja_render render = {
         .make_variables = make_variables, .context = variables, .limits = limits};
-    struct buffer out = {0};
+    struct traced_text out = {0};
     struct error error;
     if (jinja_render(template, &render, &out, &error)) {
-        fuzz_check_utf8(buffer_str(&out));
-        assert(out.length <= limits.text_bytes);
+        fuzz_check_utf8(buffer_str(&out.text));
+        assert(out.text.length <= limits.text_bytes);
     } else {
         fuzz_check_utf8(str_from(error.message)); /* a template may raise an empty one */
-        assert(out.length == 0);
+        assert(out.text.length == 0);
     }
     assert(render.used.steps <= limits.steps);
-    buffer_free(&out);
+    assert(out.trust.length == out.text.length);
+    traced_text_free(&out);
 }
 
 void fuzz_one(struct str input)

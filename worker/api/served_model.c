@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/memory.h"
+#include "worker/api/chat_markup.h"
 #include "worker/api/fingerprint.h"
 
 struct option_list served_model_names(const struct engine_settings *settings)
@@ -42,6 +43,22 @@ static void collect_eos_tokens(struct served_model *model)
         add_eos_token(model, token);
 }
 
+/* A default may turn thinking off, but a request can turn it on again. */
+static bool settle_style(struct served_model *model, const struct engine_settings *settings,
+                         struct error *error)
+{
+    model->style = chat_style_detect(model->chat, settings);
+    if (!model->template_variables)
+        return true;
+    if (!chat_template_set_defaults(model->chat, str_from(model->template_variables), error))
+        return error_prefix(error, "--default-chat-template-kwargs");
+    enum reply_thinking thinking = model->style.thinking;
+    model->style = chat_style_detect(model->chat, settings);
+    if (model->style.thinking == REPLY_NO_THINKING)
+        model->style.thinking = thinking;
+    return true;
+}
+
 static bool load(struct served_model *model, const struct engine_settings *settings,
                  const struct devices *devices, const char *folder, struct error *error)
 {
@@ -59,15 +76,16 @@ static bool load(struct served_model *model, const struct engine_settings *setti
     model->tokenizer = tokenizer_load(path, error);
     if (model->tokenizer)
         model->chat = chat_template_load(rank->folder, settings->chat_template, error);
-    if (model->chat) {
+    bool ok = model->chat && settle_style(model, settings, error);
+    if (ok) {
         collect_eos_tokens(model);
-        model->style = chat_style_detect(model->chat, settings);
+        model->markup = chat_markup_find(model);
         model->grammars = grammar_library_create(model->tokenizer, model->config->vocab_size,
                                                  model->eos_tokens, model->eos_count);
         model->reports_cached_tokens = settings->report_cached_tokens;
     }
     free(path);
-    return model->chat != NULL;
+    return ok;
 }
 
 struct served_model *served_model_load(const struct engine_settings *settings,
@@ -96,6 +114,7 @@ void served_model_free(struct served_model *model)
         return;
     if (model->chat)
         chat_template_free(model->chat);
+    free(model->markup);
     grammar_library_free(model->grammars);
     tokenizer_free(model->tokenizer);
     engine_setup_free(&model->setup);

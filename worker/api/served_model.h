@@ -20,6 +20,7 @@ struct served_model {
     struct tokenizer *tokenizer;
     struct chat_template *chat;
     struct chat_style style;
+    char *markup;                     /* from chat_markup_find() */
     struct grammar_library *grammars; /* which guards its own caches */
     bool reports_cached_tokens;
     bool allows_special_tokens; /* those that a message spells become tokens */
@@ -31,7 +32,8 @@ struct served_model {
     int32_t eos_tokens[MODEL_MAX_EOS + 1]; /* in rising order */
     uint32_t eos_count;
     int64_t loaded_s;
-    /* Workers with the same one can take over each other's requests. 0 until the ranks have loaded. */
+    /* Workers with the same one can take over each other's requests. 0 until the ranks have loaded.
+     */
     uint64_t fingerprint;
     /* On CPUs, workers that also have the same numerics give the same bytes. */
     char numerics[SERVED_MODEL_NUMERICS_SIZE];

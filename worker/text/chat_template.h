@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/base/json.h"
+#include "worker/text/trust.h"
 
 struct chat_template;
 
@@ -18,6 +19,8 @@ struct chat_template;
  */
 struct chat_template *chat_template_load(const char *folder, const char *override,
                                          struct error *error);
+/* Variables for requests that do not set them. `text` is a JSON object. Call it before any use. */
+bool chat_template_set_defaults(struct chat_template *chat, struct str text, struct error *error);
 void chat_template_free(struct chat_template *chat);
 
 bool chat_template_exists(const struct chat_template *chat);
@@ -25,7 +28,11 @@ bool chat_template_exists(const struct chat_template *chat);
 struct str chat_template_special_token(const struct chat_template *chat, const char *name);
 /* Whether `word`, such as "developer", is one of the template's string literals. */
 bool chat_template_mentions(const struct chat_template *chat, const char *word);
-/* Changes with the template's text and with the special tokens. */
+/* Appends the template's strings and its text outside tags, each with a NUL after it. */
+void chat_template_list_constants(const struct chat_template *chat, struct buffer *out);
+/* Whether the model's files give `token` a name, or list it under "chat_control_tokens". */
+bool chat_template_names_token(const struct chat_template *chat, struct str token);
+/* Changes with the template's text, the special tokens and the defaults. */
 uint64_t chat_template_hash(const struct chat_template *chat);
 
 /* All of it is borrowed and only read. Its text must be valid UTF-8, as json_parse() ensures. */
@@ -44,3 +51,9 @@ struct chat_template_input {
  */
 bool chat_template_render(const struct chat_template *chat, const struct chat_template_input *input,
                           struct buffer *out, struct error *error);
+/*
+ * The same, with the trust of each byte. The input has TRUST_CLIENT, except for a role that is
+ * known, an assistant's content and reasoning, and strings from traced_text_to_json().
+ */
+bool chat_template_trace(const struct chat_template *chat, const struct chat_template_input *input,
+                         struct traced_text *out, struct error *error);

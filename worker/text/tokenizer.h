@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "common/base/buffer.h"
 #include "common/base/error.h"
+#include "worker/text/trust.h"
 
 /* A zeroed struct is empty. */
 struct token_list {
@@ -21,7 +21,10 @@ void token_list_free(struct token_list *list);
 
 struct tokenizer;
 
-/* Reads a tokenizer.json. Errors name the file and the part of it. */
+/*
+ * Reads a tokenizer.json, and what transformers takes from the files beside it, such as further
+ * added tokens. Errors name the file and the part of it.
+ */
 struct tokenizer *tokenizer_load(const char *path, struct error *error);
 /* Accepts NULL. */
 void tokenizer_free(struct tokenizer *tokenizer);
@@ -42,6 +45,13 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, struct str text, bool a
 bool tokenizer_encode_up_to(const struct tokenizer *tokenizer, struct str text,
                             bool add_special_tokens, size_t limit, struct token_list *out,
                             struct error *error);
+/*
+ * The same for a prompt whose bytes have their trust. `needs` has one enum text_trust for each id
+ * below tokenizer_size(). A token that is spelled with a byte of less trust is ordinary text.
+ */
+bool tokenizer_encode_traced(const struct tokenizer *tokenizer, const struct traced_text *prompt,
+                             const char *needs, bool add_special_tokens, size_t limit,
+                             struct token_list *out, struct error *error);
 /* Appends the text of `ids` as valid UTF-8. Ids that have no token add nothing. */
 void tokenizer_decode(const struct tokenizer *tokenizer, const int32_t *ids, size_t count,
                       bool skip_special, struct buffer *out);
@@ -50,6 +60,8 @@ void tokenizer_decode(const struct tokenizer *tokenizer, const int32_t *ids, siz
 uint32_t tokenizer_size(const struct tokenizer *tokenizer);
 /* The id of a token, added or not, as the file spells it; -1 if there is none. */
 int32_t tokenizer_find(const struct tokenizer *tokenizer, struct str token);
+/* An added token as the file spells it, borrowed; empty for any other id. */
+struct str tokenizer_added_content(const struct tokenizer *tokenizer, int32_t id);
 /* False for an id that has no token. */
 bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id);
 /*

@@ -32,15 +32,21 @@ bool prompt_check_length(const struct served_model *model, const struct fields *
     return false;
 }
 
+/* In a text that comes without its trust, as a raw prompt does, every spelled token counts. */
 static bool encode(const struct served_model *model, const struct fields *fields, const char *name,
-                   enum prompt_use use, struct str text, bool add_special_tokens,
+                   enum prompt_use use, const struct traced_text *text, bool add_special_tokens,
                    struct token_list *tokens)
 {
     struct error error;
     if (!fields_bool(fields, "add_special_tokens", &add_special_tokens))
         return false;
     size_t limit = use == PROMPT_TO_RUN ? model->context_tokens + MAX_COUNTED_EXCESS : SIZE_MAX;
-    if (!tokenizer_encode_up_to(model->tokenizer, text, add_special_tokens, limit, tokens, &error))
+    bool ok = text->trust.length > 0
+                  ? tokenizer_encode_traced(model->tokenizer, text, model->markup,
+                                            add_special_tokens, limit, tokens, &error)
+                  : tokenizer_encode_up_to(model->tokenizer, buffer_str(&text->text),
+                                           add_special_tokens, limit, tokens, &error);
+    if (!ok)
         return fields_refuse(fields, name, "cannot be tokenized: %s", error.message);
     if (tokens->count > limit)
         return http_problem_set(fields->problem, 400, "context_length_exceeded", name,
@@ -61,7 +67,8 @@ bool prompt_from_value(const struct served_model *model, const struct fields *fi
     struct token_list *tokens = &prompt->tokens;
     if (json_object_is_type(value, json_type_string)) {
         buffer_append(&prompt->text, json_to_str(value));
-        return encode(model, fields, "prompt", use, buffer_str(&prompt->text), true, tokens);
+        return encode(model, fields, "prompt", use, &(struct traced_text){.text = prompt->text},
+                      true, tokens);
     }
     if (!json_object_is_type(value, json_type_array))
         return fields_refuse(fields, "prompt", "must be a string or an array of token ids");
@@ -70,39 +77,73 @@ bool prompt_from_value(const struct served_model *model, const struct fields *fi
     return fields_token_ids(fields, "prompt", value, model->config->vocab_size, tokens->ids);
 }
 
-static struct str continued_text(const struct chat_template_input *input)
+/* The text of the last message, if the answer is to go on with it. */
+struct begun {
+    struct str text;
+    bool may_think; /* its tags count, which those of a user do not */
+};
+
+static struct begun find_begun(const struct served_model *model,
+                               const struct chat_template_input *input)
 {
     if (!input->continue_final_message)
-        return STR("");
+        return (struct begun){STR(""), false};
     json_object *last = json_object_array_get_idx(input->messages, json_count(input->messages) - 1);
-    return str_trim(json_to_str(json_member(last, "content")));
+    bool is_assistant = str_is(json_to_str(json_member(last, "role")), "assistant");
+    return (struct begun){str_trim(json_to_str(json_member(last, "content"))),
+                          model->style.thinking != REPLY_NO_THINKING &&
+                              (is_assistant || model->allows_special_tokens)};
 }
 
-static bool is_more_than_a_thought(const struct chat_style *style, struct str text)
+static bool is_more_than_a_thought(struct begun begun)
 {
-    if (style->thinking == REPLY_NO_THINKING)
-        return text.length > 0;
-    size_t close = str_find(text, STR(REPLY_THINK_CLOSE));
+    if (!begun.may_think)
+        return begun.text.length > 0;
+    size_t close = str_find(begun.text, STR(REPLY_THINK_CLOSE));
     if (close != STR_NOT_FOUND)
-        return close + strlen(REPLY_THINK_CLOSE) < text.length;
-    return text.length > 0 && !str_starts_with(text, STR(REPLY_THINK_OPEN));
+        return close + strlen(REPLY_THINK_CLOSE) < begun.text.length;
+    return begun.text.length > 0 && !str_starts_with(begun.text, STR(REPLY_THINK_OPEN));
+}
+
+/* Whether the template or an assistant wrote this tag last, white space aside. */
+static bool ends_with_tag(const struct traced_text *prompt, struct str tag)
+{
+    struct str text = str_trim(buffer_str(&prompt->text));
+    if (!str_ends_with(text, tag))
+        return false;
+    size_t start = (size_t)(text.data - prompt->text.data) + text.length - tag.length;
+    return prompt->trust.length == 0 ||
+           trust_lowest(prompt->trust.data + start, tag.length) >= TRUST_ASSISTANT;
 }
 
 static enum reply_thinking thinking_after(const struct chat_style *style,
                                           const struct chat_template_input *input,
-                                          struct str prompt)
+                                          const struct traced_text *prompt, struct begun begun)
 {
     if (style->thinking == REPLY_NO_THINKING)
         return REPLY_NO_THINKING;
-    if (str_ends_with(str_trim(prompt), STR(REPLY_THINK_OPEN)))
+    if (ends_with_tag(prompt, STR(REPLY_THINK_OPEN)))
         return REPLY_IS_THINKING;
     if (!input->continue_final_message)
-        return str_ends_with(str_trim(prompt), STR(REPLY_THINK_CLOSE)) ? REPLY_NO_THINKING
-                                                                       : style->thinking;
-    struct str begun = continued_text(input);
-    bool is_open = str_starts_with(begun, STR(REPLY_THINK_OPEN)) &&
-                   str_find(begun, STR(REPLY_THINK_CLOSE)) == STR_NOT_FOUND;
+        return ends_with_tag(prompt, STR(REPLY_THINK_CLOSE)) ? REPLY_NO_THINKING : style->thinking;
+    bool is_open = begun.may_think && str_starts_with(begun.text, STR(REPLY_THINK_OPEN)) &&
+                   str_find(begun.text, STR(REPLY_THINK_CLOSE)) == STR_NOT_FOUND;
     return is_open ? REPLY_IS_THINKING : REPLY_NO_THINKING;
+}
+
+/* The first error is the one to report, since it speaks of the conversation as it was sent. */
+static bool render(const struct served_model *model, const struct fields *fields,
+                   const struct tools *tools, struct chat_template_input *input,
+                   struct traced_text *text)
+{
+    struct error error;
+    struct error later_error;
+    fit_conversation(&model->style, fields, tools, input);
+    bool ok = chat_template_trace(model->chat, input, text, &error);
+    while (!ok && fit_further(&model->style, fields, tools, input))
+        ok = chat_template_trace(model->chat, input, text, &later_error);
+    return ok ||
+           fields_refuse(fields, "messages", "do not suit the chat template: %s", error.message);
 }
 
 bool prompt_from_messages(const struct served_model *model, const struct fields *fields,
@@ -116,16 +157,16 @@ bool prompt_from_messages(const struct served_model *model, const struct fields 
         return fields_refuse(fields, "messages",
                              "need a chat template, and this model has none; use /v1/completions, "
                              "or start the server with --chat-template");
-    fit_conversation(&model->style, fields, tools, &input);
 
-    struct buffer text = {0};
-    struct error error;
-    bool ok = chat_template_render(model->chat, &input, &text, &error) ||
-              fields_refuse(fields, "messages", "do not suit the chat template: %s", error.message);
+    struct traced_text text = {0};
+    bool ok = render(model, fields, tools, &input, &text);
+    if (model->allows_special_tokens)
+        buffer_free(&text.trust);
     /* The template writes the special tokens itself; adding them again would double the BOS. */
-    ok = ok && encode(model, fields, "messages", use, buffer_str(&text), false, &prompt->tokens);
-    prompt->thinking = thinking_after(&model->style, &input, buffer_str(&text));
-    prompt->begins_answer = ok && is_more_than_a_thought(&model->style, continued_text(&input));
-    buffer_free(&text);
+    ok = ok && encode(model, fields, "messages", use, &text, false, &prompt->tokens);
+    struct begun begun = find_begun(model, &input);
+    prompt->thinking = thinking_after(&model->style, &input, &text, begun);
+    prompt->begins_answer = ok && is_more_than_a_thought(begun);
+    traced_text_free(&text);
     return ok;
 }

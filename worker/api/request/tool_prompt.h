@@ -4,10 +4,13 @@
 #include "worker/api/chat_style.h"
 #include "worker/api/request/tools.h"
 
+#define TOOL_PROMPT_RESULT_OPEN "<tool_response>"
+#define TOOL_PROMPT_RESULT_CLOSE "</tool_response>"
+
 /*
  * The conversation with the tools, the earlier calls and their results written into the text of
- * ordinary turns. `messages` have been through messages_read(), and may be changed. The caller
- * releases the result.
+ * ordinary turns, whose content carries the trust of each byte. `messages` have been through
+ * messages_read(), and may be changed. The caller releases the result.
  */
 json_object *tool_prompt_rewrite(json_object *messages, const struct tools *tools,
                                  enum reply_call_format calls);

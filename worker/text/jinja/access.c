@@ -111,7 +111,7 @@ struct jinja_value jinja_slice(struct jinja_run *run, struct jinja_value object,
     size_t text_start = run->text.length;
     for (int64_t i = first; back ? i > end : i < end; i += stride) {
         if (object.kind == JINJA_STRING)
-            jinja_write(run, all.items[i].text);
+            jinja_print(run, all.items[i]);
         else
             jinja_push(run, &picked, all.items[i]);
     }

@@ -72,7 +72,7 @@ static struct jinja_value repeat(struct jinja_run *run, struct jinja_value piece
 {
     if (piece.kind == JINJA_STRING) {
         size_t start = run->text.length;
-        jinja_write_repeated(run, piece.text, times);
+        jinja_write_copies(run, piece, times);
         return jinja_take_string(run, start);
     }
     size_t copies = times > 0 && piece.count > 0 ? (size_t)times : 0;
@@ -117,7 +117,7 @@ struct jinja_value jinja_calculate(struct jinja_run *run, enum jinja_operator op
     if (operation == JINJA_MULTIPLY && jinja_is_whole(left) && is_repeatable(right))
         return repeat(run, right, left.integer);
     if (operation == JINJA_MODULO && left.kind == JINJA_STRING)
-        return jinja_format_percent(run, left.text, right);
+        return jinja_format_percent(run, left, right);
 
     if (left.kind == JINJA_UNDEFINED || right.kind == JINJA_UNDEFINED)
         jinja_fail_type(run, "calculate with", left.kind == JINJA_UNDEFINED ? left : right);

@@ -1,3 +1,5 @@
+#include <inttypes.h>
+
 #include "worker/text/jinja/unicode.h"
 
 enum order {
@@ -7,11 +9,53 @@ enum order {
     UNORDERED
 };
 
-static enum order order_numbers(struct jinja_value left, struct jinja_value right)
+static enum order order_sizes(size_t left, size_t right)
+{
+    return left < right ? BEFORE : left > right ? AFTER : SAME;
+}
+
+static enum order order_texts(struct jinja_run *run, struct str left, struct str right)
+{
+    size_t shared = MIN_OF(left.length, right.length);
+    jinja_spend_bytes(run, shared);
+    int sign = memcmp(left.data, right.data, shared);
+    return sign ? (sign < 0 ? BEFORE : AFTER) : order_sizes(left.length, right.length);
+}
+
+static struct str digits_of(struct jinja_run *run, struct jinja_value number)
+{
+    if (jinja_is_wide(number))
+        return number.digits;
+    size_t start = run->text.length;
+    if (number.kind == JINJA_FLOAT)
+        jinja_write_format(run, "%.0f", number.number);
+    else
+        jinja_write_format(run, "%" PRId64, number.integer);
+    return jinja_take_text(run, start);
+}
+
+/* For whole numbers of one sign. Infinity lies beyond them all. */
+static enum order order_digits(struct jinja_run *run, struct jinja_value left,
+                               struct jinja_value right)
+{
+    struct str a = digits_of(run, left);
+    struct str b = digits_of(run, right);
+    enum order order = order_sizes(str_ends_with(a, STR("inf")) ? SIZE_MAX : a.length,
+                                   str_ends_with(b, STR("inf")) ? SIZE_MAX : b.length);
+    order = order == SAME ? order_texts(run, a, b) : order;
+    if (order == SAME || a.data[0] != '-')
+        return order;
+    return order == BEFORE ? AFTER : BEFORE;
+}
+
+static enum order order_numbers(struct jinja_run *run, struct jinja_value left,
+                                struct jinja_value right)
 {
     /* Unlike double, this holds every 64-bit integer. */
     long double a = left.kind == JINJA_FLOAT ? left.number : (long double)left.integer;
     long double b = right.kind == JINJA_FLOAT ? right.number : (long double)right.integer;
+    if (a == b && (jinja_is_wide(left) || jinja_is_wide(right)))
+        return order_digits(run, left, right);
     return a < b ? BEFORE : a > b ? AFTER : a == b ? SAME : UNORDERED;
 }
 
@@ -56,7 +100,7 @@ bool jinja_equal(struct jinja_run *run, struct jinja_value left, struct jinja_va
 {
     jinja_spend(run, 1);
     if (jinja_is_number(left) && jinja_is_number(right))
-        return order_numbers(left, right) == SAME;
+        return order_numbers(run, left, right) == SAME;
     if (left.kind != right.kind)
         return false;
     switch (left.kind) {
@@ -88,11 +132,6 @@ bool jinja_equal(struct jinja_run *run, struct jinja_value left, struct jinja_va
     }
 }
 
-static enum order order_sizes(size_t left, size_t right)
-{
-    return left < right ? BEFORE : left > right ? AFTER : SAME;
-}
-
 static enum order order_values(struct jinja_run *run, struct jinja_value left,
                                struct jinja_value right)
 {
@@ -104,15 +143,9 @@ static enum order order_values(struct jinja_run *run, struct jinja_value left,
         right = right.items[same];
     }
     if (jinja_is_number(left) && jinja_is_number(right))
-        return order_numbers(left, right);
-    if (left.kind == JINJA_STRING && right.kind == JINJA_STRING) {
-        /* UTF-8 sorts as its code points do. */
-        size_t shared = MIN_OF(left.text.length, right.text.length);
-        jinja_spend_bytes(run, shared);
-        int sign = memcmp(left.text.data, right.text.data, shared);
-        return sign ? (sign < 0 ? BEFORE : AFTER)
-                    : order_sizes(left.text.length, right.text.length);
-    }
+        return order_numbers(run, left, right);
+    if (left.kind == JINJA_STRING && right.kind == JINJA_STRING)
+        return order_texts(run, left.text, right.text); /* UTF-8 sorts as its code points do */
     if (left.kind == JINJA_UNDEFINED || right.kind == JINJA_UNDEFINED)
         jinja_fail_type(run, "order", left.kind == JINJA_UNDEFINED ? left : right);
     jinja_fail(run, "cannot order values of types %s and %s", jinja_type_name(left),

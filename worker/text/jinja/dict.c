@@ -19,7 +19,8 @@ static uint64_t hash_key(struct jinja_run *run, struct jinja_value key)
         return XXH3_64bits(key.text.data, key.text.length);
     }
     if (jinja_is_number(key)) {
-        double number = jinja_truth(key) ? jinja_need_number(run, key) : 0;
+        double number = key.kind == JINJA_FLOAT ? key.number : (double)key.integer;
+        number = jinja_truth(key) ? number : 0;
         return XXH3_64bits(&number, sizeof(number));
     }
     uint64_t hash = key.kind;

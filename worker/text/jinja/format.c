@@ -46,6 +46,10 @@ static void take_sizes(struct jinja_run *run, struct str *text, struct field *fi
 static bool write_magnitude(struct jinja_run *run, const struct field *field,
                             struct jinja_value value)
 {
+    if (jinja_is_wide(value) && field->type == 'd' && field->precision < 0) {
+        jinja_write(run, str_skip(value.digits, value.number < 0));
+        return value.number < 0;
+    }
     if (strchr("dxXo", field->type)) {
         int64_t integer = jinja_need_integer(run, value);
         uint64_t size = integer < 0 ? -(uint64_t)integer : (uint64_t)integer;
@@ -80,6 +84,7 @@ static void write_field(struct jinja_run *run, const struct field *field, struct
     } else {
         size_t start = run->text.length;
         bool is_negative = write_magnitude(run, field, value);
+        jinja_vouch(run, start, jinja_is_whole(value) ? TRUST_SERVER : TRUST_CLIENT);
         sign = is_negative ? STR("-") : (struct str){&field->sign, field->sign != 0};
         value = jinja_take_string(run, start);
     }
@@ -89,7 +94,7 @@ static void write_field(struct jinja_run *run, const struct field *field, struct
     jinja_write_repeated(run, field->fill, before);
     jinja_write(run, sign);
     jinja_write_repeated(run, field->fill, between);
-    jinja_write(run, value.text);
+    jinja_print(run, value);
     jinja_write_repeated(run, field->fill, padding - before - between);
 }
 
@@ -121,7 +126,7 @@ static void write_percent_field(struct jinja_run *run, struct str *format, struc
         field.type = 's';
     } else if (field.type == 'd' || field.type == 'i') {
         field.type = 'd';
-        if (value.kind == JINJA_FLOAT)
+        if (value.kind == JINJA_FLOAT && !jinja_is_wide(value))
             value = jinja_truncate_float(run, value.number);
     }
     if (has_zero && field.align == '>' && field.type != 's') {
@@ -131,16 +136,17 @@ static void write_percent_field(struct jinja_run *run, struct str *format, struc
     write_field(run, &field, value);
 }
 
-struct jinja_value jinja_format_percent(struct jinja_run *run, struct str format,
+struct jinja_value jinja_format_percent(struct jinja_run *run, struct jinja_value string,
                                         struct jinja_value operand)
 {
+    struct str format = string.text;
     const struct jinja_value *values = operand.kind == JINJA_TUPLE ? operand.items : &operand;
     size_t count = operand.kind == JINJA_TUPLE ? operand.count : 1;
     size_t used = 0;
     size_t start = run->text.length;
     jinja_spend_bytes(run, format.length);
     for (size_t offset; (offset = str_find(format, STR("%"))) != STR_NOT_FOUND;) {
-        jinja_write(run, str_take(format, offset));
+        jinja_write_part(run, string, str_take(format, offset));
         format = str_skip(format, offset + 1);
         if (take_one_of(&format, "%")) {
             jinja_write(run, STR("%"));
@@ -160,7 +166,7 @@ struct jinja_value jinja_format_percent(struct jinja_run *run, struct str format
                          operand.kind == JINJA_RANGE || operand.kind == JINJA_UNDEFINED;
     if (used < count && !may_be_unused)
         jinja_fail(run, "the format has fewer fields than values");
-    jinja_write(run, format);
+    jinja_write_part(run, string, format);
     return jinja_take_string(run, start);
 }
 
@@ -181,8 +187,9 @@ static void write_brace_field(struct jinja_run *run, struct str whole, struct ji
     field.type = take_one_of(&rest, "sdxXofeg");
     if (rest.length > 0 || (!field.type && field.precision >= 0 && jinja_is_number(value)))
         jinja_fail(run, "the format '%.*s' is not supported", STR_ARG(str_take(whole, 100)));
+    bool is_integer = jinja_is_whole(value) || jinja_is_wide(value);
     if (!field.type)
-        field.type = (char)(jinja_is_whole(value) ? 'd' : value.kind == JINJA_FLOAT ? 'r' : 's');
+        field.type = (char)(is_integer ? 'd' : value.kind == JINJA_FLOAT ? 'r' : 's');
     if (field.type == 's')
         jinja_need_text(run, value);
     if (has_zero && !has_fill)
@@ -207,16 +214,17 @@ static struct jinja_value find_argument(struct jinja_run *run, struct str name,
     return value;
 }
 
-struct jinja_value jinja_format_braces(struct jinja_run *run, struct str format,
+struct jinja_value jinja_format_braces(struct jinja_run *run, struct jinja_value string,
                                        const struct jinja_arguments *arguments)
 {
+    struct str format = string.text;
     size_t start = run->text.length;
     size_t next = 0;
     jinja_spend_bytes(run, format.length);
     while (format.length > 0) {
         char brace = take_one_of(&format, "{}");
         if (!brace || (format.length > 0 && format.data[0] == brace)) {
-            jinja_write(run, jinja_pop_text(&format));
+            jinja_write_part(run, string, jinja_pop_text(&format));
             continue;
         }
         if (brace == '}' || str_find(format, STR("}")) == STR_NOT_FOUND)

@@ -106,7 +106,7 @@ static struct jinja_value global_strftime(struct jinja_run *run, const struct ji
         if (format.data[0] == '%')
             write_time_field(run, &format, &time);
         else
-            jinja_write(run, jinja_pop_text(&format));
+            jinja_write_part(run, call->argument[0], jinja_pop_text(&format));
     }
     return jinja_take_string(run, start);
 }

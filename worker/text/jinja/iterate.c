@@ -25,7 +25,8 @@ static bool next_character(struct jinja_run *run, struct jinja_iterator *iterato
     struct cursor *cursor = CONTAINER_OF(iterator, struct cursor, iterator);
     if (cursor->source.text.length == 0)
         return false;
-    *item = jinja_string(jinja_pop_text(&cursor->source.text));
+    struct str character = jinja_pop_text(&cursor->source.text);
+    *item = jinja_with_trust(jinja_string(character), jinja_trust_of(cursor->source, character));
     return true;
 }
 

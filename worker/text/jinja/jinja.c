@@ -42,6 +42,7 @@ struct jinja_template *jinja_compile(const char *name, struct str source, struct
     if (!jinja_protect(&run, compile, &compilation))
         jinja_free_chunks(run.chunks);
     buffer_free(&run.text);
+    buffer_free(&run.trust);
     return compilation.template;
 }
 
@@ -59,6 +60,14 @@ bool jinja_has_literal(const struct jinja_template *template, struct str text)
             return true;
     }
     return false;
+}
+
+void jinja_list_constants(const struct jinja_template *template, struct buffer *out)
+{
+    for (size_t i = 0; i < template->constants.count; i++) {
+        buffer_append(out, template->constants.items[i].text);
+        buffer_append_byte(out, '\0');
+    }
 }
 
 static struct jinja_value first_value(struct jinja_run *run, const struct jinja_dict *variables,
@@ -87,15 +96,18 @@ static void execute(struct jinja_run *run, void *context)
 }
 
 bool jinja_render(const struct jinja_template *template, struct jinja_render *render,
-                  struct buffer *out, struct error *error)
+                  struct traced_text *out, struct error *error)
 {
     struct jinja_run run = {
         .name = template->name, .error = error, .limits = render->limits, .now_s = render->now_s};
     bool ok = jinja_protect(&run, execute, &(struct rendering){template, render});
-    if (ok)
-        buffer_append(out, buffer_str(&run.text));
+    if (ok) {
+        buffer_append(&out->text, buffer_str(&run.text));
+        buffer_append(&out->trust, (struct str){jinja_written_trust(&run, 0), run.text.length});
+    }
     render->used = run.used;
     buffer_free(&run.text);
+    buffer_free(&run.trust);
     jinja_free_chunks(run.chunks);
     return ok;
 }

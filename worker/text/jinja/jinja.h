@@ -4,10 +4,14 @@
  *
  * Compiling goes lexer.c, parse_statement.c, parse_expression.c, resolve.c. Rendering starts in
  * execute.c. Both get their memory, their limits and their way of failing from run.h.
+ *
+ * Each byte of a string keeps its trust wherever the template moves it. The template's own strings
+ * have TRUST_SERVER. A byte that is written with no word of its source has TRUST_CLIENT.
  */
 #pragma once
 
 #include "common/base/json.h"
+#include "worker/text/trust.h"
 
 #define JINJA_MAX_SOURCE_BYTES MIB
 /* Levels of statements, expressions, calls and values inside each other. They fit 1 MiB of stack.
@@ -30,6 +34,8 @@ struct jinja_template;
 struct jinja_template *jinja_compile(const char *name, struct str source, struct error *error);
 void jinja_free(struct jinja_template *template);
 bool jinja_has_literal(const struct jinja_template *template, struct str text);
+/* Appends all its strings and all its text outside tags, each with a NUL after it. */
+void jinja_list_constants(const struct jinja_template *template, struct buffer *out);
 
 struct jinja_run;
 struct jinja_dict;
@@ -45,4 +51,4 @@ struct jinja_render {
 
 /* Appends the result to `out`, or on failure nothing. */
 bool jinja_render(const struct jinja_template *template, struct jinja_render *render,
-                  struct buffer *out, struct error *error);
+                  struct traced_text *out, struct error *error);

@@ -15,52 +15,63 @@ struct writer {
     int64_t level;
 };
 
-static struct jinja_value from_integer(const json_object *json)
+static struct jinja_value from_integer(struct jinja_run *run, const json_object *json)
 {
-    int64_t integer = json_object_get_int64(json);
-    uint64_t exact = json_object_get_uint64(json);
-    if (exact > INT64_MAX)
-        return JINJA_VALUE(JINJA_FLOAT, .number = (double)exact, .exact = exact);
-    return jinja_integer(integer);
+    uint64_t size = json_object_get_uint64(json);
+    if (size <= INT64_MAX)
+        return jinja_integer(json_object_get_int64(json));
+    size_t start = run->text.length;
+    jinja_write_format(run, "%" PRIu64, size);
+    return JINJA_VALUE(JINJA_FLOAT, .number = (double)size, .digits = jinja_take_text(run, start));
 }
 
-static struct jinja_value from_array(struct jinja_run *run, const json_object *json)
+static struct jinja_value from_double(const json_object *json)
+{
+    return JINJA_VALUE(JINJA_FLOAT, .number = json_object_get_double(json),
+                       .digits = json_is_wide_integer(json) ? json_number_text(json) : STR(""));
+}
+
+static struct jinja_value from_array(struct jinja_run *run, const json_object *json,
+                                     enum text_trust trust)
 {
     size_t count = json_count(json);
     struct jinja_value *items = jinja_alloc(run, count, sizeof(*items));
     for (size_t i = 0; i < count; i++)
-        items[i] = jinja_from_json(run, json_object_array_get_idx(json, i));
+        items[i] = jinja_from_json(run, json_object_array_get_idx(json, i), trust);
     return JINJA_VALUE(JINJA_LIST, .items = items, .count = count);
 }
 
-static struct jinja_value from_object(struct jinja_run *run, const json_object *json)
+static struct jinja_value from_object(struct jinja_run *run, const json_object *json,
+                                      enum text_trust trust)
 {
     struct jinja_dict *dict = jinja_dict_new(run);
     struct json_object_iter member;
     json_object_object_foreachC (json, member)
-        jinja_dict_set(run, dict, jinja_string(str_from(member.key)),
-                       jinja_from_json(run, member.val));
+        jinja_dict_set(run, dict, jinja_with_trust(jinja_string(str_from(member.key)), trust),
+                       jinja_from_json(run, member.val, trust));
     return JINJA_VALUE(JINJA_DICT, .dict = dict);
 }
 
-struct jinja_value jinja_from_json(struct jinja_run *run, json_object *json)
+struct jinja_value jinja_from_json(struct jinja_run *run, json_object *json, enum text_trust trust)
 {
     switch (json_object_get_type(json)) {
     case json_type_boolean:
         return jinja_boolean(json_object_get_boolean(json));
     case json_type_int:
-        return from_integer(json);
+        return from_integer(run, json);
     case json_type_double:
-        return jinja_float(json_object_get_double(json));
+        return from_double(json);
     case json_type_string:
-        return jinja_string(json_to_str(json));
+        if (trust_of_json(json))
+            return jinja_traced_string(run, json_to_str(json), trust_of_json(json));
+        return jinja_with_trust(jinja_string(json_to_str(json)), trust);
     case json_type_null:
         return JINJA_NONE_VALUE;
     default:
         jinja_enter(run);
         struct jinja_value value = json_object_is_type(json, json_type_array)
-                                       ? from_array(run, json)
-                                       : from_object(run, json);
+                                       ? from_array(run, json, trust)
+                                       : from_object(run, json, trust);
         jinja_leave(run);
         return value;
     }
@@ -79,8 +90,9 @@ static void write_escape(struct jinja_run *run, int32_t code_point)
                            0xD800 + ((code_point - 0x10000) >> 10), 0xDC00 + (code_point & 0x3FF));
 }
 
-static void write_string(const struct writer *writer, struct str text)
+static void write_string(const struct writer *writer, struct jinja_value string)
 {
+    struct str text = string.text;
     uint8_t highest = writer->ascii_only ? '~' : UINT8_MAX;
     jinja_write(writer->run, STR("\""));
     while (text.length > 0) {
@@ -90,7 +102,7 @@ static void write_string(const struct writer *writer, struct str text)
             if (byte < ' ' || byte > highest || byte == '"' || byte == '\\')
                 break;
         }
-        jinja_write(writer->run, str_take(text, plain));
+        jinja_write_part(writer->run, string, str_take(text, plain));
         text = str_skip(text, plain);
         if (text.length > 0)
             write_escape(writer->run, jinja_pop_first(&text));
@@ -106,7 +118,7 @@ static void write_scalar(struct jinja_run *run, struct jinja_value value)
         jinja_write(run, value.integer ? STR("true") : STR("false"));
     else if (value.kind == JINJA_FLOAT && isnan(value.number))
         jinja_write(run, STR("NaN"));
-    else if (value.kind == JINJA_FLOAT && isinf(value.number))
+    else if (value.kind == JINJA_FLOAT && isinf(value.number) && !jinja_is_wide(value))
         jinja_write(run, value.number < 0 ? STR("-Infinity") : STR("Infinity"));
     else if (jinja_is_number(value))
         jinja_print(run, value);
@@ -117,7 +129,7 @@ static void write_scalar(struct jinja_run *run, struct jinja_value value)
 static void write_key(const struct writer *writer, struct jinja_value key)
 {
     if (key.kind == JINJA_STRING) {
-        write_string(writer, key.text);
+        write_string(writer, key);
     } else {
         jinja_write(writer->run, STR("\""));
         write_scalar(writer->run, key);
@@ -160,7 +172,7 @@ static void write_members(struct writer *writer, struct jinja_value keys, struct
 static void write_value(struct writer *writer, struct jinja_value value)
 {
     if (value.kind == JINJA_STRING) {
-        write_string(writer, value.text);
+        write_string(writer, value);
     } else if (jinja_is_list_or_tuple(value)) {
         write_members(writer, (struct jinja_value){0}, value);
     } else if (value.kind == JINJA_DICT) {

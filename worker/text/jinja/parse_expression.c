@@ -45,8 +45,6 @@ static struct jinja_node *parse_literal(struct jinja_parser *parser)
     if (value.kind == JINJA_STRING) {
         while (parser->token->literal.kind == JINJA_STRING)
             value = jinja_concatenate(parser->run, value, jinja_parser_take(parser)->literal);
-        /* Threads share constants, so none may grow in place. */
-        value.text_room = NULL;
         jinja_dict_set(parser->run, parser->template->literals, value, JINJA_NONE_VALUE);
     }
     return jinja_parser_constant(parser, value);

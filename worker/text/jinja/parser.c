@@ -89,6 +89,11 @@ struct jinja_node *jinja_parser_constant(struct jinja_parser *parser, struct jin
 {
     struct jinja_node *node = jinja_parser_node(parser, JINJA_NODE_CONSTANT, NULL);
     node->value = value;
+    if (value.kind == JINJA_STRING) {
+        /* Threads share constants, so none may grow in place. This drops the room for it. */
+        node->value = jinja_with_trust(value, TRUST_SERVER);
+        jinja_push(parser->run, &parser->template->constants, node->value);
+    }
     return node;
 }
 

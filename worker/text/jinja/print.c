@@ -43,19 +43,29 @@ static void print_float(struct jinja_run *run, double number)
         jinja_write_format(run, "%.*f", MAX_OF(1, decimals - exponent), number);
 }
 
-static void print_quoted(struct jinja_run *run, struct str text)
+/* Digits spell no markup alone, and a template may number its tokens, as in <extra_id_1>. */
+static void print_integer(struct jinja_run *run, int64_t integer)
 {
+    size_t start = run->text.length;
+    jinja_write_format(run, "%" PRId64, integer);
+    jinja_vouch(run, start, TRUST_SERVER);
+}
+
+static void print_quoted(struct jinja_run *run, struct jinja_value string)
+{
+    struct str text = string.text;
     bool use_double = memchr(text.data, '\'', text.length) && !memchr(text.data, '"', text.length);
     char quote = use_double ? '"' : '\'';
     jinja_write_character(run, quote);
     while (text.length > 0) {
+        struct str before = text;
         int32_t next = jinja_pop_first(&text);
         if (next == quote || next == '\\')
             jinja_write_format(run, "\\%c", next);
         else if (next == '\n' || next == '\r' || next == '\t')
             jinja_write(run, next == '\n' ? STR("\\n") : next == '\r' ? STR("\\r") : STR("\\t"));
         else if (jinja_is_in_class(next, JINJA_PRINTABLE))
-            jinja_write_character(run, next);
+            jinja_write_part(run, string, str_take(before, before.length - text.length));
         else if (next <= 0xFF)
             jinja_write_format(run, "\\x%02" PRIx32, next);
         else if (next <= 0xFFFF)
@@ -111,17 +121,17 @@ void jinja_print_repr(struct jinja_run *run, struct jinja_value value)
         jinja_write(run, value.integer ? STR("True") : STR("False"));
         break;
     case JINJA_INTEGER:
-        jinja_write_format(run, "%" PRId64, value.integer);
+        print_integer(run, value.integer);
         break;
     case JINJA_FLOAT:
-        if (value.exact)
-            jinja_write_format(run, "%" PRIu64, value.exact);
+        if (jinja_is_wide(value))
+            jinja_write(run, value.digits);
         else
             print_float(run, value.number);
         break;
     case JINJA_STRING:
         jinja_write(run, value.is_markup ? STR("Markup(") : STR(""));
-        print_quoted(run, value.text);
+        print_quoted(run, value);
         jinja_write(run, value.is_markup ? STR(")") : STR(""));
         break;
     case JINJA_LIST:
@@ -154,7 +164,7 @@ void jinja_print_repr(struct jinja_run *run, struct jinja_value value)
 void jinja_print(struct jinja_run *run, struct jinja_value value)
 {
     if (value.kind == JINJA_STRING)
-        jinja_write(run, value.text);
+        jinja_write_part(run, value, value.text);
     else if (value.kind != JINJA_UNDEFINED)
         jinja_print_repr(run, value);
 }
@@ -174,12 +184,15 @@ struct jinja_value jinja_escape(struct jinja_run *run, struct jinja_value value)
     static const char *const entities[] = {"&amp;", "&lt;", "&gt;", "&#34;", "&#39;"};
     if (value.is_markup)
         return value;
-    struct str text = jinja_to_string(run, value).text;
+    value = jinja_to_string(run, value);
+    struct str text = value.text;
     size_t start = run->text.length;
     for (size_t i = 0; i < text.length; i++) {
         const char *found = memchr(special, text.data[i], COUNT_OF(entities));
-        jinja_write(run,
-                    found ? str_from(entities[found - special]) : (struct str){text.data + i, 1});
+        if (found)
+            jinja_write(run, str_from(entities[found - special]));
+        else
+            jinja_write_part(run, value, (struct str){text.data + i, 1});
     }
     value = jinja_take_string(run, start);
     value.is_markup = true;

@@ -185,10 +185,23 @@ void jinja_write_format(struct jinja_run *run, const char *format, ...)
     jinja_spend(run, 8 + run->text.length - start);
 }
 
+char *jinja_written_trust(struct jinja_run *run, size_t start)
+{
+    size_t missing = run->text.length - run->trust.length;
+    memset(buffer_extend(&run->trust, missing), TRUST_CLIENT, missing);
+    return run->trust.data + start;
+}
+
+void jinja_vouch(struct jinja_run *run, size_t start, enum text_trust trust)
+{
+    memset(jinja_written_trust(run, start), trust, run->text.length - start);
+}
+
 struct str jinja_take_text(struct jinja_run *run, size_t start)
 {
     struct str text = str_skip(buffer_str(&run->text), start);
     text.data = memcpy(jinja_alloc(run, text.length + 1, 1), text.data, text.length);
     buffer_truncate(&run->text, start);
+    buffer_truncate(&run->trust, start);
     return text;
 }

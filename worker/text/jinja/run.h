@@ -29,6 +29,7 @@ struct jinja_run {
 
     /* The output. Strings are put together at its end and then moved to the arena. */
     struct buffer text;
+    struct buffer trust; /* of each byte of `text`; those past its end have TRUST_CLIENT */
 
     struct jinja_value *globals; /* the outermost scope, by symbol */
     int64_t now_s;
@@ -66,11 +67,15 @@ void jinja_region_close(struct jinja_run *run, struct jinja_region region);
 /* Call this on storing a pointer in an object that was allocated at `position` in the arena. */
 void jinja_note_change(struct jinja_run *run, size_t position);
 
-/* These add to `text`. What they are given must not point into it. */
+/* These add to `text`, with TRUST_CLIENT. What they are given must not point into it. */
 void jinja_write(struct jinja_run *run, struct str text);
 void jinja_write_repeated(struct jinja_run *run, struct str text, int64_t times);
 void jinja_write_character(struct jinja_run *run, int32_t code_point);
 /* For short pieces: the limit is checked afterwards. */
 void jinja_write_format(struct jinja_run *run, const char *format, ...) PRINTF_LIKE(2, 3);
+/* The trust of each byte from `start` on, to read or change until the next write. */
+char *jinja_written_trust(struct jinja_run *run, size_t start);
+/* Gives all that was written since `text.length` was `start` this trust. */
+void jinja_vouch(struct jinja_run *run, size_t start, enum text_trust trust);
 /* Moves what was written since `text.length` was `start` to the arena, with a NUL after it. */
 struct str jinja_take_text(struct jinja_run *run, size_t start);

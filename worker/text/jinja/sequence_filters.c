@@ -48,7 +48,7 @@ static struct jinja_value key_of(struct jinja_run *run, struct jinja_value item,
 {
     item = follow(run, item, path, JINJA_NONE_VALUE);
     if (item.kind == JINJA_STRING && !jinja_truth(case_sensitive))
-        return jinja_change_case(run, item.text, JINJA_LOWER);
+        return jinja_change_case(run, item, JINJA_LOWER);
     return item;
 }
 
@@ -158,13 +158,13 @@ static struct jinja_value filter_reverse(struct jinja_run *run, const struct jin
 
 static struct jinja_value filter_join(struct jinja_run *run, const struct jinja_call *call)
 {
-    struct str separator = call->argument[0].kind == JINJA_ABSENT
-                               ? STR("")
-                               : jinja_to_string(run, call->argument[0]).text;
+    struct jinja_value separator = call->argument[0].kind == JINJA_ABSENT
+                                       ? jinja_string(STR(""))
+                                       : jinja_to_string(run, call->argument[0]);
     struct jinja_value items = jinja_to_list(run, call->self);
     size_t start = run->text.length;
     for (size_t i = 0; i < items.count; i++) {
-        jinja_write(run, i > 0 ? separator : STR(""));
+        jinja_write_copies(run, separator, i > 0);
         jinja_print(run, follow(run, items.items[i], call->argument[1], JINJA_NONE_VALUE));
     }
     return jinja_take_string(run, start);

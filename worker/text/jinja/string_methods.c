@@ -4,7 +4,7 @@
 
 static struct jinja_value method_case(struct jinja_run *run, const struct jinja_call *call)
 {
-    return jinja_change_case(run, call->self.text, call->function->variant);
+    return jinja_change_case(run, call->self, call->function->variant);
 }
 
 static struct jinja_value method_has_case(struct jinja_run *run, const struct jinja_call *call)
@@ -158,7 +158,8 @@ static struct jinja_value method_count(struct jinja_run *run, const struct jinja
 static struct jinja_value method_replace(struct jinja_run *run, const struct jinja_call *call)
 {
     struct str old = jinja_need_text(run, call->argument[0]);
-    struct str new = jinja_need_text(run, call->argument[1]);
+    struct jinja_value new = call->argument[1];
+    jinja_need_text(run, new);
     struct str rest = call->self.text;
     size_t start = run->text.length;
     for (int64_t left = MAX_OF(jinja_integer_or(run, call->argument[2], -1), -1); left != 0;
@@ -166,16 +167,16 @@ static struct jinja_value method_replace(struct jinja_run *run, const struct jin
         size_t offset = jinja_find(run, rest, old);
         if (offset == STR_NOT_FOUND)
             break;
-        jinja_write(run, str_take(rest, offset));
-        jinja_write(run, new);
+        jinja_write_part(run, call->self, str_take(rest, offset));
+        jinja_print(run, new);
         rest = str_skip(rest, offset + old.length);
         /* The empty string stands before each character, and after the last. */
         if (old.length == 0 && rest.length == 0)
             break;
         if (old.length == 0)
-            jinja_write(run, jinja_pop_text(&rest));
+            jinja_write_part(run, call->self, jinja_pop_text(&rest));
     }
-    jinja_write(run, rest);
+    jinja_write_part(run, call->self, rest);
     return jinja_take_string(run, start);
 }
 
@@ -252,7 +253,11 @@ static struct jinja_value method_partition(struct jinja_run *run, const struct j
     struct str piece;
     if (take_piece(run, &rest, separator, call->function->variant, &piece)) {
         *near = jinja_substring(run, call->self, piece);
-        parts[1] = call->argument[0];
+        /* The separator that was found, which is trusted no more than the text around it. */
+        size_t offset = from_left ? piece.length : rest.length;
+        parts[1] = jinja_substring(run, call->self,
+                                   str_take(str_skip(call->self.text, offset), separator.length));
+        parts[1].is_markup = call->argument[0].is_markup;
         *far = jinja_substring(run, call->self, rest);
     } else {
         *near = call->self;
@@ -297,8 +302,8 @@ static struct jinja_value method_join(struct jinja_run *run, const struct jinja_
     struct jinja_value items = jinja_to_list(run, call->argument[0]);
     size_t start = run->text.length;
     for (size_t i = 0; i < items.count; i++) {
-        jinja_write(run, i > 0 ? call->self.text : STR(""));
-        jinja_write(run, jinja_need_text(run, items.items[i]));
+        jinja_write_copies(run, call->self, i > 0);
+        jinja_write_part(run, items.items[i], jinja_need_text(run, items.items[i]));
     }
     return jinja_take_string(run, start);
 }
@@ -323,7 +328,7 @@ static struct jinja_value method_pad(struct jinja_run *run, const struct jinja_c
         before = padding / 2 + (padding & (padding + call->self.characters) & 1);
     size_t start = run->text.length;
     jinja_write_repeated(run, fill, before);
-    jinja_write(run, call->self.text);
+    jinja_print(run, call->self);
     jinja_write_repeated(run, fill, padding - before);
     return jinja_take_string(run, start);
 }
@@ -335,13 +340,13 @@ static struct jinja_value method_zfill(struct jinja_run *run, const struct jinja
     size_t start = run->text.length;
     jinja_write(run, str_take(text, has_sign));
     jinja_write_repeated(run, STR("0"), missing_width(run, call));
-    jinja_write(run, str_skip(text, has_sign));
+    jinja_write_part(run, call->self, str_skip(text, has_sign));
     return jinja_take_string(run, start);
 }
 
 static struct jinja_value method_format(struct jinja_run *run, const struct jinja_call *call)
 {
-    return jinja_format_braces(run, call->self.text, call->all);
+    return jinja_format_braces(run, call->self, call->all);
 }
 
 const struct jinja_function jinja_string_methods[] = {

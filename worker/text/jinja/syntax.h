@@ -74,12 +74,13 @@ struct jinja_template {
     struct jinja_node *body;
     struct jinja_dict *symbols;  /* from name to number, in that order */
     struct jinja_dict *literals; /* its keys are the strings in the template */
+    struct jinja_list constants; /* those, and the text outside tags */
     /* By symbol: the template sets it before reading it, which hides a variable of that name. */
     bool *is_own;
     struct jinja_chunk *chunks; /* holds all of this, the struct included */
 };
 
-/* Fills in `body`, `symbols` and `literals`. */
+/* Fills in `body`, `symbols`, `literals` and `constants`. */
 void jinja_parse(struct jinja_run *run, struct str source, struct jinja_template *template);
 /* Then looks up filters and tests, fills in `is_own`, and checks what the grammar cannot. */
 void jinja_resolve(struct jinja_run *run, struct jinja_template *template);

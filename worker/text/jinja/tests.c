@@ -7,9 +7,8 @@
 static struct jinja_value test_kind(struct jinja_run *run, const struct jinja_call *call)
 {
     (void)run;
-    bool is_exact = call->self.kind == JINJA_FLOAT && call->self.exact;
     return jinja_boolean(call->function->variant &
-                         (is_exact ? KIND(INTEGER) : 1 << call->self.kind));
+                         (jinja_is_wide(call->self) ? KIND(INTEGER) : 1 << call->self.kind));
 }
 
 static struct jinja_value test_boolean_value(struct jinja_run *run, const struct jinja_call *call)

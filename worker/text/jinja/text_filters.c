@@ -33,7 +33,7 @@ static struct jinja_value filter_replace(struct jinja_run *run, const struct jin
 
 static struct jinja_value filter_title(struct jinja_run *run, const struct jinja_call *call)
 {
-    return jinja_change_case(run, jinja_to_string(run, call->self).text, JINJA_TITLE_WORDS);
+    return jinja_change_case(run, jinja_to_string(run, call->self), JINJA_TITLE_WORDS);
 }
 
 static struct jinja_value filter_string(struct jinja_run *run, const struct jinja_call *call)
@@ -61,7 +61,7 @@ static struct jinja_value filter_format(struct jinja_run *run, const struct jinj
     const struct jinja_arguments *all = call->all;
     if (all->keywords && all->positional.count > 0)
         jinja_fail(run, "format() takes positional or keyword arguments, not both");
-    return jinja_format_percent(run, jinja_to_string(run, call->self).text,
+    return jinja_format_percent(run, jinja_to_string(run, call->self),
                                 all->keywords ? JINJA_VALUE(JINJA_DICT, .dict = all->keywords)
                                               : jinja_sequence(JINJA_TUPLE, all->positional));
 }
@@ -88,7 +88,7 @@ static struct jinja_value filter_indent(struct jinja_run *run, const struct jinj
         if (i == 0 ? jinja_truth(call->argument[1])
                    : line.length > 0 || jinja_truth(call->argument[2]))
             jinja_write(run, indentation);
-        jinja_write(run, line);
+        jinja_print(run, lines.items[i]);
     }
     struct jinja_value result = jinja_take_string(run, start);
     result.is_markup = call->self.is_markup;

@@ -155,16 +155,21 @@ static bool wants_capital(enum jinja_case wanted, struct str before)
            (previous > 0 && previous < 0x80 && strchr("-({[<", previous));
 }
 
-struct jinja_value jinja_change_case(struct jinja_run *run, struct str text, enum jinja_case wanted)
+struct jinja_value jinja_change_case(struct jinja_run *run, struct jinja_value string,
+                                     enum jinja_case wanted)
 {
+    struct str text = string.text;
     size_t start = run->text.length;
     for (struct str rest = text; rest.length > 0;) {
         struct str before = str_take(text, text.length - rest.length);
+        enum text_trust trust = jinja_trust_of(string, str_take(rest, 1));
+        size_t written = run->text.length;
         int32_t code_point = jinja_pop_first(&rest);
         if (wants_capital(wanted, before))
             write_upper(run, code_point, wanted == JINJA_CAPITALIZE || wanted == JINJA_TITLE);
         else
             write_lower(run, code_point, before, rest);
+        jinja_vouch(run, written, trust);
     }
     return jinja_take_string(run, start);
 }

@@ -36,7 +36,7 @@ struct str jinja_strip_space(struct str text, enum jinja_side sides);
 /* str_find(), paying for the bytes that it passes. */
 size_t jinja_find(struct jinja_run *run, struct str text, struct str part);
 
-struct jinja_value jinja_change_case(struct jinja_run *run, struct str text,
+struct jinja_value jinja_change_case(struct jinja_run *run, struct jinja_value string,
                                      enum jinja_case wanted);
 /* Whether there are cased letters and all are JINJA_LOWER, or all JINJA_UPPER. */
 bool jinja_has_case(struct jinja_run *run, struct str text, enum jinja_case wanted);

@@ -2,22 +2,6 @@
 
 #include "common/base/utf8.h"
 
-/*
- * The result of a concatenation lies in [low, high), with free space on both sides. A value that
- * reaches `low` or `high` can grow in place, since no other value sees the bytes beyond.
- */
-struct jinja_room {
-    char *low;
-    char *high;
-    char *end;
-    char start[];
-};
-
-struct span {
-    struct str bytes;
-    struct jinja_room *room;
-};
-
 const char *jinja_type_name(struct jinja_value value)
 {
     static const char *const names[] = {
@@ -31,7 +15,7 @@ const char *jinja_type_name(struct jinja_value value)
         [JINJA_LOOP] = "LoopContext",    [JINJA_FUNCTION] = "function",
         [JINJA_MACRO] = "Macro",
     };
-    return names[value.kind];
+    return names[jinja_is_wide(value) ? JINJA_INTEGER : value.kind];
 }
 
 void jinja_fail_type(struct jinja_run *run, const char *action, struct jinja_value value)
@@ -70,8 +54,16 @@ struct str jinja_need_text(struct jinja_run *run, struct jinja_value value)
     return value.text;
 }
 
+static void refuse_wide(struct jinja_run *run, struct jinja_value value)
+{
+    if (jinja_is_wide(value))
+        jinja_fail(run, "cannot calculate with %.*s%s: integers beyond 64 bits can only be shown",
+                   STR_ARG(str_take(value.digits, 40)), value.digits.length > 40 ? "..." : "");
+}
+
 int64_t jinja_need_integer(struct jinja_run *run, struct jinja_value value)
 {
+    refuse_wide(run, value);
     if (!jinja_is_whole(value))
         jinja_fail_type(run, "use as an integer", value);
     return value.integer;
@@ -79,6 +71,7 @@ int64_t jinja_need_integer(struct jinja_run *run, struct jinja_value value)
 
 double jinja_need_number(struct jinja_run *run, struct jinja_value value)
 {
+    refuse_wide(run, value);
     if (!jinja_is_number(value))
         jinja_fail_type(run, "use as a number", value);
     return value.kind == JINJA_FLOAT ? value.number : (double)value.integer;
@@ -92,6 +85,13 @@ int64_t jinja_integer_or(struct jinja_run *run, struct jinja_value argument, int
 struct jinja_value jinja_string(struct str text)
 {
     return JINJA_VALUE(JINJA_STRING, .characters = (uint32_t)utf8_count(text), .text = text);
+}
+
+struct jinja_value jinja_with_trust(struct jinja_value string, enum text_trust trust)
+{
+    string.trust = (uint8_t)trust;
+    string.text_room = NULL;
+    return string;
 }
 
 struct jinja_value jinja_substring(struct jinja_run *run, struct jinja_value string,
@@ -112,11 +112,6 @@ struct jinja_value jinja_substring(struct jinja_run *run, struct jinja_value str
         string.characters -= (uint32_t)(utf8_count(str_take(whole, offset)) +
                                         utf8_count(str_skip(whole, offset + part.length)));
     return string;
-}
-
-struct jinja_value jinja_take_string(struct jinja_run *run, size_t start)
-{
-    return jinja_string(jinja_take_text(run, start));
 }
 
 void jinja_push(struct jinja_run *run, struct jinja_list *list, struct jinja_value item)
@@ -152,60 +147,4 @@ struct jinja_value jinja_element(struct jinja_value sequence, size_t index)
         return sequence.items[index];
     const struct jinja_range *range = sequence.range;
     return jinja_integer((int64_t)((uint64_t)range->start + index * (uint64_t)range->step));
-}
-
-static struct jinja_room *new_room(struct jinja_run *run, struct str first, size_t needed,
-                                   size_t spare)
-{
-    struct jinja_room *room = jinja_alloc(run, 1, sizeof(*room) + needed + 2 * spare);
-    room->low = memcpy(room->start + spare, first.data, first.length);
-    room->high = room->low + first.length;
-    room->end = room->low + needed + spare;
-    return room;
-}
-
-static struct span join_spans(struct jinja_run *run, struct span left, struct span right)
-{
-    if (left.bytes.length == 0 || right.bytes.length == 0)
-        return left.bytes.length == 0 ? right : left;
-    size_t length = left.bytes.length + right.bytes.length;
-
-    struct jinja_room *room = right.room;
-    if (room && left.bytes.length < right.bytes.length && right.bytes.data == room->low &&
-        left.bytes.length <= (size_t)(room->low - room->start)) {
-        jinja_spend_bytes(run, left.bytes.length);
-        room->low = memcpy(room->low - left.bytes.length, left.bytes.data, left.bytes.length);
-        return (struct span){{room->low, length}, room};
-    }
-
-    room = left.room;
-    if (!room || left.bytes.data + left.bytes.length != room->high ||
-        right.bytes.length > (size_t)(room->end - room->high)) {
-        /* Only what has grown before is likely to grow again. */
-        bool is_growing = left.bytes.length < right.bytes.length ? right.room : left.room;
-        size_t spare = is_growing ? ROUND_UP(length / 4, sizeof(struct jinja_value)) : 0;
-        room = new_room(run, left.bytes, length, spare);
-    }
-    jinja_spend_bytes(run, right.bytes.length);
-    memcpy(room->high, right.bytes.data, right.bytes.length);
-    room->high += right.bytes.length;
-    return (struct span){{room->high - length, length}, room};
-}
-
-static struct span span_of(struct jinja_value value)
-{
-    if (value.kind == JINJA_STRING)
-        return (struct span){value.text, value.text_room};
-    return (struct span){{(const char *)value.items, value.count * sizeof(value)}, value.item_room};
-}
-
-struct jinja_value jinja_concatenate(struct jinja_run *run, struct jinja_value left,
-                                     struct jinja_value right)
-{
-    struct span joined = join_spans(run, span_of(left), span_of(right));
-    if (left.kind == JINJA_STRING)
-        return JINJA_VALUE(JINJA_STRING, .characters = left.characters + right.characters,
-                           .text = joined.bytes, .text_room = joined.room);
-    return JINJA_VALUE(left.kind, .items = (const void *)joined.bytes.data,
-                       .count = left.count + right.count, .item_room = joined.room);
 }

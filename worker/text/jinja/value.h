@@ -36,13 +36,14 @@ struct jinja_range {
 struct jinja_value {
     enum jinja_kind kind : 8;
     bool is_markup;      /* a string that went through `safe` or `escape` */
+    uint8_t trust;       /* of all the bytes of a string, unless its room has that of each */
     uint32_t characters; /* of a string */
     union {
         int64_t integer; /* of a boolean too */
         struct {
             double number;
-            /* If not 0, this is an integer from JSON above INT64_MAX, and prints as one. */
-            uint64_t exact;
+            /* If not empty, this is an integer from JSON that int64_t cannot hold. */
+            struct str digits;
         };
         struct {
             struct str text; /* of an undefined value: its name */
@@ -129,6 +130,12 @@ static inline bool jinja_is_number(struct jinja_value value)
     return jinja_is_whole(value) || value.kind == JINJA_FLOAT;
 }
 
+/* It prints and compares as an integer, but nothing can be calculated with it. */
+static inline bool jinja_is_wide(struct jinja_value value)
+{
+    return value.kind == JINJA_FLOAT && value.digits.length > 0;
+}
+
 static inline bool jinja_is_list_or_tuple(struct jinja_value value)
 {
     return value.kind == JINJA_LIST || value.kind == JINJA_TUPLE;
@@ -158,22 +165,34 @@ int64_t jinja_need_integer(struct jinja_run *run, struct jinja_value value);
 double jinja_need_number(struct jinja_run *run, struct jinja_value value);
 int64_t jinja_integer_or(struct jinja_run *run, struct jinja_value argument, int64_t if_absent);
 
-/* Borrows `text`, which must outlive the run. */
+/* Borrows `text`, which must outlive the run. It has TRUST_CLIENT. */
 struct jinja_value jinja_string(struct str text);
+struct jinja_value jinja_with_trust(struct jinja_value string, enum text_trust trust);
 /* `part` lies within the string. */
 struct jinja_value jinja_substring(struct jinja_run *run, struct jinja_value string,
                                    struct str part);
-/* jinja_take_text() as a value. */
-struct jinja_value jinja_take_string(struct jinja_run *run, size_t start);
 
 void jinja_push(struct jinja_run *run, struct jinja_list *list, struct jinja_value item);
 struct jinja_value jinja_sequence(enum jinja_kind kind, struct jinja_list list);
 struct jinja_value jinja_pair(struct jinja_run *run, struct jinja_value first,
                               struct jinja_value second);
 struct jinja_value jinja_element(struct jinja_value sequence, size_t index);
+
+/* room.c */
+
 /* Joins two strings, lists or tuples. Growing one at either end takes amortised linear time. */
 struct jinja_value jinja_concatenate(struct jinja_run *run, struct jinja_value left,
                                      struct jinja_value right);
+/* A copy of `text`, whose bytes each have their own trust. */
+struct jinja_value jinja_traced_string(struct jinja_run *run, struct str text, const char *trust);
+/* jinja_take_text() as a value, which keeps the trust of each byte. */
+struct jinja_value jinja_take_string(struct jinja_run *run, size_t start);
+/* The lowest trust in `part`, which lies within the string. */
+enum text_trust jinja_trust_of(struct jinja_value string, struct str part);
+/* Writes `part`, which lies within the string, and keeps the trust of each byte. */
+void jinja_write_part(struct jinja_run *run, struct jinja_value string, struct str part);
+/* The same for the whole string, this many times. */
+void jinja_write_copies(struct jinja_run *run, struct jinja_value string, int64_t times);
 
 /* dict.c */
 
@@ -259,5 +278,6 @@ struct jinja_value jinja_escape(struct jinja_run *run, struct jinja_value value)
 
 /* json.c */
 
-/* Borrows the JSON's strings. NULL is None. */
-struct jinja_value jinja_from_json(struct jinja_run *run, json_object *json);
+/* Borrows the JSON's strings and keys, which get `trust` unless they carry their own. NULL is None.
+ */
+struct jinja_value jinja_from_json(struct jinja_run *run, json_object *json, enum text_trust trust);

@@ -53,6 +53,8 @@ static struct str clean_number(struct jinja_run *run, struct str text)
 /* Python's float(), or an absent value where that raises an error which the filters catch. */
 static struct jinja_value to_float(struct jinja_run *run, struct jinja_value value)
 {
+    if (jinja_is_wide(value) && isfinite(value.number))
+        return jinja_float(value.number);
     if (jinja_is_number(value) || value.kind == JINJA_UNDEFINED)
         return jinja_float(jinja_need_number(run, value));
     if (value.kind != JINJA_STRING)
@@ -80,7 +82,7 @@ static struct jinja_value filter_int(struct jinja_run *run, const struct jinja_c
 {
     if (jinja_is_whole(call->self))
         return jinja_integer(call->self.integer);
-    if (call->self.kind == JINJA_FLOAT && call->self.exact)
+    if (jinja_is_wide(call->self))
         return call->self;
     int64_t base = jinja_integer_or(run, call->argument[1], 10);
     if (call->self.kind == JINJA_STRING && base >= 2 && base <= 36) {

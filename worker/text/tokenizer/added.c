@@ -1,5 +1,6 @@
 #include "worker/text/tokenizer/added.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "common/base/memory.h"
@@ -33,10 +34,12 @@ static void trie_insert(struct tokenizer_added_trie *trie,
     }
 }
 
-/* The longest token that a non-empty text starts with, or NULL. */
-static const struct tokenizer_added_token *trie_match(const struct tokenizer_added_trie *trie,
-                                                      struct str text)
+/* The longest token that may begin at the scan's position, which is in the text; or NULL. */
+static const struct tokenizer_added_token *trie_match(const struct tokenizer_added_scan *scan)
 {
+    const struct tokenizer_added_trie *trie = scan->trie;
+    struct str text = str_skip(scan->text, scan->position);
+    char lowest = TRUST_SERVER;
     const struct tokenizer_added_token *longest = NULL;
     uint32_t index = trie->roots[(uint8_t)text.data[0]];
     for (size_t i = 0; index && i < text.length;) {
@@ -45,7 +48,11 @@ static const struct tokenizer_added_token *trie_match(const struct tokenizer_add
             index = node->sibling;
             continue;
         }
-        longest = node->token ? node->token : longest;
+        /* A token that holds white space may take it from its neighbour: that spells no markup. */
+        if (scan->trust && !isspace((uint8_t)node->byte))
+            lowest = (char)MIN_OF(lowest, scan->trust[scan->position + i]);
+        if (node->token && (!scan->trust || scan->needs[node->token->id] <= lowest))
+            longest = node->token;
         index = node->child;
         i++;
     }
@@ -60,6 +67,7 @@ static bool read_flags(struct tokenizer_added_token *token, const json_object *e
         return false;
     token->special |= special;
     token->normalized = !special;
+    token->single_word = token->strip_left = token->strip_right = false;
     return tokenizer_settings_flag(entry, "normalized", &token->normalized, error) &&
            tokenizer_settings_flag(entry, "single_word", &token->single_word, error) &&
            tokenizer_settings_flag(entry, "lstrip", &token->strip_left, error) &&
@@ -99,8 +107,8 @@ static bool index_token(struct tokenizer_added *added, size_t index,
     struct str content = tokenizer_vocabulary_get(&added->contents, (int32_t)index);
     struct str spelling = content;
     struct tokenizer_normalizer_memory memory = {0};
-    bool ok =
-        !token->normalized || tokenizer_normalizer_apply(normalizer, &memory, &spelling, error);
+    bool ok = !token->normalized || tokenizer_normalizer_apply(normalizer, &memory, &spelling,
+                                                               &(const char *){NULL}, error);
     if (ok)
         buffer_append(&token->spelling, spelling);
     tokenizer_normalizer_memory_free(&memory);
@@ -110,7 +118,8 @@ static bool index_token(struct tokenizer_added *added, size_t index,
         return error_set(error, "\"%.*s\" is empty once normalized", STR_ARG(content));
 
     struct tokenizer_added_trie *trie = token->normalized ? &added->normalized : &added->raw;
-    const struct tokenizer_added_token *other = trie_match(trie, buffer_str(&token->spelling));
+    const struct tokenizer_added_token *other = trie_match(
+        &(struct tokenizer_added_scan){.trie = trie, .text = buffer_str(&token->spelling)});
     if (other && other->spelling.length == token->spelling.length)
         return error_set(error, "tokens %d and %d are the same once normalized", other->id,
                          token->id);
@@ -168,9 +177,9 @@ int32_t tokenizer_added_next(struct tokenizer_added_scan *scan, struct str *befo
     struct str text = scan->text;
     while (scan->trie->node_count > 0 && scan->position < text.length) {
         size_t start = scan->position;
-        const struct tokenizer_added_token *token = trie_match(scan->trie, str_skip(text, start));
+        const struct tokenizer_added_token *token = trie_match(scan);
         scan->position += token ? token->spelling.length : 1;
-        if (!token)
+        if (!token || (token->special && scan->skips_special))
             continue;
         struct tokenizer_match match = {start, scan->position};
         if (token->single_word && (tokenizer_unicode_ends_with_word(str_take(text, match.start)) ||

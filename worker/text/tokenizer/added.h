@@ -28,6 +28,7 @@ struct tokenizer_added {
     size_t count;
     struct tokenizer_added_trie raw;
     struct tokenizer_added_trie normalized;
+    bool splits_special; /* special tokens are ordinary text, whoever spells them */
 };
 
 /*
@@ -39,13 +40,16 @@ bool tokenizer_added_read(struct tokenizer_added *added, const json_object *list
                           const struct tokenizer_normalizer *normalizer, struct error *error);
 void tokenizer_added_free(struct tokenizer_added *added);
 
-/* A search through valid UTF-8, leftmost and longest first. Set the first two members. */
+/* A search through valid UTF-8, leftmost and longest first. Set the first five members. */
 struct tokenizer_added_scan {
     const struct tokenizer_added_trie *trie;
+    bool skips_special;
     struct str text;
-    size_t position;  /* where the search goes on */
-    size_t taken;     /* where the text that was handed out ends */
-    size_t space_end; /* where the last run of white space that a token took ends */
+    const char *trust; /* of each byte; with NULL, any token is found wherever it is spelled */
+    const char *needs; /* by id, the trust that all of a token's bytes must have */
+    size_t position;   /* where the search goes on */
+    size_t taken;      /* where the text that was handed out ends */
+    size_t space_end;  /* where the last run of white space that a token took ends */
 };
 
 /*

@@ -91,6 +91,12 @@ static bool add_characters(struct tokenizer_bpe *bpe, const struct tokenizer_mod
     return true;
 }
 
+/* A vocabulary may hold a control token, and the merges that spell it. */
+static bool may_make(const struct tokenizer_bpe *bpe, int32_t id)
+{
+    return !bpe->needs || bpe->needs[id] <= (char)bpe->trust;
+}
+
 /* Looks up the merge of a symbol with the one that now follows it. */
 static void consider(struct tokenizer_bpe *bpe, const struct tokenizer_model *model, uint32_t index)
 {
@@ -100,10 +106,11 @@ static void consider(struct tokenizer_bpe *bpe, const struct tokenizer_model *mo
         return;
     const struct tokenizer_merge *merge =
         tokenizer_model_merge(model, symbol->id, bpe->symbols[symbol->next].id);
+    if (merge->rank == 0 || !may_make(bpe, merge->result))
+        return;
     symbol->rank = merge->rank;
     symbol->result = merge->result;
-    if (merge->rank > 0)
-        heap_push(bpe, (uint64_t)merge->rank << 32 | index);
+    heap_push(bpe, (uint64_t)merge->rank << 32 | index);
 }
 
 /* Leaves the tokens of `count` characters in the symbols, each at the index of its first. */
@@ -172,7 +179,7 @@ bool tokenizer_bpe_encode(struct tokenizer_bpe *bpe, const struct tokenizer_mode
                           struct error *error)
 {
     int32_t whole = model->ignore_merges ? tokenizer_vocabulary_find(&model->vocabulary, word) : -1;
-    if (whole >= 0) {
+    if (whole >= 0 && may_make(bpe, whole)) {
         token_list_append(out, whole);
         return true;
     }

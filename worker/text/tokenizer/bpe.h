@@ -17,6 +17,9 @@ struct tokenizer_bpe {
     uint64_t *heap; /* a merge's rank in the high half, its left symbol's index in the low */
     size_t heap_count;
     size_t heap_capacity;
+    /* If not NULL, merging makes no token that needs more than `trust`. It is indexed by id. */
+    const char *needs;
+    enum text_trust trust;
 };
 
 /* Appends the ids of `word`, which is valid UTF-8. It may stop once `out` has over `limit`. */

@@ -20,6 +20,11 @@ int32_t tokenizer_find(const struct tokenizer *tokenizer, struct str token)
                       : tokenizer_vocabulary_find(&tokenizer->model.vocabulary, token);
 }
 
+struct str tokenizer_added_content(const struct tokenizer *tokenizer, int32_t id)
+{
+    return entry_of(tokenizer, id)->content;
+}
+
 bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id)
 {
     return entry_of(tokenizer, id)->is_special;

@@ -23,26 +23,41 @@ static bool encode_word(struct tokenizer_splitter_run *run, struct str word, str
            encoding->out->count <= encoding->limit;
 }
 
-static bool encode_words(struct encoding *encoding, struct str text, bool at_start,
-                         struct error *error)
+/* Some of the text. */
+struct stretch {
+    struct str text;
+    const char *trust; /* of each byte; NULL if it was not traced, and any token may come of it */
+    bool at_start;
+};
+
+static bool encode_words(struct encoding *encoding, struct stretch stretch, struct error *error)
 {
-    return tokenizer_splitter_apply(&encoding->tokenizer->splitter, &encoding->splitter_run, text,
-                                    at_start, error);
+    if (stretch.trust)
+        encoding->bpe.trust = trust_lowest(stretch.trust, stretch.text.length);
+    return tokenizer_splitter_apply(&encoding->tokenizer->splitter, &encoding->splitter_run,
+                                    stretch.text, stretch.at_start, error);
 }
 
-typedef bool stretch_encoder(struct encoding *encoding, struct str text, bool at_start,
+typedef bool stretch_encoder(struct encoding *encoding, struct stretch stretch,
                              struct error *error);
 
-/* Encodes the tokens of `trie` in `text`, and leaves what lies between them to `encode_stretch`. */
+/* Encodes the tokens of `trie` in `whole`, and leaves what lies between them to `encode_stretch`.
+ */
 static bool encode_around(struct encoding *encoding, const struct tokenizer_added_trie *trie,
-                          stretch_encoder *encode_stretch, struct str text, bool at_start,
+                          stretch_encoder *encode_stretch, struct stretch whole,
                           struct error *error)
 {
-    struct tokenizer_added_scan scan = {.trie = trie, .text = text};
-    for (;; at_start = false) {
-        struct str stretch;
-        int32_t id = tokenizer_added_next(&scan, &stretch);
-        if (!encode_stretch(encoding, stretch, at_start, error))
+    struct tokenizer_added_scan scan = {
+        .trie = trie,
+        .skips_special = encoding->tokenizer->added.splits_special,
+        .text = whole.text,
+        .trust = whole.trust,
+        .needs = encoding->bpe.needs,
+    };
+    for (struct stretch stretch = whole;; stretch.at_start = false) {
+        stretch.trust = whole.trust ? whole.trust + scan.taken : NULL;
+        int32_t id = tokenizer_added_next(&scan, &stretch.text);
+        if (!encode_stretch(encoding, stretch, error))
             return false;
         if (id < 0)
             return true;
@@ -52,20 +67,49 @@ static bool encode_around(struct encoding *encoding, const struct tokenizer_adde
     }
 }
 
-static bool encode_raw(struct encoding *encoding, struct str text, bool at_start,
-                       struct error *error)
+static bool encode_raw(struct encoding *encoding, struct stretch stretch, struct error *error)
 {
     const struct tokenizer *tokenizer = encoding->tokenizer;
-    return tokenizer_normalizer_apply(&tokenizer->normalizer, &encoding->normalizer_memory, &text,
-                                      error) &&
-           encode_around(encoding, &tokenizer->added.normalized, encode_words, text, at_start,
-                         error);
+    /* With no tokens left to look for, the merges need only the lowest trust. */
+    if (stretch.trust && tokenizer->added.normalized.node_count == 0) {
+        encoding->bpe.trust = trust_lowest(stretch.trust, stretch.text.length);
+        stretch.trust = NULL;
+    }
+    return tokenizer_normalizer_apply(&tokenizer->normalizer, &encoding->normalizer_memory,
+                                      &stretch.text, &stretch.trust, error) &&
+           encode_around(encoding, &tokenizer->added.normalized, encode_words, stretch, error);
 }
 
 static void append_all(struct token_list *out, const struct token_list *list)
 {
     for (size_t i = 0; i < list->count; i++)
         token_list_append(out, list->ids[i]);
+}
+
+static bool encode(struct encoding *encoding, struct stretch whole, bool add_special_tokens,
+                   struct error *error)
+{
+    size_t valid = utf8_valid_length(whole.text);
+    if (valid < whole.text.length)
+        return error_set(error, "the text is not valid UTF-8 at byte %zu", valid);
+
+    const struct tokenizer *tokenizer = encoding->tokenizer;
+    struct token_list *out = encoding->out;
+    size_t count_before = out->count;
+    encoding->splitter_run.take_word = encode_word;
+    if (add_special_tokens)
+        append_all(out, &tokenizer->framing.before);
+    bool ok = encode_around(encoding, &tokenizer->added.raw, encode_raw, whole, error) ||
+              out->count > encoding->limit;
+    if (add_special_tokens)
+        append_all(out, &tokenizer->framing.after);
+    if (!ok)
+        out->count = count_before;
+
+    tokenizer_normalizer_memory_free(&encoding->normalizer_memory);
+    tokenizer_splitter_run_free(&encoding->splitter_run);
+    tokenizer_bpe_free(&encoding->bpe);
+    return ok;
 }
 
 bool tokenizer_encode(const struct tokenizer *tokenizer, struct str text, bool add_special_tokens,
@@ -78,24 +122,16 @@ bool tokenizer_encode_up_to(const struct tokenizer *tokenizer, struct str text,
                             bool add_special_tokens, size_t limit, struct token_list *out,
                             struct error *error)
 {
-    size_t valid = utf8_valid_length(text);
-    if (valid < text.length)
-        return error_set(error, "the text is not valid UTF-8 at byte %zu", valid);
+    struct encoding encoding = {.tokenizer = tokenizer, .out = out, .limit = limit};
+    return encode(&encoding, (struct stretch){text, NULL, true}, add_special_tokens, error);
+}
 
-    size_t count_before = out->count;
+bool tokenizer_encode_traced(const struct tokenizer *tokenizer, const struct traced_text *prompt,
+                             const char *needs, bool add_special_tokens, size_t limit,
+                             struct token_list *out, struct error *error)
+{
     struct encoding encoding = {
-        .tokenizer = tokenizer, .out = out, .limit = limit, .splitter_run.take_word = encode_word};
-    if (add_special_tokens)
-        append_all(out, &tokenizer->framing.before);
-    bool ok = encode_around(&encoding, &tokenizer->added.raw, encode_raw, text, true, error) ||
-              out->count > limit;
-    if (add_special_tokens)
-        append_all(out, &tokenizer->framing.after);
-    if (!ok)
-        out->count = count_before;
-
-    tokenizer_normalizer_memory_free(&encoding.normalizer_memory);
-    tokenizer_splitter_run_free(&encoding.splitter_run);
-    tokenizer_bpe_free(&encoding.bpe);
-    return ok;
+        .tokenizer = tokenizer, .out = out, .limit = limit, .bpe.needs = needs};
+    struct stretch whole = {buffer_str(&prompt->text), buffer_str(&prompt->trust).data, true};
+    return encode(&encoding, whole, add_special_tokens, error);
 }

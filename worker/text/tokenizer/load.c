@@ -1,8 +1,9 @@
-/* Puts a tokenizer together from its file. */
+/* Puts a tokenizer together from its files. */
 #include <stdlib.h>
 #include <xxhash.h>
 
 #include "common/base/memory.h"
+#include "worker/text/tokenizer/amend.h"
 #include "worker/text/tokenizer/parts.h"
 
 static void build_entries(struct tokenizer *tokenizer)
@@ -19,6 +20,7 @@ static void build_entries(struct tokenizer *tokenizer)
     for (size_t i = 0; i < added->count; i++) {
         const struct tokenizer_added_token *token = &added->tokens[i];
         entries[token->id].spelling = buffer_str(&token->spelling);
+        entries[token->id].content = tokenizer_vocabulary_get(&added->contents, (int32_t)i);
         entries[token->id].is_special = token->special;
     }
 
@@ -60,13 +62,45 @@ static bool read_parts(struct tokenizer *tokenizer, const struct tokenizer_docum
            error_prefix(error, "post_processor");
 }
 
+static bool read_config(struct tokenizer *tokenizer, json_object *root, const char *path,
+                        struct error *error)
+{
+    const char *slash = strrchr(path, '/');
+    char *folder = slash ? memory_copy(path, (size_t)(slash - path)) : memory_format(".");
+    struct tokenizer_config config;
+    bool ok = tokenizer_config_read(&config, folder, error) &&
+              tokenizer_amend(root, &config, folder, error) &&
+              (tokenizer_settings_flag(config.settings, "split_special_tokens",
+                                       &tokenizer->added.splits_special, error) ||
+               error_prefix(error, "%s/" TOKENIZER_CONFIG_FILE, folder));
+    tokenizer_config_free(&config);
+    free(folder);
+    return ok;
+}
+
+/* The amended root has all but the vocabulary and the merges. */
+static uint64_t make_hash(const struct tokenizer *tokenizer,
+                          const struct tokenizer_document *document)
+{
+    const struct str parts[] = {
+        str_from(json_object_to_json_string_ext(document->root, JSON_C_TO_STRING_PLAIN)),
+        document->vocab,
+        document->merges,
+    };
+    uint64_t hash = tokenizer->added.splits_special;
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        hash = XXH3_64bits_withSeed(parts[i].data, parts[i].length, hash);
+    return hash;
+}
+
 struct tokenizer *tokenizer_load(const char *path, struct error *error)
 {
     struct tokenizer *tokenizer = memory_alloc(1, sizeof(*tokenizer));
     struct tokenizer_document document;
     bool ok = tokenizer_document_read(&document, path, error) &&
+              read_config(tokenizer, document.root, path, error) &&
               (read_parts(tokenizer, &document, error) || error_prefix(error, "%s", path));
-    tokenizer->hash = XXH3_64bits(document.text.data, document.text.length);
+    tokenizer->hash = ok ? make_hash(tokenizer, &document) : 0;
     tokenizer_document_free(&document);
     if (ok)
         return tokenizer;

@@ -64,43 +64,135 @@ void tokenizer_normalizer_free(struct tokenizer_normalizer *normalizer)
     }
 }
 
-static bool replace(const struct tokenizer_normalizer_step *step, struct tokenizer_matcher *matcher,
-                    struct str text, struct buffer *out, struct error *error)
+/* One step at work on one text. */
+struct rewriting {
+    const struct tokenizer_normalizer_step *step;
+    struct tokenizer_normalizer_memory *memory;
+    struct str text;
+    const char *trust; /* NULL if it is not wanted */
+    struct traced_text *out;
+};
+
+static void copy(const struct rewriting *rewriting, size_t start, size_t end)
+{
+    buffer_append(&rewriting->out->text, (struct str){rewriting->text.data + start, end - start});
+    if (rewriting->trust)
+        buffer_append(&rewriting->out->trust, (struct str){rewriting->trust + start, end - start});
+}
+
+static void insert_content(const struct rewriting *rewriting, enum text_trust trust)
+{
+    struct str content = buffer_str(&rewriting->step->content);
+    if (rewriting->trust)
+        traced_text_append(rewriting->out, content, trust);
+    else
+        buffer_append(&rewriting->out->text, content);
+}
+
+/* The mark for a space may become part of the token that follows it, whoever wrote the space. */
+static enum text_trust trust_of_match(const struct rewriting *rewriting,
+                                      struct tokenizer_match match)
+{
+    struct str found = str_skip(str_take(rewriting->text, match.end), match.start);
+    if (!rewriting->trust || str_trim(found).length == 0)
+        return TRUST_SERVER;
+    return trust_lowest(rewriting->trust + match.start, found.length);
+}
+
+static bool replace(const struct rewriting *rewriting, struct error *error)
 {
     struct tokenizer_match match;
-    for (size_t offset = 0; offset < text.length; offset = match.end) {
-        if (!tokenizer_pattern_find(&step->pattern, matcher, text, offset, &match, error))
+    for (size_t offset = 0; offset < rewriting->text.length; offset = match.end) {
+        if (!tokenizer_pattern_find(&rewriting->step->pattern, &rewriting->memory->matcher,
+                                    rewriting->text, offset, &match, error))
             return false;
-        buffer_append(out, str_skip(str_take(text, match.start), offset));
+        copy(rewriting, offset, match.start);
         if (match.end > match.start)
-            buffer_append(out, buffer_str(&step->content));
+            insert_content(rewriting, trust_of_match(rewriting, match));
     }
     return true;
 }
 
-static bool apply_step(const struct tokenizer_normalizer_step *step,
-                       struct tokenizer_matcher *matcher, struct str text, struct buffer *out,
-                       struct error *error)
+static void convert(const struct rewriting *rewriting, size_t start, size_t end, struct buffer *out)
 {
-    switch (step->kind) {
-    case TOKENIZER_NORMALIZE_FORM:
-        tokenizer_unicode_normalize(text, step->form, out);
-        break;
-    case TOKENIZER_NORMALIZE_LOWERCASE:
+    struct str text = {rewriting->text.data + start, end - start};
+    if (rewriting->step->kind == TOKENIZER_NORMALIZE_FORM)
+        tokenizer_unicode_normalize(text, rewriting->step->form, out);
+    else
         tokenizer_unicode_lowercase(text, out);
+}
+
+/* Where the bytes from `start` on that have equal trust end, at `limit` at the latest. */
+static size_t end_of_run(const struct rewriting *rewriting, size_t start, size_t limit)
+{
+    size_t end = start;
+    while (end < limit && rewriting->trust[end] == rewriting->trust[start])
+        end++;
+    return end;
+}
+
+/*
+ * Gives their trust to the bytes that [start, end) has just become. Each run is converted alone
+ * too, and keeps its trust as far as the two agree: a mark may have joined the run before it.
+ */
+static void trace(const struct rewriting *rewriting, size_t start, size_t end)
+{
+    struct traced_text *out = rewriting->out;
+    struct buffer *run = &rewriting->memory->run;
+    struct str result = str_skip(buffer_str(&out->text), out->trust.length);
+    char *trust = memset(buffer_extend(&out->trust, result.length), TRUST_CLIENT, result.length);
+    for (size_t done = 0; start < end;) {
+        size_t next = end_of_run(rewriting, start, end);
+        buffer_truncate(run, 0);
+        convert(rewriting, start, next, run);
+        for (size_t i = 0; i < run->length; i++, done++) {
+            if (done == result.length || result.data[done] != run->data[i])
+                return;
+            trust[done] = rewriting->trust[start];
+        }
+        start = next;
+    }
+}
+
+/* Nothing joins across the start of an ASCII character, so a text may be cut there. */
+static void convert_in_pieces(const struct rewriting *rewriting)
+{
+    struct str text = rewriting->text;
+    for (size_t start = 0; start < text.length;) {
+        size_t end = rewriting->trust ? end_of_run(rewriting, start, text.length) : text.length;
+        while (end < text.length && (uint8_t)text.data[end] >= 0x80)
+            end++;
+        convert(rewriting, start, end, &rewriting->out->text);
+        if (rewriting->trust)
+            trace(rewriting, start, end);
+        start = end;
+    }
+}
+
+static void strip(const struct rewriting *rewriting)
+{
+    struct str text = rewriting->text;
+    size_t start = rewriting->step->strip_left ? tokenizer_unicode_leading_space(text) : 0;
+    if (rewriting->step->strip_right)
+        text.length -= tokenizer_unicode_trailing_space(str_skip(text, start));
+    copy(rewriting, start, text.length);
+}
+
+static bool apply_step(const struct rewriting *rewriting, struct error *error)
+{
+    switch (rewriting->step->kind) {
+    case TOKENIZER_NORMALIZE_FORM:
+    case TOKENIZER_NORMALIZE_LOWERCASE:
+        convert_in_pieces(rewriting);
         break;
     case TOKENIZER_NORMALIZE_PREPEND:
-        buffer_append(out, buffer_str(&step->content));
-        buffer_append(out, text);
+        insert_content(rewriting, TRUST_SERVER);
+        copy(rewriting, 0, rewriting->text.length);
         break;
     case TOKENIZER_NORMALIZE_REPLACE:
-        return replace(step, matcher, text, out, error);
+        return replace(rewriting, error);
     case TOKENIZER_NORMALIZE_STRIP:
-        if (step->strip_left)
-            text = str_skip(text, tokenizer_unicode_leading_space(text));
-        if (step->strip_right)
-            text.length -= tokenizer_unicode_trailing_space(text);
-        buffer_append(out, text);
+        strip(rewriting);
         break;
     }
     return true;
@@ -108,15 +200,17 @@ static bool apply_step(const struct tokenizer_normalizer_step *step,
 
 bool tokenizer_normalizer_apply(const struct tokenizer_normalizer *normalizer,
                                 struct tokenizer_normalizer_memory *memory, struct str *text,
-                                struct error *error)
+                                const char **trust, struct error *error)
 {
     /* An empty text stays empty: not even Prepend adds to it. */
     for (size_t i = 0; i < normalizer->step_count && text->length > 0; i++) {
-        struct buffer *out = &memory->texts[i % 2];
-        buffer_truncate(out, 0);
-        if (!apply_step(&normalizer->steps[i], &memory->matcher, *text, out, error))
+        struct traced_text *out = &memory->texts[i % 2];
+        traced_text_truncate(out, 0);
+        if (!apply_step(&(struct rewriting){&normalizer->steps[i], memory, *text, *trust, out},
+                        error))
             return false;
-        *text = buffer_str(out);
+        *text = buffer_str(&out->text);
+        *trust = *trust ? buffer_str(&out->trust).data : NULL;
     }
     return true;
 }
@@ -125,5 +219,6 @@ void tokenizer_normalizer_memory_free(struct tokenizer_normalizer_memory *memory
 {
     tokenizer_matcher_free(&memory->matcher);
     for (size_t i = 0; i < COUNT_OF(memory->texts); i++)
-        buffer_free(&memory->texts[i]);
+        traced_text_free(&memory->texts[i]);
+    buffer_free(&memory->run);
 }

@@ -4,6 +4,7 @@
 #include "worker/text/tokenizer/pattern.h"
 #include "worker/text/tokenizer/settings.h"
 #include "worker/text/tokenizer/unicode.h"
+#include "worker/text/trust.h"
 
 struct tokenizer_normalizer_step {
     enum {
@@ -29,7 +30,8 @@ struct tokenizer_normalizer {
 /* Working memory that one thread reuses from text to text. A zeroed struct is ready. */
 struct tokenizer_normalizer_memory {
     struct tokenizer_matcher matcher;
-    struct buffer texts[2];
+    struct traced_text texts[2];
+    struct buffer run;
 };
 
 /* Fills a zeroed normalizer, which is to be freed whatever the result. `part` may be NULL. */
@@ -37,8 +39,11 @@ bool tokenizer_normalizer_read(struct tokenizer_normalizer *normalizer, const js
                                struct error *error);
 void tokenizer_normalizer_free(struct tokenizer_normalizer *normalizer);
 
-/* Replaces `*text` by a result that is valid until `memory` is next used. */
+/*
+ * Replaces `*text` by a result that is valid until `memory` is next used. Likewise `*trust`, which
+ * has that of each byte, unless it is NULL.
+ */
 bool tokenizer_normalizer_apply(const struct tokenizer_normalizer *normalizer,
                                 struct tokenizer_normalizer_memory *memory, struct str *text,
-                                struct error *error);
+                                const char **trust, struct error *error);
 void tokenizer_normalizer_memory_free(struct tokenizer_normalizer_memory *memory);

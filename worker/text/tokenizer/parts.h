@@ -10,6 +10,7 @@
 /* What one id decodes to. It is all zero for an id that has no token. */
 struct tokenizer_entry {
     struct str spelling;
+    struct str content;          /* of an added token: its spelling before normalizing */
     struct tokenizer_span bytes; /* in the tokenizer's `bytes` */
     bool is_special;
     bool is_byte; /* a fallback such as <0x0A> */

@@ -38,6 +38,18 @@ bool tokenizer_settings_steps(const json_object *part, const char *list_key,
     return !part || walk_step(&walk, part, error);
 }
 
+json_object *tokenizer_settings_byte_level(json_object *part)
+{
+    if (str_is(json_to_str(json_member(part, "type")), "ByteLevel"))
+        return part;
+    const json_object *steps = json_member(part, "pretokenizers");
+    steps = steps ? steps : json_member(part, "decoders");
+    json_object *found = NULL;
+    for (size_t i = 0; !found && i < json_count(steps); i++)
+        found = tokenizer_settings_byte_level(json_object_array_get_idx(steps, i));
+    return found;
+}
+
 bool tokenizer_settings_flag(const json_object *object, const char *key, bool *flag,
                              struct error *error)
 {

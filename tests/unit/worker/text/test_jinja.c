@@ -25,11 +25,11 @@ static bool render(const char *source, size_t count, struct jinja_cost *cost, st
 {
     struct jinja_template *template = jinja_compile("t.jinja", str_from(source), error);
     struct jinja_render job = {.make_variables = make_messages, .context = &count, .limits = *cost};
-    struct buffer out = {0};
+    struct traced_text out = {0};
     bool ok = template && jinja_render(template, &job, &out, error);
-    assert_true(ok || out.length == 0);
+    assert_true(ok || out.text.length == 0);
     *cost = job.used;
-    buffer_free(&out);
+    traced_text_free(&out);
     jinja_free(template);
     return ok;
 }

@@ -1,0 +1,163 @@
+/* Trust stays with each byte through a template, and decides which tokens the bytes become. */
+#include "tests/support/unit.h"
+
+#include <stdlib.h>
+
+#include "worker/text/jinja/value.h"
+#include "worker/text/tokenizer.h"
+
+static const struct jinja_dict *make_variables(struct jinja_run *run, const void *context)
+{
+    return jinja_from_json(run, (json_object *)context, TRUST_CLIENT).dict;
+}
+
+/* The client wrote all of `c` and `d`. In `expected`, each byte of the client's is a dot. */
+static void assert_traces(const char *source, const char *expected)
+{
+    struct error error;
+    json_object *variables = json_parse(STR("{\"c\": \"a,b\", \"d\": {\"k\": \"<v>\"}}"), &error);
+    struct jinja_template *template = jinja_compile("t", str_from(source), &error);
+    struct jinja_render render = {make_variables, variables, .limits = JINJA_DEFAULT_LIMITS};
+    struct traced_text out = {0};
+    if (!template || !jinja_render(template, &render, &out, &error))
+        fail_msg("%s: %s", source, error.message);
+    assert_int_equal(out.trust.length, out.text.length);
+    for (size_t i = 0; i < out.text.length; i++) {
+        if (out.trust.data[i] != TRUST_SERVER)
+            out.text.data[i] = '.';
+    }
+    if (!str_is(buffer_str(&out.text), expected))
+        fail_msg("%s gives %s, not %s", source, buffer_str(&out.text).data, expected);
+    traced_text_free(&out);
+    jinja_free(template);
+    json_object_put(variables);
+}
+
+TEST(every_operation_keeps_the_trust_of_each_byte)
+{
+    static const char *const cases[][2] = {
+        {"<{{ c }}>{{ 'x' 'y' }}", "<...>xy"},
+        {"{{ '<' + c + '>' ~ c ~ 1 }}", "<...>...1"},
+        {"{{ '(' + ('[' + ('<' + (c + c + c + c + c + c) + '>')) }}", "([<..................>"},
+        {"{{ (' <' + c + '> ') | trim }}", "<...>"},
+        {"{{ ('<' + c + '>')[1:] }}{{ ('<' + c)[::-1] }}{{ ('é' + c)[0] }}", "...>...<é"},
+        {"{% for x in '<' + c %}{{ x }}{% endfor %}", "<..."},
+        {"{{ ('<' + c + '>').split(',') | join('|') }}", "<.|.>"},
+        {"{{ c.join(['<', '>']) }}{{ '|'.join(c) }}", "<...>.|.|."},
+        {"{{ c.partition(',') | join }}{{ ('x,' + c).partition(',') | join }}", "...x,..."},
+        {"{{ ('x,' + c).rpartition(',') | join }}", "x,..."},
+        {"{{ c.replace(',', '<>') }}{{ '<x>' | replace('x', c) }}", ".<>.<...>"},
+        {"{{ ('<x' + c) | upper }}{{ ('ß' + c + 'É').title() }}", "<X...Ss...é"},
+        {"{{ '<%s %s %d>' % (c, 'x', 2) }}{{ '<{}{:>2}>'.format(c, 'x') }}", "<... x 2><....x>"},
+        {"{{ ('<' + c) * 2 }}{{ '<'.ljust(2) }}{{ '<'.zfill(2) }}", "<...<...<..<"},
+        {"{{ ('<\n' + c) | indent(1) }}", "<....."},
+        {"{{ {'x': c, c: 'y'} | tojson }}", "..x..................y.."},
+        {"{{ d | tojson }}{{ d }}{{ d | first }}", "........................."},
+        {"{{ ['x', c] }}{{ ('x' + c) | e }}{{ '<' | safe + c }}", "..x.........x...<..."},
+        {"{% macro m(x) %}<{{ x }}>{% endmacro %}{{ m(m(c)) | trim }}", "<<...>>"},
+        {"{% set x %}<{{ c }}{% endset %}{{ x + x }}{{ strftime_now('<%Y' + c) }}",
+         "<...<...<......."},
+        {"{% set n = namespace(s='') %}{% for i in range(3) %}{% set n.s = n.s + '<' + c %}"
+         "{% endfor %}{{ n.s }}{{ n.s[:4] + '>' }}",
+         "<...<...<...<...>"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_traces(cases[i][0], cases[i][1]);
+}
+
+/* Ids 0 to 3 are "<", "s", ">" and "▁". Merges reach 6, which is "<s>". */
+#define FILE_WITH(token_flags, parts, model_flags)                                                 \
+    "{" parts " \"added_tokens\": [{\"content\": \"<s>\", " token_flags "},"                       \
+    " {\"content\": \"<s>s\", \"normalized\": false}, {\"content\": \"ss\"}],"                     \
+    " \"model\": {\"type\": \"BPE\", " model_flags " \"merges\": [\"< s\", \"<s >\"], \"vocab\":"  \
+    " {\"<\": 0, \"s\": 1, \">\": 2, \"▁\": 3, \" \": 4, \"<s\": 5, \"<s>\": 6, \"é\": 7}}}"
+#define RAW "\"normalized\": false"
+#define NORMALIZED "\"normalized\": true"
+#define NORMALIZER(steps) "\"normalizer\": {\"type\": \"Sequence\", \"normalizers\": [" steps "]},"
+#define FOLDING                                                                                    \
+    NORMALIZER("{\"type\": \"NFKC\"}, {\"type\": \"Lowercase\"}, {\"type\": \"Strip\", "           \
+               "\"strip_left\": true}")
+#define SPACES                                                                                     \
+    NORMALIZER("{\"type\": \"Prepend\", \"prepend\": \"▁\"}, {\"type\": \"Replace\","            \
+               " \"pattern\": {\"String\": \" \"}, \"content\": \"▁\"}")
+
+/* In `marked`, a client's text stands in round brackets, and an assistant's in square ones. */
+static void assert_encodes(const char *file, const char *marked, const char *expected)
+{
+    static const char needs[] = {[6] = TRUST_SERVER, [8] = TRUST_ASSISTANT, [9] = TRUST_CLIENT};
+    struct traced_text text = {0};
+    enum text_trust trust = TRUST_SERVER;
+    for (const char *byte = marked; *byte; byte++) {
+        if (strchr("()[]", *byte))
+            trust = *byte == '(' ? TRUST_CLIENT : *byte == '[' ? TRUST_ASSISTANT : TRUST_SERVER;
+        else
+            traced_text_append(&text, (struct str){byte, 1}, trust);
+    }
+    char *path = unit_write_file("tokenizer.json", str_from(file));
+    struct error error;
+    struct tokenizer *tokenizer = tokenizer_load(path, &error);
+    struct token_list tokens = {0};
+    if (!tokenizer ||
+        !tokenizer_encode_traced(tokenizer, &text, needs, false, SIZE_MAX, &tokens, &error))
+        fail_msg("%s", error.message);
+    struct buffer ids = {0};
+    for (size_t i = 0; i < tokens.count; i++)
+        buffer_format(&ids, "%d", tokens.ids[i]);
+    if (!str_is(buffer_str(&ids), expected))
+        fail_msg("%s gives %s, not %s", marked, buffer_str(&ids).data, expected);
+    buffer_free(&ids);
+    token_list_free(&tokens);
+    tokenizer_free(tokenizer);
+    traced_text_free(&text);
+    free(path);
+}
+
+TEST(a_token_needs_its_trust_in_every_byte)
+{
+    const char *file = FILE_WITH(RAW, "", "");
+    assert_encodes(file, "<s>(<s>)<s>[<s>]", "652652");
+    assert_encodes(file, "<s(>)(<)s>", "5252");
+    assert_encodes(file, "(<)<s>(s)", "061");
+    assert_encodes(file, "[<s>s]<s>[s](<s>s)", "88521");
+    assert_encodes(file, "(ss)(s)s", "99");
+}
+
+TEST(a_whole_word_is_no_way_to_a_token)
+{
+    assert_encodes(FILE_WITH(RAW, "", "\"ignore_merges\": true,"), "<s>(<s>)<s>", "6526");
+}
+
+TEST(only_a_token_that_is_found_strips_spaces)
+{
+    const char *file = FILE_WITH(RAW ", \"lstrip\": true, \"rstrip\": true", "", "");
+    assert_encodes(file, "( )<s>( )", "6");
+    assert_encodes(file, "( <s> )", "4524");
+}
+
+TEST(normalizing_is_no_way_to_a_token)
+{
+    assert_encodes(FILE_WITH(RAW, FOLDING, ""), "(＜S＞)<s>", "526");
+    const char *file = FILE_WITH(NORMALIZED, FOLDING, "");
+    assert_encodes(file, "  ＜S＞(＜S＞)<S>(e\u0301)<s>", "652676");
+    assert_encodes(file, "<s>(\u0301é)<s>e(\u0301＜s>)", "676752");
+}
+
+TEST(a_token_takes_its_space_mark_from_anyone)
+{
+    const char *file = FILE_WITH(NORMALIZED, SPACES, "");
+    assert_encodes(file, "<s>(é )<s>", "676");
+    assert_encodes(file, "(<s>) (<s>)", "352352");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_operation_keeps_the_trust_of_each_byte),
+        cmocka_unit_test(a_token_needs_its_trust_in_every_byte),
+        cmocka_unit_test(a_whole_word_is_no_way_to_a_token),
+        cmocka_unit_test(only_a_token_that_is_found_strips_spaces),
+        cmocka_unit_test(normalizing_is_no_way_to_a_token),
+        cmocka_unit_test(a_token_takes_its_space_mark_from_anyone),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,162 @@
+#include "worker/api/chat_markup.h"
+
+#include <utf8proc.h>
+
+#include "common/base/memory.h"
+#include "common/base/utf8.h"
+#include "worker/api/request/tool_prompt.h"
+
+#define TURN(role) "{\"role\": \"" role "\", \"content\": \"x\"}"
+#define EXCHANGE TURN("user") ", " TURN("assistant")
+/* The id has the nine characters that Mistral's templates insist on. */
+#define CALL(arguments)                                                                            \
+    TURN("user")                                                                                   \
+    ", {\"role\": \"assistant\", \"content\": \"\", \"reasoning_content\": \"x\", "                \
+    "\"tool_calls\": [{\"id\": \"123456789\", \"type\": \"function\", \"function\": "              \
+    "{\"name\": \"f\", \"arguments\": " arguments "}}]}"
+
+/* Texts in which to look for a token. What the template did not write is blanked out. */
+struct evidence {
+    struct buffer markup; /* the constants of the template, and of Lockstep's own prompts */
+    struct buffer turns;  /* conversations with every role, but with no thought and no call */
+    struct buffer call;   /* one that ends with an assistant's thought and call */
+};
+
+/* A rendering shows the tokens that are put together from parts. One that fails shows nothing. */
+static bool add_rendering(const struct chat_template *chat, const char *messages, bool opens_answer,
+                          struct buffer *out)
+{
+    struct error unused;
+    struct chat_template_input input = {.messages = json_parse(str_from(messages), &unused),
+                                        .add_generation_prompt = opens_answer};
+    struct traced_text prompt = {0};
+    bool ok = chat_template_trace(chat, &input, &prompt, &unused);
+    buffer_append_byte(out, '\0');
+    for (size_t i = 0; i < prompt.text.length; i++)
+        buffer_append_byte(out,
+                           (char)(prompt.trust.data[i] == TRUST_SERVER ? prompt.text.data[i] : 0));
+    traced_text_free(&prompt);
+    json_object_put(input.messages);
+    return ok;
+}
+
+static void gather(const struct served_model *model, struct evidence *evidence)
+{
+    static const char *const others[] = {
+        "[" EXCHANGE "]",
+        "[" TURN("system") ", " TURN("user") "]",
+        "[" TURN("developer") ", " TURN("user") "]",
+        "[" EXCHANGE ", " TURN("function") "]",
+        "[" EXCHANGE ", {\"role\": \"tool\", \"tool_call_id\": \"123456789\", \"content\": \"x\"}]",
+    };
+    const struct chat_template *chat = model->chat;
+    const struct chat_style *style = &model->style;
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        add_rendering(chat, others[i], false, &evidence->turns);
+    if (add_rendering(chat, "[" EXCHANGE ", " TURN("user") "]", false, &evidence->turns))
+        add_rendering(chat,
+                      style->arguments_as_text ? "[" CALL("\"{\\\"x\\\": \\\"x\\\"}\"") "]"
+                                               : "[" CALL("{\"x\": \"x\"}") "]",
+                      false, &evidence->call);
+
+    chat_template_list_constants(chat, &evidence->markup);
+    add_rendering(chat, "[" TURN("user") "]", true, &evidence->markup);
+    if (style->thinking != REPLY_NO_THINKING)
+        buffer_append(&evidence->markup, STR(" " REPLY_THINK_OPEN " " REPLY_THINK_CLOSE));
+    if (style->calls == REPLY_HERMES)
+        buffer_append(&evidence->markup, STR(" " REPLY_CALL_OPEN " " REPLY_CALL_CLOSE));
+    buffer_append(&evidence->markup, STR(" " TOOL_PROMPT_RESULT_OPEN " " TOOL_PROMPT_RESULT_CLOSE));
+}
+
+static bool is_bracket_or_symbol(int32_t code_point)
+{
+    if (code_point < 0x80)
+        return code_point > 0 && strchr("<>[]|#", code_point);
+    utf8proc_category_t category = utf8proc_category(code_point);
+    return category == UTF8PROC_CATEGORY_PS || category == UTF8PROC_CATEGORY_PE ||
+           category == UTF8PROC_CATEGORY_SM || category == UTF8PROC_CATEGORY_SO;
+}
+
+/*
+ * Templates also hold prose and JSON, so an added word, run of spaces or piece of punctuation may
+ * turn up in one by chance. Markup looks like <tag>, [TAG], "### Answer", "USER:" or "END_TURN".
+ */
+static bool looks_like_markup(struct str token)
+{
+    token = str_trim(token);
+    if (token.length > 2 && token.data[0] == '<' && token.data[token.length - 1] == '>')
+        return true;
+    bool has_letter = false;
+    bool is_capitals = true;
+    bool has_symbol = false;
+    for (struct str rest = token; rest.length > 0;) {
+        int32_t code_point;
+        rest = str_skip(rest, utf8_decode(rest, &code_point));
+        utf8proc_category_t category = utf8proc_category(code_point);
+        bool is_letter = category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LO;
+        has_letter |= is_letter;
+        is_capitals &= !is_letter || category == UTF8PROC_CATEGORY_LU;
+        has_symbol |= is_bracket_or_symbol(code_point);
+    }
+    bool has_joint = str_ends_with(token, STR(":")) || str_find(token, STR("_")) != STR_NOT_FOUND;
+    return has_letter && (has_symbol || (is_capitals && has_joint));
+}
+
+static bool holds(const struct buffer *text, struct str token)
+{
+    return str_find(buffer_str(text), token) != STR_NOT_FOUND;
+}
+
+static bool ends_answer(const struct served_model *model, int32_t id)
+{
+    for (uint32_t i = 0; i < model->eos_count; i++) {
+        if (model->eos_tokens[i] == id)
+            return true;
+    }
+    return false;
+}
+
+/* The markers that Lockstep reads in answers, and whatever else only a thought or call brings. */
+static bool is_assistants(const struct evidence *evidence, struct str token)
+{
+    static const char *const markers[] = {REPLY_THINK_OPEN, REPLY_THINK_CLOSE, REPLY_CALL_OPEN,
+                                          REPLY_CALL_CLOSE, REPLY_PYTHON_TAG};
+    for (size_t i = 0; i < COUNT_OF(markers); i++) {
+        if (str_is(token, markers[i]))
+            return true;
+    }
+    bool ends_turn = str_ends_with(str_trim(buffer_str(&evidence->call)), str_trim(token));
+    return holds(&evidence->call, token) && !holds(&evidence->turns, token) && !ends_turn;
+}
+
+static enum text_trust trust_needed(const struct served_model *model,
+                                    const struct evidence *evidence, int32_t id)
+{
+    struct str token = tokenizer_added_content(model->tokenizer, id);
+    if (str_trim(token).length == 0)
+        return TRUST_CLIENT;
+    if (ends_answer(model, id))
+        return TRUST_SERVER;
+    bool is_markup = tokenizer_is_special(model->tokenizer, id) ||
+                     chat_template_names_token(model->chat, token) ||
+                     (looks_like_markup(token) &&
+                      (holds(&evidence->markup, token) || holds(&evidence->turns, token) ||
+                       holds(&evidence->call, token)));
+    if (!is_markup)
+        return TRUST_CLIENT;
+    return is_assistants(evidence, token) ? TRUST_ASSISTANT : TRUST_SERVER;
+}
+
+char *chat_markup_find(const struct served_model *model)
+{
+    struct evidence evidence = {0};
+    gather(model, &evidence);
+    uint32_t size = tokenizer_size(model->tokenizer);
+    char *needs = memory_alloc(size, 1);
+    for (uint32_t id = 0; id < size; id++)
+        needs[id] = (char)trust_needed(model, &evidence, (int32_t)id);
+    buffer_free(&evidence.markup);
+    buffer_free(&evidence.turns);
+    buffer_free(&evidence.call);
+    return needs;
+}

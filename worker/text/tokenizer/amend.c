@@ -1,0 +1,110 @@
+#include "worker/text/tokenizer/amend.h"
+
+#include <stdlib.h>
+
+#include "common/base/buffer.h"
+#include "worker/text/tokenizer/settings.h"
+
+#define SPACE_MARK "\u2581"
+#define CLEAN_UP "clean_up_tokenization_spaces"
+#define FORCE_CLEAN_UP CLEAN_UP "_for_bpe_even_though_it_will_corrupt_output"
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+/* How Mistral's Tekken tokenizer cuts words. */
+#define TEKKEN_WORDS                                                                               \
+    LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER                                                 \
+               "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
+PRINTF_LIKE(1, 2) static json_object *make_part(const char *format, ...)
+{
+    struct buffer text = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_format_list(&text, format, arguments);
+    va_end(arguments);
+    struct error unused;
+    json_object *part = json_parse(buffer_str(&text), &unused);
+    buffer_free(&text);
+    return part;
+}
+
+/* LlamaTokenizer takes only the vocabulary, the merges and the post-processor from the file. */
+static bool amend_llama(json_object *root, const json_object *settings, struct error *error)
+{
+    bool adds_space = true;
+    bool is_legacy = false;
+    if (!tokenizer_settings_flag(settings, "add_prefix_space", &adds_space, error) ||
+        !tokenizer_settings_flag(settings, "legacy", &is_legacy, error))
+        return false;
+    const char *scheme = !adds_space ? "never" : is_legacy ? "always" : "first";
+    json_object_object_del(root, "normalizer");
+    json_object_object_add(root, "pre_tokenizer",
+                           make_part("{\"type\": \"Metaspace\", \"replacement\": \"" SPACE_MARK
+                                     "\", \"prepend_scheme\": \"%s\", \"split\": false}",
+                                     scheme));
+    const char *strip = ", {\"type\": \"Strip\", \"content\": \" \", \"start\": 1, \"stop\": 0}";
+    json_object_object_add(
+        root, "decoder",
+        make_part("{\"type\": \"Sequence\", \"decoders\": [{\"type\": \"Replace\", \"pattern\": "
+                  "{\"String\": \"" SPACE_MARK "\"}, \"content\": \" \"}, "
+                  "{\"type\": \"ByteFallback\"}, {\"type\": \"Fuse\"}%s]}",
+                  adds_space ? strip : ""));
+    return true;
+}
+
+static bool amend_prefix_space(json_object *byte_level, const json_object *settings,
+                               struct error *error)
+{
+    bool adds_space = false;
+    if (!tokenizer_settings_flag(settings, "add_prefix_space", &adds_space, error))
+        return false;
+    json_object_object_add(byte_level, "add_prefix_space", json_object_new_boolean(adds_space));
+    return true;
+}
+
+/* Mistral's large tokenizers were saved with a wrong expression before transformers 5. */
+static bool amend_mistral(json_object *root, const struct tokenizer_config *config,
+                          struct error *error)
+{
+    bool is_wanted = false;
+    if (!tokenizer_settings_flag(config->settings, "fix_mistral_regex", &is_wanted, error))
+        return false;
+    const char *version = json_to_str(json_member(config->model, "transformers_version")).data;
+    json_object *steps = json_member(json_member(root, "pre_tokenizer"), "pretokenizers");
+    if (!is_wanted || !tokenizer_config_is_model(config, "mistral") ||
+        (version && strtol(version, NULL, 10) >= 5) || json_count(steps) == 0)
+        return true;
+    json_object *split = make_part("{\"type\": \"Split\", \"behavior\": \"Isolated\", "
+                                   "\"pattern\": {}}");
+    json_object_object_add(json_member(split, "pattern"), "Regex",
+                           json_object_new_string(TEKKEN_WORDS));
+    json_object_array_put_idx(steps, 0, split);
+    return true;
+}
+
+static bool amend_steps(json_object *root, const struct tokenizer_config *config,
+                        struct error *error)
+{
+    const json_object *settings = config->settings;
+    if (json_object_get_boolean(json_member(settings, CLEAN_UP)) &&
+        json_object_get_boolean(json_member(settings, FORCE_CLEAN_UP)))
+        return error_set(error, "\"" FORCE_CLEAN_UP "\" is not supported");
+
+    json_object *byte_level = tokenizer_settings_byte_level(json_member(root, "pre_tokenizer"));
+    if (config->class == TOKENIZER_CLASS_LLAMA)
+        return amend_llama(root, settings, error);
+    if (config->class == TOKENIZER_CLASS_PLAIN)
+        return amend_mistral(root, config, error);
+    return !byte_level || amend_prefix_space(byte_level, settings, error);
+}
+
+bool tokenizer_amend(json_object *root, const struct tokenizer_config *config, const char *folder,
+                     struct error *error)
+{
+    if (!json_object_is_type(root, json_type_object))
+        return true;
+    if (!amend_steps(root, config, error))
+        return error_prefix(error, "%s/" TOKENIZER_CONFIG_FILE, folder);
+    return tokenizer_amend_tokens(root, config, folder, error);
+}
