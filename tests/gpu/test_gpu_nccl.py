@@ -1,16 +1,21 @@
 """Two ranks over NCCL, sharing a GPU if there is only one. tests/gpu/run starts these."""
 
+import json
 import os
 import signal
+import subprocess
 
 import pytest
+from paths import LOCKSTEP
 from test_cuda_models import BF16, TOLERANCE, measure
 from test_gpu_models import FLAGS
 
 
 @pytest.fixture(scope="module")
 def worker(module_fleet):
-    sharing = ["--share-gpu"] if int(os.environ["LOCKSTEP_GPU_COUNT"]) < 2 else []
+    command = [LOCKSTEP, "doctor", "--device=cuda", "--no-compare-logits", "--json"]
+    report = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
+    sharing = ["--share-gpu"] if len(report["gpus"]) < 2 else []
     return module_fleet.worker(*FLAGS, "--tp=2", *sharing)
 
 
