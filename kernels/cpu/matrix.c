@@ -18,12 +18,6 @@ struct pack_job {
     uint32_t end_row;
 };
 
-/* Converted rows, each in its slot of the panel. */
-union piece {
-    uint16_t narrow[CPU_LANES][PIECE_COLUMNS];
-    uint32_t wide[CPU_LANES][PIECE_COLUMNS];
-};
-
 struct backend_matrix *cpu_matrix_create(struct backend *backend, uint32_t rows, uint32_t columns,
                                          struct error *error)
 {
@@ -41,12 +35,12 @@ struct backend_matrix *cpu_matrix_create(struct backend *backend, uint32_t rows,
 }
 
 /* Three perfect shuffles of eight rows transpose them. */
-static void transpose_eight(uint16_t *to, const uint16_t *from)
+static void transpose_eight(uint16_t *to, const char *const *from, size_t column)
 {
     eight_words rows[8];
 #pragma GCC unroll 8
     for (size_t i = 0; i < 8; i++)
-        memcpy(&rows[i], from + i * PIECE_COLUMNS, sizeof(rows[i]));
+        memcpy(&rows[i], from[i] + column * sizeof(*to), sizeof(rows[i]));
 #pragma GCC unroll 3
     for (int round = 0; round < 3; round++) {
         eight_words mixed[8];
@@ -66,24 +60,25 @@ static void transpose_eight(uint16_t *to, const uint16_t *from)
         memcpy(to + i * CPU_LANES, &rows[i], sizeof(rows[i]));
 }
 
-/* Writes lanes [first, end) of `columns` columns. */
-static void transpose(void *to, const union piece *piece, enum element_type type, uint32_t first,
-                      uint32_t end, size_t columns)
+/* Writes lanes [first, end) of `columns` columns, from each slot's row, which may be unaligned. */
+static void transpose(void *to, const char *const rows[CPU_LANES], enum element_type type,
+                      uint32_t first, uint32_t end, size_t columns)
 {
     uint16_t *narrow = to;
     uint32_t *wide = to;
     size_t done = 0;
     for (; type != ELEMENT_F32 && end - first == CPU_LANES && done + 8 <= columns; done += 8) {
-        transpose_eight(narrow + done * CPU_LANES, &piece->narrow[0][done]);
-        transpose_eight(narrow + done * CPU_LANES + 8, &piece->narrow[8][done]);
+        transpose_eight(narrow + done * CPU_LANES, rows, done);
+        transpose_eight(narrow + done * CPU_LANES + 8, rows + 8, done);
     }
     for (uint32_t lane = first; lane < end; lane++) {
         uint32_t slot = cpu_panel_slot(type, lane);
+        const char *row = rows[slot];
         for (size_t k = done; k < columns; k++) {
             if (type == ELEMENT_F32)
-                wide[k * CPU_LANES + slot] = piece->wide[slot][k];
+                memcpy(&wide[k * CPU_LANES + slot], row + k * sizeof(*wide), sizeof(*wide));
             else
-                narrow[k * CPU_LANES + slot] = piece->narrow[slot][k];
+                memcpy(&narrow[k * CPU_LANES + slot], row + k * sizeof(*narrow), sizeof(*narrow));
         }
     }
 }
@@ -98,17 +93,22 @@ static void pack_panel(const void *context, uint32_t tile, uint32_t thread)
     uint32_t first = MAX_OF(base, job->first_row) - base;
     uint32_t end = MIN_OF(CPU_LANES, job->end_row - base);
     char *to = matrix->panels + panel * matrix->panel_bytes;
-    union piece piece;
+    char converted[CPU_LANES][PIECE_COLUMNS * sizeof(float)];
+    const char *rows[CPU_LANES];
+    for (uint32_t slot = 0; slot < CPU_LANES; slot++)
+        rows[slot] = converted[slot];
     for (size_t column = 0; column < matrix->columns; column += PIECE_COLUMNS) {
         size_t count = MIN_OF(PIECE_COLUMNS, matrix->columns - column);
         for (uint32_t lane = first; lane < end; lane++) {
             size_t offset = (base + lane - job->first_row) * job->stride + column;
             uint32_t slot = cpu_panel_slot(job->type, lane);
-            void *row = job->type == ELEMENT_F32 ? (void *)piece.wide[slot] : piece.narrow[slot];
-            element_convert(row, job->type, job->source + offset * element_size(job->source_type),
-                            job->source_type, count);
+            const char *source = job->source + offset * element_size(job->source_type);
+            if (job->source_type == job->type)
+                rows[slot] = source;
+            else
+                element_convert(converted[slot], job->type, source, job->source_type, count);
         }
-        transpose(to + column * CPU_LANES * element_size(job->type), &piece, job->type, first, end,
+        transpose(to + column * CPU_LANES * element_size(job->type), rows, job->type, first, end,
                   count);
     }
 }

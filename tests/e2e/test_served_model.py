@@ -24,7 +24,10 @@ def test_every_name_is_listed_and_served(fleet):
     assert worker.call("/v1/models/alias").json()["id"] == "alias"
     assert worker.complete("Hi", model="alias").json()["model"] == "tiny"
     assert worker.call("/tokenize", {"prompt": "Hi", "model": "alias"}).status == 200
-    assert (worker.probe("/v1/models/third"), worker.complete("Hi", model="third").status) == (404, 404)
+    assert (worker.probe("/v1/models/third"), worker.complete("Hi", model="third").status) == (
+        404,
+        404,
+    )
 
 
 def test_max_new_tokens_is_the_default_of_a_chat_and_no_ceiling(fleet, tiny_model, tmp_path):

@@ -142,7 +142,8 @@ static bool tick(struct group *group)
     struct verdict verdict;
     const uint64_t *expected = group->status.has_been_ready ? &group->status.weights_hash : NULL;
     uint64_t weights_hash = 0;
-    if (verdict_on_weights(seen, expected, &weights_hash, &verdict) || verdict_on_death(seen, &verdict) || verdict_on_collectives(seen, &verdict)) {
+    if (verdict_on_weights(seen, expected, &weights_hash, &verdict) ||
+        verdict_on_death(seen, &verdict) || verdict_on_collectives(seen, &verdict)) {
         report(group, verdict, after_failure);
         return false;
     }

@@ -19,7 +19,7 @@ struct rank_observation {
     bool exited;
     int wait_status;
     int64_t failed_ns;
-    const char *error; /* if failed_ns is set */
+    const char *error;                  /* if failed_ns is set */
     const struct rank_reading *reading; /* if it is starting, and is done or has failed */
 };
 

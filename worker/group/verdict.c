@@ -115,7 +115,8 @@ bool verdict_on_weights(const struct observation *seen, const uint64_t *expected
     if (!expected && modified)
         return blame_weights(seen, modified, "while the ranks were loading", verdict);
     return expected && *hash != *expected &&
-           blame_weights(seen, modified, "and no longer holds what the worker started with", verdict);
+           blame_weights(seen, modified, "and no longer holds what the worker started with",
+                         verdict);
 }
 
 static bool was_killed_from_outside(const struct rank_observation *rank)

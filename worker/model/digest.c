@@ -60,8 +60,9 @@ void model_digest_add(struct model_digest *digest, const struct model_config *co
     assert(rows->range.first % block == 0);
     for (uint32_t i = 0; i < rows->range.count; i += block) {
         uint32_t row = rows->range.first + i;
-        uint64_t hash = hash_block((const char *)rows->bytes + i * row_bytes,
-                                   MIN_OF(block, rows->range.count - i) * row_bytes, tensor_hash, row);
+        uint64_t hash =
+            hash_block((const char *)rows->bytes + i * row_bytes,
+                       MIN_OF(block, rows->range.count - i) * row_bytes, tensor_hash, row);
         digest->all += hash;
         digest->with_previous += holds(previous, row) ? hash : 0;
         digest->with_next += holds(next, row) ? hash : 0;

@@ -56,7 +56,8 @@ struct model_range model_shard_rows(const struct model_config *config,
     case MODEL_OUTPUT_HEAD:
         return shard->vocab;
     case MODEL_QUERY:
-        return (struct model_range){shard->query_heads.first * size, shard->query_heads.count * size};
+        return (struct model_range){shard->query_heads.first * size,
+                                    shard->query_heads.count * size};
     case MODEL_KEY:
     case MODEL_VALUE:
         return (struct model_range){shard->kv_heads.first * size, shard->kv_heads.count * size};

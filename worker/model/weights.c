@@ -194,12 +194,14 @@ bool model_weights_refuse_tie(struct error *error)
 {
     char head[MODEL_PART_NAME_SIZE];
     char embedding[MODEL_PART_NAME_SIZE];
-    return error_set(error, "%s differs from %s; set tie_word_embeddings to false in " MODEL_CONFIG_FILE,
+    return error_set(error,
+                     "%s differs from %s; set tie_word_embeddings to false in " MODEL_CONFIG_FILE,
                      model_part_name(MODEL_OUTPUT_HEAD, 0, head),
                      model_part_name(MODEL_EMBEDDING, 0, embedding));
 }
 
-/* Compares only the starts of the two, which have one shape. Ranks compare the rest as they load. */
+/* Compares only the starts of the two, which have one shape. Ranks compare the rest as they load.
+ */
 static bool check_tie(const struct model_weights *weights, struct error *error)
 {
     const struct model_tensor *embedding = find_stored(weights, MODEL_EMBEDDING, 0);
@@ -211,7 +213,8 @@ static bool check_tie(const struct model_weights *weights, struct error *error)
     char starts[2][SAMPLE_BYTES];
     size_t length =
         MIN_OF((uint64_t)head->rows * head->columns * element_size(head->type), SAMPLE_BYTES);
-    return file_read_at(embedding->fd, embedding->path, embedding->offset, starts[0], length, error) &&
+    return file_read_at(embedding->fd, embedding->path, embedding->offset, starts[0], length,
+                        error) &&
            file_read_at(head->fd, head->path, head->offset, starts[1], length, error) &&
            (memcmp(starts[0], starts[1], length) == 0 || model_weights_refuse_tie(error));
 }

@@ -79,11 +79,11 @@ struct channel_header {
     _Atomic uint64_t step;     /* the last one issued; stored after its plan */
     _Atomic uint32_t issued;   /* a futex that ranks sleep on */
     _Atomic uint32_t finished; /* a futex that the engine sleeps on */
-    struct rank_record records[BACKEND_MAX_RANKS];
     /* From RANK_LIST_GPUS. The problem's details are in the rank's `error`. */
     enum gpu_problem gpu_problem;
     struct gpu_inventory inventory;
     struct model_sources sources; /* of ranks that serve real weights; otherwise empty */
+    struct rank_record records[BACKEND_MAX_RANKS];
 };
 
 /* One process's view of the mapping. */

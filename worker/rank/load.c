@@ -16,8 +16,9 @@
 #include "common/base/memory.h"
 #include "common/base/random.h"
 
-/* Small enough to stay in the processor's cache between being read and being packed. */
 #define STAGING_BYTES MIB
+/* Small enough to stay in a core's cache while it is read, hashed and packed. */
+#define BATCH_BYTES_PER_THREAD (256 * KIB)
 
 struct loader {
     struct network *network;
@@ -72,7 +73,8 @@ static bool fail_reading(struct loader *loader)
     return error_prefix(loader->error, "%s", loader->network->setup->folder);
 }
 
-static bool read_rows(struct loader *loader, enum model_part part, struct model_range range, void *bytes)
+static bool read_rows(struct loader *loader, enum model_part part, struct model_range range,
+                      void *bytes)
 {
     const struct network *network = loader->network;
     struct model_tensor tensor = tensor_of(loader, part);
@@ -91,8 +93,19 @@ static bool check_tied_copy(struct loader *loader, struct model_range range)
     size_t bytes = (size_t)range.count * copy.columns * element_size(copy.type);
     char *rows = (char *)loader->staging + STAGING_BYTES;
     return (model_tensor_read(&copy, range.first, range.count, rows, loader->error) &&
-            (memcmp(rows, loader->staging, bytes) == 0 || model_weights_refuse_tie(loader->error))) ||
+            (memcmp(rows, loader->staging, bytes) == 0 ||
+             model_weights_refuse_tie(loader->error))) ||
            fail_reading(loader);
+}
+
+static uint32_t batch_rows(const struct loader *loader, size_t row_bytes)
+{
+    size_t wanted = MAX_OF(loader->network->setup->thread_count * BATCH_BYTES_PER_THREAD,
+                           MODEL_SHARD_ALIGNMENT * row_bytes);
+    size_t bytes = loader->sources ? MIN_OF(wanted, STAGING_BYTES) : STAGING_BYTES;
+    uint32_t rows = (uint32_t)(bytes / row_bytes);
+    /* Back ends pack whole panels fastest, and the digest hashes short rows in such blocks. */
+    return rows > MODEL_SHARD_ALIGNMENT ? rows - rows % MODEL_SHARD_ALIGNMENT : rows;
 }
 
 static bool copy_rows(struct loader *loader, struct backend_matrix *matrix, uint32_t matrix_row,
@@ -107,9 +120,7 @@ static bool copy_rows(struct loader *loader, struct backend_matrix *matrix, uint
     bool has_copy = part == MODEL_EMBEDDING && network->setup->model.tied_embeddings &&
                     loader->sources && model_sources_have_own_head(loader->sources);
 
-    uint32_t batch = (uint32_t)(STAGING_BYTES / row_bytes);
-    /* Back ends pack whole panels fastest, and the digest hashes short rows in such blocks. */
-    batch -= batch > MODEL_SHARD_ALIGNMENT ? batch % MODEL_SHARD_ALIGNMENT : 0;
+    uint32_t batch = batch_rows(loader, row_bytes);
     struct model_range rows = rows_of(loader, part);
     for (uint32_t done = 0; done < rows.count;) {
         /* A dummy matrix repeats the staged rows, in the same way for every TP size. */
@@ -146,7 +157,8 @@ static bool load_matrix(struct loader *loader, const struct slice *slices, size_
     if (!*matrix)
         return false;
     for (size_t i = 0; i < slice_count; i++) {
-        if (!copy_rows(loader, *matrix, total_rows(loader, slices, i), slices[i].part, columns.first))
+        if (!copy_rows(loader, *matrix, total_rows(loader, slices, i), slices[i].part,
+                       columns.first))
             return false;
     }
     return true;
@@ -219,7 +231,8 @@ static bool load_layer(struct loader *loader, struct network_layer *layer)
                                        {MODEL_KEY, MODEL_KEY_BIAS},
                                        {MODEL_VALUE, MODEL_VALUE_BIAS}};
     static const struct slice output = {MODEL_ATTENTION_OUTPUT, MODEL_ATTENTION_OUTPUT_BIAS};
-    static const struct slice gate_up[] = {{MODEL_GATE, MODEL_GATE_BIAS}, {MODEL_UP, MODEL_UP_BIAS}};
+    static const struct slice gate_up[] = {{MODEL_GATE, MODEL_GATE_BIAS},
+                                           {MODEL_UP, MODEL_UP_BIAS}};
     static const struct slice down = {MODEL_DOWN, MODEL_DOWN_BIAS};
     struct model_range hidden = {0, loader->network->setup->model.hidden_size};
     struct model_range queries = rows_of(loader, MODEL_QUERY);
@@ -276,6 +289,7 @@ bool network_load_weights(struct network *network, const struct model_sources *s
     free(loader.staging);
 
     const char *modified = model_sources_find_modified(sources);
-    snprintf(reading->modified_file, sizeof(reading->modified_file), "%s", modified ? modified : "");
+    snprintf(reading->modified_file, sizeof(reading->modified_file), "%s",
+             modified ? modified : "");
     return ok;
 }

@@ -47,8 +47,9 @@ static bool read_tensors(const struct model_weights *weights, const struct model
             size_t row_bytes = tensor->columns * element_size(tensor->type);
             char *rows = memory_alloc(tensor->rows, row_bytes);
             ok = model_tensor_read(tensor, 0, tensor->rows, rows, error);
-            model_digest_add(digest, config, 0, 1,
-                             &(struct model_rows){part, layer, tensor->type, {0, tensor->rows}, rows});
+            model_digest_add(
+                digest, config, 0, 1,
+                &(struct model_rows){part, layer, tensor->type, {0, tensor->rows}, rows});
             if (print) {
                 printf("%s\n", model_part_name(part, layer, name));
                 fwrite(rows, row_bytes, tensor->rows, stdout);

@@ -22,8 +22,8 @@ struct draft {
     struct buffer data;
 };
 
-static inline void add(struct draft *draft, const char *name, const char *type, struct model_shape shape,
-                uint16_t start)
+static inline void add(struct draft *draft, const char *name, const char *type,
+                       struct model_shape shape, uint16_t start)
 {
     size_t begin = draft->data.length;
     size_t words = (size_t)shape.rows * shape.columns * (strcmp(type, "F32") != 0 ? 1 : 2);
