@@ -20,7 +20,7 @@
 #include "common/base/memory.h"
 #include "common/base/process.h"
 #include "common/base/random.h"
-#include "common/http/client/reader.h"
+#include "common/http/reader.h"
 #include "common/options/options.h"
 #include "script.h"
 

@@ -89,7 +89,7 @@ enum wire_kind {
 enum wire_reason {
     WIRE_FULL,         /* its queue is full; nothing is wrong with it */
     WIRE_NOT_READY,    /* it is loading, stalled, restarting or draining, and did not start */
-    WIRE_OTHER_MODEL,  /* its fingerprint is not the envelope's */
+    WIRE_OTHER_MODEL,  /* its fingerprint is not the envelope's, or the answer is too long for it */
     WIRE_GROUP_FAILED, /* a rank stalled or died */
     WIRE_DRAINED,      /* it is about to exit */
 };

@@ -102,6 +102,7 @@ CHATS = {
     "one call": (cue("two"), {"tools": TOOLS, "parallel_tool_calls": False}),
     "thought and call": (cue("thought_call"), {"tools": STRICT}),
     "broken call": (cue("broken"), {"tools": TOOLS}),
+    "near miss": (cue("near_miss"), {"tools": TOOLS}),
     "required": ("Hi", {"tools": TOOLS, "tool_choice": "required", "n": 2, "max_tokens": 90}),
     "thought and schema": (cue("thought"), {"response_format": FORMAT}),
     "schema": ("Hi", {"response_format": FORMAT, "n": 3, "presence_penalty": 1}),
@@ -364,3 +365,21 @@ def test_an_answer_goes_on_past_one_workers_bad_logits(fleet):
     fleet.inject("nan", workers[1], nan_token=late_token)
     assert router.call(COMPLETIONS, body).error()["code"] == "bad_logits"
     assert router.metric("lockstep_router_bad_logits_total") == 3
+
+
+def test_a_resume_waits_for_a_worker_that_has_room_for_its_length(fleet):
+    roomy = fleet.worker(faulty=True)
+    expected = roomy.call(COMPLETIONS, STREAM).answer()
+    cramped = fleet.worker(fleet.kv_cache_size(tokens=32))
+    assert cramped.status()["fingerprint"] == roomy.status()["fingerprint"]
+    cramped.process.send_signal(signal.SIGSTOP)
+    router = fleet.start_router([roomy, cramped]).wait_routable(1)
+    call, _, hold = held_in_mid_answer(fleet, router, [roomy], COMPLETIONS, STREAM)
+    cramped.process.send_signal(signal.SIGCONT)
+    router.wait_routable(2)
+    roomy.signal_all(signal.SIGKILL)
+    wait_until(lambda: router.metric("lockstep_router_retries_total", reason="other_model") > 0)
+    hold.unlink()
+    roomy.exit_code()
+    roomy.start()
+    assert call.answer() == expected

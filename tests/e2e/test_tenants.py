@@ -87,16 +87,17 @@ def test_a_client_cannot_name_its_own_tenant(worker, server):
 
 
 def test_a_sequence_that_is_computed_again_stays_with_its_tenant(fleet):
-    worker = start_worker(fleet, fleet.kv_cache_size(tokens=160), "--max-model-len=160")
+    """The worker has no keys, so a request with no salt finds what has lost its tenant."""
+    worker = fleet.worker(fleet.kv_cache_size(tokens=160), "--max-model-len=160", faulty=True)
     prompt, hold = new_prompt(), fleet.hold(0)
-    call = complete(worker, "alice", prompt, max_tokens=60, n=2)
+    call = worker.complete(prompt, max_tokens=60, n=2, ignore_eos=True, cache_salt="s")
     worker.wait_for_sequences(2)
     hold.unlink()
     call.answer()
     assert worker.metric("lockstep_preemptions_total") > 0
-    for key, expected in [("alice", 32), ("bob", 0)]:
+    for salt, expected in [(None, 0), ("s", 32)]:
         before = worker.metric(CACHED)
-        complete(worker, key, prompt).answer()
+        worker.complete(prompt, max_tokens=1, cache_salt=salt).answer()
         assert worker.metric(CACHED) - before == expected
 
 

@@ -212,12 +212,21 @@ static void submit(struct generation *generation)
         finish(generation);
 }
 
+/* A worker with this fingerprint has accepted the same body, so only its length can be at fault. */
+static bool is_too_long_for_us(const struct generation *generation)
+{
+    return generation->problem.status == 400 && generation->envelope.fingerprint != 0 &&
+           generation->worker->model->is_short_of_room;
+}
+
 static void on_prepared(void *context)
 {
     struct generation *generation = context;
     generation->preparing = false;
     if (atomic_load(&generation->job.abandoned))
         destroy(generation);
+    else if (!generation->valid && is_too_long_for_us(generation))
+        refuse(generation, WIRE_OTHER_MODEL, &generation->problem);
     else if (!generation->valid)
         fail(generation, &generation->problem);
     else if (!has_room(generation)) /* others may have turned out to have many choices */

@@ -149,9 +149,10 @@ static struct grammar_part after_thinking(struct tree *tree, enum reply_thinking
     return GROUP(tree, GRAMMAR_SEQUENCE, thought, rest);
 }
 
-bool constraint_compile(struct grammar_library *library, const struct format *format,
-                        const struct tools *tools, struct reply_syntax *syntax,
-                        struct grammar **grammar, struct http_problem *problem)
+bool constraint_compile(struct grammar_library *library, uint64_t tenant,
+                        const struct format *format, const struct tools *tools,
+                        struct reply_syntax *syntax, struct grammar **grammar,
+                        struct http_problem *problem)
 {
     if (format->kind == FORMAT_TEXT && !tools->required && !tools_any_strict(tools))
         return true;
@@ -159,6 +160,7 @@ bool constraint_compile(struct grammar_library *library, const struct format *fo
     struct tree tree = {0};
     struct grammar_part root =
         after_thinking(&tree, syntax->thinking, answer(&tree, format, tools, syntax));
+    root.tenant = tenant;
     struct error error;
     *grammar = grammar_compile(library, &root, &error);
     for (size_t i = 0; i < tree.count; i++)

@@ -10,6 +10,7 @@
  * Leaves `*grammar` NULL if the answer is free. Otherwise the caller releases it. Thinking is
  * always free: the grammar holds what follows it, so `syntax` is set to take no call from it.
  */
-bool constraint_compile(struct grammar_library *library, const struct format *format,
-                        const struct tools *tools, struct reply_syntax *syntax,
-                        struct grammar **grammar, struct http_problem *problem);
+bool constraint_compile(struct grammar_library *library, uint64_t tenant,
+                        const struct format *format, const struct tools *tools,
+                        struct reply_syntax *syntax, struct grammar **grammar,
+                        struct http_problem *problem);

@@ -318,8 +318,8 @@ static bool read_prompts_and_grammar(struct request *request, const struct serve
         request->syntax.thinking = request->prompts->thinking;
         request->syntax.thought_is_content = !separate_reasoning;
         ok = check_conflicts(request->prompts, fields, &format, &tools) &&
-             constraint_compile(model->grammars, &format, &tools, &request->syntax,
-                                &request->grammar, fields->problem) &&
+             constraint_compile(model->grammars, request->tenant.low, &format, &tools,
+                                &request->syntax, &request->grammar, fields->problem) &&
              check_choice_count(request, fields);
     }
     tools_free(&tools);
