@@ -13,7 +13,7 @@ import numpy
 import openai
 import pytest
 from needs import require
-from router_rig import Rig
+from router_rig import Call, Rig
 from waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -135,3 +135,18 @@ def test_llama_servers_are_served_read_and_guarded(rig):
 
     frozen.close()
     assert [streamed() for _ in range(4)] == [text] * 4
+
+
+def test_with_several_keys_no_prompt_is_reused(rig):
+    def cached(port, key):
+        body = {"model": "tiny", "messages": [{"role": "user", "content": "ab" * 50}]}
+        body |= {"max_tokens": 1, "cache_prompt": True}
+        headers = {"Authorization": f"Bearer {key}"}
+        answer = Call(port, "POST", "/v1/chat/completions", json.dumps(body), headers).json()
+        return answer["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    rig.workers.pop().close()
+    rig.headers = {"Authorization": "Bearer alice"}
+    rig.start("--worker-api-key=theirs", "--api-key=alice", "--api-key=bob")
+    assert [cached(rig.port, key) for key in ["alice", "bob"]] == [0, 0]
+    assert cached(int(rig.workers[0].url.rpartition(":")[2]), "theirs") > 0
