@@ -63,9 +63,8 @@ static void add_generation(struct buffer *fields, const struct served_model *mod
 static void add_text_handling(struct buffer *fields, const struct served_model *model)
 {
     add_integer(fields, "tokenizer", tokenizer_hash(model->tokenizer));
+    /* This one covers the default variables too. */
     add_integer(fields, "chat_template", chat_template_hash(model->chat));
-    add_text(fields, "template_variables",
-             model->template_variables ? model->template_variables : "{}");
     add_integer(fields, "allows_special_tokens", model->allows_special_tokens);
     /* The rest of the style follows from the template. */
     add_integer(fields, "call_format", model->style.calls);
