@@ -34,7 +34,7 @@ def picky(module_fleet, scripted_model):
 
 @pytest.mark.parametrize(
     ("script", "limit", "calls"),
-    [("two", 200, 2), ("thought_call", 200, 1), ("broken", 200, 1), ("call", 13, 1)],
+    [("two", 200, 2), ("thought_call", 200, 1), ("call", 13, 1)],
 )
 def test_an_answer_is_accepted_as_history(picky, script, limit, calls):
     body = picky.chat(cue(script), tools=TOOLS, max_tokens=limit).json()

@@ -20,6 +20,8 @@ from tool_scripts import (
     WEATHER,
     ask,
     ask_all,
+    of_body,
+    of_events,
     prompt_of,
     said,
 )
@@ -70,7 +72,6 @@ def assert_valid_calls(choice):
         ("call", said("", ("weather", KYOTO))),
         ("two", said("I will look.", ("weather", TRICKY), ("now", "{}"))),
         ("unknown", said(SCRIPTS["unknown"])),
-        ("broken", said("", ("weather", '{"city": Kyoto}'))),
         ("near_miss", said("", ("now", "{}"), reasoning="I should call.")),
         ("off_schema", said("", ("weather", '{"city": "Oslo", "days": 9}'))),
         ("thought_call", said("", ("weather", KYOTO), reasoning=REASONING)),
@@ -93,6 +94,14 @@ def test_the_model_chooses_in_the_hermes_format(qwen, script, expected):
 )
 def test_the_model_chooses_in_the_llama_format(llama, script, expected):
     assert ask(llama, cue(script), tools=TOOLS, tool_choice="auto") == expected
+
+
+def test_a_call_that_breaks_in_its_arguments_is_content(qwen):
+    expected = said(SCRIPTS["broken"])
+    assert of_body(qwen.chat(cue("broken"), tools=TOOLS).json()) == [expected]
+    # A stream cannot take back what it has sent of the call, which is never valid JSON.
+    streamed = of_events(qwen.chat(cue("broken"), tools=TOOLS, stream=True).events())
+    assert streamed == [expected | {"calls": [("weather", '{"city": ')]}]
 
 
 def test_an_answer_cut_at_any_token_is_the_same_streamed_and_loses_nothing(qwen):

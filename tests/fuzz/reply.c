@@ -1,10 +1,15 @@
 /*
  * A model's reply, under every syntax. Whole or a character at a time, it must give the same
- * results, which only ever grow; and nothing but markup may be lost.
+ * results, which only ever grow; nothing but markup may be lost; and a call that stands must have
+ * JSON as its arguments.
  */
 #include "worker/text/reply.h"
+#include "common/base/json.h"
 #include "common/base/utf8.h"
 #include "tests/fuzz/support/fuzz.h"
+
+/* Short enough that json_parse() takes any nesting in it. */
+#define MAX_CHECKED_ARGUMENTS (2 * JSON_MAX_DEPTH)
 
 static const struct str names[] = {{"f", 1}, {"weather", 7}};
 
@@ -22,15 +27,21 @@ static bool is_drawn_from(struct str part, struct str text)
     return found == part.length;
 }
 
-/* Only escapes and the braces of empty arguments are the parser's own. */
-static void check_call(const struct reply_call *call, struct str text)
+static void check_call(const struct reply *reply, const struct reply_call *call, struct str text)
 {
     struct str arguments = buffer_str(&call->arguments);
     fuzz_check_utf8(arguments);
-    assert(str_starts_with(arguments, STR("{")));
-    assert(str_is(arguments, "{}") || str_find(text, arguments) != STR_NOT_FOUND ||
-           str_find(arguments, STR("\\")) != STR_NOT_FOUND ||
-           str_find(text, STR("\\")) != STR_NOT_FOUND);
+    /* The parser writes only the braces of empty arguments, and adds or removes only escapes. */
+    if (!memchr(arguments.data, '\\', arguments.length) && !memchr(text.data, '\\', text.length)) {
+        assert(str_is(arguments, "{}") || str_find(text, arguments) != STR_NOT_FOUND);
+        assert(!call->broken || str_find(buffer_str(&reply->content), arguments) != STR_NOT_FOUND);
+    }
+    if (arguments.length >= MAX_CHECKED_ARGUMENTS)
+        return;
+    struct error error;
+    json_object *parsed = json_parse(arguments, &error);
+    assert(call->broken ? !parsed : json_object_is_type(parsed, json_type_object));
+    json_object_put(parsed);
 }
 
 static void check(const struct reply_syntax *syntax, struct str text)
@@ -63,7 +74,7 @@ static void check(const struct reply_syntax *syntax, struct str text)
     assert(whole.call_count == split.call_count);
     for (size_t i = 0; i < whole.call_count; i++) {
         check_equal(&whole.calls[i].arguments, &split.calls[i].arguments);
-        check_call(&whole.calls[i], text);
+        check_call(&whole, &whole.calls[i], text);
     }
     buffer_free(&streamed);
     reply_free(&whole);

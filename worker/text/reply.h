@@ -41,10 +41,11 @@ struct reply_syntax {
     bool exact; /* a call starts with REPLY_EXACT_OPENING, by which a grammar has known it too */
 };
 
-/* A call is listed once its name is known and its arguments have begun. It is never taken back. */
+/* A call is listed once its name is known and its arguments have begun. */
 struct reply_call {
     struct str name;
-    struct buffer arguments; /* a JSON object; or what the model wrote, if it failed to write one */
+    struct buffer arguments; /* a JSON object, or the beginning of one */
+    bool broken;             /* they never became one, and all of its text went to the content */
 };
 
 /* Set `syntax`, which is borrowed, and zero the rest. */
@@ -68,11 +69,13 @@ struct reply {
 
 /* Given whole characters, the results hold whole characters. */
 void reply_push(struct reply *reply, struct str text);
-/* Lets go of what was held. With `cut`, by the token limit, a thought might have gone on. */
+/* Lets go of what was held. With `cut`, by the token limit, a thought or a call might have gone on.
+ */
 void reply_finish(struct reply *reply, bool cut);
 void reply_free(struct reply *reply);
 
 bool reply_is_thinking(const struct reply *reply);
+/* Whether any call is not broken. */
 bool reply_has_calls(const struct reply *reply);
 /* Whether a token with this text is markup, which the parser needs even if it is special. */
 bool reply_syntax_has_marker(const struct reply_syntax *syntax, struct str text);

@@ -45,6 +45,8 @@ void message_write(const struct message *message, struct buffer *out)
     }
     const char *before = ",\"tool_calls\":[{";
     for (size_t i = 0; i < reply->call_count; i++) {
+        if (reply->calls[i].broken)
+            continue;
         buffer_append(out, str_from(before));
         write_call(message, i, buffer_str(&reply->calls[i].arguments), out);
         before = ",{";

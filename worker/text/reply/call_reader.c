@@ -107,12 +107,11 @@ static bool read_odd_arguments(struct call_reader *reader)
     enum json_scan_step step = JSON_SCAN_MORE;
     while (is_object && step == JSON_SCAN_MORE && value.length > 0) {
         step = scan_into(&scan, value.data[0], &reader->arguments);
-        value = str_skip(value, step != JSON_SCAN_BROKEN);
+        value = str_skip(value, 1);
     }
-    if (is_object)
-        buffer_append(&reader->arguments, value);
+    bool is_whole = step == JSON_SCAN_DONE && value.length == 0;
     buffer_free(&inside);
-    return is_object;
+    return is_whole;
 }
 
 static bool end_value(struct call_reader *reader, const struct str *names, size_t name_count)

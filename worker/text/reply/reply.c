@@ -12,7 +12,6 @@ enum state {
     BEFORE_TEXT, /* only white space has come of the answer */
     TEXT,
     CALL,
-    BROKEN_ARGUMENTS,
     AFTER_CALL, /* only separators have come since */
 };
 
@@ -198,11 +197,6 @@ static bool is_separator(char byte)
     return json_scan_is_space(byte) || byte == ';' || byte == ',' || byte == '}' || byte == ']';
 }
 
-static struct buffer *last_arguments(struct reply *reply)
-{
-    return &reply->calls[reply->call_count - 1].arguments;
-}
-
 static void enter_call(struct reply *reply, bool announced)
 {
     reply->state = CALL;
@@ -219,7 +213,7 @@ static void list_call(struct reply *reply)
         reply->calls[reply->call_count++] = (struct reply_call){.name = *reply->reader.name};
         reply->call_is_listed = true;
     }
-    struct buffer *listed = last_arguments(reply);
+    struct buffer *listed = &reply->calls[reply->call_count - 1].arguments;
     buffer_append(listed, str_skip(buffer_str(&reply->reader.arguments), listed->length));
 }
 
@@ -232,18 +226,17 @@ static void leave_call(struct reply *reply, enum state state)
     reply->state = state;
 }
 
-/* A call that is listed stands, whatever follows: a stream's client has it already. */
+/* A call whose arguments are whole stands, whatever follows them: a client may have run it. */
 static void break_call(struct reply *reply)
 {
     struct str text = buffer_str(&reply->reader.text);
-    if (!reply->call_is_listed) {
+    if (!reply->call_is_listed || !reply->reader.arguments_ended) {
+        if (reply->call_is_listed)
+            reply->calls[reply->call_count - 1].broken = true;
         release_held(reply, &reply->content);
         buffer_append(&reply->content, text);
-        reply->tag_is_open = false;
+        reply->call_is_listed = reply->tag_is_open = false;
         leave_call(reply, TEXT);
-    } else if (!reply->reader.arguments_ended) {
-        drop_held(reply);
-        reply->state = BROKEN_ARGUMENTS;
     } else {
         struct str rest = str_skip(text, reply->reader.members_end);
         while (rest.length > 0 && is_separator(rest.data[0]))
@@ -272,33 +265,6 @@ static void take_call(struct reply *reply, char byte)
         list_call(reply);
     if (step == JSON_SCAN_DONE)
         leave_call(reply, AFTER_CALL);
-}
-
-/* Of the braces that were held, the last is the call's own. */
-static void end_broken_arguments(struct reply *reply)
-{
-    struct str gap = str_take(buffer_str(&reply->held), reply->held.length - reply->matched);
-    while (gap.length > 0 && gap.data[--gap.length] != '}')
-        continue;
-    buffer_append(last_arguments(reply), gap);
-    leave_call(reply, AFTER_CALL);
-}
-
-/* Their quotes and brackets cannot be trusted, so they run on to the next marker. */
-static void take_broken_arguments(struct reply *reply, char byte)
-{
-    struct str opener = call_opener(reply->syntax);
-    struct str closer = call_closer(reply->syntax);
-    bool is_gap = json_scan_is_space(byte) || byte == '}';
-    if (!hold(reply, byte, opener, closer, is_gap)) {
-        release_held(reply, last_arguments(reply));
-        if (!hold(reply, byte, opener, closer, is_gap))
-            buffer_append_byte(last_arguments(reply), byte);
-    } else if (holds_whole(reply, opener) || holds_whole(reply, closer)) {
-        struct str marker = holds_whole(reply, opener) ? opener : closer;
-        end_broken_arguments(reply);
-        reply_push(reply, marker);
-    }
 }
 
 /* Some models put several calls between one pair of tags. */
@@ -356,9 +322,6 @@ static void take(struct reply *reply, char byte)
     case CALL:
         take_call(reply, byte);
         break;
-    case BROKEN_ARGUMENTS:
-        take_broken_arguments(reply, byte);
-        break;
     default:
         take_text(reply, byte);
     }
@@ -380,9 +343,7 @@ void reply_finish(struct reply *reply, bool cut)
         fall_back(reply, state_without_opening(reply));
     if (reply->state == THOUGHT)
         finish_thought(reply, cut);
-    if (reply->state == BROKEN_ARGUMENTS)
-        end_broken_arguments(reply);
-    else if (reply->state == CALL && reply->call_is_listed)
+    if (reply->state == CALL && reply->call_is_listed && (cut || reply->reader.arguments_ended))
         leave_call(reply, AFTER_CALL);
     else if (reply->state == CALL)
         break_call(reply);
@@ -414,7 +375,11 @@ bool reply_is_thinking(const struct reply *reply)
 
 bool reply_has_calls(const struct reply *reply)
 {
-    return reply->call_count > 0;
+    for (size_t i = 0; i < reply->call_count; i++) {
+        if (!reply->calls[i].broken)
+            return true;
+    }
+    return false;
 }
 
 bool reply_syntax_has_marker(const struct reply_syntax *syntax, struct str text)

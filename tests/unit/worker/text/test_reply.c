@@ -18,7 +18,8 @@ static void describe(const struct reply *reply, struct buffer *out)
                   buffer_str(&reply->content).data);
     for (size_t i = 0; i < reply->call_count; i++) {
         const struct reply_call *call = &reply->calls[i];
-        buffer_format(out, "|%.*s %s", STR_ARG(call->name), buffer_str(&call->arguments).data);
+        buffer_format(out, "|%s%.*s %s", call->broken ? "broken " : "", STR_ARG(call->name),
+                      buffer_str(&call->arguments).data);
     }
 }
 
@@ -207,17 +208,21 @@ TEST(what_is_no_call_is_content)
         check_is_content(HERMES, texts[i]);
 }
 
-TEST(a_call_that_breaks_in_its_arguments_has_them_as_written)
+TEST(a_call_that_breaks_in_its_arguments_is_content)
 {
-    check(HERMES, CALL(F("{\"x\": y}")) CALL(F("{}")) "b", "|b|f {\"x\": y}|f {}");
+    check(HERMES, CALL(F("{\"x\": y}")) CALL(F("{}")) "b",
+          "|" CALL(F("{\"x\": y}")) "b|broken f {\"x\": |f {}");
     check(HERMES, CALL(F("{\"x\": \"a\"}<b>\", }")), "|<b>\", }}|f {\"x\": \"a\"}");
-    check(HERMES, CALL(F("{\"x\": \"a\"b} <c>\"}")), "||f {\"x\": \"a\"b} <c>\"}");
-    check(HERMES, "<tool_call>" F("{'x': 1,}") CALL(F("{}")), "||f {'x': 1,}|f {}");
-    check(HERMES, CALL(F("\"{x}\"")), "||f {x}");
-    check(LLAMA, F("{\"x\": True}") "\n", "||f {\"x\": True}");
-    check(SYNTAX(.calls = REPLY_HERMES, .one_call = true), CALL(F("{x}")) "b", "||f {x}");
+    check(HERMES, "<tool_call>" F("{'x': 1,}") CALL(F("{}")),
+          "|<tool_call>" F("{'x': 1,}") "|broken f {|f {}");
+    check_is_content(HERMES, CALL(F("\"{x}\"")));
+    check_is_content(HERMES, CALL(F("\"{} x\"")));
+    check(LLAMA, F("{\"x\": True}") "\n", "|" F("{\"x\": True}") "\n|broken f {\"x\": ");
+    check(SYNTAX(.calls = REPLY_HERMES, .one_call = true), CALL(F("{x}")) "b",
+          "|" CALL(F("{x}")) "b|broken f {");
+    check(THINKER, "<think>" CALL(F("{x}")), CALL(F("{x}")) "|");
     const char *unfinished = "<tool_call>{\"name\":\"f\",\"arguments\":{\"x";
-    check(HERMES, unfinished, "||f {\"x");
+    check(HERMES, unfinished, "|<tool_call>{\"name\":\"f\",\"arguments\":{\"x|broken f {\"x");
     check_ending(HERMES, unfinished, true, "||f {\"x");
 }
 
@@ -339,7 +344,7 @@ int main(void)
         cmocka_unit_test(a_call_may_stand_inside_function),
         cmocka_unit_test(arguments_in_other_forms_become_an_object),
         cmocka_unit_test(calls_that_end_an_unclosed_thought_are_the_answer),
-        cmocka_unit_test(a_call_that_breaks_in_its_arguments_has_them_as_written),
+        cmocka_unit_test(a_call_that_breaks_in_its_arguments_is_content),
         cmocka_unit_test(llama_calls_come_first_or_after_the_tag),
         cmocka_unit_test(the_first_call_can_end_the_reply),
         cmocka_unit_test(results_come_as_early_as_they_are_certain),
