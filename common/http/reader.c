@@ -4,6 +4,7 @@
 
 /* Few enough that no length can overflow. */
 #define MAX_LENGTH_DIGITS 15
+#define BLOCK_BYTES 16
 /* The server's own limit leaves out what stands between the names and values. */
 #define MAX_REQUEST_LINE_BYTES (2 * HTTP_MAX_HEAD_BYTES)
 
@@ -37,13 +38,22 @@ static bool is_token(struct str text)
     return text.length > 0;
 }
 
+static bool is_control(char byte)
+{
+    return (((uint8_t)byte < ' ') & (byte != '\t')) | (byte == 0x7F);
+}
+
+/* Every byte of every head comes this way, and compilers vectorise a loop of a fixed length. */
 static bool has_control_character(struct str line)
 {
     uint8_t found = 0;
-    for (size_t i = 0; i < line.length; i++) {
-        uint8_t byte = (uint8_t)line.data[i];
-        found |= ((byte < ' ') & (byte != '\t')) | (byte == 0x7F);
+    size_t start = 0;
+    for (; start + BLOCK_BYTES <= line.length; start += BLOCK_BYTES) {
+        for (size_t i = 0; i < BLOCK_BYTES; i++)
+            found |= is_control(line.data[start + i]);
     }
+    for (; start < line.length; start++)
+        found |= is_control(line.data[start]);
     return found;
 }
 
