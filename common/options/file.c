@@ -27,7 +27,7 @@ static size_t load_once(struct str text, yaml_document_t *document, struct error
     for (bool more = loaded; more && bad_line == 0 && yaml_parser_load(&parser, &next);) {
         const yaml_node_t *root = yaml_document_get_root_node(&next);
         more = root != NULL;
-        if (!option_yaml_is_null(root)) {
+        if (root && !option_yaml_is_null(root)) {
             bad_line = line_of(root);
             error_set(error, "a second YAML document starts here; the file may hold only one");
         }
@@ -65,15 +65,37 @@ static bool repair_tabs(struct buffer *text, size_t line)
     return found;
 }
 
-/* YAML forbids indenting with tabs, but in a flat file they can mean only one thing. */
+/* The first line with a key that `blank` indents, or 0. */
+static size_t find_indented_key(struct str text, char blank)
+{
+    for (size_t number = 1; text.length > 0; number++) {
+        struct str line = str_split(&text, '\n'), content = str_trim(line);
+        if (content.length > 0 && !strchr("-#", content.data[0]) &&
+            memchr(content.data, ':', content.length) &&
+            memchr(line.data, blank, (size_t)(content.data - line.data)))
+            return number;
+    }
+    return 0;
+}
+
+/* YAML forbids indenting with tabs, but they can mean only one thing unless spaces do so too. */
 static size_t load(struct buffer *text, yaml_document_t *document, struct error *error)
 {
+    size_t tab_line = find_indented_key(buffer_str(text), '\t');
+    size_t space_line = find_indented_key(buffer_str(text), ' ');
     for (size_t repairs = 0, repaired_line = 0;; repairs++) {
         size_t bad_line = load_once(buffer_str(text), document, error);
         if (bad_line != 0 && bad_line == repaired_line)
             error_prefix(error, "the line is indented with a tab");
         if (bad_line == 0 || repairs == MAX_TAB_REPAIRS || !repair_tabs(text, bad_line))
             return bad_line;
+        if (tab_line != 0 && space_line != 0 && bad_line >= tab_line) {
+            error_format(error,
+                         "the line is indented with a tab, and line %zu with spaces; use "
+                         "only spaces",
+                         space_line);
+            return bad_line;
+        }
         repaired_line = bad_line;
     }
 }
@@ -138,7 +160,7 @@ static bool set_pair(struct option_table *table, yaml_document_t *document, cons
 static size_t set_all(struct option_table *table, yaml_document_t *document, struct error *error)
 {
     const yaml_node_t *root = yaml_document_get_root_node(document);
-    if (option_yaml_is_null(root))
+    if (!root || option_yaml_is_null(root))
         return 0;
     if (root->type != YAML_MAPPING_NODE) {
         error_set(error, "expected lines of \"key: value\", with a space after the colon");

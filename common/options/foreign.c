@@ -14,9 +14,9 @@ static const char logs[] =
 static const char text_only[] = "Lockstep reads only text";
 static const char one_machine[] = "a model runs on one machine, split only by "
                                   "--tensor-parallel-size";
-static const char no_experts[] = "models with experts are not supported";
-static const char no_adapters[] = "adapters are not supported; merge one into its base model";
-static const char no_speculation[] = "speculative decoding is not supported";
+static const char no_experts[] = "Lockstep runs no models with experts";
+static const char no_adapters[] = "Lockstep loads no adapters; merge one into its base model";
+static const char no_speculation[] = "Lockstep does no speculative decoding";
 static const char generates[] = "Lockstep only generates text";
 static const char sampling[] = "sampling defaults come from the model's generation_config.json; "
                                "edit it in a copy of the model's folder";
@@ -135,7 +135,7 @@ static const struct option_foreign flags[] = {
     {"expert-parallel-size ep ep-size", FOREIGN_VALUE, ENGINE, "1", no_experts},
     {"enable-expert-parallel enable-dp-attention", FOREIGN_SWITCH, ENGINE, OFF, no_experts},
     {"moe-backend moe-runner-backend all2all-backend", FOREIGN_VALUE, ENGINE, "auto", no_experts},
-    {"quantization q", FOREIGN_VALUE, ENGINE, NEVER, "quantised weights are not supported"},
+    {"quantization q", FOREIGN_VALUE, ENGINE, NEVER, "weights are held in 16 or 32 bits; use a checkpoint that is not quantised"},
     {"kv-cache-dtype", FOREIGN_VALUE, ENGINE, "auto", "the KV cache always has 16 bits"},
     {"cpu-offload-gb", FOREIGN_VALUE, ENGINE, "0 0.0",
      "the weights must fit the GPUs; raise --tensor-parallel-size"},

@@ -23,6 +23,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
+from overrides import last_of_each
 from paths import LOCKSTEP
 from waiting import DEADLINE_S, wait_until
 
@@ -303,7 +304,7 @@ class Operator:
         command = [LOCKSTEP, "operator", "--image=image", "--port=0", "--poll-interval=100ms"]
         with log_path.open("w") as log:
             self.process = subprocess.Popen(
-                [*command, api.pod_flag(), *flags],
+                last_of_each([*command, api.pod_flag(), *flags]),
                 stderr=log,
                 env=os.environ | api.pod_environment() | (environment or {}),
             )

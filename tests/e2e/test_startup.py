@@ -9,8 +9,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from overrides import last_of_each
 from needs import require
+from overrides import last_of_each
 from paths import BUILD, LOCKSTEP
 from servers import Call, is_alive
 from stub_server import refusal, run_lockstep

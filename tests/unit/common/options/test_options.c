@@ -305,12 +305,12 @@ TEST(a_flag_of_another_server_gets_advice_where_it_applies)
     assert_refused(WORDS("--tokenizer-mode=mistral"), "may only be auto, hf, fast or slow: ");
     assert_refused(WORDS("--hf-token", SECRET), "--hf-token is not supported: set the variable");
     assert_refused(WORDS("--enable-lora"), "merge one into its base model");
-    assert_refused(WORDS("--speculative-config.method", "none"), "speculative decoding is not");
+    assert_refused(WORDS("--speculative-config.method", "none"), "no speculative decoding");
     assert_refused(WORDS(config("tp: 2\nkv_cache_dtype: fp8")),
                    "line 2: kv_cache_dtype may only be auto: the KV cache");
     assert_refused(WORDS(config("generation-config: vllm")), "generation_config.json");
     assert_refused(WORDS(config("hf-overrides:\n  rope_theta: 1\n")), "edit config.json");
-    assert_refused(WORDS(config("lora-modules: [a=b]\n")), "adapters are not supported");
+    assert_refused(WORDS(config("lora-modules: [a=b]\n")), "loads no adapters");
     assert_refused(WORDS("--shutdown-timeout=1"), "--help lists the options");
     assert_refused(WORDS("--enable-metrics"), "--help lists the options");
 }
@@ -402,6 +402,7 @@ TEST(an_object_that_may_be_misread_is_refused)
         {"variables: '{\"a\": False}'", "must be a JSON object"},
         {"variables: [1]", "must be a JSON object"},
         {"variables:\n  a:false\n", "must be a JSON object"},
+        {"variables:\n\ta:\n  b: 1\n", "line 2: the line is indented with a tab, and line 3 with"},
         {"variables: {a=false}", "a colon and a space"},
         {"variables: {a: 1, a: 2}", "\"a\", which is set twice"},
         {"variables: {a: 010}", "a number or text"},
