@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 from gpu_machines import machine, needs_emulator, pci_address, uuid
+from overrides import last_of_each
 from paths import LOCKSTEP
 from stub_server import run_lockstep
 
@@ -54,7 +55,8 @@ def test_a_cpu_machine_and_a_model_that_fits(tiny_model):
     ],
 )
 def test_a_model_that_would_not_run(tiny_model, flag, cause):
-    [problem] = findings(doctor("--device=cpu", f"--model={tiny_model}", flag), "problem")
+    flags = last_of_each(["--device=cpu", f"--model={tiny_model}", flag])
+    [problem] = findings(doctor(*flags), "problem")
     assert problem["check"] == "model" and cause in problem["detail"]
 
 
