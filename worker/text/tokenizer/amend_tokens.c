@@ -160,8 +160,8 @@ static bool add_special(struct amending *amending, const json_object *token, boo
         return append(amending, content ? content : token, true, error);
     }
     const json_object *listed = find_listed(amending, tokenizer_config_content(token));
-    if (!listed) /* One of the config's that is saved with its flags says itself if it is special.
-                  */
+    /* A token that the config saves with a "__type" says itself whether it is special. */
+    if (!listed)
         return append(amending, token, has_name || !json_member(token, "__type"), error);
     return !has_name || !config->is_older || append(amending, listed, true, error);
 }

@@ -360,6 +360,27 @@ TEST(encoding_gives_up_soon_after_a_limit)
     tokenizer_free(tokenizer);
 }
 
+static uint64_t hash_of(const char *file, const char *config)
+{
+    free(unit_write_file("tokenizer_config.json", str_from(config)));
+    struct tokenizer *tokenizer = load(file);
+    uint64_t hash = tokenizer_hash(tokenizer);
+    tokenizer_free(tokenizer);
+    free(unit_write_file("tokenizer_config.json", STR("{}")));
+    return hash;
+}
+
+TEST(the_hash_covers_what_decides_ids)
+{
+    const char *file = "{" TINY_MODEL "}";
+    uint64_t plain = hash_of(file, "{}");
+    assert_true(plain == hash_of(file, "{\"model_max_length\": 7}"));
+    assert_true(plain != hash_of(file, "{\"eos_token\": \"b\"}"));
+    assert_true(plain != hash_of(file, "{\"split_special_tokens\": true}"));
+    assert_true(plain != hash_of(WITH_TABLES("{`a`: 1, `b`: 0, `ab`: 2}", "[`a b`]"), "{}"));
+    assert_true(plain != hash_of(WITH_TABLES("{`a`: 0, `b`: 1, `ab`: 2}", "[]"), "{}"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -374,6 +395,7 @@ int main(void)
         cmocka_unit_test(a_damaged_file_is_refused_or_works),
         cmocka_unit_test(threads_share_a_tokenizer),
         cmocka_unit_test(encoding_gives_up_soon_after_a_limit),
+        cmocka_unit_test(the_hash_covers_what_decides_ids),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

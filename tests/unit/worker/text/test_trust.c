@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "common/base/random.h"
 #include "worker/text/jinja/value.h"
 #include "worker/text/tokenizer.h"
 
@@ -81,6 +82,17 @@ TEST(every_operation_keeps_the_trust_of_each_byte)
     NORMALIZER("{\"type\": \"Prepend\", \"prepend\": \"▁\"}, {\"type\": \"Replace\","            \
                " \"pattern\": {\"String\": \" \"}, \"content\": \"▁\"}")
 
+static struct tokenizer *load(const char *file)
+{
+    char *path = unit_write_file("tokenizer.json", str_from(file));
+    struct error error;
+    struct tokenizer *tokenizer = tokenizer_load(path, &error);
+    if (!tokenizer)
+        fail_msg("%s", error.message);
+    free(path);
+    return tokenizer;
+}
+
 /* In `marked`, a client's text stands in round brackets, and an assistant's in square ones. */
 static void assert_encodes(const char *file, const char *marked, const char *expected)
 {
@@ -93,12 +105,10 @@ static void assert_encodes(const char *file, const char *marked, const char *exp
         else
             traced_text_append(&text, (struct str){byte, 1}, trust);
     }
-    char *path = unit_write_file("tokenizer.json", str_from(file));
+    struct tokenizer *tokenizer = load(file);
     struct error error;
-    struct tokenizer *tokenizer = tokenizer_load(path, &error);
     struct token_list tokens = {0};
-    if (!tokenizer ||
-        !tokenizer_encode_traced(tokenizer, &text, needs, false, SIZE_MAX, &tokens, &error))
+    if (!tokenizer_encode_traced(tokenizer, &text, needs, false, SIZE_MAX, &tokens, &error))
         fail_msg("%s", error.message);
     struct buffer ids = {0};
     for (size_t i = 0; i < tokens.count; i++)
@@ -109,7 +119,6 @@ static void assert_encodes(const char *file, const char *marked, const char *exp
     token_list_free(&tokens);
     tokenizer_free(tokenizer);
     traced_text_free(&text);
-    free(path);
 }
 
 TEST(a_token_needs_its_trust_in_every_byte)
@@ -149,6 +158,34 @@ TEST(a_token_takes_its_space_mark_from_anyone)
     assert_encodes(file, "(<s>) (<s>)", "352352");
 }
 
+TEST(trust_changes_no_ids_where_no_token_needs_it)
+{
+    static const char *const pieces[] = {"<", "S", ">",      "＜",     "＞",
+                                         "e", "é", "\u0301", "\u0338", " "};
+    static const char needs[10] = {0};
+    struct tokenizer *tokenizer = load(FILE_WITH(NORMALIZED, FOLDING, ""));
+    for (uint64_t seed = 0; seed < 2000; seed++) {
+        struct traced_text text = {0};
+        for (uint64_t i = 0; i < 12; i++) {
+            uint64_t draw = random_at(seed, i);
+            traced_text_append(&text, str_from(pieces[draw % COUNT_OF(pieces)]), (draw >> 32) % 3);
+        }
+        struct token_list plain = {0};
+        struct token_list traced = {0};
+        struct error error;
+        assert_true(tokenizer_encode(tokenizer, buffer_str(&text.text), false, &plain, &error));
+        assert_true(
+            tokenizer_encode_traced(tokenizer, &text, needs, false, SIZE_MAX, &traced, &error));
+        assert_int_equal(traced.count, plain.count);
+        for (size_t i = 0; i < plain.count; i++)
+            assert_int_equal(traced.ids[i], plain.ids[i]);
+        token_list_free(&plain);
+        token_list_free(&traced);
+        traced_text_free(&text);
+    }
+    tokenizer_free(tokenizer);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -158,6 +195,7 @@ int main(void)
         cmocka_unit_test(only_a_token_that_is_found_strips_spaces),
         cmocka_unit_test(normalizing_is_no_way_to_a_token),
         cmocka_unit_test(a_token_takes_its_space_mark_from_anyone),
+        cmocka_unit_test(trust_changes_no_ids_where_no_token_needs_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
