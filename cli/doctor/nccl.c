@@ -7,7 +7,7 @@
 #define CAPABILITY_MAJOR 12
 /* Earlier ones ask for more shared memory than these cards have, so no collective starts. */
 #define FIRST_TO_RUN "2.26"
-/* Builds of 2.26 for a CUDA before 12.8 make illegal accesses in large collectives. */
+/* The build of 2.26.2 for CUDA 12.2 makes illegal accesses, from 512 KiB on. */
 #define FIRST_SOUND "2.27"
 
 bool doctor_check_nccl(struct doctor *doctor)
@@ -26,7 +26,7 @@ bool doctor_check_nccl(struct doctor *doctor)
                     "it first in LD_LIBRARY_PATH; or use Lockstep's image. --tp 1 is not affected.",
                     "NCCL %s is too old for cuda:%u (%s): %s", version, gpu->index,
                     gpu->device.name,
-                    may_run ? "some builds of it crash on such cards, over every transport"
+                    may_run ? "some builds of it crash on such cards in large collectives"
                             : "it fails on such cards, over every transport");
         return may_run;
     }
