@@ -223,5 +223,5 @@ def validate(text, schema):
     json.dumps(instance, ensure_ascii=False, allow_nan=False).encode()  # no infinity or half a pair
     import jsonschema  # A GPU host, which imports this module too, need not have it.
 
-    validator = jsonschema.Draft202012Validator
+    validator = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     validator(schema, format_checker=validator.FORMAT_CHECKER).validate(instance)

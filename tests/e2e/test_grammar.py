@@ -10,73 +10,13 @@ import json
 import math
 import random
 import re
-import subprocess
 import uuid
 from typing import Annotated, Literal
 
 import pydantic
 import pytest
 import schemas
-import tokenizer_files
-from paths import tool
-from waiting import DEADLINE_S
-
-STRING = {"type": "string"}
-INTEGER = {"type": "integer"}
-
-
-class Follower:
-    def __init__(self, folder, family, eos):
-        tokenizer = tokenizer_files.build(family)
-        tokenizer.add_tokens(['"}', '",', '":', '": "', '"]}', '{"', "},{", "null", "12", "x" * 40])
-        tokenizer.add_special_tokens(["<|call|>"])
-        tokenizer.save(str(folder / "tokenizer.json"))
-        size = tokenizer.get_vocab_size() + 7
-        self.command = [tool("follow_grammar"), folder / "tokenizer.json", str(size), eos]
-
-    def run(self, requests):
-        lines = "".join(json.dumps(request) + "\n" for request in requests)
-        done = subprocess.run(
-            self.command,
-            input=lines.encode(),
-            stdout=subprocess.PIPE,
-            check=True,
-            timeout=DEADLINE_S,
-        )
-        return [json.loads(line) for line in done.stdout.splitlines()]
-
-    def ask(self, part, **request):
-        (reply,) = self.run([{"part": part, **request}])
-        assert "error" not in reply
-        return reply
-
-    def accepted(self, part, texts):
-        return list(itertools.compress(texts, self.ask(part, texts=texts)["accepted"]))
-
-    def answers(self, schema, count=50):
-        return answers_of(self.ask(value(schema), walks=count))
-
-    def error(self, schema, **options):
-        return self.run([{"part": value(schema, **options)}])[0].get("error")
-
-
-def answers_of(reply):
-    """Those that ended, of which there must be some."""
-    answers = [bytes.fromhex(walk).decode() for walk in reply["walks"] if walk is not None]
-    assert answers
-    return answers
-
-
-def value(schema, **options):
-    return {"kind": "json", "schema": schema, "name": "S", **options}
-
-
-def part(kind, *parts, text=""):
-    return {"kind": kind, "text": text, "parts": parts}
-
-
-def record(**properties):
-    return {"type": "object", "properties": properties, "required": list(properties)}
+from grammars import INTEGER, STRING, Follower, answers_of, part, record, value
 
 
 @pytest.fixture(scope="module")
@@ -213,20 +153,6 @@ def test_a_network_has_no_host_bits(follower):
     assert accepted == [text for text, is_network in cases.items() if is_network]
 
 
-@pytest.mark.parametrize(("low", "high"), [(0, 9), (2, 9), (0, 2), (2, 2), (3, 3), (3, 4)])
-def test_unique_items_are_the_subsets_of_their_enum_in_order(follower, low, high):
-    items = {"enum": ["a", 1, "long", 1.0, None, "a"], "maxLength": 1}
-    schema = {"items": items, "uniqueItems": True, "minItems": low, "maxItems": high}
-    lists = [each for n in range(5) for each in itertools.product(["a", 1, "long", None], repeat=n)]
-    subsets = [
-        each for n in range(low, high + 1) for each in itertools.combinations(["a", 1, None], n)
-    ]
-    accepted = follower.accepted(value(schema), [json.dumps(each) for each in lists])
-    assert accepted == [json.dumps(each) for each in subsets]
-    for text in follower.answers(schema, 10):
-        schemas.validate(text, schema)
-
-
 def test_schemas_in_the_style_of_zod(follower):
     email = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"  # noqa: E501
     thing = record(
@@ -351,25 +277,16 @@ def test_patterns_match_as_in_python(follower):
 @pytest.mark.parametrize(
     ("inner", "keyword"),
     [
-        ({"not": STRING}, "not"),
-        ({"if": STRING, "then": {}}, "if"),
-        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
-        ({"items": {"enum": list(range(65))}, "uniqueItems": True}, "uniqueItems"),
-        ({"items": {"enum": [[1], [1.0]]}, "uniqueItems": True}, "uniqueItems"),
-        ({"prefixItems": [{"const": 1}] * 2, "uniqueItems": True}, "uniqueItems"),
-        ({"enum": [[1, 1]], "uniqueItems": True}, "uniqueItems"),
+        ({"items": {"type": "boolean"}, "uniqueItems": True, "minItems": 3}, "uniqueItems"),
+        ({"prefixItems": [{"const": 1}] * 2, "uniqueItems": True, "minItems": 2}, "uniqueItems"),
         *[({"pattern": f"(?i){each}"}, "pattern") for each in ["[^a]", "(?!a)", r"\P{Lu}"]],
         ({"patternProperties": {"(?i)a": INTEGER}}, "patternProperties"),
-        ({"contains": INTEGER}, "contains"),
-        ({"dependentRequired": {"a": ["b"]}}, "dependentRequired"),
+        ({"contains": INTEGER, "minContains": 2}, "minContains"),
+        ({"dependentRequired": {"a": "b"}}, "dependentRequired"),
+        ({"dependencies": {"a": [1]}}, "dependencies"),
+        ({"dependentSchemas": {name: {"required": [name * 2]} for name in "abcdefghi"}}, "dependentSchemas"),
         ({"unevaluatedProperties": False}, "unevaluatedProperties"),
-        ({"type": "object", "minProperties": 2}, "minProperties"),
-        ({"oneOf": [INTEGER, {"type": "number"}]}, "oneOf"),
-        ({"oneOf": [record(a=INTEGER), record(b=INTEGER)]}, "oneOf"),
-        ({"oneOf": [record(k={"const": "a"}), record(k={"enum": ["b", "a"]})]}, "oneOf"),
-        ({"oneOf": [{"type": "object", "properties": {"k": {"const": k}}} for k in "ab"]}, "oneOf"),
-        ({"oneOf": [{"enum": [1, 2]}, {"const": 2.0}]}, "oneOf"),
-        ({"oneOf": [{"type": ["string", "null"]}, {**INTEGER, "nullable": True}]}, "oneOf"),
+        ({"propertyNames": {"enum": ["a", "b"]}, "minProperties": 3}, "minProperties"),
         ({"$ref": "other.json"}, "$ref"),
         ({"$ref": "#/$defs/missing"}, "$ref"),
         ({"type": "dict"}, "type"),
@@ -378,8 +295,6 @@ def test_patterns_match_as_in_python(follower):
         ({"properties": {"b": "string"}}, "properties"),
         ({"maximum": math.inf}, "maximum"),
         ({"multipleOf": 0}, "multipleOf"),
-        ({"format": "regex"}, "format"),
-        ({"enum": [[1]], "minItems": 2}, "minItems"),
         *[({"pattern": each}, "pattern") for each in [r"(a)\1", r"\bx", "(?<=a)", "(", "[b-a]"]],
         ({"pattern": "((?=a).)*"}, "pattern"),
     ],

@@ -80,11 +80,11 @@ def test_the_cap_cuts_and_min_tokens_cannot_prolong(server):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_unsupported_keyword_is_a_400_that_names_it(server, stream):
-    schema = {"type": "object", "properties": {"a": {"dependentSchemas": {"b": WEATHER}}}}
+    schema = {"type": "object", "properties": {"a": {"unevaluatedProperties": WEATHER}}}
     call = server.chat("Hi", stream=stream, **with_schema(schema))
     error = call.error()
     assert (call.status, error["param"]) == (400, "response_format.json_schema.schema")
-    assert "dependentSchemas" in error["message"]
+    assert "unevaluatedProperties" in error["message"]
 
 
 @pytest.mark.parametrize(

@@ -182,8 +182,11 @@ static void refuse_impossible(struct composer *composer, const struct grammar_pa
     if (part->kind == GRAMMAR_JSON) {
         uint32_t rule = json_rule(composer, part);
         if (composer->program->nodes[rule].operation == PROGRAM_FAIL)
-            schema_fail(&composer->schemas, "no %s satisfies it",
-                        part->object_only ? "object" : "value");
+            schema_fail(&composer->schemas, "no %s satisfies it%s",
+                        part->object_only ? "object" : "value",
+                        composer->schemas.negations.count == 0
+                            ? ""
+                            : ", as far as its `oneOf`, `not` and conditions can be enforced");
     }
     for (size_t i = 0; i < part->part_count; i++)
         refuse_impossible(composer, &part->parts[i]);

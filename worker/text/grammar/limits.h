@@ -5,10 +5,12 @@
 
 #define GRAMMAR_MAX_SOURCE_BYTES MIB /* schemas without white space, and literal text */
 #define GRAMMAR_MAX_DEPTH 64      /* of references and unions in one value; of a pattern's groups */
+#define GRAMMAR_MAX_CASES 256     /* that conditions and negations split one value into */
 #define GRAMMAR_MAX_STATES 250000 /* of the automaton for one string or number */
 #define GRAMMAR_MAX_NODES 2000000 /* of the whole program */
 #define GRAMMAR_MAX_COMPILE_WORK 50000000
 #define GRAMMAR_MAX_REPLAY_WORK 1000000000
+#define GRAMMAR_MAX_SEARCH_WORK 20000000     /* for one way to finish an item that is no repeat */
 #define GRAMMAR_MAX_STATE_BYTES (8 * MIB)    /* one answer's place, with all that is open */
 #define GRAMMAR_MAX_CHOICES_BYTES (32 * MIB) /* a request's choices, each at a wide place */
 

@@ -54,7 +54,8 @@ static uint32_t find_set(struct machine *machine, struct machine_set set,
 {
     if (count == 0 && !set.accepts)
         return MACHINE_DEAD;
-    uint64_t flags = UINT64_MAX - 1 - (set.accepts + 2u * set.takes_plain);
+    uint64_t flags =
+        UINT64_MAX - 1 - (set.accepts + 2u * set.takes_plain + 4u * set.opens_distinct);
     set.hash.low = random_at(machine->sets[MACHINE_DEAD].hash.low, flags);
     set.hash.high = random_at(machine->sets[MACHINE_DEAD].hash.high, flags);
     for (size_t i = 0; i < count; i++) {
@@ -69,8 +70,12 @@ static uint32_t find_set(struct machine *machine, struct machine_set set,
     if (*slot == 0) {
         set.first_thread = (uint32_t)machine->threads.count;
         set.thread_count = (uint32_t)count;
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; i < count; i++) {
             push(&machine->threads, threads[i]);
+            set.is_in_distinct |=
+                machine->sets[threads[i].frame].is_in_distinct ||
+                machine->nodes[threads[i].node].operation == PROGRAM_CALL_DISTINCT;
+        }
         machine->bytes += sizeof(set) + count * sizeof(*threads);
         *slot = machine->set_count++;
         machine->sets[*slot] = set;
@@ -133,9 +138,12 @@ static void run(struct machine *machine, struct machine_thread thread, struct ma
             state->accepts = true;
             return;
         case PROGRAM_SYMBOL:
+        case PROGRAM_SYMBOL_IF_NEW:
             push(&machine->waiting, thread);
             return;
         case PROGRAM_CALL:
+        case PROGRAM_CALL_DISTINCT:
+            state->opens_distinct |= node->operation == PROGRAM_CALL_DISTINCT;
             push(&machine->calling, thread);
             return;
         case PROGRAM_FORK:
@@ -263,6 +271,20 @@ uint32_t machine_take_symbol(struct machine *machine, uint32_t state, uint32_t s
     for (uint32_t byte = low; byte <= high; byte++)
         (*successors)[byte] = successor + 1;
     return successor;
+}
+
+uint32_t machine_take_after_repeat(struct machine *machine, uint32_t state, uint8_t byte)
+{
+    const struct machine_set *set = &machine->sets[state];
+    for (uint32_t i = 0; i < set->thread_count; i++) {
+        struct machine_thread thread = machine->threads.at[set->first_thread + i];
+        const struct program_node *node = &machine->nodes[thread.node];
+        thread.node = node->next;
+        if (node->operation == PROGRAM_SYMBOL && node->low <= byte && byte <= node->high)
+            push(&machine->pending, thread);
+    }
+    machine->work += STATE_WORK + set->thread_count;
+    return settle(machine);
 }
 
 void machine_keep_only(struct machine *machine, uint32_t *states, size_t count)

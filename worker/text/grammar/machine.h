@@ -35,7 +35,9 @@ struct machine_set {
     uint32_t thread_count;
     uint32_t *successors; /* by byte, plus one; 0 where unknown. NULL until one is wanted. */
     bool accepts;
-    bool takes_plain; /* every plain token may follow */
+    bool takes_plain;    /* every plain token may follow */
+    bool opens_distinct; /* a thread has just made a PROGRAM_CALL_DISTINCT */
+    bool is_in_distinct; /* a thread has yet to return from one */
 };
 
 struct machine {
@@ -65,6 +67,8 @@ uint32_t machine_start(struct machine *machine, const struct program *program,
 void machine_free(struct machine *machine);
 
 uint32_t machine_take_symbol(struct machine *machine, uint32_t state, uint32_t symbol);
+/* Takes the , or ] after an item that its array already has. */
+uint32_t machine_take_after_repeat(struct machine *machine, uint32_t state, uint8_t byte);
 /* Forgets all but these states, and gives them their new numbers. */
 void machine_keep_only(struct machine *machine, uint32_t *states, size_t count);
 

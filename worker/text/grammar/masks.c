@@ -18,7 +18,7 @@ struct shared_mask *masks_find(struct masks *masks, struct machine_hash state)
     return mask;
 }
 
-static struct shared_mask *make_mask(const uint32_t *words, uint32_t word_count)
+struct shared_mask *masks_make(const uint32_t *words, uint32_t word_count)
 {
     struct shared_mask *shared = memory_alloc(1, sizeof(*shared) + word_count * sizeof(*words));
     shared->holders = 1;
@@ -42,7 +42,7 @@ struct shared_mask *masks_add(struct masks *masks, struct machine_hash state, co
     uint32_t index = intern_add(&masks->by_content, INTERN_KEY(content));
     struct intern_entry *entry = &masks->by_content.entries[index];
     if (!entry->pointer) {
-        entry->pointer = make_mask(words, word_count);
+        entry->pointer = masks_make(words, word_count);
         masks->bytes += ENTRY_BYTES + mask_bytes;
     }
     index = intern_add(&masks->by_state, INTERN_KEY(state));

@@ -24,6 +24,8 @@ struct masks {
 struct shared_mask *masks_find(struct masks *masks, struct machine_hash state);
 struct shared_mask *masks_add(struct masks *masks, struct machine_hash state, const uint32_t *words,
                               uint32_t word_count);
+/* A mask that is not kept here, for the caller to hold. */
+struct shared_mask *masks_make(const uint32_t *words, uint32_t word_count);
 /* On any thread. Accepts NULL. */
 void masks_release(struct shared_mask *mask);
 /* Masks that are held live on. */

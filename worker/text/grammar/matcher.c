@@ -1,11 +1,16 @@
 /*
  * A mask that the library does not have is made by walking the vocabulary's tries through the
  * machine, and skipping all the tokens under a byte that kills it. The walk can pause at any node.
+ *
+ * Where items must not repeat, what is allowed also depends on the answer so far, which is no part
+ * of the machine's state. A second walk, the sifting, then takes tokens out of the library's mask.
+ * It needs to try only a few: see distinct_is_safe().
  */
 #include <assert.h>
 #include <stdlib.h>
 
 #include "common/base/memory.h"
+#include "worker/text/grammar/distinct.h"
 #include "worker/text/grammar/library.h"
 #include "worker/text/grammar/limits.h"
 
@@ -16,7 +21,8 @@
 
 struct walk {
     uint32_t *words;
-    uint32_t *path; /* the state before each byte of the token in hand */
+    uint32_t *path;                /* the state before each byte of the token in hand */
+    struct distinct_place *places; /* the same, in a sifting */
     const struct vocabulary_trie *trie;
     uint32_t node;
 };
@@ -31,8 +37,19 @@ struct grammar_matcher {
     bool has_ended;    /* with an end token, which is all that may follow */
     struct str unread; /* of the last token */
     struct walk walk;  /* zeroed unless one is under way */
+    struct shared_mask *unsifted;
     struct shared_mask *mask;
+    struct distinct distinct;
+    struct distinct_place place;
 };
+
+static void end_walk(struct walk *walk)
+{
+    free(walk->words);
+    free(walk->path);
+    free(walk->places);
+    *walk = (struct walk){0};
+}
 
 static void clear_out(struct grammar_matcher *matcher, uint32_t *states, size_t count)
 {
@@ -75,6 +92,15 @@ static void take_token(struct grammar_matcher *matcher, int32_t token)
         matcher->state = MACHINE_DEAD;
 }
 
+static uint32_t take_distinct_byte(struct grammar_matcher *matcher, uint8_t byte)
+{
+    struct distinct_place *place = &matcher->place;
+    uint32_t state = distinct_take_byte(&matcher->distinct, place, matcher->state, byte);
+    if (place->level.number == 0)
+        *place = (struct distinct_place){0};
+    return distinct_bytes(place) <= GRAMMAR_MAX_STATE_BYTES ? state : MACHINE_DEAD;
+}
+
 /* Like walk_trie(), it goes on until the machine's work reaches `limit`. */
 static bool read_bytes(struct grammar_matcher *matcher, int64_t limit)
 {
@@ -82,7 +108,10 @@ static bool read_bytes(struct grammar_matcher *matcher, int64_t limit)
     for (; matcher->unread.length > 0; matcher->unread = str_skip(matcher->unread, 1)) {
         if (machine->work++ >= limit)
             return false;
-        matcher->state = machine_take_byte(machine, matcher->state, (uint8_t)*matcher->unread.data);
+        uint8_t byte = (uint8_t)*matcher->unread.data;
+        matcher->state = matcher->grammar->program.has_distinct
+                             ? take_distinct_byte(matcher, byte)
+                             : machine_take_byte(machine, matcher->state, byte);
         rest(matcher);
     }
     return true;
@@ -95,6 +124,10 @@ static bool replay(struct grammar_matcher *matcher, const int32_t *tokens, size_
         take_token(matcher, tokens[i]);
         if (!read_bytes(matcher, GRAMMAR_MAX_REPLAY_WORK))
             return error_set(error, "its grammar is too complex to replay %zu tokens", count);
+        /* If there is a way on from the last token, there was one from each before it. */
+        if (i + 1 == count &&
+            !distinct_can_finish(&matcher->distinct, &matcher->place, matcher->state))
+            matcher->state = MACHINE_DEAD;
         if (matcher->state == MACHINE_DEAD && !matcher->has_ended)
             return error_set(error, "its token %zu does not fit the format that was asked for", i);
     }
@@ -109,6 +142,7 @@ struct grammar_matcher *grammar_matcher_create(struct grammar *grammar, const in
     matcher->grammar = grammar;
     matcher->vocabulary = &grammar->library->vocabulary;
     matcher->state = machine_start(&matcher->machine, &grammar->program, grammar->hash);
+    matcher->distinct = (struct distinct){&matcher->machine, .seed = grammar->hash.high};
     if (replay(matcher, tokens, token_count, error))
         return matcher;
     error_prefix(error, "the answer cannot be resumed");
@@ -121,8 +155,9 @@ void grammar_matcher_free(struct grammar_matcher *matcher)
     if (!matcher)
         return;
     masks_release(matcher->mask);
-    free(matcher->walk.words);
-    free(matcher->walk.path);
+    masks_release(matcher->unsifted);
+    end_walk(&matcher->walk);
+    distinct_free(&matcher->distinct);
     machine_free(&matcher->machine);
     grammar_release(matcher->grammar);
     free(matcher);
@@ -181,33 +216,115 @@ static bool walk_trie(struct grammar_matcher *matcher, int64_t limit)
     return true;
 }
 
-static bool prepare(struct grammar_matcher *matcher, int64_t limit)
+/* Finds or makes the mask of the machine's state. */
+static bool prepare_unsifted(struct grammar_matcher *matcher, int64_t limit)
 {
     const struct vocabulary *vocabulary = matcher->vocabulary;
     struct masks *masks = &matcher->grammar->library->masks;
     struct walk *walk = &matcher->walk;
-    if (!read_bytes(matcher, limit))
-        return false;
     /* Even in mid-walk: another answer with the same grammar may have got there first. */
     struct machine_hash state = matcher->machine.sets[matcher->state].hash;
     state.low += matcher->has_ended; /* or it would pass for one that died */
     matcher->machine.work += LOOKUP_WORK;
-    matcher->mask = masks_find(masks, state);
-    if (!matcher->mask && !walk->words)
+    matcher->unsifted = masks_find(masks, state);
+    if (!matcher->unsifted && !walk->words)
         start_walk(matcher);
-    while (!matcher->mask) {
+    while (!matcher->unsifted) {
         bool is_done = walk_trie(matcher, limit);
         matcher->state = walk->path[0];
         if (!is_done)
             return false;
         if (walk->trie == &vocabulary->others)
-            matcher->mask = masks_add(masks, state, walk->words, vocabulary->word_count);
+            matcher->unsifted = masks_add(masks, state, walk->words, vocabulary->word_count);
         walk->trie = &vocabulary->others;
         walk->node = 0;
     }
-    free(walk->words);
-    free(walk->path);
-    *walk = (struct walk){0};
+    end_walk(walk);
+    return true;
+}
+
+/* Sifting */
+
+/* Takes out the tokens at and below the walk's node. The words are copied for the first of them. */
+static void forbid_branch(struct grammar_matcher *matcher)
+{
+    const struct grammar_mask *unsifted = &matcher->unsifted->mask;
+    struct walk *walk = &matcher->walk;
+    for (uint32_t i = walk->node; i < walk->trie->nodes[walk->node].after; i++) {
+        int32_t token = walk->trie->nodes[i].token;
+        matcher->machine.work++;
+        if (token < 0 || !grammar_mask_allows(unsifted, token))
+            continue;
+        if (!walk->words) {
+            walk->words = memory_copy(unsifted->words, unsifted->word_count * sizeof(*walk->words));
+            matcher->machine.work += unsifted->word_count;
+        }
+        walk->words[token / 32] &= ~(1u << token % 32);
+    }
+}
+
+/* Returns whether the nodes below this one need trying too. */
+static bool sift_node(struct grammar_matcher *matcher, struct vocabulary_node node)
+{
+    struct walk *walk = &matcher->walk;
+    const struct distinct_place *before = &walk->places[node.depth];
+    if (distinct_is_safe(before) &&
+        (!node.leads_to_comma ||
+         (distinct_is_in_string(before) && walk->trie == &matcher->vocabulary->plain)))
+        return false;
+    limit_memory(matcher, WALKING_SLACK_BYTES, walk->path, node.depth + 1);
+    if (machine_take_byte(&matcher->machine, walk->path[node.depth], node.byte) == MACHINE_DEAD)
+        return false;
+
+    struct distinct_place *place = &walk->places[node.depth + 1];
+    *place = *before;
+    uint32_t state =
+        distinct_take_byte(&matcher->distinct, place, walk->path[node.depth], node.byte);
+    walk->path[node.depth + 1] = state;
+    if (state != MACHINE_DEAD && distinct_can_finish(&matcher->distinct, place, state))
+        return true;
+    forbid_branch(matcher);
+    return false;
+}
+
+static bool sift(struct grammar_matcher *matcher, int64_t limit)
+{
+    const struct vocabulary *vocabulary = matcher->vocabulary;
+    struct walk *walk = &matcher->walk;
+    if (!walk->path) {
+        walk->path = memory_alloc(vocabulary->longest + 1, sizeof(*walk->path));
+        walk->places = memory_resize(NULL, vocabulary->longest + 1, sizeof(*walk->places));
+        walk->trie = &vocabulary->plain;
+        walk->path[0] = matcher->state;
+        walk->places[0] = matcher->place;
+    }
+    while (walk->node < walk->trie->count || walk->trie == &vocabulary->plain) {
+        if (walk->node == walk->trie->count) {
+            walk->trie = &vocabulary->others;
+            walk->node = 0;
+            continue;
+        }
+        if (matcher->machine.work++ >= limit)
+            return false;
+        struct vocabulary_node node = walk->trie->nodes[walk->node];
+        walk->node = sift_node(matcher, node) ? walk->node + 1 : node.after;
+        matcher->state = walk->path[0];
+    }
+    if (walk->words) {
+        masks_release(matcher->unsifted);
+        matcher->unsifted = masks_make(walk->words, vocabulary->word_count);
+    }
+    end_walk(walk);
+    return true;
+}
+
+static bool prepare(struct grammar_matcher *matcher, int64_t limit)
+{
+    if (!read_bytes(matcher, limit) || !(matcher->unsifted || prepare_unsifted(matcher, limit)) ||
+        (matcher->grammar->program.has_distinct && !sift(matcher, limit)))
+        return false;
+    matcher->mask = matcher->unsifted;
+    matcher->unsifted = NULL;
     limit_memory(matcher, RESTING_SLACK_BYTES, &matcher->state, 1);
     return true;
 }

@@ -59,6 +59,15 @@ uint32_t program_call(struct program *program, uint32_t rule, uint32_t next)
     return program_add(program, (struct program_node){PROGRAM_CALL, next, .low = rule});
 }
 
+uint32_t program_distinct(struct program *program, struct str opener, uint32_t rest)
+{
+    if (rest == PROGRAM_FAIL)
+        return PROGRAM_FAIL;
+    program->has_distinct = true;
+    struct program_node call = {PROGRAM_CALL_DISTINCT, PROGRAM_RETURN, .low = rest};
+    return program_text(program, opener, program_add(program, call));
+}
+
 uint32_t program_guard(struct program *program, uint32_t low, uint32_t high, uint32_t next)
 {
     if (low == 0 && high == PROGRAM_UNBOUNDED)
@@ -93,8 +102,9 @@ bool program_prune(struct program *program)
     uint8_t *lacking = memory_alloc(count, sizeof(*lacking));
     for (uint32_t i = PROGRAM_ACCEPT + 1; i < count; i++) {
         const struct program_node *node = &program->nodes[i];
-        bool has_two = node->operation == PROGRAM_FORK || node->operation == PROGRAM_CALL;
-        lacking[i] = node->operation == PROGRAM_CALL ? 2 : 1;
+        bool is_call = node->operation == PROGRAM_CALL || node->operation == PROGRAM_CALL_DISTINCT;
+        bool has_two = is_call || node->operation == PROGRAM_FORK;
+        lacking[i] = is_call ? 2 : 1;
         for (uint32_t link = 2 * i; link <= 2 * i + has_two; link++) {
             uint32_t target = link % 2 ? node->low : node->next;
             next_links[link] = first_links[target];

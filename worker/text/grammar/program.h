@@ -21,6 +21,10 @@ enum program_operation {
     PROGRAM_GUARD,  /* goes on if the counter is from `low` to `high` */
     PROGRAM_COUNT,  /* adds one to the counter, up to `high` */
     PROGRAM_PLAIN,  /* promises that plain text may follow until the counter is `high` */
+
+    /* For what must not repeat, which the machine cannot tell by itself; see distinct.h. */
+    PROGRAM_CALL_DISTINCT, /* calls the rule for all that follows the [ or { of such a value */
+    PROGRAM_SYMBOL_IF_NEW, /* takes a , or ], unless the item before it is a repeat */
 };
 
 struct program_node {
@@ -35,6 +39,7 @@ struct program {
     size_t count;
     size_t capacity;
     bool is_full; /* nodes were left out, so it is of no use */
+    bool has_distinct;
     uint32_t start;
 };
 
@@ -46,6 +51,9 @@ uint32_t program_symbols(struct program *program, uint32_t low, uint32_t high, u
 uint32_t program_text(struct program *program, struct str text, uint32_t next);
 uint32_t program_fork(struct program *program, uint32_t one, uint32_t other);
 uint32_t program_call(struct program *program, uint32_t rule, uint32_t next);
+/* An array or object whose items or names all differ. `rest` is a rule for what follows `opener`.
+ */
+uint32_t program_distinct(struct program *program, struct str opener, uint32_t rest);
 uint32_t program_guard(struct program *program, uint32_t low, uint32_t high, uint32_t next);
 /* Counts nothing if `high` is 0. */
 uint32_t program_count(struct program *program, uint32_t high, uint32_t next);

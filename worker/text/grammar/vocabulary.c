@@ -104,6 +104,11 @@ static struct vocabulary_trie make_trie(struct spelled_token *tokens, size_t cou
                 .byte = (uint8_t)bytes.data[depth],
             };
         }
+        bool has_comma = false;
+        for (size_t depth = bytes.length; depth-- > 0;) {
+            has_comma |= bytes.data[depth] == ',';
+            trie.nodes[path[depth]].leads_to_comma |= has_comma;
+        }
         previous = bytes;
     }
     free(path);

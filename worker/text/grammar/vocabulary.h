@@ -20,7 +20,8 @@ enum vocabulary_role {
 struct vocabulary_node {
     int32_t token;  /* that ends here, or -1 */
     uint32_t after; /* the first node that is not below this one */
-    uint32_t depth : 24;
+    uint32_t depth : 23;
+    uint32_t leads_to_comma : 1; /* its byte is one, or that of a node below it */
     uint32_t byte : 8;
 };
 

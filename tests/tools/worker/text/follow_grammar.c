@@ -117,8 +117,6 @@ static void audit(const struct session *session, struct token_list *tokens,
 
 static int32_t draw_evenly(struct session *session, const struct grammar_mask *mask)
 {
-    if (mask->allowed_count == 0)
-        die("a mask allows nothing");
     uint32_t rank = random_below(&session->random, mask->allowed_count);
     uint32_t word = 0;
     while (rank >= (uint32_t)__builtin_popcount(mask->words[word]))
@@ -153,6 +151,10 @@ static void walk(struct session *session, bool audits)
         const struct grammar_mask *mask = next_mask(matcher);
         if (audits && tokens.count < MAX_AUDITED_TOKENS)
             audit(session, &tokens, mask);
+        if (mask->allowed_count == 0) {
+            fprintf(stderr, "after the bytes %s, ", buffer_str(&hex).data);
+            die("a mask allows nothing");
+        }
         token = draw(session, mask, tokens.count);
         token_list_append(&tokens, token);
         grammar_matcher_advance(matcher, token);

@@ -240,6 +240,17 @@ void dfa_subtract(struct dfa *dfa, const struct dfa *other, int64_t *work)
     combine(dfa, other, true, work);
 }
 
+void dfa_unite(struct dfa *dfa, const struct dfa *other, int64_t *work)
+{
+    struct dfa neither = dfa_at_least(0, work);
+    dfa_subtract(&neither, dfa, work);
+    dfa_subtract(&neither, other, work);
+    dfa_free(dfa);
+    *dfa = dfa_at_least(0, work);
+    dfa_subtract(dfa, &neither, work);
+    dfa_free(&neither);
+}
+
 static int compare_to_edge(const void *key, const void *element)
 {
     uint32_t point = *(const uint32_t *)key;
@@ -260,6 +271,35 @@ bool dfa_matches(const struct dfa *dfa, struct str text)
         state = &dfa->states[edge->target];
     }
     return state->distance == 0;
+}
+
+uint32_t dfa_count(const struct dfa *dfa, uint32_t min, uint32_t max, uint32_t enough,
+                   int64_t *work)
+{
+    /* By state, the texts of the length in hand that lead there. */
+    uint64_t *ways = memory_alloc(dfa->state_count, sizeof(*ways));
+    uint64_t total = 0;
+    ways[0] = 1;
+    bool goes_on = true;
+    for (uint64_t length = 0; goes_on && length <= max && total < enough && *work >= 0; length++) {
+        uint64_t *longer = memory_alloc(dfa->state_count, sizeof(*longer));
+        *work -= EDGE_WORK + dfa->state_count;
+        goes_on = false;
+        for (uint32_t i = 0; i < dfa->state_count; i++) {
+            const struct dfa_state *state = &dfa->states[i];
+            total += state->distance == 0 && length >= min ? ways[i] : 0;
+            for (uint32_t j = 0; ways[i] > 0 && j < state->edge_count; j++, --*work) {
+                struct dfa_edge edge = dfa->edges[state->first_edge + j];
+                longer[edge.target] =
+                    MIN_OF(enough, longer[edge.target] + ways[i] * (edge.high - edge.low + 1));
+                goes_on = true;
+            }
+        }
+        free(ways);
+        ways = longer;
+    }
+    free(ways);
+    return (uint32_t)MIN_OF(total, enough);
 }
 
 void dfa_free(struct dfa *dfa)

@@ -41,9 +41,13 @@ struct dfa dfa_explore(struct str start, dfa_expand *expand, void *context, int6
 struct dfa dfa_at_least(uint32_t length, int64_t *work);
 /* Exactly these texts, which are valid UTF-8. Sorts them. */
 struct dfa dfa_of_texts(struct str *texts, size_t count, int64_t *work);
-/* These two replace `dfa`. */
+/* These three replace `dfa`. */
+void dfa_unite(struct dfa *dfa, const struct dfa *other, int64_t *work);
 void dfa_intersect(struct dfa *dfa, const struct dfa *other, int64_t *work);
 void dfa_subtract(struct dfa *dfa, const struct dfa *other, int64_t *work);
 
 bool dfa_matches(const struct dfa *dfa, struct str text);
+/* How many texts of `min` to `max` characters it accepts, counting no further than `enough`. */
+uint32_t dfa_count(const struct dfa *dfa, uint32_t min, uint32_t max, uint32_t enough,
+                   int64_t *work);
 void dfa_free(struct dfa *dfa);

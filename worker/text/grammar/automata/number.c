@@ -60,15 +60,11 @@ bool number_set_step(struct number_range *range, double step)
     return false;
 }
 
-bool number_is_in_range(const struct number_range *range, long double value)
+bool number_is_multiple(const struct number_range *range, long double value)
 {
     long double scaled = roundl(value * powl(10, range->scale));
-    bool is_multiple =
-        range->modulus == 0 || (fmodl(scaled, range->modulus) == 0 &&
-                                (double)(scaled / powl(10, range->scale)) == (double)value);
-    return is_multiple && (!range->is_integer || value == floorl(value)) &&
-           (range->low.is_exclusive ? value > range->low.value : value >= range->low.value) &&
-           (range->high.is_exclusive ? value < range->high.value : value <= range->high.value);
+    return fmodl(scaled, range->modulus) == 0 &&
+           (double)(scaled / powl(10, range->scale)) == (double)value;
 }
 
 /* Limits */
@@ -78,7 +74,7 @@ static double inward_double(struct number_bound bound, enum side side)
 {
     double value = (double)bound.value;
     bool is_outside = side == LOWER ? value < bound.value : value > bound.value;
-    if (is_outside || (bound.is_exclusive && value == bound.value))
+    if (is_outside || ((bound.is_exclusive || bound.digits) && value == bound.value))
         return nextafter(value, side == LOWER ? INFINITY : -INFINITY);
     return value;
 }
@@ -119,6 +115,10 @@ static bool make_limit(struct limit *limit, struct number_bound bound, enum side
         limit->whole[0] = '0';
         limit->is_strict = false;
         return side == LOWER;
+    }
+    if (is_integer && bound.digits && strlen(bound.digits) <= NUMBER_MAX_DIGITS) {
+        snprintf(limit->whole, sizeof(limit->whole), "%s", bound.digits);
+        return true;
     }
     if (value >= TOO_LARGE) {
         memset(limit->whole, '9', NUMBER_MAX_DIGITS);
@@ -216,7 +216,7 @@ static bool expand_place(struct dfa_builder *builder, void *context, struct str 
 
 static struct number_bound mirrored(struct number_bound bound)
 {
-    return (struct number_bound){-bound.value, bound.is_exclusive};
+    return (struct number_bound){-bound.value, bound.is_exclusive, bound.digits};
 }
 
 struct dfa number_automaton(const struct number_range *range, int64_t *work)

@@ -11,6 +11,7 @@
 struct number_bound {
     long double value; /* which, unlike a double, holds every 64-bit integer; may be infinite */
     bool is_exclusive;
+    const char *digits; /* of a larger integer, without its sign; otherwise NULL */
 };
 
 struct number_range {
@@ -24,6 +25,7 @@ struct number_range {
 
 /* False if the step is not positive, or would need too large a modulus or scale. */
 bool number_set_step(struct number_range *range, double step);
-bool number_is_in_range(const struct number_range *range, long double value);
+/* Of the step, which must have been set. */
+bool number_is_multiple(const struct number_range *range, long double value);
 /* Without exponents. The numbers are still in range after a reader has rounded them to doubles. */
 struct dfa number_automaton(const struct number_range *range, int64_t *work);

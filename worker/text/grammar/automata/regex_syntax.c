@@ -230,12 +230,24 @@ static struct regex_node *parse_group(struct parser *parser)
     return adopt(new_node(parser, kind), body);
 }
 
+/* Python's $ also matches before a line feed that ends the text. */
+static struct regex_node *end_or_last_line_feed(struct parser *parser)
+{
+    struct regex_node *line_feed = new_node(parser, REGEX_SET);
+    charset_add(&line_feed->set, '\n', '\n');
+    struct regex_node *optional = adopt(new_node(parser, REGEX_REPEAT), line_feed);
+    optional->max = 1;
+    return adopt(adopt(new_node(parser, REGEX_SEQUENCE), optional), new_node(parser, REGEX_END));
+}
+
 static struct regex_node *parse_atom(struct parser *parser)
 {
     if (take(parser, "("))
         return parse_group(parser);
     if (take(parser, "^") || take(parser, "\\A"))
         return new_node(parser, REGEX_START);
+    if (parser->is_wide && take(parser, "$"))
+        return end_or_last_line_feed(parser);
     if (take(parser, "$") || take(parser, "\\Z") || take(parser, "\\z"))
         return new_node(parser, REGEX_END);
     if (sees(parser, "\\b") || sees(parser, "\\B"))

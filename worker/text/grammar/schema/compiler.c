@@ -7,13 +7,71 @@
 
 #define TERM_WORK 400
 
-static json_object *own_typed_schema(struct schema_compiler *compiler, const char *type)
+/* Own schemas */
+
+/* Terms are known by the addresses of their members, so equal schemas must be one. */
+json_object *schema_own(struct schema_compiler *compiler, json_object *schema)
+{
+    struct str text = str_from(json_object_to_json_string(schema));
+    schema_spend(compiler, TERM_WORK + text.length);
+    uint32_t index = intern_add(&compiler->own_schemas, text);
+    struct intern_entry *entry = &compiler->own_schemas.entries[index];
+    if (entry->pointer)
+        json_object_put(schema);
+    else
+        entry->pointer = schema;
+    return entry->pointer;
+}
+
+static json_object *new_typed_schema(const char *type)
 {
     json_object *schema = json_object_new_object();
     json_object_object_add(schema, "type", json_object_new_string(type));
-    json_object_array_add(compiler->own_schemas, schema);
     return schema;
 }
+
+json_object *schema_having(struct schema_compiler *compiler, const char *name, const char *lacking)
+{
+    json_object *schema = new_typed_schema("object");
+    json_object *names = json_object_new_array();
+    json_object_array_add(names, json_object_new_string(name));
+    json_object_object_add(schema, "required", names);
+    if (lacking) {
+        json_object *properties = json_object_new_object();
+        json_object_object_add(properties, lacking, json_object_new_boolean(false));
+        json_object_object_add(schema, "properties", properties);
+    }
+    return schema_own(compiler, schema);
+}
+
+json_object *schema_negation(struct schema_compiler *compiler, json_object *schema)
+{
+    uintptr_t address = (uintptr_t)schema;
+    uint32_t index = intern_add(&compiler->negations, INTERN_KEY(address));
+    struct intern_entry *entry = &compiler->negations.entries[index];
+    if (!entry->pointer) {
+        schema_spend(compiler, TERM_WORK);
+        entry->pointer = json_object_new_object();
+        json_object_set_userdata(entry->pointer, schema, NULL);
+    }
+    return entry->pointer;
+}
+
+json_object *schema_negated(const json_object *schema)
+{
+    return json_object_is_type(schema, json_type_object)
+               ? json_object_get_userdata((json_object *)schema)
+               : NULL;
+}
+
+static void free_schemas(struct intern *schemas)
+{
+    for (uint32_t i = 0; i < schemas->count; i++)
+        json_object_put(schemas->entries[i].pointer);
+    intern_free(schemas);
+}
+
+/* Rules */
 
 void schema_compiler_init(struct schema_compiler *compiler, struct program *program,
                           struct error *error)
@@ -23,10 +81,9 @@ void schema_compiler_init(struct schema_compiler *compiler, struct program *prog
         .spelling.program = program,
         .work = GRAMMAR_MAX_COMPILE_WORK,
         .error = error,
-        .own_schemas = json_object_new_array(),
     };
-    compiler->only_null = own_typed_schema(compiler, "null");
-    compiler->only_object = own_typed_schema(compiler, "object");
+    compiler->only_null = schema_own(compiler, new_typed_schema("null"));
+    compiler->only_object = schema_own(compiler, new_typed_schema("object"));
 }
 
 void schema_compiler_free(struct schema_compiler *compiler)
@@ -40,9 +97,9 @@ void schema_compiler_free(struct schema_compiler *compiler)
     intern_free(&compiler->patterns);
     intern_free(&compiler->scalar_rules);
     intern_free(&compiler->root_rules);
-    intern_free(&compiler->tags);
     spelling_free(&compiler->spelling);
-    json_object_put(compiler->own_schemas);
+    free_schemas(&compiler->own_schemas);
+    free_schemas(&compiler->negations);
 }
 
 static struct str key_of(const struct schema_list *list)
@@ -96,35 +153,47 @@ uint32_t schema_value_rule(struct schema_compiler *compiler, struct schema_list 
     return rules->entries[index].number;
 }
 
-/* Properties with no `type` beside them admit a number too, but nobody who writes them means that.
- */
-static unsigned intended_types(const struct schema_list *term)
+/* Those of the listed values that are not strings. */
+static uint32_t listed_rule(struct schema_compiler *compiler, const struct schema_list *term,
+                            const json_object *lister)
 {
-    unsigned types = schema_term_types(term);
-    if (types != TYPE_ANY)
-        return types;
-    bool is_object =
-        schema_term_find(term, KEYWORD_PROPERTIES) || schema_term_find(term, KEYWORD_REQUIRED);
-    bool is_array =
-        schema_term_find(term, KEYWORD_ITEMS) || schema_term_find(term, KEYWORD_PREFIX_ITEMS);
-    return is_object || is_array ? is_object * TYPE_OBJECT | is_array * TYPE_ARRAY : TYPE_ANY;
+    uint32_t ways = PROGRAM_FAIL;
+    size_t count = keyword_listed_count(lister);
+    for (size_t i = 0; i < count && schema_spend(compiler, 16); i++) {
+        json_object *value = keyword_listed(lister, i);
+        if (keyword_type_of(value) != TYPE_STRING &&
+            schema_term_admits(compiler, term, lister, value))
+            ways = program_fork(compiler->program, ways,
+                                spelling_value(&compiler->spelling, value, PROGRAM_RETURN));
+    }
+    return ways;
+}
+
+/* For null, true or false, which it frees. */
+static uint32_t word_rule(struct schema_compiler *compiler, const struct schema_list *term,
+                          json_object *value)
+{
+    bool is_valid =
+        !schema_term_has_negation(term) || schema_term_admits(compiler, term, NULL, value);
+    uint32_t rule =
+        spelling_value(&compiler->spelling, value, is_valid ? PROGRAM_RETURN : PROGRAM_FAIL);
+    json_object_put(value);
+    return rule;
 }
 
 static uint32_t build_term(struct schema_compiler *compiler, const struct schema_list *term)
 {
     struct program *program = compiler->program;
-    unsigned types = intended_types(term);
+    const json_object *lister = schema_term_lister(term);
+    unsigned types = lister ? schema_term_types(term) : schema_term_intended_types(term);
     uint32_t ways = types & TYPE_STRING ? schema_string_rule(compiler, term) : PROGRAM_FAIL;
-    for (size_t i = 0; i < term->count; i++) {
-        if (keyword_has_list(term->at[i]))
-            return program_fork(program, ways, schema_listed_rule(compiler, term, term->at[i]));
-    }
+    if (lister)
+        return program_fork(program, ways, listed_rule(compiler, term, lister));
     if (types & TYPE_NULL)
-        ways = program_fork(program, ways, program_text(program, STR("null"), PROGRAM_RETURN));
-    if (types & TYPE_BOOLEAN) {
-        ways = program_fork(program, ways, program_text(program, STR("true"), PROGRAM_RETURN));
-        ways = program_fork(program, ways, program_text(program, STR("false"), PROGRAM_RETURN));
-    }
+        ways = program_fork(program, ways, word_rule(compiler, term, NULL));
+    for (int truth = 0; (types & TYPE_BOOLEAN) && truth <= 1; truth++)
+        ways =
+            program_fork(program, ways, word_rule(compiler, term, json_object_new_boolean(truth)));
     if (types & TYPE_INTEGER)
         ways = program_fork(program, ways, schema_number_rule(compiler, term));
     if (types & TYPE_ARRAY)
@@ -137,8 +206,9 @@ static uint32_t build_term(struct schema_compiler *compiler, const struct schema
 static uint32_t build_root(struct schema_compiler *compiler, const struct grammar_part *part)
 {
     struct schema_list schemas = {0};
-    schema_list_add(&schemas, part->schema);
+    compiler->draft = keyword_draft(part->schema);
     schema_list_add(&schemas, part->object_only ? compiler->only_object : NULL);
+    schema_list_add(&schemas, part->schema);
     uint32_t rule = schema_value_rule(compiler, &schemas);
     free(schemas.at);
 
@@ -152,6 +222,7 @@ static uint32_t build_root(struct schema_compiler *compiler, const struct gramma
         free(term.at);
     }
     schema_spend(compiler, 0);
+    schema_references_free(&compiler->references);
     intern_free(&compiler->value_rules);
     intern_free(&compiler->term_rules);
     return rule;

@@ -55,48 +55,76 @@
 #define URI_TAIL "(/" URI_PART("/") ")?(\\?" URI_PART("/?") ")?(#" URI_PART("/?") ")?"
 #define URI "[a-z][a-z0-9+.-]{0,15}://[a-zA-Z0-9]+([.-][a-zA-Z0-9]+)*(:[1-5]?\\d{1,4})?" URI_TAIL
 
+#define URI_REFERENCE "(" URI "|(?!//)(?![^/?#]*:)" URI_TAIL ")"
+#define EMAIL ATOM "(\\." ATOM ")*@(" LABEL "\\.){1,4}[a-zA-Z]{2,24}"
+#define HOSTNAME LABEL "(\\." LABEL "){0,5}"
+#define VARIABLE "\\w+(\\.\\w+)*(\\*|:[1-9]\\d{0,2})?"
+#define URI_TEMPLATE                                                                               \
+    "([a-zA-Z0-9._~!#$&()*+,/:;=?@-]|%" HEX HEX "|\\{[+#./;?&]?" VARIABLE "(," VARIABLE ")*\\})*"
+#define POINTER "(/([^/~]|~[01])*)*"
+
+/* What JavaScript, Python and Rust all take as a regular expression, with groups up to 3 deep. */
+#define RE_ESCAPE "\\\\[dDsSwWnrt$()*+./?\\[\\\\\\]^{|}]"
+#define RE_MEMBER "(a-[f-z]|A-[F-Z]|[01]-[1-9]|[a-zA-Z0-9 !#$%'()*+,./:;=?@_{}]|" RE_ESCAPE ")"
+#define RE_ATOM "[^\\x00-\\x1f$()*+?\\[\\\\\\]^{|}]|" RE_ESCAPE "|\\[\\^?-?" RE_MEMBER "+-?\\]"
+#define RE_COUNT                                                                                   \
+    "(([*+?]|\\{(\\d{1,3},?|[01],[1-9]|\\d,(9|[1-9]\\d\\d?)|2,[2-8]|3,[3-8]|4,[4-8])\\})[?]?)?"
+#define RE(groups) "((" RE_ATOM groups ")" RE_COUNT "|[$^|])*"
+#define RE_GROUP(inner) "|\\((\\?:)?" inner "\\)"
+
 #define BASE64(digit) "^(" digit "{4})*(" digit "[AQgw]==|" digit "{2}[AEIMQUYcgkosw048]=)?$"
 
 static const struct {
     const char *name;
-    const char *pattern;
+    const char *narrow;
+    const char *wide;
+    enum draft since; /* of those that have a wide pattern */
 } formats[] = {
-    {"date", "^" DATE "$"},
-    {"time", "^" TIME "$"},
-    {"date-time", "^" DATE "T" TIME "$"},
-    {"duration", "^P(" DURATION_DATE "(" DURATION_TIME ")?|" DURATION_TIME "|" AMOUNT "W)$"},
-    {"uuid", UUID(HEX, HEX)},
-    {"uuid1", UUID("1", "[89abAB]")},
-    {"uuid3", UUID("3", "[89abAB]")},
-    {"uuid4", UUID("4", "[89abAB]")},
-    {"uuid5", UUID("5", "[89abAB]")},
-    {"uuid6", UUID("6", "[89abAB]")},
-    {"uuid7", UUID("7", "[89abAB]")},
-    {"uuid8", UUID("8", "[89abAB]")},
-    {"email", "^" ATOM "(\\." ATOM ")*@(" LABEL "\\.){1,4}[a-zA-Z]{2,24}$"},
-    {"hostname", "^" LABEL "(\\." LABEL "){0,5}$"},
-    {"ipv4", "^" IPV4 "$"},
-    {"ipv4interface", "^" IPV4 "/(3[0-2]|[12]?\\d)$"},
-    {"ipv4network", "^" IPV4_NETWORK "$"},
-    {"ipv6", "^" IPV6 "$"},
-    {"ipvanyaddress", "^(" IPV4 "|" IPV6 ")$"},
-    {"uri", "^" URI "$"},
-    {"uri-reference", "^(" URI "|(?!//)" URI_TAIL ")$"},
-    {"base64", BASE64("[A-Za-z0-9+/]")},
-    {"base64url", BASE64("[A-Za-z0-9_-]")},
-    {"fraction", "^-?(0|[1-9]\\d{0,19})(/[1-9]\\d{0,19}|\\.\\d{1,20})?$"},
-    {"binary", ""},
-    {"password", ""},
-    {"path", ""},
-    {"file-path", ""},
-    {"directory-path", ""},
+    {"date", "^" DATE "$", "^\\d{4}-\\d\\d-\\d\\d$", DRAFT_7},
+    {"time", "^" TIME "$", "^\\d\\d:\\d\\d", DRAFT_7},
+    {"date-time", "^" DATE "T" TIME "$", "^\\d{4}-\\d\\d-\\d\\d.\\d\\d:", DRAFT_4},
+    {"duration", "^P(" DURATION_DATE "(" DURATION_TIME ")?|" DURATION_TIME "|" AMOUNT "W)$",
+     "^[+-]?[pP]", DRAFT_2019},
+    {"uuid", UUID(HEX, HEX), "^.{8}-.{4}-.{4}-.{4}-|^urn:", DRAFT_2019},
+    {"email", "^" EMAIL "$", "@", DRAFT_4},
+    {"idn-email", "^" EMAIL "$", "@", DRAFT_7},
+    {"hostname", "^" HOSTNAME "$", "^[^ :/@*]+$", DRAFT_4},
+    {"idn-hostname", "^(?!.*--)" HOSTNAME "$", "^[^ :/@*]+$", DRAFT_7},
+    {"ipv4", "^" IPV4 "$", "^\\d+(\\.\\d+){3}$", DRAFT_4},
+    {"ipv6", "^" IPV6 "$", "^[0-9a-fA-F]*:[0-9a-fA-F]*:", DRAFT_4},
+    {"uri", "^" URI "$", "^[a-zA-Z][a-zA-Z0-9+.-]*:", DRAFT_4},
+    {"iri", "^" URI "$", "^[a-zA-Z][a-zA-Z0-9+.-]*:", DRAFT_7},
+    {"json-pointer", "^" POINTER "$", "^(/|$)", DRAFT_6},
+    {"relative-json-pointer", .narrow = "^(0|[1-9]{1,4})(#|" POINTER ")$"},
+    {"uri-reference", .narrow = "^" URI_REFERENCE "$"},
+    {"iri-reference", .narrow = "^" URI_REFERENCE "$"},
+    {"uri-template", .narrow = "^" URI_TEMPLATE "$"},
+    {"regex", .narrow = "^" RE(RE_GROUP(RE(RE_GROUP(RE(RE_GROUP(RE(""))))))) "$"},
+
+    /* OpenAPI's and Pydantic's */
+    {"byte", .narrow = BASE64("[A-Za-z0-9+/]")},
+    {"base64", .narrow = BASE64("[A-Za-z0-9+/]")},
+    {"base64url", .narrow = BASE64("[A-Za-z0-9_-]")},
+    {"uuid1", .narrow = UUID("1", "[89abAB]")},
+    {"uuid3", .narrow = UUID("3", "[89abAB]")},
+    {"uuid4", .narrow = UUID("4", "[89abAB]")},
+    {"uuid5", .narrow = UUID("5", "[89abAB]")},
+    {"uuid6", .narrow = UUID("6", "[89abAB]")},
+    {"uuid7", .narrow = UUID("7", "[89abAB]")},
+    {"uuid8", .narrow = UUID("8", "[89abAB]")},
+    {"ipv4interface", .narrow = "^" IPV4 "/(3[0-2]|[12]?\\d)$"},
+    {"ipv4network", .narrow = "^" IPV4_NETWORK "$"},
+    {"ipvanyaddress", .narrow = "^(" IPV4 "|" IPV6 ")$"},
+    {"fraction", .narrow = "^-?(0|[1-9]\\d{0,19})(/[1-9]\\d{0,19}|\\.\\d{1,20})?$"},
 };
 
-const char *formats_pattern(struct str name)
+const char *formats_pattern(struct str name, enum regex_reading reading, enum draft draft)
 {
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        if (str_is(name, formats[i].name))
-            return formats[i].pattern;
+        if (str_is(name, formats[i].name) && reading == REGEX_NARROW)
+            return formats[i].narrow;
+        if (str_is(name, formats[i].name) && draft >= formats[i].since)
+            return formats[i].wide;
     }
     return NULL;
 }

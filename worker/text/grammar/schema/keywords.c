@@ -1,6 +1,9 @@
 #include "worker/text/grammar/schema/keywords.h"
 
 #include <math.h>
+#include <stdlib.h>
+
+#include "common/base/memory.h"
 
 #define OF(type) (1u << json_type_##type)
 #define OF_SCHEMA (OF(object) | OF(boolean))
@@ -24,6 +27,10 @@ static const struct shape one_schema = {"must be a schema", OF_SCHEMA, 0};
 static const struct shape items = {"must be a schema", OF_SCHEMA | OF(array), OF_SCHEMA};
 static const struct shape schemas = {"must be an array of schemas", OF(array), OF_SCHEMA};
 static const struct shape map = {"must be an object of schemas", OF(object), OF_SCHEMA};
+static const struct shape name_map = {"must be an object of arrays of strings", OF(object),
+                                      OF(array)};
+static const struct shape dependencies = {"must be an object of schemas and arrays of strings",
+                                          OF(object), OF_SCHEMA | OF(array)};
 static const struct shape types = {
     "must be object, array, string, number, integer, boolean or null, or an array of those",
     OF(string) | OF(array), OF(string)};
@@ -31,55 +38,79 @@ static const struct shape types = {
 static const struct {
     const char *name;
     const struct shape *shape;
+    enum draft since;
 } keywords[KEYWORD_COUNT] = {
-    [KEYWORD_REF] = {"$ref", &text},
-    [KEYWORD_ALL_OF] = {"allOf", &schemas},
-    [KEYWORD_ANY_OF] = {"anyOf", &schemas},
-    [KEYWORD_ONE_OF] = {"oneOf", &schemas},
-    [KEYWORD_NULLABLE] = {"nullable", &flag},
-    [KEYWORD_NOT] = {"not", &one_schema},
-    [KEYWORD_TYPE] = {"type", &types},
-    [KEYWORD_ENUM] = {"enum", &values},
-    [KEYWORD_CONST] = {"const", &anything},
-    [KEYWORD_MIN_LENGTH] = {"minLength", &count},
-    [KEYWORD_MAX_LENGTH] = {"maxLength", &count},
-    [KEYWORD_PATTERN] = {"pattern", &text},
-    [KEYWORD_FORMAT] = {"format", &text},
-    [KEYWORD_MINIMUM] = {"minimum", &number},
-    [KEYWORD_MAXIMUM] = {"maximum", &number},
-    [KEYWORD_EXCLUSIVE_MINIMUM] = {"exclusiveMinimum", &bound},
-    [KEYWORD_EXCLUSIVE_MAXIMUM] = {"exclusiveMaximum", &bound},
-    [KEYWORD_MULTIPLE_OF] = {"multipleOf", &number},
-    [KEYWORD_ITEMS] = {"items", &items},
-    [KEYWORD_PREFIX_ITEMS] = {"prefixItems", &schemas},
-    [KEYWORD_ADDITIONAL_ITEMS] = {"additionalItems", &one_schema},
-    [KEYWORD_MIN_ITEMS] = {"minItems", &count},
-    [KEYWORD_MAX_ITEMS] = {"maxItems", &count},
-    [KEYWORD_UNIQUE_ITEMS] = {"uniqueItems", &flag},
-    [KEYWORD_PROPERTIES] = {"properties", &map},
-    [KEYWORD_REQUIRED] = {"required", &names},
-    [KEYWORD_ADDITIONAL_PROPERTIES] = {"additionalProperties", &one_schema},
-    [KEYWORD_PATTERN_PROPERTIES] = {"patternProperties", &map},
-    [KEYWORD_PROPERTY_NAMES] = {"propertyNames", &one_schema},
-    [KEYWORD_MIN_PROPERTIES] = {"minProperties", &count},
-    [KEYWORD_MAX_PROPERTIES] = {"maxProperties", &count},
+    [KEYWORD_REF] = {"$ref", &text, DRAFT_4},
+    [KEYWORD_ALL_OF] = {"allOf", &schemas, DRAFT_4},
+    [KEYWORD_ANY_OF] = {"anyOf", &schemas, DRAFT_4},
+    [KEYWORD_ONE_OF] = {"oneOf", &schemas, DRAFT_4},
+    [KEYWORD_NULLABLE] = {"nullable", &flag, DRAFT_4},
+    [KEYWORD_NOT] = {"not", &one_schema, DRAFT_4},
+    [KEYWORD_IF] = {"if", &one_schema, DRAFT_7},
+    [KEYWORD_THEN] = {"then", &one_schema, DRAFT_7},
+    [KEYWORD_ELSE] = {"else", &one_schema, DRAFT_7},
+    [KEYWORD_DEPENDENCIES] = {"dependencies", &dependencies, DRAFT_4},
+    [KEYWORD_DEPENDENT_REQUIRED] = {"dependentRequired", &name_map, DRAFT_2019},
+    [KEYWORD_DEPENDENT_SCHEMAS] = {"dependentSchemas", &map, DRAFT_2019},
+    [KEYWORD_TYPE] = {"type", &types, DRAFT_4},
+    [KEYWORD_ENUM] = {"enum", &values, DRAFT_4},
+    [KEYWORD_CONST] = {"const", &anything, DRAFT_6},
+    [KEYWORD_MIN_LENGTH] = {"minLength", &count, DRAFT_4},
+    [KEYWORD_MAX_LENGTH] = {"maxLength", &count, DRAFT_4},
+    [KEYWORD_PATTERN] = {"pattern", &text, DRAFT_4},
+    [KEYWORD_FORMAT] = {"format", &text, DRAFT_4},
+    [KEYWORD_MINIMUM] = {"minimum", &number, DRAFT_4},
+    [KEYWORD_MAXIMUM] = {"maximum", &number, DRAFT_4},
+    [KEYWORD_EXCLUSIVE_MINIMUM] = {"exclusiveMinimum", &bound, DRAFT_4},
+    [KEYWORD_EXCLUSIVE_MAXIMUM] = {"exclusiveMaximum", &bound, DRAFT_4},
+    [KEYWORD_MULTIPLE_OF] = {"multipleOf", &number, DRAFT_4},
+    [KEYWORD_ITEMS] = {"items", &items, DRAFT_4},
+    [KEYWORD_PREFIX_ITEMS] = {"prefixItems", &schemas, DRAFT_2020},
+    [KEYWORD_ADDITIONAL_ITEMS] = {"additionalItems", &one_schema, DRAFT_4},
+    [KEYWORD_MIN_ITEMS] = {"minItems", &count, DRAFT_4},
+    [KEYWORD_MAX_ITEMS] = {"maxItems", &count, DRAFT_4},
+    [KEYWORD_UNIQUE_ITEMS] = {"uniqueItems", &flag, DRAFT_4},
+    [KEYWORD_CONTAINS] = {"contains", &one_schema, DRAFT_6},
+    [KEYWORD_PROPERTIES] = {"properties", &map, DRAFT_4},
+    [KEYWORD_REQUIRED] = {"required", &names, DRAFT_4},
+    [KEYWORD_ADDITIONAL_PROPERTIES] = {"additionalProperties", &one_schema, DRAFT_4},
+    [KEYWORD_PATTERN_PROPERTIES] = {"patternProperties", &map, DRAFT_4},
+    [KEYWORD_PROPERTY_NAMES] = {"propertyNames", &one_schema, DRAFT_6},
+    [KEYWORD_MIN_PROPERTIES] = {"minProperties", &count, DRAFT_4},
+    [KEYWORD_MAX_PROPERTIES] = {"maxProperties", &count, DRAFT_4},
 };
 
 static const char *const unsupported[] = {
-    "if",
-    "then",
-    "else",
-    "contains",
-    "minContains",
-    "maxContains",
-    "dependencies",
-    "dependentRequired",
-    "dependentSchemas",
-    "$dynamicRef",
-    "$recursiveRef",
-    "unevaluatedItems",
-    "unevaluatedProperties",
+    "minContains",   "maxContains",      "$dynamicRef",
+    "$recursiveRef", "unevaluatedItems", "unevaluatedProperties",
 };
+
+enum draft keyword_draft(const json_object *root)
+{
+    static const struct {
+        const char *mark;
+        enum draft draft;
+    } known[] = {
+        {"/draft-03/", DRAFT_4}, {"/draft-04/", DRAFT_4},   {"/draft-06/", DRAFT_6},
+        {"/draft-07/", DRAFT_7}, {"/2019-09/", DRAFT_2019}, {"/2020-12/", DRAFT_2020},
+    };
+    const char *uri = json_to_str(json_member(root, "$schema")).data;
+    for (size_t i = 0; uri && i < COUNT_OF(known); i++) {
+        if (strstr(uri, known[i].mark))
+            return known[i].draft;
+    }
+    return DRAFT_UNSTATED;
+}
+
+bool keyword_binds(const json_object *schema, enum keyword keyword, enum draft draft)
+{
+    if (draft <= DRAFT_7 && keyword != KEYWORD_REF && keyword_get(schema, KEYWORD_REF))
+        return false;
+    if (keyword == KEYWORD_EXCLUSIVE_MINIMUM || keyword == KEYWORD_EXCLUSIVE_MAXIMUM)
+        return json_object_is_type(keyword_get(schema, keyword), json_type_boolean) ==
+               (draft == DRAFT_4);
+    return keyword == KEYWORD_DEPENDENCIES ? draft <= DRAFT_7 : draft >= keywords[keyword].since;
+}
 
 const char *keyword_name(enum keyword keyword)
 {
@@ -92,6 +123,11 @@ enum keyword keyword_named(const char *name)
     while (keyword < KEYWORD_COUNT && strcmp(keywords[keyword].name, name) != 0)
         keyword++;
     return keyword;
+}
+
+bool keyword_is_schema(const json_object *value)
+{
+    return OF_SCHEMA >> json_object_get_type(value) & 1;
 }
 
 bool keyword_is_true(const json_object *value)
@@ -112,7 +148,55 @@ bool keyword_number(const json_object *value, long double *result)
         return true;
     }
     *result = json_object_is_type(value, json_type_double) ? json_object_get_double(value) : NAN;
+    if (json_is_wide_integer(value))
+        *result = strtold(json_number_text(value).data, NULL);
     return isfinite(*result);
+}
+
+int keyword_compare(const json_object *a, const json_object *b)
+{
+    long double one;
+    long double other;
+    keyword_number(a, &one);
+    keyword_number(b, &other);
+    if (one != other || !(json_is_wide_integer(a) || json_is_wide_integer(b)))
+        return (one > other) - (one < other);
+    /* They were rounded to the same whole number, so their digits decide. */
+    char *rounded =
+        json_is_wide_integer(a) && json_is_wide_integer(b) ? NULL : memory_format("%.0Lf", one);
+    struct str left = json_is_wide_integer(a) ? json_number_text(a) : str_from(rounded);
+    struct str right = json_is_wide_integer(b) ? json_number_text(b) : str_from(rounded);
+    int order = left.length == right.length ? memcmp(left.data, right.data, left.length)
+                                            : (left.length > right.length ? 1 : -1);
+    free(rounded);
+    return ((order > 0) - (order < 0)) * (one < 0 ? -1 : 1);
+}
+
+bool keyword_equal(const json_object *a, const json_object *b, int64_t *work)
+{
+    long double amount;
+    *work -= 4 + (int64_t)(json_to_str(a).length / 64 + json_number_text(a).length +
+                           json_number_text(b).length);
+    if (keyword_number(a, &amount))
+        return keyword_number(b, &amount) && keyword_compare(a, b) == 0;
+    if (*work < 0 || json_object_get_type(a) != json_object_get_type(b) ||
+        json_count(a) != json_count(b))
+        return false;
+    if (json_object_is_type(a, json_type_object)) {
+        if (json_object_object_length(a) != json_object_object_length(b))
+            return false;
+        json_object_object_foreach (a, name, ours) {
+            json_object *theirs;
+            if (!json_object_object_get_ex(b, name, &theirs) || !keyword_equal(ours, theirs, work))
+                return false;
+        }
+        return true;
+    }
+    for (size_t i = 0; i < json_count(a); i++) {
+        if (!keyword_equal(json_object_array_get_idx(a, i), json_object_array_get_idx(b, i), work))
+            return false;
+    }
+    return json_count(a) > 0 || json_object_equal((json_object *)a, (json_object *)b);
 }
 
 /* 0 if a name is unknown. */
@@ -163,27 +247,20 @@ static bool members_have_shape(const json_object *value, const struct shape *sha
         if (!is_of(json_object_array_get_idx(value, i), shape->member_types))
             return false;
     }
-    if (shape == &map) {
+    if (shape->member_types && shape->types == OF(object)) {
         json_object_object_foreach (value, name, member) {
             (void)name;
-            if (!is_of(member, shape->member_types))
+            if (!is_of(member, shape->member_types) ||
+                (is_of(member, OF(array)) && !members_have_shape(member, &names)))
                 return false;
         }
     }
     return true;
 }
 
-static bool is_empty_schema(const json_object *value)
-{
-    return keyword_is_true(value) ||
-           (is_of(value, OF(object)) && !json_object_object_length(value));
-}
-
 const char *keyword_problem(const char *name, const json_object *value)
 {
     enum keyword keyword = keyword_named(name);
-    if (keyword == KEYWORD_NOT && !is_empty_schema(value))
-        return "is not supported";
     if (keyword < KEYWORD_COUNT) {
         const struct shape *shape = keywords[keyword].shape;
         bool is_fine = !value || (has_shape(value, shape) && members_have_shape(value, shape));
@@ -202,7 +279,7 @@ json_object *keyword_get(const json_object *schema, enum keyword keyword)
     if (!value || !has_shape(value, keywords[keyword].shape) ||
         (keyword == KEYWORD_UNIQUE_ITEMS && keyword_is_false(value)))
         return NULL;
-    return keyword != KEYWORD_NOT || is_empty_schema(value) ? value : NULL;
+    return value;
 }
 
 unsigned keyword_types(const json_object *schema)
@@ -246,22 +323,20 @@ json_object *keyword_listed(const json_object *schema, size_t index)
                              : json_object_array_get_idx(keyword_get(schema, KEYWORD_ENUM), index);
 }
 
-static bool are_equal(json_object *a, json_object *b)
+bool keyword_lists(const json_object *schema, const json_object *value, int64_t *work)
 {
-    long double one;
-    long double other;
-    return keyword_number(a, &one) && keyword_number(b, &other) ? one == other
-                                                                : json_object_equal(a, b);
-}
-
-bool keyword_lists(const json_object *schema, json_object *value)
-{
-    if (has_const(schema) && !are_equal(json_member(schema, "const"), value))
+    if (has_const(schema) && !keyword_equal(json_member(schema, "const"), value, work))
         return false;
     const json_object *list = keyword_get(schema, KEYWORD_ENUM);
-    for (size_t i = 0; i < json_count(list); i++) {
-        if (are_equal(json_object_array_get_idx(list, i), value))
+    for (size_t i = 0; i < json_count(list) && *work >= 0; i++) {
+        if (keyword_equal(json_object_array_get_idx(list, i), value, work))
             return true;
     }
     return !list;
+}
+
+bool keyword_list_binds(const json_object *schema, enum draft draft)
+{
+    return keyword_has_list(schema) &&
+           keyword_binds(schema, has_const(schema) ? KEYWORD_CONST : KEYWORD_ENUM, draft);
 }

@@ -1,279 +1,380 @@
 /*
  * Objects: the named properties in the schema's order, of which optional ones may be left out, and
  * then any others that the schema invites. The counter is of the properties so far.
+ *
+ * A stage is a place in that order, with the negations that the object has yet to break. Without
+ * negations, there is one stage before each name and one after the last.
  */
+#include "worker/text/grammar/schema/object.h"
+
 #include <stdlib.h>
 
 #include "common/base/memory.h"
-#include "common/base/utf8.h"
-#include "worker/text/grammar/schema/compiler.h"
 
-/* One member of a patternProperties. */
-struct family {
-    const json_object *owner;
-    json_object *schema;
-    const struct dfa *surely; /* the names that match, by the narrow and the wide reading */
-    const struct dfa *maybe;
+#define STAGE_WORK 40
+#define MAX_FREE_BREACHES 3 /* of more than these at one name, not every combination is offered */
+#define SKIP UINT32_MAX
+
+/* As a key, a stage is this and then a byte for each negation: whether it is still unbroken. */
+struct stage {
+    uint32_t name;
+    uint32_t count; /* of the properties so far, up to `counted` */
+    uint8_t unbroken[];
 };
 
-/* One term of the propertyNames. */
-struct naming {
-    struct schema_list term;
-    struct dfa texts;
+/* From one stage to the next, by a property with a value of `rule`, or by none if that is SKIP. */
+struct move {
+    uint32_t from;
+    uint32_t to;
+    uint32_t rule;
 };
 
-struct object {
+struct layout {
+    struct object *object;
     struct schema_compiler *compiler;
-    const struct schema_list *term;
-    struct intern names; /* each one's number says whether it is required */
-    struct family *families;
-    size_t family_count;
-    struct schema_list naming_terms;
-    struct naming *namings;
-    size_t naming_count;
-    uint32_t max;
+    /* Stages count where a guard could not tell whether there is a way on. */
+    uint32_t counted;
+    uint32_t required_end; /* one past the last required name */
     uint32_t close;
-    struct schema_list scratch;
+    bool needs_distinct_names;
+    bool may_run_out; /* of other names, short of the minimum */
+
+    struct intern stages; /* in order of name; each one's number is its node */
+    size_t stage_bytes;
+    struct stage *from;
+    struct stage *to;
+    struct move *moves; /* in order of `from` */
+    size_t move_count;
+    size_t move_capacity;
+    struct schema_list schemas;
 };
 
-static uint32_t gather_names(struct object *object)
+/* Finding the stages */
+
+/* Adds `layout->to`, unless it leaves a negation that nothing later can break. */
+static void add_move(struct layout *layout, uint32_t from, uint32_t rule)
 {
-    const struct schema_list *term = object->term;
-    for (size_t i = 0; i < term->count; i++) {
-        const json_object *properties = keyword_get(term->at[i], KEYWORD_PROPERTIES);
-        if (!properties ||
-            !schema_spend(object->compiler, 16 * (size_t)json_object_object_length(properties)))
-            continue;
-        json_object_object_foreach (properties, name, schema) {
-            (void)schema;
-            intern_add(&object->names, str_from(name));
-        }
+    const struct object *object = layout->object;
+    if (rule == PROGRAM_FAIL || !schema_spend(layout->compiler, STAGE_WORK + layout->stage_bytes))
+        return;
+    for (uint32_t i = 0; i < object->negation_count; i++) {
+        if (layout->to->unbroken[i] && object->negations[i].end <= layout->to->name)
+            return;
     }
-    uint32_t required_count = 0;
-    for (size_t i = 0; i < term->count; i++) {
-        const json_object *required = keyword_get(term->at[i], KEYWORD_REQUIRED);
-        for (size_t j = 0; j < json_count(required) && schema_spend(object->compiler, 16); j++) {
-            struct str name = json_to_str(json_object_array_get_idx(required, j));
-            if (!name.data)
+    uint32_t to =
+        intern_add(&layout->stages, (struct str){(char *)layout->to, layout->stage_bytes});
+    layout->moves = memory_grow(layout->moves, &layout->move_capacity, layout->move_count + 1,
+                                sizeof(*layout->moves));
+    layout->moves[layout->move_count++] = (struct move){from, to, rule};
+}
+
+/* The breaches at the name in hand. */
+struct choice {
+    const struct object_breach *first;
+    const struct object_breach *end;
+};
+
+static void start_move(struct layout *layout, struct choice choice, bool is_absent)
+{
+    memcpy(layout->to, layout->from, layout->stage_bytes);
+    layout->to->name++;
+    layout->to->count += !is_absent && layout->to->count < layout->counted;
+    for (const struct object_breach *at = choice.first; at < choice.end; at++) {
+        if (at->is_by_absence == is_absent && !at->schema)
+            layout->to->unbroken[at->negation] = false;
+    }
+}
+
+/* Whether the value may break an unbroken negation in this way. */
+static bool is_open(const struct layout *layout, const struct object_breach *breach)
+{
+    return breach->schema && layout->from->unbroken[breach->negation];
+}
+
+/* Whether, with the property written, that negation can be broken in no other way. */
+static bool is_forced(const struct layout *layout, struct choice choice,
+                      const struct object_breach *breach)
+{
+    for (const struct object_breach *at = choice.first; at < choice.end; at++) {
+        if (at != breach && at->negation == breach->negation && at->schema)
+            return false;
+    }
+    return layout->object->negations[breach->negation].end == breach->name + 1;
+}
+
+/* Adds a move for each combination of the negations that the property's value may break. */
+static void add_property_moves(struct layout *layout, uint32_t from, struct choice choice)
+{
+    size_t width = (size_t)(choice.end - choice.first);
+    uint32_t free_count = 0;
+    for (const struct object_breach *at = choice.first; at < choice.end; at++)
+        free_count += is_open(layout, at) && !is_forced(layout, choice, at);
+    bool tries_all = free_count <= MAX_FREE_BREACHES;
+    /* Otherwise each by itself, then none, and then all. */
+    uint32_t combinations = tries_all ? 1u << free_count : free_count + 2;
+    struct str name = intern_key(&layout->object->names, layout->from->name);
+    for (uint32_t i = 0; i < combinations && schema_spend(layout->compiler, width * width) &&
+                         object_value_schemas(layout->object, name, &layout->schemas);
+         i++) {
+        start_move(layout, choice, false);
+        uint32_t rank = 0;
+        for (const struct object_breach *at = choice.first; at < choice.end; at++) {
+            if (!is_open(layout, at))
                 continue;
-            uint32_t index = intern_add(&object->names, name);
-            required_count += !object->names.entries[index].number;
-            object->names.entries[index].number = true;
-        }
-    }
-    return required_count;
-}
-
-static void gather_families(struct object *object)
-{
-    size_t capacity = 0;
-    for (size_t i = 0; i < object->term->count; i++) {
-        const json_object *owner = object->term->at[i];
-        const json_object *patterns = keyword_get(owner, KEYWORD_PATTERN_PROPERTIES);
-        if (!patterns)
-            continue;
-        json_object_object_foreach (patterns, pattern, schema) {
-            struct family family = {.owner = owner, .schema = schema};
-            family.surely = schema_pattern(object->compiler, owner, KEYWORD_PATTERN_PROPERTIES,
-                                           str_from(pattern), REGEX_NARROW);
-            family.maybe = schema_pattern(object->compiler, owner, KEYWORD_PATTERN_PROPERTIES,
-                                          str_from(pattern), REGEX_WIDE);
-            if (!family.surely || !family.maybe)
-                continue;
-            object->families =
-                memory_grow(object->families, &capacity, object->family_count + 1, sizeof(family));
-            object->families[object->family_count++] = family;
-        }
-    }
-}
-
-static void gather_namings(struct object *object)
-{
-    for (size_t i = 0; i < object->term->count; i++)
-        schema_list_add(&object->scratch, keyword_get(object->term->at[i], KEYWORD_PROPERTY_NAMES));
-    object->naming_terms = schema_terms(object->compiler, &object->scratch);
-    object->scratch.count = 0;
-    object->namings = memory_alloc(object->naming_terms.count, sizeof(*object->namings));
-    struct schema_list term;
-    for (struct schema_list rest = object->naming_terms;
-         !object->compiler->failed && schema_next_term(&rest, &term);) {
-        if (schema_term_types(&term) & TYPE_STRING)
-            object->namings[object->naming_count++] =
-                (struct naming){term, schema_texts(object->compiler, &term)};
-    }
-}
-
-/* Named properties */
-
-static bool is_allowed_name(const struct object *object, struct str name)
-{
-    for (size_t i = 0; i < object->naming_count; i++) {
-        const struct naming *naming = &object->namings[i];
-        if (dfa_matches(&naming->texts, name) &&
-            utf8_count(name) >= schema_term_minimum(&naming->term, KEYWORD_MIN_LENGTH) &&
-            utf8_count(name) <= schema_term_maximum(&naming->term, KEYWORD_MAX_LENGTH))
-            return true;
-    }
-    return false;
-}
-
-static uint32_t named_value_rule(struct object *object, struct str name)
-{
-    size_t checks = (object->term->count + object->naming_count) * (object->family_count + 1);
-    if (!schema_spend(object->compiler, checks * (name.length + 16)) ||
-        !is_allowed_name(object, name))
-        return PROGRAM_FAIL;
-    for (size_t i = 0; i < object->term->count; i++) {
-        const json_object *owner = object->term->at[i];
-        json_object *own = json_member(keyword_get(owner, KEYWORD_PROPERTIES), name.data);
-        bool is_additional = !own;
-        schema_list_add(&object->scratch, own);
-        for (size_t j = 0; j < object->family_count; j++) {
-            const struct family *family = &object->families[j];
-            if (family->owner == owner && dfa_matches(family->maybe, name)) {
-                schema_list_add(&object->scratch, family->schema);
-                is_additional &= !dfa_matches(family->surely, name);
+            bool is_taken = is_forced(layout, choice, at);
+            if (!is_taken) {
+                is_taken = tries_all ? i >> rank & 1 : i == rank || i > free_count;
+                rank++;
+            }
+            if (is_taken) {
+                schema_list_add(&layout->schemas, at->schema);
+                layout->to->unbroken[at->negation] = false;
             }
         }
-        if (is_additional)
-            schema_list_add(&object->scratch, keyword_get(owner, KEYWORD_ADDITIONAL_PROPERTIES));
+        add_move(layout, from, schema_value_rule(layout->compiler, &layout->schemas));
     }
-    return schema_value_rule(object->compiler, &object->scratch);
 }
+
+static void load_stage(struct layout *layout, uint32_t index)
+{
+    memcpy(layout->from, intern_key(&layout->stages, index).data, layout->stage_bytes);
+}
+
+static void find_stages(struct layout *layout)
+{
+    const struct object *object = layout->object;
+    memset(layout->from->unbroken, true, object->negation_count);
+    intern_add(&layout->stages, (struct str){(char *)layout->from, layout->stage_bytes});
+    static const struct object_breach none;
+    const struct object_breach *breaches = object->breaches ? object->breaches : &none;
+    struct choice choice = {breaches, breaches};
+    for (uint32_t i = 0; i < layout->stages.count && !layout->compiler->failed; i++) {
+        load_stage(layout, i);
+        uint32_t name = layout->from->name;
+        if (name == object->names.count)
+            break;
+        while (choice.end < breaches + object->breach_count && choice.end->name <= name)
+            choice.end++;
+        while (choice.first < choice.end && choice.first->name < name)
+            choice.first++;
+        enum object_name standing = object->names.entries[name].number;
+        if (standing != OBJECT_REQUIRED) {
+            start_move(layout, choice, true);
+            add_move(layout, i, SKIP);
+        }
+        if (standing >= OBJECT_OPTIONAL &&
+            (layout->counted == 0 || layout->from->count < object->max))
+            add_property_moves(layout, i, choice);
+    }
+}
+
+/* Spelling */
 
 /* Goes on only if one more property fits, beside `reserved` required ones. */
-static uint32_t if_room(const struct object *object, uint32_t reserved, uint32_t next)
+static uint32_t if_room(const struct layout *layout, uint32_t reserved, uint32_t next)
 {
-    if (object->max == PROGRAM_UNBOUNDED)
+    uint32_t max = layout->object->max;
+    if (max == PROGRAM_UNBOUNDED)
         return next;
-    if (reserved >= object->max)
+    if (reserved >= max)
         return PROGRAM_FAIL;
-    return program_guard(object->compiler->program, 0, object->max - reserved - 1, next);
+    return program_guard(layout->compiler->program, 0, max - reserved - 1, next);
 }
 
-/* What follows a value: a comma and one of `next_keys`, or the end. */
-static uint32_t after_value(const struct object *object, uint32_t next_keys, bool may_close)
+/* What follows a value: a comma and one of `next_keys`, or `close`. */
+static uint32_t after_value(const struct layout *layout, uint32_t next_keys, uint32_t close)
 {
-    struct schema_compiler *compiler = object->compiler;
-    uint32_t more = if_room(object, 0, spelling_separator(&compiler->spelling, ',', next_keys));
-    uint32_t ways = program_fork(compiler->program, more, may_close ? object->close : PROGRAM_FAIL);
-    return program_count(compiler->program, object->max == PROGRAM_UNBOUNDED ? 0 : object->max,
-                         ways);
+    struct schema_compiler *compiler = layout->compiler;
+    uint32_t max = layout->object->max;
+    uint32_t more = if_room(layout, 0, spelling_separator(&compiler->spelling, ',', next_keys));
+    return program_count(compiler->program, max == PROGRAM_UNBOUNDED ? layout->counted : max,
+                         program_fork(compiler->program, more, close));
 }
 
-static uint32_t spell_named(struct object *object, uint32_t next_keys)
+/* The end of the object, if all the names from a stage on may be left out. */
+static uint32_t close_at(const struct layout *layout, uint32_t index)
 {
-    struct schema_compiler *compiler = object->compiler;
-    uint32_t required_after = 0;
-    for (uint32_t i = object->names.count; i-- > 0 && !compiler->failed;) {
-        struct str name = intern_key(&object->names, i);
-        uint32_t member = after_value(object, next_keys, required_after == 0);
-        member = program_call(compiler->program, named_value_rule(object, name), member);
-        member = spelling_separator(&compiler->spelling, ':', member);
-        member = spelling_quoted(&compiler->spelling, name, member);
-        if (object->names.entries[i].number) {
-            next_keys = member;
-            required_after++;
-        } else {
-            next_keys =
-                program_fork(compiler->program, if_room(object, required_after, member), next_keys);
-        }
+    const struct object *object = layout->object;
+    const struct stage *stage = (const struct stage *)intern_key(&layout->stages, index).data;
+    for (uint32_t i = 0; i < object->negation_count; i++) {
+        if (stage->unbroken[i] && object->negations[i].absence_end <= stage->name)
+            return PROGRAM_FAIL;
     }
-    return next_keys;
+    bool has_enough = layout->counted == 0 || stage->count >= object->min;
+    return has_enough && stage->name >= layout->required_end ? layout->close : PROGRAM_FAIL;
 }
 
-/* Other properties */
-
-/* The names of one family and no other; of none, if that is NULL. */
-static uint32_t other_key_rule(struct object *object, const struct family *family)
+/* Other properties count towards a minimum only if they cannot run out of names. */
+static void check_variety(struct layout *layout, const struct object_naming *naming,
+                          const struct dfa *names)
 {
-    struct schema_compiler *compiler = object->compiler;
-    struct str *names = memory_alloc(object->names.count, sizeof(*names));
-    for (uint32_t i = 0; i < object->names.count; i++)
-        names[i] = intern_key(&object->names, i);
-    struct dfa named = dfa_of_texts(names, object->names.count, &compiler->work);
-    free(names);
-
-    uint32_t ways = PROGRAM_FAIL;
-    for (size_t i = 0; i < object->naming_count && schema_spend(compiler, 64); i++) {
-        struct dfa keys = dfa_at_least(0, &compiler->work);
-        dfa_intersect(&keys, &object->namings[i].texts, &compiler->work);
-        dfa_subtract(&keys, &named, &compiler->work);
-        for (size_t j = 0; j < object->family_count && schema_spend(compiler, 64); j++) {
-            if (family && &object->families[j] == family)
-                dfa_intersect(&keys, family->surely, &compiler->work);
-            else
-                dfa_subtract(&keys, object->families[j].maybe, &compiler->work);
-        }
-        ways = program_fork(compiler->program, ways,
-                            schema_texts_rule(compiler, &object->namings[i].term, keys));
-    }
-    dfa_free(&named);
-    return ways;
+    struct schema_compiler *compiler = layout->compiler;
+    const struct object *object = layout->object;
+    if (object->min <= MAX_OF(object->required_count, 1))
+        return;
+    uint32_t wanted = object->min - object->required_count;
+    uint32_t count =
+        dfa_count(names, schema_term_minimum(&naming->term, KEYWORD_MIN_LENGTH),
+                  schema_term_maximum(&naming->term, KEYWORD_MAX_LENGTH), wanted, &compiler->work);
+    layout->needs_distinct_names |= count > 0;
+    layout->may_run_out |= count > 0 && count < wanted;
 }
 
-static uint32_t spell_other(struct object *object, const struct family *family, uint32_t next)
+/* Another property, of the family or of none, that breaks the `unbroken` unless that is NULL. */
+static uint32_t spell_other(struct layout *layout, const struct object_family *family,
+                            const uint8_t *unbroken, uint32_t next)
 {
-    struct schema_compiler *compiler = object->compiler;
+    struct schema_compiler *compiler = layout->compiler;
+    struct object *object = layout->object;
+    layout->schemas.count = 0;
     for (size_t i = 0; i < object->term->count; i++) {
         const json_object *owner = object->term->at[i];
-        schema_list_add(&object->scratch, family && family->owner == owner
+        schema_list_add(&layout->schemas, family && family->owner == owner
                                               ? family->schema
                                               : keyword_get(owner, KEYWORD_ADDITIONAL_PROPERTIES));
     }
-    next = program_call(compiler->program, schema_value_rule(compiler, &object->scratch), next);
+    for (uint32_t i = 0; unbroken && i < object->negation_count; i++) {
+        if (unbroken[i] &&
+            !object_breach_by_other(object, &object->negations[i], family, &layout->schemas, NULL))
+            return PROGRAM_FAIL;
+    }
+    next = program_call(compiler->program, schema_value_rule(compiler, &layout->schemas), next);
     if (next == PROGRAM_FAIL)
         return PROGRAM_FAIL;
-    next = spelling_separator(&compiler->spelling, ':', next);
-    return program_call(compiler->program, other_key_rule(object, family), next);
+
+    uint32_t keys = PROGRAM_FAIL;
+    for (size_t i = 0; i < object->naming_count && schema_spend(compiler, 64); i++) {
+        const struct object_naming *naming = &object->namings[i];
+        struct dfa names = object_other_names(object, naming, family);
+        for (uint32_t j = 0; unbroken && j < object->negation_count; j++) {
+            if (unbroken[j])
+                object_breach_by_other(object, &object->negations[j], family, NULL, &names);
+        }
+        if (!unbroken)
+            check_variety(layout, naming, &names);
+        keys = program_fork(compiler->program, keys,
+                            schema_texts_rule(compiler, &naming->term, names));
+    }
+    return program_call(compiler->program, keys,
+                        spelling_separator(&compiler->spelling, ':', next));
 }
 
-/* Whoever lists properties does not expect a model to invent more, unless the schema says so. */
-static uint32_t spell_others(struct object *object)
+static uint32_t spell_any_other(struct layout *layout, const uint8_t *unbroken, uint32_t next)
 {
-    struct program *program = object->compiler->program;
-    const struct schema_list *term = object->term;
-    bool invites_any = schema_term_find(term, KEYWORD_ADDITIONAL_PROPERTIES) ||
-                       (!schema_term_find(term, KEYWORD_PROPERTIES) && object->family_count == 0);
+    const struct object *object = layout->object;
+    uint32_t ways = object->invites_any ? spell_other(layout, NULL, unbroken, next) : PROGRAM_FAIL;
+    for (size_t i = 0; i < object->family_count && !layout->compiler->failed; i++)
+        ways = program_fork(layout->compiler->program, ways,
+                            spell_other(layout, &object->families[i], unbroken, next));
+    return ways;
+}
+
+/* For the stages after the last name. */
+static void spell_others(struct layout *layout)
+{
+    struct program *program = layout->compiler->program;
+    const struct object *object = layout->object;
     uint32_t keys = program_label(program);
-    uint32_t after = after_value(object, keys, true);
-    uint32_t ways = invites_any ? spell_other(object, NULL, after) : PROGRAM_FAIL;
-    for (size_t i = 0; i < object->family_count && !object->compiler->failed; i++)
-        ways = program_fork(program, ways, spell_other(object, &object->families[i], after));
-    program_define(program, keys, ways);
-    return keys;
+    uint32_t close = program_label(program);
+    uint32_t after = after_value(layout, keys, close);
+    program_define(program, keys, spell_any_other(layout, NULL, after));
+    if (layout->may_run_out)
+        schema_refuse(layout->compiler, schema_term_find(object->term, KEYWORD_MIN_PROPERTIES),
+                      "minProperties", "is supported only if there are plainly so many names");
+    uint32_t fewest = layout->counted > 0 && !layout->may_run_out ? object->min : 0;
+    program_define(program, close,
+                   program_guard(program, fewest, PROGRAM_UNBOUNDED, layout->close));
+
+    for (uint32_t i = layout->stages.count; i-- > 0 && !layout->compiler->failed;) {
+        load_stage(layout, i);
+        if (layout->from->name < object->names.count)
+            break;
+        uint32_t *node = &layout->stages.entries[i].number;
+        if (layout->counted > 0 && layout->from->count >= object->max)
+            continue;
+        *node = keys;
+        if (!memchr(layout->from->unbroken, true, object->negation_count))
+            continue;
+        /* A later property of the same name would undo the breach. */
+        *node = spell_any_other(layout, layout->from->unbroken, after);
+        layout->needs_distinct_names |= *node != PROGRAM_FAIL;
+    }
+}
+
+static void spell_named(struct layout *layout)
+{
+    struct schema_compiler *compiler = layout->compiler;
+    const struct object *object = layout->object;
+    uint32_t name = object->names.count;
+    uint32_t required_after = 0;
+    for (size_t i = layout->move_count; i-- > 0 && schema_spend(compiler, layout->stage_bytes);) {
+        struct move move = layout->moves[i];
+        load_stage(layout, move.from);
+        while (name > layout->from->name + 1)
+            required_after += object->names.entries[--name].number == OBJECT_REQUIRED;
+        uint32_t way = layout->stages.entries[move.to].number;
+        if (move.rule != SKIP) {
+            way = after_value(layout, way, close_at(layout, move.to));
+            way = program_call(compiler->program, move.rule, way);
+            way = spelling_separator(&compiler->spelling, ':', way);
+            way = spelling_quoted(&compiler->spelling, intern_key(&object->names, name - 1), way);
+            if (object->names.entries[name - 1].number != OBJECT_REQUIRED)
+                way = if_room(layout, required_after, way);
+        }
+        uint32_t *node = &layout->stages.entries[move.from].number;
+        *node = program_fork(compiler->program, *node, way);
+    }
+}
+
+static uint32_t spell_object(struct object *object)
+{
+    struct schema_compiler *compiler = object->compiler;
+    struct program *program = compiler->program;
+    struct layout layout = {
+        .object = object,
+        .compiler = compiler,
+        .close =
+            spelling_space(&compiler->spelling, program_text(program, STR("}"), PROGRAM_RETURN)),
+        .stage_bytes = sizeof(struct stage) + object->negation_count,
+    };
+    bool has_max = object->max != PROGRAM_UNBOUNDED;
+    if (object->min > MAX_OF(object->required_count, 1) || (has_max && object->negation_count > 0))
+        layout.counted = has_max ? MAX_OF(object->max, 1) : object->min;
+    for (uint32_t i = 0; i < object->names.count; i++) {
+        if (object->names.entries[i].number == OBJECT_REQUIRED)
+            layout.required_end = i + 1;
+    }
+    layout.from = memory_alloc(1, layout.stage_bytes);
+    layout.to = memory_alloc(1, layout.stage_bytes);
+    find_stages(&layout);
+    spell_others(&layout);
+    spell_named(&layout);
+
+    uint32_t keys = spelling_space(&compiler->spelling, layout.stages.entries[0].number);
+    uint32_t rest = program_fork(program, if_room(&layout, 0, keys),
+                                 object->min == 0 ? close_at(&layout, 0) : PROGRAM_FAIL);
+    intern_free(&layout.stages);
+    free(layout.from);
+    free(layout.to);
+    free(layout.moves);
+    free(layout.schemas.at);
+    return layout.needs_distinct_names ? program_distinct(program, STR("{"), rest)
+                                       : program_text(program, STR("{"), rest);
 }
 
 uint32_t schema_object_rule(struct schema_compiler *compiler, const struct schema_list *term)
 {
-    struct program *program = compiler->program;
     struct object object = {
         .compiler = compiler,
         .term = term,
+        .min = schema_term_minimum(term, KEYWORD_MIN_PROPERTIES),
         .max = schema_term_maximum(term, KEYWORD_MAX_PROPERTIES),
-        .close =
-            spelling_space(&compiler->spelling, program_text(program, STR("}"), PROGRAM_RETURN)),
     };
-    uint32_t required_count = gather_names(&object);
-    gather_families(&object);
-    gather_namings(&object);
-    /* Other properties could repeat a name, and would then count as one. */
-    uint32_t min = schema_term_minimum(term, KEYWORD_MIN_PROPERTIES);
-    if (min > MAX_OF(required_count, 1))
-        schema_refuse(compiler, schema_term_find(term, KEYWORD_MIN_PROPERTIES), "minProperties",
-                      "is supported only up to 1, or the number of required properties");
-
-    uint32_t keys = spell_named(&object, spell_others(&object));
-    uint32_t ways =
-        program_fork(program, if_room(&object, 0, spelling_space(&compiler->spelling, keys)),
-                     required_count == 0 && min == 0 ? object.close : PROGRAM_FAIL);
-
-    for (size_t i = 0; i < object.naming_count; i++)
-        dfa_free(&object.namings[i].texts);
-    free(object.namings);
-    free(object.naming_terms.at);
-    free(object.families);
-    free(object.scratch.at);
-    intern_free(&object.names);
-    return required_count > object.max ? PROGRAM_FAIL : program_text(program, STR("{"), ways);
+    object_gather_names(&object);
+    object_gather_breaches(&object);
+    bool fits = MAX_OF(object.required_count, object.min) <= object.max;
+    uint32_t rule = fits ? spell_object(&object) : PROGRAM_FAIL;
+    object_free_breaches(&object);
+    object_free_names(&object);
+    return rule;
 }

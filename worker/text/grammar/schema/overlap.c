@@ -1,7 +1,6 @@
 /*
- * A oneOf is compiled as an anyOf, which is right only if no answer satisfies two alternatives.
- * The proof here is simple: it may fail for alternatives that are in fact apart, but never the
- * other way round.
+ * Proofs that no answer satisfies two schemas, which spare the negation of one of them. They are
+ * simple: they may fail for schemas that are in fact apart, but never the other way round.
  */
 #include "worker/text/grammar/limits.h"
 #include "worker/text/grammar/schema/compiler.h"
@@ -15,6 +14,7 @@ struct premise {
     const char *tag; /* a property that it has, if it is an object; or NULL */
     uint32_t depth;
     uint32_t property_depth;
+    const struct schema_list *term; /* that it satisfies, with all taken apart already; or NULL */
 };
 
 static bool excludes(struct schema_compiler *compiler, const json_object *given,
@@ -23,8 +23,9 @@ static bool excludes(struct schema_compiler *compiler, const json_object *given,
 static bool lists_differ(struct schema_compiler *compiler, const json_object *given,
                          const json_object *other, unsigned types)
 {
-    if (!keyword_has_list(given)) {
-        bool is_apart = keyword_has_list(other);
+    bool has_list = keyword_list_binds(other, compiler->draft);
+    if (!keyword_list_binds(given, compiler->draft)) {
+        bool is_apart = has_list;
         size_t count = keyword_listed_count(other);
         for (size_t i = 0; is_apart && i < count; i++)
             is_apart =
@@ -33,8 +34,9 @@ static bool lists_differ(struct schema_compiler *compiler, const json_object *gi
     }
     for (size_t i = 0; i < keyword_listed_count(given); i++) {
         json_object *value = keyword_listed(given, i);
-        if (!schema_spend(compiler, 8 + 4 * keyword_listed_count(other)) ||
-            ((keyword_type_of(value) & types) && keyword_lists(other, value)))
+        if (!schema_spend(compiler, 8) ||
+            ((keyword_type_of(value) & types) &&
+             (!has_list || keyword_lists(other, value, &compiler->work))))
             return false;
     }
     return true;
@@ -47,7 +49,7 @@ static bool property_differs(struct schema_compiler *compiler, const json_object
     const json_object *theirs = json_member(keyword_get(other, KEYWORD_PROPERTIES), name);
     if (!theirs && !keyword_get(other, KEYWORD_PATTERN_PROPERTIES))
         theirs = keyword_get(other, KEYWORD_ADDITIONAL_PROPERTIES);
-    struct premise inner = {TYPE_ANY, NULL, premise.depth, premise.property_depth + 1};
+    struct premise inner = {TYPE_ANY, NULL, premise.depth, premise.property_depth + 1, NULL};
     return schema_spend(compiler, 8) && theirs && excludes(compiler, ours, theirs, inner);
 }
 
@@ -68,6 +70,14 @@ static bool objects_differ(struct schema_compiler *compiler, const json_object *
                 return true;
         }
     }
+    for (size_t i = 0; premise.term && i < premise.term->count; i++) {
+        const json_object *required = keyword_get(premise.term->at[i], KEYWORD_REQUIRED);
+        for (size_t j = 0; j < json_count(required) && schema_spend(compiler, 8); j++) {
+            const char *name = json_to_str(json_object_array_get_idx(required, j)).data;
+            if (name && property_differs(compiler, given, other, name, premise))
+                return true;
+        }
+    }
     return false;
 }
 
@@ -80,6 +90,8 @@ static const char *tag_of(const json_object *schema)
 static bool parts_exclude(struct schema_compiler *compiler, const json_object *whole,
                           const json_object *opposite, struct premise premise)
 {
+    if (premise.term && schema_list_holds(premise.term, whole))
+        return false;
     const json_object *target = schema_follow(compiler, whole);
     if (target && excludes(compiler, target, opposite, premise))
         return true;
@@ -111,11 +123,41 @@ static bool excludes(struct schema_compiler *compiler, const json_object *given,
          !excludes(compiler, given, null, premise)))
         return false;
 
+    /* Early drafts ignore all that stands beside a $ref. */
+    if (!keyword_binds(given, KEYWORD_TYPE, compiler->draft))
+        return excludes(compiler, schema_follow(compiler, given), other, premise);
+    if (!keyword_binds(other, KEYWORD_TYPE, compiler->draft))
+        return excludes(compiler, given, schema_follow(compiler, other), premise);
+
     premise.types &= keyword_types(given) & keyword_types(other);
     return premise.types == 0 || lists_differ(compiler, given, other, premise.types) ||
            (premise.types == TYPE_OBJECT && objects_differ(compiler, given, other, premise)) ||
            parts_exclude(compiler, given, other, premise) ||
-           (!keyword_get(given, KEYWORD_REF) && parts_exclude(compiler, other, given, premise));
+           ((premise.term || !keyword_get(given, KEYWORD_REF)) &&
+            parts_exclude(compiler, other, given, premise));
+}
+
+static bool any_excludes(struct schema_compiler *compiler, const struct schema_list *schemas,
+                         const json_object *other, struct premise premise)
+{
+    for (size_t i = 0; i < schemas->count; i++) {
+        if (!schema_negated(schemas->at[i]) && excludes(compiler, schemas->at[i], other, premise))
+            return true;
+    }
+    return keyword_is_false(other);
+}
+
+bool schema_rules_out(struct schema_compiler *compiler, const struct schema_list *schemas,
+                      const json_object *other)
+{
+    return any_excludes(compiler, schemas, other, (struct premise){.types = TYPE_ANY});
+}
+
+bool schema_term_rules_out(struct schema_compiler *compiler, const struct schema_list *term,
+                           const json_object *other)
+{
+    return any_excludes(compiler, term, other,
+                        (struct premise){schema_term_types(term), .term = term});
 }
 
 /* Tagged unions can be large, so they are not compared pair by pair. */
@@ -136,7 +178,8 @@ static const json_object *resolve(struct schema_compiler *compiler, const json_o
     const json_object *target = schema_follow(compiler, schema);
     if (keyword_get(schema, KEYWORD_NULLABLE) || keyword_get(target, KEYWORD_NULLABLE))
         return NULL;
-    return target ? target : schema;
+    schema = target ? target : schema;
+    return keyword_binds(schema, KEYWORD_TYPE, compiler->draft) ? schema : NULL;
 }
 
 /* Whether the alternatives list distinct strings: for property `name`, or else for themselves. */
@@ -154,7 +197,7 @@ static bool are_tagged(struct schema_compiler *compiler, const json_object *opti
                          (name == premise.tag || is_required(lister, name));
             lister = resolve(compiler, json_member(keyword_get(lister, KEYWORD_PROPERTIES), name));
         }
-        is_proven &= keyword_has_list(lister);
+        is_proven &= keyword_list_binds(lister, compiler->draft);
         for (size_t j = 0; is_proven && j < keyword_listed_count(lister); j++) {
             struct str tag = json_to_str(keyword_listed(lister, j));
             uint32_t known = seen.count;

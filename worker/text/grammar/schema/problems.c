@@ -4,6 +4,7 @@
 #include "common/base/utf8.h"
 #include "worker/text/grammar/limits.h"
 
+#define MEMBER_WORK 40
 #define MAX_SHOWN_PATH 300
 
 void schema_fail(struct schema_compiler *compiler, const char *format, ...)
@@ -77,4 +78,31 @@ void schema_refuse(struct schema_compiler *compiler, const json_object *schema, 
                 shown.length < path.length ? "..." : "", buffer_str(&text).data);
     buffer_free(&path);
     buffer_free(&text);
+}
+
+bool schema_check_keywords(struct schema_compiler *compiler, const json_object *schema)
+{
+    bool has_own = false;
+    json_object_object_foreach (schema, name, value) {
+        enum keyword keyword = keyword_named(name);
+        has_own |= keyword >= KEYWORD_TYPE && keyword < KEYWORD_COUNT;
+        size_t members = json_object_is_type(value, json_type_object)
+                             ? (size_t)json_object_object_length(value)
+                             : json_count(value);
+        schema_spend(compiler, MEMBER_WORK + members);
+        const char *problem = keyword_problem(name, value);
+        if (problem)
+            schema_refuse(compiler, schema, name, "%s", problem);
+    }
+    return has_own;
+}
+
+bool schema_check_depth(struct schema_compiler *compiler, uint32_t depth)
+{
+    if (depth > GRAMMAR_MAX_DEPTH)
+        schema_fail(compiler,
+                    "`$ref`, `allOf`, `anyOf` and `oneOf` go round in a circle, or nest more than "
+                    "%d deep, within one value",
+                    GRAMMAR_MAX_DEPTH);
+    return schema_spend(compiler, MEMBER_WORK);
 }

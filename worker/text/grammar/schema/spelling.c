@@ -48,8 +48,27 @@ uint32_t spelling_quoted(struct spelling *spelling, struct str text, uint32_t ne
     return next;
 }
 
-static uint32_t spell_double(struct program *program, double value, uint32_t next)
+/* Whether it is a number as JSON spells them, with more digits than a double is sure to keep. */
+static bool is_long_number(const char *text)
 {
+    static const char digits[] = "0123456789";
+    text += *text == '-';
+    size_t whole = strspn(text, digits);
+    bool has_point = text[whole] == '.';
+    size_t fraction = has_point ? strspn(text + whole + 1, digits) : 0;
+    const char *exponent = text + whole + has_point + fraction;
+    bool is_json = (whole == 1 || (whole > 1 && *text != '0')) && has_point == (fraction > 0) &&
+                   (!*exponent || strpbrk(exponent, digits));
+    return is_json && whole + fraction > DBL_DIG;
+}
+
+static uint32_t spell_double(struct program *program, const json_object *number, uint32_t next)
+{
+    double value = json_object_get_double(number);
+    struct str sent = json_number_text(number);
+    if (json_is_wide_integer(number) || (isfinite(value) && sent.data && is_long_number(sent.data)))
+        return program_text(program, sent, next);
+
     struct buffer text = {0};
     for (int precision = DBL_DIG; precision <= DBL_DECIMAL_DIG; precision++) {
         buffer_truncate(&text, 0);
@@ -92,7 +111,7 @@ uint32_t spelling_value(struct spelling *spelling, json_object *value, uint32_t 
     case json_type_string:
         return spelling_quoted(spelling, json_to_str(value), next);
     case json_type_double:
-        return spell_double(spelling->program, json_object_get_double(value), next);
+        return spell_double(spelling->program, value, next);
     case json_type_array:
     case json_type_object:
         return spell_container(spelling, value, next);
