@@ -1,6 +1,7 @@
 /*
- * Device memory is one mapping, unreadable except while a stream's work runs. Allocations start
- * out as NaN and are never reused, and under AddressSanitizer their bounds are exact.
+ * Device memory is one mapping, unreadable except while the host waits for a stream's work.
+ * Allocations start out as NaN and are never reused, and under AddressSanitizer their bounds are
+ * exact.
  */
 #include <sanitizer/asan_interface.h>
 #include <stdlib.h>
@@ -80,23 +81,27 @@ static bool is_pinned(const void *address, size_t bytes)
     return range && range->place != PLACE_DEVICE;
 }
 
-static void protect(bool open)
+/* It costs time for every page in use, so the range is no larger than it must be. */
+static void protect(size_t start, size_t end, bool open)
 {
-    if (memory.is_open != open && memory.arena &&
-        mprotect(memory.arena, ROUND_UP(memory.arena_used, PAGE_BYTES),
-                 open ? PROT_READ | PROT_WRITE : PROT_NONE) != 0)
+    start -= start % PAGE_BYTES;
+    if (memory.arena && mprotect(memory.arena + start, ROUND_UP(end, PAGE_BYTES) - start,
+                                 open ? PROT_READ | PROT_WRITE : PROT_NONE) != 0)
         abort();
-    memory.is_open = open;
 }
 
 void standin_open_memory(void)
 {
-    protect(true);
+    if (!memory.is_open)
+        protect(0, memory.arena_used, true);
+    memory.is_open = true;
 }
 
 void standin_close_memory(void)
 {
-    protect(false);
+    if (memory.is_open)
+        protect(0, memory.arena_used, false);
+    memory.is_open = false;
 }
 
 cudaError_t cudaMalloc(void **devPtr, size_t size)
@@ -112,12 +117,14 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
         taken > ARENA_BYTES - memory.arena_used)
         return cudaErrorMemoryAllocation;
 
-    char *start = memory.arena + memory.arena_used;
+    standin_close_memory();
+    size_t offset = memory.arena_used;
+    char *start = memory.arena + offset;
     memory.arena_used += taken;
     memory.allocated_bytes += size;
-    protect(true);
+    protect(offset, memory.arena_used, true);
     memset(start, 0xFF, MIN_OF(size, SPOILED_BYTES));
-    protect(false);
+    protect(offset, memory.arena_used, false);
     ASAN_POISON_MEMORY_REGION(start + size, taken - size);
     *devPtr = remember((struct range){start, size, PLACE_DEVICE});
     return cudaSuccess;

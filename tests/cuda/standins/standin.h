@@ -64,7 +64,7 @@ bool standin_pair_is(const char *state, int physical, int other);
 
 /* Whether the bytes lie within one allocation. */
 bool standin_is_on_device(const void *address, size_t bytes);
-/* Work calls this before it touches device memory. Its stream closes it again. */
+/* Work calls this before it touches device memory. The end of the wait closes it again. */
 void standin_open_memory(void);
 void standin_close_memory(void);
 /* The last address that cudaHostGetDevicePointer() gave, which is a rank's record; or NULL. */

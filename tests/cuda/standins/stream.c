@@ -97,6 +97,7 @@ cudaError_t standin_refuse_in_capture(void)
 cudaError_t standin_enqueue(cudaStream_t stream, standin_work *work, const void *arguments,
                             size_t bytes)
 {
+    standin_close_memory();
     if (!stream)
         return cudaErrorInvalidResourceHandle;
     if (standin_is_capturing(stream) && capture.is_broken)
@@ -120,7 +121,9 @@ static cudaError_t advance(cudaStream_t stream, const struct CUevent_st *until)
         list_remove(link);
         free(node);
     }
-    standin_close_memory();
+    /* A host that finds the work unfinished asks again, and closing in between would be slow. */
+    if (fault != cudaSuccess || (until ? until->unfinished == 0 : list_is_empty(&stream->nodes)))
+        standin_close_memory();
     return fault;
 }
 
