@@ -35,8 +35,8 @@ struct backend_config {
     void *exchange;
 
     /* For GPUs. */
-    uint32_t device;    /* among those that CUDA_VISIBLE_DEVICES leaves */
-    bool eager;         /* replay no graphs */
+    uint32_t device; /* among those that CUDA_VISIBLE_DEVICES leaves */
+    bool eager;      /* replay no graphs */
 };
 
 enum buffer_kind {
@@ -152,7 +152,8 @@ struct backend_ops {
                        struct collective_tag tag);
     /*
      * Joins each rank's columns, widths[rank] of them, into `whole` on rank 0. The other ranks
-     * pass NULL for it. Its size is rows * the sum of the widths.
+     * pass NULL for it. Its size is rows * the sum of the widths. It is for logits: a GPU sends
+     * them in about 16 bits, which keep the best exact and those near it nearly so.
      */
     void (*gather)(struct backend *backend, struct backend_buffer *whole,
                    const struct backend_buffer *part, const uint32_t *widths, uint32_t rows,

@@ -410,7 +410,7 @@ TEST(the_estimate_of_overhead_grows_as_fast_as_the_scratch_memory)
     struct gpu_workload workload = {
         {8192, 256, 256, 1 << 21, 1 << 20, 1 << 20, 0}, 32, 128, 128256, 0};
     const struct plan_limits *limits = &workload.limits;
-    size_t gathered = (size_t)limits->outputs * workload.vocab_size * sizeof(float);
+    size_t gathered = cuda_packed_shard_bytes(workload.vocab_size, limits->outputs);
     size_t scratch = plan_size(limits) + cuda_tables_bytes(limits) + gathered +
                      cuda_attention_scratch_bytes(limits, 256, 32, 1, 128) +
                      cuda_sample_scratch_bytes(limits, workload.vocab_size);
