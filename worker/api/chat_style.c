@@ -23,6 +23,8 @@
 #define SECOND CALL(OTHER_ID, "probe_second", "%s")
 #define EXCHANGE(id) QUESTION "," CALLS("", FIRST(id)) "," RESULT(id)
 #define WITH_TEXT QUESTION "," CALLS("So.", FIRST(ID)) "," RESULT(ID)
+#define AFTER_TEXT                                                                                 \
+    QUESTION "," TURN("assistant", "probe_text") "," CALLS("", FIRST(ID)) "," RESULT(ID)
 #define TWO_CALLS QUESTION "," CALLS("", FIRST(ID) "," SECOND) "," RESULT(ID) "," RESULT(OTHER_ID)
 #define TOOLS                                                                                      \
     "`tools`: [{`type`: `function`, `function`: {`name`: `probe_offered`, `description`: `d`, "    \
@@ -123,6 +125,8 @@ static void probe_calls(struct chat_style *style, struct probe probe, struct pro
     style->shows_calls_without_tools = shows(without_tools, EXCHANGE(ID), "probe_called");
     style->shows_results = shows(probe, EXCHANGE(ID), "probe_result");
     style->takes_text_beside_calls = shows(probe, WITH_TEXT, "probe_called");
+    style->takes_text_before_calls =
+        shows(probe, AFTER_TEXT, "probe_text") && shows(probe, AFTER_TEXT, "probe_called");
     style->takes_several_calls = shows(probe, TWO_CALLS, "probe_second");
     style->takes_broken_arguments = takes(broken, EXCHANGE(ID));
     if (takes(probe, EXCHANGE(ID))) {

@@ -26,6 +26,7 @@ struct chat_style {
     bool shows_calls_without_tools;
     bool shows_results;
     bool takes_text_beside_calls; /* and still shows them */
+    bool takes_text_before_calls; /* in a turn of its own */
     bool takes_several_calls;     /* in one turn */
     bool refuses_long_ids;
     bool refuses_short_ids;

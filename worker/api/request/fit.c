@@ -58,11 +58,13 @@ void fit_conversation(const struct chat_style *style, const struct fields *field
     bool shows_calls =
         json_count(input->tools) > 0 ? style->shows_calls : style->shows_calls_without_tools;
     bool calls_as_text = !shows_calls && fit_turns_has_calls(input->messages);
+    bool would_lose_text = !style->takes_text_beside_calls && !style->takes_text_before_calls &&
+                           fit_turns_has_text_beside_calls(input->messages);
     if (tools_as_text)
         write_as_text(style, fields, tools, input);
     else if (calls_as_text && style->shows_tools && style->shows_results)
         write_calls_as_text(style, input->messages);
-    else if (calls_as_text)
+    else if (calls_as_text || would_lose_text)
         write_as_text(style, fields, &(struct tools){0}, input);
     input->messages = keep(fields, "messages", fit_turns(style, input));
 }

@@ -47,6 +47,20 @@ bool fit_turns_has_calls(const json_object *messages)
     return false;
 }
 
+static bool has_text(const json_object *message)
+{
+    return str_trim(text_of(message, "content")).length > 0;
+}
+
+bool fit_turns_has_text_beside_calls(const json_object *messages)
+{
+    for (size_t i = 0; i < json_count(messages); i++) {
+        if (json_member(at(messages, i), "tool_calls") && has_text(at(messages, i)))
+            return true;
+    }
+    return false;
+}
+
 bool fit_turns_has_system(const json_object *messages)
 {
     return has_role(at(messages, 0), "system") || has_role(at(messages, 0), "developer");
@@ -54,13 +68,19 @@ bool fit_turns_has_system(const json_object *messages)
 
 /* Exchanges */
 
+/* One that has calls of its own starts the next exchange, so no message is in two. */
+static bool is_result(const json_object *message)
+{
+    return has_role(message, "tool") && !json_member(message, "tool_calls");
+}
+
 /* Pairs results with calls by id, and those that are left over in order. */
 static struct exchange find_exchange(const json_object *messages, size_t index)
 {
     struct exchange exchange = {.calls = json_member(at(messages, index), "tool_calls")};
     size_t count = exchange.call_count = json_count(exchange.calls);
     size_t result_count = 0;
-    while (has_role(at(messages, index + 1 + result_count), "tool"))
+    while (is_result(at(messages, index + 1 + result_count)))
         result_count++;
     exchange.answers = memory_alloc(count + result_count, sizeof(*exchange.answers));
     exchange.strays = exchange.answers + count;
@@ -207,6 +227,17 @@ static size_t add_split(const struct chat_style *style, json_object *turns, json
     return result_count;
 }
 
+/* Adds the message without its calls, and returns a new turn that has them. */
+static json_object *add_text_alone(const struct chat_style *style, json_object *turns,
+                                   json_object *message)
+{
+    json_object *turn = new_turn("assistant", "");
+    json_object_object_add(turn, "tool_calls", json_object_get(json_member(message, "tool_calls")));
+    json_object_object_del(message, "tool_calls");
+    add_turn(style, turns, message);
+    return turn;
+}
+
 /* Returns the number of messages after this one that it has added too. */
 static size_t add_calls(const struct chat_style *style, json_object *turns,
                         const json_object *messages, size_t index)
@@ -214,12 +245,17 @@ static size_t add_calls(const struct chat_style *style, json_object *turns,
     struct exchange exchange = find_exchange(messages, index);
     size_t result_count = 0;
     supply_ids(&exchange, index);
+    json_object *message = at(messages, index);
+    json_object *turn = !style->takes_text_beside_calls && has_text(message)
+                            ? add_text_alone(style, turns, message)
+                            : json_object_get(message);
     if (!style->takes_text_beside_calls)
-        fields_set_string(at(messages, index), "content", STR(""));
+        fields_set_string(turn, "content", STR(""));
     if (exchange.call_count > 1 && !style->takes_several_calls)
-        result_count = add_split(style, turns, at(messages, index), &exchange);
+        result_count = add_split(style, turns, turn, &exchange);
     else
-        add_turn(style, turns, at(messages, index));
+        add_turn(style, turns, turn);
+    json_object_put(turn);
     free(exchange.answers);
     return result_count;
 }

@@ -13,4 +13,5 @@ json_object *fit_turns(const struct chat_style *style, const struct chat_templat
 bool fit_turns_name_results(const json_object *messages);
 
 bool fit_turns_has_calls(const json_object *messages);
+bool fit_turns_has_text_beside_calls(const json_object *messages);
 bool fit_turns_has_system(const json_object *messages);

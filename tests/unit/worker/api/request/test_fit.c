@@ -132,8 +132,16 @@ TEST(empty_answers_and_text_beside_calls_are_accepted)
     check(PLAIN(REFUSE("not m.content | trim and not m.tool_calls")), empty, " u:U a:... u:U");
 
     const char *beside = CHAT(USER "," CALLS("`A`", CALL("a", "f")), "");
-    check(PLAIN(REFUSE("m.content and m.tool_calls")), beside, " u:U a:(f)");
-    check(TURNS("{% if not m.content %}" EACH_CALL("") "{% endif %}"), beside, " u:U a:(f)");
+    check(PLAIN(""), beside, " u:U a:A(f)");
+    check(PLAIN(REFUSE("m.content and m.tool_calls")), beside, " u:U a:A a:(f)");
+    check(TURNS("{% if not m.content %}" EACH_CALL("") "{% endif %}"), beside, " u:U a:A a:(f)");
+    check(PLAIN(REFUSE("m.content and m.tool_calls or m.tool_calls | length > 1")),
+          CHAT(THREE "," RESULT("a", "F"), ""), " u:U a:A a:(f) t:F a:(g) a:(h)");
+
+    const char *alternates = PLAIN(REFUSE("m.content and m.tool_calls or "
+                                          "not loop.first and loop.previtem.role == m.role"));
+    check(alternates, CHAT(USER "," CALLS("` `", CALL("a", "f")), ""), " u:U a:(f)");
+    check(alternates, beside, " u:U a:A\n{`name`: `f`, `parameters`: {}}");
 }
 
 TEST(a_user_may_speak_straight_after_calls_or_results)
