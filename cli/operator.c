@@ -8,7 +8,6 @@
 static bool run(void *context, struct error *error)
 {
     const struct operator_settings *settings = context;
-    log_set_format(settings->log_format);
     if (!operator_settings_check(settings, error))
         return false;
     int signal_fd = process_stop_signals(error);

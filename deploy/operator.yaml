@@ -138,11 +138,11 @@ spec:
               memory: 32Mi
           args:
             - operator
-            - "--instance=lockstep"
-            - "--host=0.0.0.0"
-            - "--port=8000"
+            - --instance=lockstep
+            - --host=0.0.0.0
+            - --port=8000
             - "--image=localhost/lockstep:dev"
-            - "--image-pull-policy=IfNotPresent"
+            - --image-pull-policy=IfNotPresent
           ports:
             - {name: http, containerPort: 8000}
           readinessProbe:

@@ -51,37 +51,6 @@ static void append_all(json_object *array, const json_object *others)
         json_object_array_add(array, json_object_get(json_object_array_get_idx(others, i)));
 }
 
-static bool is_set_among(const json_object *arguments, const char *name)
-{
-    static const char *const spellings[] = {"model model-path", "tensor-parallel-size tp tp-size",
-                                            "drain-timeout shutdown-timeout"};
-    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
-        struct str names = str_from(spellings[i]);
-        if (str_is(str_split(&names, ' '), name))
-            name = spellings[i];
-    }
-    for (size_t i = 0; i < json_count(arguments); i++) {
-        const char *argument = json_to_str(json_object_array_get_idx(arguments, i)).data;
-        if (argument && options_argument_sets(argument, name))
-            return true;
-    }
-    return false;
-}
-
-/* A command refuses a flag that is given twice, so ours gives way to the user's. Services add up.
- */
-static void add_extra_arguments(json_object *arguments, const json_object *extra)
-{
-    for (size_t i = json_count(arguments); i-- > 1;) {
-        struct str flag = str_skip(json_to_str(json_object_array_get_idx(arguments, i)), 2);
-        char *name = memory_copy(flag.data, strcspn(flag.data, "="));
-        if (strcmp(name, "service") != 0 && is_set_among(extra, name))
-            json_object_array_del_idx(arguments, i, 1);
-        free(name);
-    }
-    append_all(arguments, extra);
-}
-
 /* Leaves out an empty value. Dollars are doubled, or the kubelet would expand $(NAME). */
 static void add_flag(json_object *arguments, const char *name, const char *value)
 {
@@ -124,7 +93,7 @@ static json_object *worker_arguments(const json_object *server)
     /* Eight ranks that open their devices and connect at once show no progress for a while. */
     if (uses_gpus(spec))
         add_flag(arguments, "startup-timeout", "5m");
-    add_extra_arguments(arguments, kube_at(spec, "extraArgs"));
+    append_all(arguments, kube_at(spec, "extraArgs"));
     return arguments;
 }
 
@@ -139,7 +108,7 @@ static json_object *router_arguments(const json_object *server)
     json_object_array_add(arguments, json_object_new_string("--ready-without-workers"));
     add_flag(arguments, "policy", kube_text(router, "policy"));
     add_number(arguments, "queue-timeout", kube_integer(router, "queueTimeoutSeconds"), "s");
-    add_extra_arguments(arguments, kube_at(router, "extraArgs"));
+    append_all(arguments, kube_at(router, "extraArgs"));
     return arguments;
 }
 
@@ -161,14 +130,23 @@ static json_object *revision_variable(const json_object *server)
                      operator_revision_key(server).text);
 }
 
+/* A flag in extraArgs replaces an earlier one, be it ours or the user's. NULL if there are none. */
+static json_object *last_wins_variable(const json_object *spec, const char *field)
+{
+    if (json_count(kube_at(spec, field)) == 0)
+        return NULL;
+    return kube_json("{'name':%s,'value':'1'}", OPTIONS_LAST_WINS_VARIABLE);
+}
+
 static json_object *worker_variables(const json_object *server)
 {
     const json_object *spec = kube_at(server, "spec");
     const json_object *given = kube_at(spec, "env");
     json_object *variables = kube_json(
-        "[{'name':'HOME','value':'/tmp'},{'name':'HF_HOME','value':%s},%p,%p,%p]", MODELS_FOLDER,
+        "[{'name':'HOME','value':'/tmp'},{'name':'HF_HOME','value':%s},%p,%p,%p,%p]", MODELS_FOLDER,
         revision_variable(server), secret_variable("HF_TOKEN", spec, "hubTokenSecret"),
-        secret_variable(OPERATOR_KEY_VARIABLE, spec, "apiKeySecret"));
+        secret_variable(OPERATOR_KEY_VARIABLE, spec, "apiKeySecret"),
+        last_wins_variable(spec, "extraArgs"));
     for (size_t i = json_count(variables); i-- > 0;)
         if (kube_find(given, "name", kube_text(json_object_array_get_idx(variables, i), "name")))
             json_object_array_del_idx(variables, i, 1);
@@ -318,10 +296,11 @@ json_object *operator_worker_template(const struct operator_view *view)
 json_object *operator_router_template(const struct operator_view *view)
 {
     const json_object *spec = kube_at(view->server, "spec");
-    json_object *router = kube_json("{'image':%s,'args':%p,'env':[%p],'resources':%p,"
+    json_object *router = kube_json("{'image':%s,'args':%p,'env':[%p,%p],'resources':%p,"
                                     "'volumeMounts':[{'name':'tmp','mountPath':'/tmp'}]}",
                                     view->settings->image, router_arguments(view->server),
                                     secret_variable(OPERATOR_KEY_VARIABLE, spec, "apiKeySecret"),
+                                    last_wins_variable(spec, "router.extraArgs"),
                                     kube_hold(spec, "router.resources"));
     return pod(view, "router", kube_at(spec, "router"),
                kube_json("{'serviceAccountName':%s,'containers':[%p],"

@@ -152,8 +152,8 @@ static void reload(const struct router_reloader *reloader, struct router *router
     struct router_config config;
     struct error error;
     router_config_init(&config);
-    bool is_read = options_parse(&config.command, reloader->argument_count, reloader->arguments,
-                                 &error) == OPTIONS_OK &&
+    bool is_read = options_parse_again(&config.command, reloader->argument_count,
+                                       reloader->arguments, &error) == OPTIONS_OK &&
                    check(reloader, &config.router, &error);
     if (router_reload(router, is_read ? &config.router : NULL, &error)) {
         warn_of_fixed(reloader, &config);

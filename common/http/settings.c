@@ -237,7 +237,6 @@ static bool check_tls(const struct http_settings *settings, struct error *error)
 
 bool http_settings_finish(struct http_settings *settings, struct error *error)
 {
-    log_set_format(settings->log_format);
     return finish_keys(settings, error) && finish_origins(settings, error) &&
            check_tls(settings, error);
 }

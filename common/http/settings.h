@@ -33,5 +33,5 @@ struct http_settings {
 
 extern const struct option_spec http_settings_specs[];
 
-/* After parsing: sets the log's format, reads --api-key-file into api_keys, and checks the rest. */
+/* After parsing: reads --api-key-file into api_keys, and checks the rest. */
 bool http_settings_finish(struct http_settings *settings, struct error *error);

@@ -27,15 +27,6 @@ static struct str flag_name(const char *argument)
     return (struct str){name, strcspn(name, "=")};
 }
 
-bool options_argument_sets(const char *argument, const char *names)
-{
-    if (!is_flag(argument))
-        return false;
-    struct str name = flag_name(argument);
-    return option_is_among(name, names) ||
-           (option_has_prefix(name, STR("no-")) && option_is_among(str_skip(name, 3), names));
-}
-
 /* NULL if the command has none, or the arguments have given it. */
 static struct option_entry *open_positional(const struct option_table *table)
 {
@@ -87,7 +78,7 @@ static bool take_more_values(struct parser *parser, struct option_match match, s
         parser->next++;
     while (match.entry && match.entry->spec->takes_several && has_word_next(parser)) {
         const char *word = *parser->next++;
-        if (open_positional(parser->table)) {
+        if (open_positional(parser->table) || option_is_secret(match.entry->spec)) {
             arguments->loose = memory_resize(arguments->loose, arguments->loose_count + 1,
                                              sizeof(*arguments->loose));
             arguments->loose[arguments->loose_count++] =
@@ -196,21 +187,47 @@ static bool could_be_positional(const char *word)
     return strchr(word, '/') || access(word, F_OK) == 0;
 }
 
+/* Which of the words is the positional option, or their count if none is. */
+static size_t find_positional(const struct option_arguments *arguments,
+                              const struct option_entry *positional)
+{
+    size_t count = arguments->loose_count;
+    for (size_t i = count; i-- > 0;) {
+        if (could_be_positional(arguments->loose[i].text))
+            return i;
+    }
+    /* A key that was taken for a model would be logged, and sent to the hub. */
+    bool is_last = count > 0 && positional->source == OPTION_FROM_DEFAULT &&
+                   !option_is_secret(arguments->loose[count - 1].entry->spec);
+    return is_last ? count - 1 : count;
+}
+
 bool option_arguments_settle(const struct option_arguments *arguments, struct option_table *table,
                              struct error *error)
 {
     struct option_entry *positional = open_positional(table);
+    size_t chosen = positional ? find_positional(arguments, positional) : arguments->loose_count;
+    bool is_missing = positional && chosen == arguments->loose_count;
     for (size_t i = 0; i < arguments->loose_count; i++) {
         struct option_loose_word word = arguments->loose[i];
-        if (positional && could_be_positional(word.text)) {
-            if (positional->source != OPTION_FROM_DEFAULT)
-                return error_set(error,
-                                 "a word after the value of --%s may be one more, or the %s; put "
-                                 "the %s first, or repeat the flag for each value",
-                                 word.entry->spec->name, positional->spec->name,
-                                 positional->spec->name);
-            word.entry = positional;
+        const struct option_spec *spec = word.entry->spec;
+        if (positional && i == chosen) {
+            if (!set_word(table, positional, word.text, error))
+                return false;
+            continue;
         }
+        bool is_secret = option_is_secret(spec);
+        /* A name that others can guess must not become a key. */
+        if (is_secret && could_be_positional(word.text))
+            return error_set(error,
+                             "a word after the value of --%s looks like a model, a file or a URL; "
+                             "if it is one more value, repeat the flag for it",
+                             spec->name);
+        if (positional && (is_secret ? is_missing : could_be_positional(word.text)))
+            return error_set(error,
+                             "a word after the value of --%s may be one more, or the %s; put the "
+                             "%s first, or repeat the flag for each value",
+                             spec->name, positional->spec->name, positional->spec->name);
         if (!set_word(table, word.entry, word.text, error))
             return false;
     }

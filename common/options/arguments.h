@@ -6,8 +6,8 @@
 /* Zero it, and release it with option_arguments_free(). */
 struct option_arguments {
     /*
-     * Words after the value of a flag that takes several, seen before the positional option. In
-     * `--api-key a b`, b is a second key; in `--api-key a org/name`, the last word is the model.
+     * Words after the value of a flag that takes several, which may be something else. In
+     * `org/name --api-key a b`, b is a second key; in `--api-key a org/name`, the model is last.
      */
     struct option_loose_word {
         struct option_entry *entry;

@@ -58,12 +58,20 @@ static void print_help(const struct option_command *command, const struct option
     buffer_free(&text);
 }
 
-enum options_outcome options_parse(const struct option_command *command, int argument_count,
-                                   char **arguments, struct error *error)
+static void apply_log_format(const struct option_table *table)
+{
+    const struct option_entry *entry = option_table_find(table, STR("log-format")).entry;
+    if (entry)
+        log_set_format(*(enum log_format *)((char *)entry->values + entry->spec->offset));
+}
+
+static enum options_outcome parse(const struct option_command *command, int argument_count,
+                                  char **arguments, bool sets_log_format, struct error *error)
 {
     struct general_settings general = {.help = asks_for_help(argument_count, arguments)};
     struct option_group general_group = {"General", general_specs, &general};
-    struct option_table table = {0};
+    struct str last_wins = str_from(getenv(OPTIONS_LAST_WINS_VARIABLE));
+    struct option_table table = {.last_flag_wins = str_is(last_wins, "1")};
     struct option_arguments given = {0};
     for (size_t i = 0; i < command->group_count; i++)
         option_table_add(&table, &command->groups[i]);
@@ -78,12 +86,26 @@ enum options_outcome options_parse(const struct option_command *command, int arg
          option_arguments_settle(&given, &table, error);
     if (general.help)
         print_help(command, &general_group);
-    for (size_t i = 0; ok && !general.help && i < table.notices.count; i++)
+    if (sets_log_format)
+        apply_log_format(&table);
+    for (size_t i = 0; ok && i < table.notices.count; i++)
         log_info("%s", table.notices.items[i]);
     free(general.config_path);
     option_arguments_free(&given);
     option_table_free(&table);
     return general.help ? OPTIONS_HELPED : ok ? OPTIONS_OK : OPTIONS_BAD;
+}
+
+enum options_outcome options_parse(const struct option_command *command, int argument_count,
+                                   char **arguments, struct error *error)
+{
+    return parse(command, argument_count, arguments, true, error);
+}
+
+enum options_outcome options_parse_again(const struct option_command *command, int argument_count,
+                                         char **arguments, struct error *error)
+{
+    return parse(command, argument_count, arguments, false, error);
 }
 
 void options_free(const struct option_command *command)

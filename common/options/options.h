@@ -30,6 +30,12 @@ enum option_kind {
 
 #define OPTION_AUTO (-1)
 
+/*
+ * With this variable set, a repeated flag replaces the earlier one, and the log says so. It is for
+ * command lines that are put together from layers, as the operator adds extraArgs to its own flags.
+ */
+#define OPTIONS_LAST_WINS_VARIABLE "LOCKSTEP_LAST_FLAG_WINS"
+
 struct option_list {
     char **items;
     size_t count;
@@ -72,11 +78,14 @@ enum options_outcome {
 };
 
 /*
- * Parses the arguments that follow the command's name, with --config and --help. Whatever the
- * outcome, release the values with options_free().
+ * Parses the arguments that follow the command's name, with --config and --help, and applies any
+ * --log-format. Whatever the outcome, release the values with options_free().
  */
 enum options_outcome options_parse(const struct option_command *command, int argument_count,
                                    char **arguments, struct error *error);
+/* The same for a server that runs: its log, which other threads write, keeps its format. */
+enum options_outcome options_parse_again(const struct option_command *command, int argument_count,
+                                         char **arguments, struct error *error);
 void options_free(const struct option_command *command);
 
 /*
@@ -84,9 +93,6 @@ void options_free(const struct option_command *command);
  * Secrets are left out: pass those in the environment.
  */
 void options_to_arguments(const struct option_group *group, struct option_list *arguments);
-
-/* Whether an argument is a flag for one of `names`, which have a space between them. */
-bool options_argument_sets(const char *argument, const char *names);
 
 /* Takes ownership of `item`. The items always have a NULL after them, as execve() wants. */
 void option_list_append(struct option_list *list, char *item);

@@ -121,10 +121,16 @@ bool option_table_set(struct option_table *table, struct option_match match,
         return error_set(error, "%.*s %s", STR_ARG(label), error->message);
     if (match.negated)
         value.integer = !value.integer;
-    if (source == entry->source && spec->kind != OPTION_LIST)
-        return (source == OPTION_FROM_FLAG && !entry->is_by_member &&
-                is_same(spec, value, entry->flag_value)) ||
-               refuse_repeat(spec, label, error);
+    if (source == entry->source && spec->kind != OPTION_LIST) {
+        if (source != OPTION_FROM_FLAG || entry->is_by_member)
+            return refuse_repeat(spec, label, error);
+        if (is_same(spec, value, entry->flag_value))
+            return true;
+        if (!table->last_flag_wins)
+            return refuse_repeat(spec, label, error);
+        option_list_append(&table->notices,
+                           memory_format("--%s is given twice; the last one counts", spec->name));
+    }
     if (!take_over(entry, source))
         return true;
     if (source == OPTION_FROM_FLAG)

@@ -24,6 +24,7 @@ struct option_entry {
 struct option_table {
     struct option_entry *entries;
     size_t count;
+    bool last_flag_wins;
     struct option_list notices; /* of what was accepted and has no effect */
 };
 

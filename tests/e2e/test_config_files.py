@@ -1,5 +1,6 @@
 """Command lines and config files as vLLM and SGLang take them, from the start to an answer."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -87,7 +88,8 @@ def test_an_sglang_file_works_and_flags_override_it(serve, tiny_model):
         "enable-metrics: true\nlog-requests: true\ndisable-radix-cache: true\n"
         "enable-cache-report: true\nserved-model-name: old\napi-key: secret-z\n"
     )
-    server = serve(text, "--served-model-name", "a", "b", "--api-key", "secret-a", "secret-b")
+    keys = ["--api-key", "secret-a", "--api-key", "secret-b"]
+    server = serve(text, "--served-model-name", "a", "b", *keys)
     assert_only_these_keys(server, "secret-a", "secret-b")
     cards = ask(server, "secret-a", "/v1/models").json()["data"]
     assert [(card["id"], card["max_model_len"]) for card in cards] == [("a", 1024), ("b", 1024)]
@@ -107,6 +109,14 @@ def test_routers_and_workers_take_each_of_their_keys(fleet):
     assert prompt_of(router, "secret-c") == prompt_of(worker, "secret-a")
 
 
+def test_notices_come_in_the_logs_format(fleet):
+    flags = ["--log-format=json", "--swap-space=4", "--max-num-seqs=4", "--max-running-requests=8"]
+    worker = fleet.worker(*flags, environment={"LOCKSTEP_LAST_FLAG_WINS": "1"})
+    first, second = (json.loads(line)["message"] for line in worker.log().splitlines()[:2])
+    assert first.startswith("--swap-space has no effect")
+    assert second == "--max-num-seqs is given twice; the last one counts"
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -114,7 +124,7 @@ def test_routers_and_workers_take_each_of_their_keys(fleet):
         ("worker a/b --enable-prefix-caching --no-enable-prefix-caching", "is given twice"),
         ("router --worker http://a:1 --port 1 --port 2", "--port is given twice"),
         ("serve a/b --api-key secret-a secret-\u00e9", "key 2 of 2"),
-        ("serve --api-key secret-a secret-b", "--model is required"),
+        ("serve --api-key secret-a secret-b", "put the model first"),
         ("serve a/b --generation-config vllm", "generation_config.json"),
         ("worker a/b --ssl-cert-reqs 2", "client certificates are not checked"),
     ],

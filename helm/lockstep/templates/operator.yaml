@@ -26,7 +26,25 @@ spec:
           {{- include "lockstep.containerSettings" . | nindent 10 }}
           args:
             - operator
-            {{- include "lockstep.arguments" (list (include "lockstep.operatorFlags" .) .Values.operator.extraArgs) | trim | nindent 12 }}
+            - --instance={{ .Release.Name }}
+            - --host=0.0.0.0
+            - --port=8000
+            - {{ printf "--image=%s" (include "lockstep.image" .) | quote }}
+            {{- with .Values.cudaImage.repository }}
+            - {{ printf "--cuda-image=%s:%s" . ($.Values.cudaImage.tag | default $.Values.image.tag) | quote }}
+            {{- end }}
+            - --image-pull-policy={{ .Values.image.pullPolicy }}
+            {{- range .Values.imagePullSecrets }}
+            - {{ printf "--image-pull-secret=%s" .name | quote }}
+            {{- end }}
+            {{- range .Values.operator.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- if .Values.operator.extraArgs }}
+          env:
+            # A flag in extraArgs replaces an earlier one.
+            - {name: LOCKSTEP_LAST_FLAG_WINS, value: "1"}
+          {{- end }}
           ports:
             - {name: http, containerPort: 8000}
           readinessProbe:

@@ -40,9 +40,36 @@ spec:
           {{- include "lockstep.containerSettings" . | nindent 10 }}
           args:
             - router
-            {{- include "lockstep.arguments" (list (include "lockstep.routerFlags" .) $settings.extraArgs) | trim | nindent 12 }}
-          {{- if or $settings.apiKeySecret $settings.workerApiKeySecret }}
+            - --host=0.0.0.0
+            - --port=8000
+            # With every worker down, clients still get an error that says so, and the status page.
+            - --ready-without-workers
+            {{- range include "lockstep.services" . | fromYamlArray }}
+            - {{ printf "--service=%s" . | quote }}
+            {{- end }}
+            {{- range $settings.workers }}
+            - {{ printf "--worker=%s" . | quote }}
+            {{- end }}
+            - --policy={{ $settings.policy }}
+            - --foreign-stall-timeout={{ $settings.stallTimeoutSeconds }}s
+            - --foreign-abort-timeout={{ $settings.abortTimeoutSeconds }}s
+            - --drain-timeout={{ int $settings.drainTimeoutSeconds }}s
+            {{- if $settings.observeOnly }}
+            - --observe-only
+            {{- end }}
+            {{- if $settings.tlsSecret }}
+            - --ssl-certfile=/tls/tls.crt
+            - --ssl-keyfile=/tls/tls.key
+            {{- end }}
+            {{- range $settings.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- if or $settings.apiKeySecret $settings.workerApiKeySecret $settings.extraArgs }}
           env:
+            {{- if $settings.extraArgs }}
+            # A flag in extraArgs replaces an earlier one.
+            - {name: LOCKSTEP_LAST_FLAG_WINS, value: "1"}
+            {{- end }}
             {{- range $variable, $secret := dict
               "LOCKSTEP_API_KEY" $settings.apiKeySecret
               "LOCKSTEP_WORKER_API_KEY" $settings.workerApiKeySecret }}

@@ -43,22 +43,21 @@ TEST(the_specs_text_is_neither_split_nor_expanded)
                           "--served-model-name=\" --tp=9 $$$$"));
 }
 
-TEST(a_flag_in_extra_args_replaces_the_operators)
+static bool lets_the_last_flag_win(enum operator_part part)
 {
-    begin_scene(
-        kube_json("{'model':'/m','device':'cuda',"
-                  "'extraArgs':['--startup_timeout','9m','-TP=2','device'],"
-                  "'router':{'extraArgs':['--no-ready-without-workers','--Service=a/b']}}"));
-    assert_json(
-        kube_at(worker(), "args"),
-        kube_json("['worker','--host=0.0.0.0','--port=8000','--drain-timeout=300s',"
-                  "'--model=/m','--device=cuda','--startup_timeout','9m','-TP=2','device']"));
-    json_object *routers =
-        kube_at(desired(OPERATOR_ROUTER_DEPLOYMENT), "spec.template.spec.containers");
-    const char *arguments =
-        json_object_to_json_string(kube_at(json_object_array_get_idx(routers, 0), "args"));
-    assert_null(strstr(arguments, "--ready-without-workers"));
-    assert_contains(arguments, "--service=");
+    json_object *containers = kube_at(desired(part), "spec.template.spec.containers");
+    json_object *variables = kube_at(json_object_array_get_idx(containers, 0), "env");
+    return *kube_text(kube_find(variables, "name", OPTIONS_LAST_WINS_VARIABLE), "value") == '1';
+}
+
+TEST(a_flag_in_extra_args_replaces_an_earlier_one)
+{
+    begin_scene(kube_json("{'extraArgs':['--threads=1','--threads=2']}"));
+    assert_true(lets_the_last_flag_win(OPERATOR_WORKER_DEPLOYMENT));
+    assert_false(lets_the_last_flag_win(OPERATOR_ROUTER_DEPLOYMENT));
+    begin_scene(kube_json("{'router':{'extraArgs':['--no-ready-without-workers']}}"));
+    assert_false(lets_the_last_flag_win(OPERATOR_WORKER_DEPLOYMENT));
+    assert_true(lets_the_last_flag_win(OPERATOR_ROUTER_DEPLOYMENT));
 }
 
 TEST(the_users_variables_win_and_the_operators_labels_win)
@@ -253,7 +252,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gpus_and_their_toleration_follow_from_the_tp_size),
         cmocka_unit_test(the_specs_text_is_neither_split_nor_expanded),
-        cmocka_unit_test(a_flag_in_extra_args_replaces_the_operators),
+        cmocka_unit_test(a_flag_in_extra_args_replaces_an_earlier_one),
         cmocka_unit_test(the_users_variables_win_and_the_operators_labels_win),
         cmocka_unit_test(read_only_storage_is_mounted_so),
         cmocka_unit_test(the_grace_period_covers_the_delay_and_the_drain),

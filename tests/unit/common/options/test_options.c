@@ -357,13 +357,35 @@ TEST(several_values_may_follow_a_flag_and_so_may_the_model)
     assert_means(WORDS("--name", "a", "b", config("model: m\nname: [c, d]")),
                  "--model=m --name=a --name=b");
     assert_refused(WORDS("--name", "a", "o/b", "o/m"), "put the model first");
-    assert_refused(WORDS("--token", "a", "o/hunter2", config("model: m")), "put the model first");
+    assert_means(WORDS("--name", "a", "m"), "--model=m --name=a");
+    assert_means(WORDS("--name", "a", "o/m", config("model: m")), "--model=o/m --name=a");
     assert_refused(WORDS("m", "--token", "a", "-hunter2"), "starts with a dash");
 
-    assert_means(WORDS("--token", "a", SECRET), "");
     assert_int_equal(parse(WORDS("--token", "a", SECRET, "--token=c", "m")), OPTIONS_OK);
     assert_int_equal(sample.tokens.count, 3);
     assert_true(option_list_has(&sample.tokens, STR(SECRET)));
+}
+
+TEST(a_model_never_becomes_a_key_nor_a_key_a_model)
+{
+    assert_means(WORDS("--token", "a", "o/m", config("model: m")), "--model=o/m");
+    assert_int_equal(parse(WORDS("--token", "a", ".", "--name", "b", "c")), OPTIONS_OK);
+    assert_string_equal(sample.model, ".");
+    assert_int_equal(sample.tokens.count, 1);
+    assert_refused(WORDS("--token", "a", SECRET), "put the model first");
+    assert_refused(WORDS("--token", "a", SECRET, config("model: m")), "put the model first");
+    assert_refused(WORDS("--token", "a", "o/hunter2", "o/m"), "looks like a model");
+    assert_refused(WORDS("--token", "a", "o/hunter2", "--model=m"), "looks like a model");
+    assert_refused(WORDS("o/m", "--token", "a", "o/m"), "looks like a model");
+}
+
+TEST(the_last_flag_wins_where_the_environment_says_so)
+{
+    setenv(OPTIONS_LAST_WINS_VARIABLE, "1", 1);
+    assert_means(WORDS("--tp=2", "--tp=4", "--no-caching", "-tp", "2", "--enable-prefix-caching"),
+                 "--tensor-parallel-size=2");
+    assert_refused(WORDS(config("tp: 2\ntp: 4\n")), "already set on line 1");
+    unsetenv(OPTIONS_LAST_WINS_VARIABLE);
 }
 
 TEST(an_integer_may_be_automatic)
@@ -456,6 +478,8 @@ int main(void)
         cmocka_unit_test(a_flag_of_another_server_is_taken_where_it_changes_no_answer),
         cmocka_unit_test(a_flag_may_be_repeated_only_with_the_same_value),
         cmocka_unit_test(several_values_may_follow_a_flag_and_so_may_the_model),
+        cmocka_unit_test(a_model_never_becomes_a_key_nor_a_key_a_model),
+        cmocka_unit_test(the_last_flag_wins_where_the_environment_says_so),
         cmocka_unit_test(an_integer_may_be_automatic),
         cmocka_unit_test(an_object_is_json_or_yaml_or_members),
         cmocka_unit_test(an_object_that_may_be_misread_is_refused),
