@@ -185,6 +185,8 @@ struct router_body router_body_read(struct str content_type, struct str body, st
         .key_tenant = key_tenant,
         .tenant = tenant,
         .affinity = find_affinity(&members, tenant),
+        .has_salt = memcmp(&tenant, &key_tenant, sizeof(tenant)) != 0,
+        .has_prompt = members.messages.length > 0 || members.prompt.length > 0,
         .streamed = str_is(members.stream, "true"),
         .max_tokens = read_count(cap.length > 0 ? cap : members.max_tokens),
     };

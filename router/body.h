@@ -12,6 +12,8 @@ struct router_body {
     struct tenant key_tenant;
     struct tenant tenant;            /* of key and salt */
     struct router_affinity affinity; /* tenants share no cache, so each has its own */
+    bool has_salt;
+    bool has_prompt; /* or messages, or input */
     bool streamed;
     uint32_t max_tokens; /* 0 if not given */
 };

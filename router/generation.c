@@ -22,6 +22,7 @@ struct generation {
     struct wire_token *tokens;
     size_t token_count; /* past MAX_TOKENS they are only counted, and a resume is impossible */
     size_t token_capacity;
+    bool has_shown_tokens; /* in events, to the client */
 
     int64_t attempted_ms;
     size_t resumed_at;     /* the token count when this attempt began */
@@ -183,9 +184,11 @@ static bool find_way_on(struct generation *generation)
     if (ticket->failure_count == ROUTER_MAX_FAILURES)
         return false;
     /* Damaged weights have a fingerprint of their own. What nobody has seen can be made anew. */
-    if (!generation->delivery.streamed && !router_desk_has_untried(desk, ticket)) {
+    if (!generation->has_shown_tokens && !router_desk_has_untried(desk, ticket)) {
         generation->token_count = 0;
         ticket->fingerprint = ticket->numerics = 0;
+        /* Until a keep-alive has begun the response, even another engine can give it. */
+        ticket->needs_lockstep = generation->delivery.streamed = generation->delivery.started;
     }
     return router_desk_has_untried(desk, ticket);
 }
@@ -275,8 +278,10 @@ static void take_data(struct generation *generation, const struct wire_frame *fr
                 (struct wire_token){frame->number, wire_frame_token(frame, i)};
     }
     delivery_frame(&generation->delivery, frame);
-    if (frame->bytes.length > 0)
+    if (frame->bytes.length > 0) {
         generation->quiet_since_ms = clock_now_ms();
+        generation->has_shown_tokens |= generation->delivery.streamed;
+    }
 
     generation->failure_count = 0;
     job->ticket.fingerprint = generation->accepted_by;

@@ -272,6 +272,14 @@ static void fail_as_reported(struct router_relay *relay, const struct foreign_er
     router_job_fail(relay->job, &problem);
 }
 
+/* That a request is bad is hard to believe once its answer has begun, or from one engine alone. */
+static int judge(const struct router_relay *relay, const struct foreign_error *error)
+{
+    bool is_doubtful = error->may_be_mislabelled && relay->manner == EVENTS &&
+                       (relay->started || relay->job->ticket.failure_count == 0);
+    return is_doubtful ? 500 : error->status;
+}
+
 /* Until the client has been sent something, this is as if the engine had used the right status. */
 static void take_hidden_error(struct router_relay *relay, const struct foreign_error *error,
                               struct str event)
@@ -279,10 +287,11 @@ static void take_hidden_error(struct router_relay *relay, const struct foreign_e
     struct router_job *job = relay->job;
     job->lane->shared->stats.hidden_errors++;
     relay->has_hidden_error = true;
-    if (!relay->started && move_on(relay, error->status))
+    int status = judge(relay, error);
+    if (!relay->started && move_on(relay, status))
         return;
     if (relay->started && job->ticket.rank != ROUTER_PLAIN &&
-        (means_failure(error->status) || means_full(error->status))) {
+        (means_failure(status) || means_full(status))) {
         foreign_share_error(&relay->share);
         router_blame_at_once(job->lane, &job->ticket);
     }
@@ -290,7 +299,7 @@ static void take_hidden_error(struct router_relay *relay, const struct foreign_e
     if (relay->started && error->is_plain) {
         http_stream_write(job->exchange, event);
         http_stream_end(job->exchange);
-        router_job_end(job, error->status);
+        router_job_end(job, status);
     } else if (!relay->started && error->is_wrapped) {
         http_reply_json(job->exchange, error->status, error->json);
         router_job_end(job, error->status);
@@ -393,25 +402,37 @@ static void write_target(struct buffer *target, const struct http_exchange *exch
     }
 }
 
+/* Engines add routes that run the model, so on a route that we do not know a prompt tells. */
+static bool may_use_cache(const struct router_job *job)
+{
+    return job->ticket.rank != ROUTER_PLAIN ||
+           (job->route == ROUTER_ROUTE_OTHER && job->body.has_prompt);
+}
+
 /*
- * Returns false if the request needs a salt and cannot take one. Some servers refuse a member that
- * they do not know, so with a single key only the engines that are known to read it get one.
+ * Returns why the engine could not keep this request apart from other tenants', or NULL. Some
+ * servers refuse a salt, vLLM's V0 engine among them, so none is added where there is only one key.
  */
-static bool add_salt(struct router_relay *relay)
+static const char *add_salt(struct router_relay *relay)
 {
     struct router_job *job = relay->job;
-    struct str engine = str_from(job->ticket.worker->engine);
-    bool is_needed = job->lane->shared->has_several_keys;
-    bool is_read = str_is(engine, "vllm") || str_is(engine, "sglang");
-    if (!relay->is_foreign || job->ticket.rank == ROUTER_PLAIN ||
-        http_api_key(job->exchange).length == 0 || !(is_needed || is_read))
-        return true;
+    struct str path = http_path(job->exchange);
+    bool has_several_keys = job->lane->shared->has_several_keys;
+    bool ignores_salt = str_is(str_from(job->ticket.worker->engine), "llama.cpp");
+    if (!relay->is_foreign || !may_use_cache(job) ||
+        !(has_several_keys || (ignores_salt && job->body.has_salt)))
+        return NULL;
+    if (has_several_keys && ignores_salt && str_is(path, "/v1/messages"))
+        return "on this route llama.cpp would share cached prompts between the router's API keys; "
+               "use /v1/chat/completions or /v1/responses";
     if (foreign_salt_write(&relay->salted_body, http_body(job->exchange), job->body.tenant,
-                           str_is(engine, "llama.cpp")))
-        return true;
+                           ignores_salt))
+        return NULL;
     buffer_free(&relay->salted_body);
     /* Those routes take a form with a recording. */
-    return !is_needed || str_starts_with(http_path(job->exchange), STR("/v1/audio/"));
+    return str_starts_with(path, STR("/v1/audio/"))
+               ? NULL
+               : "the request's body must be a JSON object, in uncompressed UTF-8";
 }
 
 static void send_request(struct router_relay *relay)
@@ -469,8 +490,9 @@ void router_relay_attempt(struct router_job *job)
     relay->manner = UNDECIDED;
     relay->events = (struct router_events){0};
     relay->moved_ms = clock_now_ms();
-    if (!add_salt(relay)) {
-        fail(relay, 400, NULL, "the request's body must be a JSON object, in uncompressed UTF-8");
+    const char *refusal = add_salt(relay);
+    if (refusal) {
+        fail(relay, 400, NULL, refusal);
         return;
     }
     if (relay->is_foreign && job->ticket.rank != ROUTER_PLAIN)

@@ -43,8 +43,13 @@ static struct foreign_error describe(struct str json, struct str details)
     int status = 0;
     for (size_t i = 0; i < COUNT_OF(names) && status == 0; i++)
         status = read_status(router_skim_member(details, str_from(names[i])));
-    return (struct foreign_error){status ? status : 500, json,
-                                  router_skim_member(details, STR("message")), false, false};
+    struct str type = router_skim_member(details, STR("type"));
+    return (struct foreign_error){
+        .status = status ? status : 500,
+        .json = json,
+        .message = router_skim_member(details, STR("message")),
+        .may_be_mislabelled = status == 400 && router_skim_is(type, STR("BadRequestError")),
+    };
 }
 
 /* Engines end a choice so when they drop its request, and then send [DONE] as if all were well. */

@@ -13,6 +13,8 @@ struct foreign_error {
     struct str message; /* a JSON string, or empty */
     bool is_wrapped;    /* the report is {"error":…}, as the body of a failed request should be */
     bool is_plain;      /* the clients of its API take it for an error as it stands */
+    /* Many releases of vLLM call any failure in a stream a bad request, even their own death. */
+    bool may_be_mislabelled;
 };
 
 /* For an unstreamed answer. What a model wrote is never taken for an error. */

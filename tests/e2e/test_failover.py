@@ -1,14 +1,17 @@
 """Real workers fail behind a real router, and the client sees one undisturbed answer."""
 
 import json
+import math
 import os
 import re
+import shutil
 import signal
 import subprocess
 
 import checkpoints
 import openai
 import pytest
+import safetensors.torch
 from needs import require
 from scripted import LLAMA, cue
 from servers import CHAT, COMPLETIONS, Worker
@@ -383,3 +386,22 @@ def test_a_resume_waits_for_a_worker_that_has_room_for_its_length(fleet):
     roomy.exit_code()
     roomy.start()
     assert call.answer() == expected
+
+
+@pytest.mark.parametrize("tensor", ["model.layers.1.mlp.up_proj.weight", "lm_head.weight"])
+def test_no_client_notices_a_checkpoint_with_one_nan_weight(fleet, tmp_path, tensor):
+    damaged = shutil.copytree(fleet.model, tmp_path / "damaged")
+    weights = safetensors.torch.load_file(damaged / "model.safetensors")
+    weights[tensor][5, 7] = math.nan
+    safetensors.torch.save_file(weights, tmp_path / "weights")
+    (tmp_path / "weights").rename(damaged / "model.safetensors")
+    bad, good = fleet.start_worker(model=damaged), fleet.worker()
+    assert bad.ready().status()["fingerprint"] != good.status()["fingerprint"]
+
+    for body in [STREAM, STREAM | {"stream": False, "stream_options": None, "temperature": 0}]:
+        expected = good.call(COMPLETIONS, body).answer()
+        router = fleet.router([bad, good], "--policy=round-robin", "--warm-up=0")
+        calls = [router.call(COMPLETIONS, body) for _ in range(6)]
+        assert [call.answer() for call in calls] == [expected] * 6
+        assert router.metric("lockstep_router_bad_logits_total") > 0
+        assert router.metric("lockstep_router_penalties_total") > 0

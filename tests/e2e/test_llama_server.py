@@ -138,15 +138,25 @@ def test_llama_servers_are_served_read_and_guarded(rig):
 
 
 def test_with_several_keys_no_prompt_is_reused(rig):
-    def cached(port, key):
-        body = {"model": "tiny", "messages": [{"role": "user", "content": "ab" * 50}]}
-        body |= {"max_tokens": 1, "cache_prompt": True}
+    def ask(port, key, route):
+        body = {"model": "tiny", "max_tokens": 1, "max_output_tokens": 1, "cache_prompt": True}
+        body["input" if route == "responses" else "messages"] = [
+            {"role": "user", "content": "ab" * 50}
+        ]
         headers = {"Authorization": f"Bearer {key}"}
-        answer = Call(port, "POST", "/v1/chat/completions", json.dumps(body), headers).json()
-        return answer["usage"]["prompt_tokens_details"]["cached_tokens"]
+        return Call(port, "POST", f"/v1/{route}", json.dumps(body), headers)
+
+    def cached(port, key, route):
+        answer = ask(port, key, route).result()[1]
+        return int(re.search(rb'"(?:cached|cache_read_input)_tokens":(\d+)', answer)[1])
 
     rig.workers.pop().close()
     rig.headers = {"Authorization": "Bearer alice"}
     rig.start("--worker-api-key=theirs", "--api-key=alice", "--api-key=bob")
-    assert [cached(rig.port, key) for key in ["alice", "bob"]] == [0, 0]
-    assert cached(int(rig.workers[0].url.rpartition(":")[2]), "theirs") > 0
+    own_port = int(rig.workers[0].url.rpartition(":")[2])
+    for route in ["chat/completions", "responses"]:
+        assert [cached(rig.port, key, route) for key in ["alice", "bob"]] == [0, 0]
+        assert cached(own_port, "theirs", route) > 0
+    # This route drops `cache_prompt`.
+    status, error = ask(rig.port, "bob", "messages").error()
+    assert status == 400 and "share cached prompts" in error["message"]

@@ -6,7 +6,7 @@ import threading
 import fake_engine
 import pytest
 from fake_engine import DONE, OPENING, FakeEngine, token, whole_stream
-from fake_worker import Flag, Reason
+from fake_worker import Flag, Kind, Reason, frame
 from router_rig import Rig, wait_for_probes
 from waiting import wait_until
 
@@ -114,6 +114,29 @@ def test_an_error_that_the_request_causes_counts_against_nobody(rig):
     assert rig.metric("penalties_total") == rig.metric("requests_total", status="200") == 0
 
 
+# What many releases of vLLM send when their engine dies, and SGLang for a prompt that is too long.
+BAD_REQUEST = b'data: {"error": {"message": "m", "type": "BadRequestError", "code": 400}}\n\n'
+
+
+@pytest.mark.parametrize("after", [0, 1])
+def test_an_engine_that_calls_its_own_failure_a_bad_request_is_found_out(rig, after):
+    bad, _ = add_engine(rig, failing(400, after, BAD_REQUEST)), add_engine(rig)
+    start(rig)
+    results = [rig.chat().result() for _ in range(12)]
+    rig.wait_idle()
+    assert len(bad.attempts) == 3 and rig.entry(bad)["state"] == "penalised"
+    assert results.count((200, whole_stream(8))) == 12 - 3 * after
+    assert rig.metric("requests_total", status="500") == 3 * after
+
+
+def test_two_engines_are_believed_that_a_request_is_bad(rig):
+    engines = [add_engine(rig, failing(400, event=BAD_REQUEST)) for _ in range(3)]
+    start(rig, "--retry-budget=0")
+    assert {rig.chat().error()[0] for _ in range(12)} == {400}
+    assert sum(len(engine.attempts) for engine in engines) == 2 * 12
+    assert rig.metric("penalties_total") == rig.metric("workers_suspected") == 0
+
+
 @pytest.mark.parametrize(("flags", "most"), [([], 2), (["--observe-only"], 0)])
 def test_half_of_a_fleet_keeps_its_share(rig, flags, most):
     for _ in range(4):
@@ -175,6 +198,22 @@ def test_other_weights_start_an_unseen_answer_anew_and_never_continue_a_stream(r
     failures = [body for _, body in results if b"NaN" in body]
     assert (len(bad.attempts), len(failures)) == ((3, 3) if stream else (1, 0))
     assert not any(attempt.tokens for attempt in good.attempts)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("peer", ["lockstep", "another engine"])
+def test_tokens_that_made_no_event_bind_an_answer_to_no_weights(rig, stream, peer):
+    def script(attempt):
+        attempt.accept().send(frame(Kind.DATA, tokens=[7]))
+        attempt.error(500, "NaN", Flag.BAD_LOGITS)
+
+    bad = rig.worker(script, fingerprint=0xBAD, model="m")
+    good = rig.worker(model="m") if peer == "lockstep" else add_engine(rig)
+    start(rig)
+    for _ in range(4):
+        status, body = rig.chat(stream=stream).result()
+        assert status == 200 and b"NaN" not in body
+    assert len(good.attempts) == 4 and rig.entry(bad)["state"] == "penalised"
 
 
 def test_a_resume_prefers_equal_numerics_and_is_otherwise_counted_as_inexact(rig):

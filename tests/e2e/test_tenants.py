@@ -168,8 +168,11 @@ def test_another_engine_gets_the_tenant_as_its_cache_salt(rig):
         salt_for("alice", cache_salt="s"),
     ]
     assert len({alices, *others}) == 4
-    for path in ["/v1/completions", "/v1/responses", "/v1/messages", "/v1/embeddings"]:
-        assert salt_for("alice", path) == alices
+    for path in ["completions", "responses", "messages", "embeddings", "chat/completions/batch"]:
+        assert salt_for("alice", f"/v1/{path}") == alices
+    adapter = b'{"model": "m", "lora_name": "a"}'
+    assert rig.post("/v1/load_lora_adapter", adapter).result()[0] == 200
+    assert engine.attempts[-1].raw_body == adapter
 
     assert rig.chat(model="llama", cache_prompt=True).result()[0] == 200
     assert llama.attempts[-1].body["cache_prompt"] is False
@@ -177,10 +180,16 @@ def test_another_engine_gets_the_tenant_as_its_cache_salt(rig):
     assert status == 400 and "UTF-8" in error["message"]
 
 
-def test_with_one_key_only_engines_that_read_a_salt_get_one(rig):
+@pytest.mark.parametrize("keys", [KEYS[:1], []], ids=["one key", "no key"])
+def test_without_several_keys_a_body_changes_only_where_its_salt_would_be_ignored(rig, keys):
+    """vLLM's V0 engine, for one, refuses a request that has a salt."""
     owners = ["vllm", "sglang", "llamacpp", "somebody"]
     rig.workers += [FakeEngine(models=[name], owner=name, has_metrics=False) for name in owners]
-    rig.start(KEYS[0], "--foreign-stall-timeout=60s")
-    assert [rig.chat(model=name).result()[0] for name in owners] == [200] * 4
-    salted = ["cache_salt" in engine.attempts[0].body for engine in rig.workers]
-    assert salted == [True, True, False, False]
+    rig.start(*keys, "--foreign-stall-timeout=60s")
+    for engine, fields in itertools.product(rig.workers, [{}, {"cache_salt": "s"}]):
+        body = json.dumps({"model": engine.owner, "prompt": "Hi"} | fields).encode()
+        assert rig.post("/v1/completions", body).result()[0] == 200
+        if fields and engine.owner == "llamacpp":
+            assert engine.attempts[-1].body["cache_prompt"] is False
+        else:
+            assert engine.attempts[-1].raw_body == body
