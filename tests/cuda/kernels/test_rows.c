@@ -213,6 +213,22 @@ TEST(packing_neither_hides_nor_makes_a_logit_that_is_not_finite)
     rig_close(&rig);
 }
 
+TEST(packing_neither_makes_nor_breaks_a_tie_for_the_best_logit)
+{
+    const float bests[ROWS] = {1, -1, 16, 23.456F, -70000};
+    float shards[2][ROWS][3] = {{{0}}};
+    for (size_t row = 0; row < ROWS; row++) {
+        shards[1][row][0] = nextafterf(bests[row], -INFINITY);
+        shards[1][row][1] = shards[1][row][2] = bests[row];
+    }
+    struct rig rig;
+    rig_open(&rig, ELEMENT_F16, (struct plan_limits){.tokens = 1, .sequences = 1});
+    const float *actual = join(&rig, &shards[0][0][0], ROWS * 3, (uint32_t[]){3, 3}, 2);
+    for (size_t row = 0; row < ROWS; row++)
+        assert_memory_equal(actual + 6 * row + 3, shards[1][row], sizeof(shards[1][row]));
+    rig_close(&rig);
+}
+
 TEST(sum_words_reads_each_word_once)
 {
     const size_t bytes = (size_t)3 * CUDA_SUM_UNIT_BYTES;
@@ -243,6 +259,7 @@ int main(void)
         cmocka_unit_test(swiglu_gates_the_second_half),
         cmocka_unit_test(uneven_shards_are_joined_with_the_best_logits_exact_and_the_rest_near),
         cmocka_unit_test(packing_neither_hides_nor_makes_a_logit_that_is_not_finite),
+        cmocka_unit_test(packing_neither_makes_nor_breaks_a_tie_for_the_best_logit),
         cmocka_unit_test(sum_words_reads_each_word_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
