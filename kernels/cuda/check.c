@@ -18,10 +18,40 @@ bool cuda_check_cublas(cublasStatus_t result, const char *call, struct error *er
                      cublasGetStatusString(result), cublasGetStatusName(result));
 }
 
+#define NO_PTX "nor PTX that it can run; use the CUDA image"
+
+/* Which of the first three comes depends on the call, and on CUDA's version. */
+static const struct {
+    cudaError_t result;
+    const char *explanation;
+} missing_code[] = {
+    {cudaErrorNoKernelImageForDevice, NO_PTX},
+    {cudaErrorInvalidDeviceFunction, NO_PTX},
+    {cudaErrorSymbolNotFound, NO_PTX},
+    {cudaErrorUnsupportedPtxVersion,
+     "and its PTX is newer than the driver; install a driver for that CUDA or a later one"},
+    {cudaErrorJitCompilerNotFound, "and the driver's PTX compiler is missing; put "
+                                   "libnvidia-ptxjitcompiler.so.1 on the library path"},
+    {cudaErrorJitCompilationDisabled,
+     "and compiling its PTX is turned off; unset CUDA_DISABLE_PTX_JIT"},
+};
+
+const char *cuda_explain_missing_code(cudaError_t result)
+{
+    for (size_t i = 0; i < COUNT_OF(missing_code); i++) {
+        if (missing_code[i].result == result)
+            return missing_code[i].explanation;
+    }
+    return NULL;
+}
+
 static bool tells_of_missing_code(const char *words)
 {
-    return strstr(words, cudaGetErrorString(cudaErrorNoKernelImageForDevice)) ||
-           strstr(words, cudaGetErrorString(cudaErrorUnsupportedPtxVersion));
+    for (size_t i = 0; i < COUNT_OF(missing_code); i++) {
+        if (strstr(words, cudaGetErrorString(missing_code[i].result)))
+            return true;
+    }
+    return false;
 }
 
 bool cuda_check_nccl(ncclResult_t result, const char *call, struct error *error)

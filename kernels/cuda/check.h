@@ -21,6 +21,10 @@ bool cuda_check_runtime(cudaError_t result, const char *call, struct error *erro
 bool cuda_check_cublas(cublasStatus_t result, const char *call, struct error *error);
 bool cuda_check_nccl(ncclResult_t result, const char *call, struct error *error);
 
-/* Whether an error from these tells of a lack of device memory or code, or of NCCL being misused.
- */
+/* Whether an error from these tells of a lack of device memory or code, or of misusing NCCL. */
 bool cuda_error_is_local(const struct error *error);
+/*
+ * If a launch's result means that there is no machine code for the GPU, why PTX did not serve and
+ * what can be done other than building again. Otherwise NULL.
+ */
+const char *cuda_explain_missing_code(cudaError_t result);

@@ -44,30 +44,10 @@ static void fill(uint16_t (*values)[SIDE], uint64_t matrix)
     }
 }
 
-/* What can be done, other than building again, when a launch finds no code; else NULL. */
-static const char *explain_missing_code(cudaError_t result)
-{
-    switch (result) {
-    case cudaErrorNoKernelImageForDevice:
-    case cudaErrorInvalidDeviceFunction:
-        return "nor PTX that it can run; use the CUDA image";
-    case cudaErrorUnsupportedPtxVersion:
-        return "and its PTX is newer than the driver; install a driver for that CUDA or a later "
-               "one";
-    case cudaErrorJitCompilerNotFound:
-        return "and the driver's PTX compiler is missing; put libnvidia-ptxjitcompiler.so.1 on the "
-               "library path";
-    case cudaErrorJitCompilationDisabled:
-        return "and compiling its PTX is turned off; unset CUDA_DISABLE_PTX_JIT";
-    default:
-        return NULL;
-    }
-}
-
 static bool launch_kernel(const struct device_trial *trial, struct error *error)
 {
     cudaError_t result = cuda_launch_signal(&trial->step);
-    const char *explanation = explain_missing_code(result);
+    const char *explanation = cuda_explain_missing_code(result);
     uint32_t capability = trial->context->device.capability;
     if (!explanation)
         return cuda_check_runtime(result, "the first kernel", error);

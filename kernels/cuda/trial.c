@@ -159,8 +159,7 @@ static bool try_step(struct trial *trial, cudaGraphExec_t graph, struct error *e
                  config->rank_count, error);
 }
 
-/* Serving replays a graph again and again, and goes back and forth between graphs and eager steps.
- */
+/* Serving replays a graph again and again, with eager steps in between. */
 static bool try_steps(struct trial *trial, struct error *error)
 {
     trial->size = (struct size){STEP_BYTES, 1};

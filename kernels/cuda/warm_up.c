@@ -59,8 +59,7 @@ static bool rehearse(struct cuda_pass pass, uint32_t rows, struct error *error)
            error_prefix(error, "in a step of %u rows", rows);
 }
 
-/* Stands for the forward pass, at the cost of one layer. Our kernels do not change with the rows.
- */
+/* Stands for the forward pass at one layer's cost. Our kernels do not change with the rows. */
 static void call_libraries(void *context, struct step_shape shape)
 {
     struct backend *backend = context;

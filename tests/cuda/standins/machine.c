@@ -28,6 +28,27 @@ bool standin_is(const char *variable, const char *text)
     return str_is(str_from(getenv(variable)), text);
 }
 
+cudaError_t standin_code_error(const char *variable)
+{
+    static const struct {
+        const char *name;
+        cudaError_t result;
+    } causes[] = {
+        {"missing", cudaErrorNoKernelImageForDevice},
+        {"no_function", cudaErrorInvalidDeviceFunction},
+        {"no_symbol", cudaErrorSymbolNotFound},
+        {"newer_ptx", cudaErrorUnsupportedPtxVersion},
+        {"no_jit", cudaErrorJitCompilerNotFound},
+        {"jit_off", cudaErrorJitCompilationDisabled},
+    };
+    struct str setting = str_from(getenv(variable));
+    for (size_t i = 0; i < COUNT_OF(causes); i++) {
+        if (str_is(setting, causes[i].name))
+            return causes[i].result;
+    }
+    return cudaSuccess;
+}
+
 size_t standin_memory_bytes(void)
 {
     return (size_t)standin_number("STANDIN_GPU_MIB", 2048) * MIB;
@@ -180,6 +201,10 @@ static struct error_words words_of(cudaError_t code)
         WORDS(cudaErrorInvalidResourceHandle, "invalid resource handle"),
         WORDS(cudaErrorIllegalAddress, "an illegal memory access was encountered"),
         WORDS(cudaErrorNoKernelImageForDevice, "no kernel image is available"),
+        WORDS(cudaErrorInvalidDeviceFunction, "invalid device function"),
+        WORDS(cudaErrorSymbolNotFound, "named symbol not found"),
+        WORDS(cudaErrorJitCompilerNotFound, "there is no PTX compiler"),
+        WORDS(cudaErrorJitCompilationDisabled, "the PTX compiler is disabled"),
         WORDS(cudaErrorUnsupportedPtxVersion, "the PTX is from an unsupported toolchain"),
         WORDS(cudaErrorSharedObjectInitFailed, "a kernel could not be loaded"),
         WORDS(cudaErrorNotSupported, "operation not supported"),

@@ -407,9 +407,9 @@ static ncclResult_t submit(struct call call, size_t count, ncclDataType_t type)
     if (!call.is_captured && standin_has_graph_in_flight() &&
         !standin_number("NCCL_GRAPH_MIXING_SUPPORT", 1))
         return FAIL(ncclInvalidUsage, "an eager call was made while a graph is in flight");
-    if (standin_is("STANDIN_CODE", "missing_in_nccl"))
-        return FAIL(ncclUnhandledCudaError, "Cuda failure '%s'",
-                    cudaGetErrorString(cudaErrorNoKernelImageForDevice));
+    cudaError_t no_code = standin_code_error("STANDIN_NCCL_CODE");
+    if (no_code != cudaSuccess)
+        return FAIL(ncclUnhandledCudaError, "Cuda failure '%s'", cudaGetErrorString(no_code));
     if (!connect_for(&call))
         return FAIL(ncclInvalidUsage, "a connection was first needed while serving");
     standin_usage.sent_bytes += call.work == run_send ? call.bytes : 0;

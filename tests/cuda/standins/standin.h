@@ -13,7 +13,9 @@
  *   STANDIN_GPU_MIB     the memory of each (2048)
  *   STANDIN_CAPABILITY  such as 75 (90)
  *   STANDIN_DRIVER      none, or the newest CUDA that it runs, such as 11080
- *   STANDIN_CODE        missing or newer_ptx: why no kernel of ours runs; missing_in_nccl
+ *   STANDIN_CODE        why no kernel of ours runs: missing, no_function, no_symbol, newer_ptx,
+ *                       no_jit or jit_off
+ *   STANDIN_NCCL_CODE   the same, for NCCL's kernels
  *   STANDIN_MAPPING     refused, or lost: writes to registered host memory do not arrive
  *   STANDIN_CUBLAS      fails, or wrong: all products are, as STANDIN_WRONG_AS says
  *   STANDIN_BAD_GRAPH   N: the Nth graph that a process makes faults when it is replayed
@@ -25,8 +27,8 @@
  *   STANDIN_SOCKET      works, fails, hangs or corrupts
  *   STANDIN_SHM         the same, or needs_peers: it fails unless NCCL_CUMEM_HOST_ENABLE=0
  *   STANDIN_NVLS        works, fails or hangs, unless NCCL_NVLS_ENABLE=0
- *   STANDIN_ONLY        in_place, replayed_in_place or replayed_send: no other call hangs or
- * corrupts STANDIN_CONNECT_MS  how long NCCL takes to connect while peer access is allowed (0)
+ *   STANDIN_ONLY        in_place, replayed_in_place or replayed_send: other calls are sound
+ *   STANDIN_CONNECT_MS  how long NCCL takes to connect while peer access is allowed (0)
  *   STANDIN_STUCK       a device on which cuBLAS never starts
  *   STANDIN_WRONG       eager, graph or always: such products of a serving step are wrong;
  *                       graph:1 is for that device
@@ -54,6 +56,8 @@
 const char *standin_text(const char *variable, const char *otherwise);
 long standin_number(const char *variable, long otherwise);
 bool standin_is(const char *variable, const char *text);
+/* The error that a variable such as STANDIN_CODE names, or cudaSuccess. */
+cudaError_t standin_code_error(const char *variable);
 /* The current device's index in the machine, whatever CUDA_VISIBLE_DEVICES says. */
 int standin_physical_device(void);
 size_t standin_memory_bytes(void);

@@ -327,10 +327,9 @@ static bool run_kernel(void *arguments)
 
 cudaError_t emulator_submit(const struct emulator_launch *launch, cudaStream_t stream)
 {
-    if (standin_is("STANDIN_CODE", "missing"))
-        return cudaErrorNoKernelImageForDevice;
-    if (standin_is("STANDIN_CODE", "newer_ptx"))
-        return cudaErrorUnsupportedPtxVersion;
+    cudaError_t no_code = standin_code_error("STANDIN_CODE");
+    if (no_code != cudaSuccess)
+        return no_code;
     if (!standin_load("the kernel at %#jx", (uintmax_t)(uintptr_t)launch->kernel))
         return cudaErrorSharedObjectInitFailed;
     standin_usage.launches++;
