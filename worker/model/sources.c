@@ -11,8 +11,9 @@
 #include "common/base/process.h"
 #include "worker/model/parts.h"
 
-static bool hold_file(struct model_sources *sources, const struct model_tensor *tensor,
-                      uint32_t *index, struct error *error)
+/* Takes the file from `weights`, so that no more than one is ever open twice. */
+static bool hold_file(struct model_sources *sources, struct model_weights *weights,
+                      const struct model_tensor *tensor, uint32_t *index, struct error *error)
 {
     const char *name = strrchr(tensor->path, '/') + 1;
     for (*index = 0; *index < sources->file_count; (*index)++) {
@@ -22,13 +23,14 @@ static bool hold_file(struct model_sources *sources, const struct model_tensor *
     sources->fds[*index] = fcntl(tensor->fd, F_DUPFD_CLOEXEC, PROCESS_PASSED_FD + 1);
     if (sources->fds[*index] < 0)
         return error_set_errno(error, "cannot keep %s open", tensor->path);
+    model_weights_close_file(weights, tensor);
     struct model_source_file *file = &sources->files[sources->file_count++];
     snprintf(file->name, sizeof(file->name), "%s", name);
     file->stamp = tensor->stamp;
     return true;
 }
 
-static bool hold_tensors(struct model_sources *sources, const struct model_weights *weights,
+static bool hold_tensors(struct model_sources *sources, struct model_weights *weights,
                          const struct model_config *config, struct error *error)
 {
     for (enum model_part part = 0; part < MODEL_PART_COUNT; part++) {
@@ -38,7 +40,7 @@ static bool hold_tensors(struct model_sources *sources, const struct model_weigh
                 continue;
             struct model_source *source = &sources->tensors[layer][part];
             *source = (struct model_source){.offset = tensor->offset, .type = tensor->type};
-            if (!hold_file(sources, tensor, &source->file, error))
+            if (!hold_file(sources, weights, tensor, &source->file, error))
                 return false;
         }
     }

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/base/file.h"
 #include "common/base/memory.h"
@@ -120,6 +121,16 @@ void model_weights_close(struct model_weights *weights)
     free(weights);
 }
 
+void model_weights_close_file(struct model_weights *weights, const struct model_tensor *tensor)
+{
+    for (size_t i = 0; i < weights->file_count; i++) {
+        if (weights->files[i].fd == tensor->fd) {
+            close(tensor->fd);
+            weights->files[i].fd = -1;
+        }
+    }
+}
+
 static const struct model_tensor *find_stored(const struct model_weights *weights,
                                               enum model_part part, uint32_t layer)
 {
@@ -200,8 +211,7 @@ bool model_weights_refuse_tie(struct error *error)
                      model_part_name(MODEL_EMBEDDING, 0, embedding));
 }
 
-/* Compares only the starts of the two, which have one shape. Ranks compare the rest as they load.
- */
+/* Compares only the starts of the two, which have one shape. Ranks compare the rest. */
 static bool check_tie(const struct model_weights *weights, struct error *error)
 {
     const struct model_tensor *embedding = find_stored(weights, MODEL_EMBEDDING, 0);

@@ -68,6 +68,8 @@ uint64_t model_parameter_count(const struct model_config *config);
 /* Reads and checks the index and every file's header. Release with model_weights_close(). */
 struct model_weights *model_weights_open(const char *folder, struct error *error);
 void model_weights_close(struct model_weights *weights);
+/* Closes one tensor's file ahead of the rest. No tensor in that file can be read afterwards. */
+void model_weights_close_file(struct model_weights *weights, const struct model_tensor *tensor);
 
 /*
  * Checks that every part is there with its shape, and that no tensor would be left unused. `type`

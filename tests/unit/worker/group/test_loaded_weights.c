@@ -3,8 +3,10 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "common/base/process.h"
 #include "worker/group/verdict.h"
 #include "worker/rank/network.h"
 
@@ -196,6 +198,21 @@ TEST(places_and_types_count)
     struct draft draft = draft_model(&tiny, MODEL_EMBEDDING);
     add(&draft, "model.embed_tokens.weight", "F16", model_part_shape(&tiny, MODEL_EMBEDDING), 0);
     assert_int_not_equal(hash_of(draft, &tiny), original);
+
+    /* One part's two layers trade places. */
+    draft = draft_model(&tiny, MODEL_UP);
+    for (uint32_t layer = 0; layer < 2; layer++) {
+        char name[MODEL_PART_NAME_SIZE];
+        add(&draft, model_part_name(MODEL_UP, layer, name), "BF16",
+            model_part_shape(&tiny, MODEL_UP), (uint16_t)(1000 * MODEL_UP + 1 - layer));
+    }
+    assert_int_not_equal(hash_of(draft, &tiny), original);
+
+    /* One row gains what the next loses. */
+    draft = draft_model(&tiny, MODEL_PART_COUNT);
+    draft.data.data[0]++;
+    draft.data.data[row_bytes]--;
+    assert_int_not_equal(hash_of(draft, &tiny), original);
 }
 
 TEST(the_split_into_files_does_not_count)
@@ -220,7 +237,18 @@ TEST(the_split_into_files_does_not_count)
     save("0.safetensors", drafts[0]);
     save("1.safetensors", drafts[1]);
     save("2.safetensors", drafts[2]);
-    open_sources(&tiny);
+
+    /* There is room for the three files, and for one of them to be open twice. */
+    model_sources_close(sources);
+    struct rlimit usual;
+    getrlimit(RLIMIT_NOFILE, &usual);
+    struct rlimit tight = {0, usual.rlim_max};
+    for (int free_count = 0; free_count < 4; tight.rlim_cur++)
+        free_count += tight.rlim_cur > PROCESS_PASSED_FD && fcntl((int)tight.rlim_cur, F_GETFD) < 0;
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &tight), 0);
+    sources = model_sources_open(".", &tiny, &setup.weight_type, &error);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &usual), 0);
+    assert_string_equal(sources ? "" : error.message, "");
     assert_int_equal(sources->file_count, 3);
     assert_int_equal(served_hash(4, NULL), original);
 }
