@@ -408,20 +408,37 @@ def test_a_failed_update_leaves_the_old_copy_in_use(hub, user):
     assert user.gets(HF_HUB_OFFLINE="1") == newer
 
 
-def test_a_read_only_cache(hub, user):
-    user.locate()
+@contextlib.contextmanager
+def read_only_cache(user):
     if os.geteuid() == 0:
         user.wrapper = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
     subprocess.run(["chmod", "-R", "a-w", user.cache], check=True)
     try:
+        yield
+    finally:
+        subprocess.run(["chmod", "-R", "u+w", user.cache], check=True)
+
+
+def test_a_read_only_cache(hub, user):
+    user.locate()
+    with read_only_cache(user):
         assert user.gets() == FILES
         assert user.log == ""
         hub.push({**FILES, WEIGHTS: b"newer"})
         assert user.gets() == FILES
         assert "using the cached copy" in user.log and "Permission denied" in user.log
         assert "HF_HOME can name another place" in user.refusal("--revision", hub.refs["main"])
-    finally:
-        subprocess.run(["chmod", "-R", "u+w", user.cache], check=True)
+
+
+def test_a_cached_copy_without_added_tokens_serves_until_it_can_get_them(hub, user, dead_url):
+    whole = {**FILES, "added_tokens.json": b'{"<x>": 31}'}
+    hub.push(whole)
+    os.unlink(f"{user.locate()['folder']}/added_tokens.json")
+    assert user.gets(HF_HUB_OFFLINE="1") == user.gets(HF_ENDPOINT=dead_url) == FILES
+    with read_only_cache(user):
+        assert user.gets() == user.gets("--revision", hub.refs["main"]) == FILES
+        assert "using the cached copy" in user.log
+    assert user.gets() == whole
 
 
 # Sharing the cache
