@@ -75,6 +75,8 @@ def test_a_full_batch_matches_transformers(fleet, folder):
     flags += [f"--max-num-batched-tokens={STEP_TOKENS}", "--stall-timeout=60s"]
     worker = fleet.worker(*flags, "--restart-after=60s", model=folder)
     answers = decode_together(worker, prompts)
+    # The reference needs the GPU's memory.
+    worker.close()
 
     ours = [[[*top.values()][:5] for top in answer["top_logprobs"]] for answer in answers]
     exact = reference_logprobs(folder, torch.float32, prompts, answers)
