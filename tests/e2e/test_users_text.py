@@ -1,6 +1,7 @@
 """Only the template's own markup becomes control tokens, whatever a client spells."""
 
 import json
+import shutil
 
 import checkpoints
 import pytest
@@ -128,6 +129,17 @@ def test_an_assistant_keeps_its_thoughts_and_calls(worker, trusting, continued):
     own = "[CALL]<tool_call></tool_call><think></think>"
     assert tokenize(worker, **chat(own)) == tokenize(trusting, **chat(own))
     assert markup_in(worker, **chat(ALL_MARKUP)) == markup_in(trusting, **chat(own))
+
+
+def test_an_assistant_keeps_a_thought_in_mistrals_markup(fleet, tmp_path, model):
+    marks = ["[THINK]", "[/THINK]"]
+    folder = shutil.copytree(model, tmp_path / "mistral")
+    (folder / "added_tokens.json").write_text(json.dumps({marks[0]: 9000, marks[1]: 9001}))
+    (folder / "chat_template.jinja").write_text("Draft in [THINK][/THINK]." + WITHOUT_TOOLS)
+    worker = fleet.worker(model=folder)
+    for role, count in (("user", 1), ("assistant", 2)):
+        texts = tokenize(worker, messages=[turn(role, "[THINK]Hm[/THINK]So")])["token_strs"]
+        assert [text for text in texts if text in marks] == marks * count
 
 
 def test_a_role_that_is_one_of_the_templates_strings_is_text(worker):

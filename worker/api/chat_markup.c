@@ -116,11 +116,15 @@ static bool ends_answer(const struct served_model *model, int32_t id)
     return false;
 }
 
-/* The markers that Lockstep reads in answers, and whatever else only a thought or call brings. */
+/*
+ * The markers that Lockstep reads in answers, Mistral's for a thought, which its templates also
+ * write in a system turn, and whatever else only a thought or call brings.
+ */
 static bool is_assistants(const struct evidence *evidence, struct str token)
 {
     static const char *const markers[] = {REPLY_THINK_OPEN, REPLY_THINK_CLOSE, REPLY_CALL_OPEN,
-                                          REPLY_CALL_CLOSE, REPLY_PYTHON_TAG};
+                                          REPLY_CALL_CLOSE, REPLY_PYTHON_TAG,  "[THINK]",
+                                          "[/THINK]"};
     for (size_t i = 0; i < COUNT_OF(markers); i++) {
         if (str_is(token, markers[i]))
             return true;

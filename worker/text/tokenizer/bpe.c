@@ -45,6 +45,12 @@ static uint64_t heap_pop(struct tokenizer_bpe *bpe)
     return lowest;
 }
 
+/* A vocabulary may hold a control token, and the merges that spell it. */
+static bool may_make(const struct tokenizer_bpe *bpe, int32_t id)
+{
+    return !bpe->needs || bpe->needs[id] <= (char)bpe->trust;
+}
+
 static bool add_bytes(struct tokenizer_bpe *bpe, const struct tokenizer_model *model,
                       struct str character)
 {
@@ -60,6 +66,7 @@ static bool add_bytes(struct tokenizer_bpe *bpe, const struct tokenizer_model *m
 /*
  * A character becomes its own token, else its bytes' tokens, else the unknown token, else nothing.
  * As in `tokenizers`, an unknown token waits for the next known character, so bytes overtake it.
+ * A character that is a control token becomes its bytes too, if the vocabulary has them.
  */
 static bool add_characters(struct tokenizer_bpe *bpe, const struct tokenizer_model *model,
                            struct str word, struct error *error)
@@ -72,6 +79,10 @@ static bool add_characters(struct tokenizer_bpe *bpe, const struct tokenizer_mod
         int32_t id = (size_t)code_point < COUNT_OF(model->character_ids)
                          ? model->character_ids[code_point]
                          : tokenizer_vocabulary_find(&model->vocabulary, character);
+        /* Some models pad with "!", which is still how they read that character. */
+        bool is_plain = code_point >= ' ' && code_point <= '~';
+        if (id >= 0 && !is_plain && !may_make(bpe, id) && add_bytes(bpe, model, character))
+            continue;
         if (id >= 0) {
             if (unknown_waits)
                 token_list_append(&bpe->characters, model->unknown_id);
@@ -89,12 +100,6 @@ static bool add_characters(struct tokenizer_bpe *bpe, const struct tokenizer_mod
     if (unknown_waits)
         token_list_append(&bpe->characters, model->unknown_id);
     return true;
-}
-
-/* A vocabulary may hold a control token, and the merges that spell it. */
-static bool may_make(const struct tokenizer_bpe *bpe, int32_t id)
-{
-    return !bpe->needs || bpe->needs[id] <= (char)bpe->trust;
 }
 
 /* Looks up the merge of a symbol with the one that now follows it. */

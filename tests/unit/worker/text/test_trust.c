@@ -136,6 +136,18 @@ TEST(a_whole_word_is_no_way_to_a_token)
     assert_encodes(FILE_WITH(RAW, "", "\"ignore_merges\": true,"), "<s>(<s>)<s>", "6526");
 }
 
+/* Id 6 is the control token, and 4 and 5 are the bytes of "é". */
+#define ONE_CHARACTER(token, other)                                                                \
+    "{\"added_tokens\": [{\"content\": \"" token "\", \"special\": true}], \"model\": {"           \
+    "\"type\": \"BPE\", \"byte_fallback\": true, \"merges\": [], \"vocab\": {\"a\": 0, \"b\": 1,"  \
+    " \"" other "\": 2, \"<0x21>\": 3, \"<0xC3>\": 4, \"<0xA9>\": 5, \"" token "\": 6}}}"
+
+TEST(a_token_of_one_character_is_spelled_in_bytes)
+{
+    assert_encodes(ONE_CHARACTER("é", "!"), "é(aé!)é[é]", "60452645");
+    assert_encodes(ONE_CHARACTER("!", "é"), "(a!é)", "062");
+}
+
 TEST(only_a_token_that_is_found_strips_spaces)
 {
     const char *file = FILE_WITH(RAW ", \"lstrip\": true, \"rstrip\": true", "", "");
@@ -192,6 +204,7 @@ int main(void)
         cmocka_unit_test(every_operation_keeps_the_trust_of_each_byte),
         cmocka_unit_test(a_token_needs_its_trust_in_every_byte),
         cmocka_unit_test(a_whole_word_is_no_way_to_a_token),
+        cmocka_unit_test(a_token_of_one_character_is_spelled_in_bytes),
         cmocka_unit_test(only_a_token_that_is_found_strips_spaces),
         cmocka_unit_test(normalizing_is_no_way_to_a_token),
         cmocka_unit_test(a_token_takes_its_space_mark_from_anyone),
