@@ -284,7 +284,10 @@ def test_patterns_match_as_in_python(follower):
         ({"contains": INTEGER, "minContains": 2}, "minContains"),
         ({"dependentRequired": {"a": "b"}}, "dependentRequired"),
         ({"dependencies": {"a": [1]}}, "dependencies"),
-        ({"dependentSchemas": {name: {"required": [name * 2]} for name in "abcdefghi"}}, "dependentSchemas"),
+        (
+            {"dependentSchemas": {name: {"required": [name * 2]} for name in "abcdefghi"}},
+            "dependentSchemas",
+        ),
         ({"unevaluatedProperties": False}, "unevaluatedProperties"),
         ({"propertyNames": {"enum": ["a", "b"]}, "minProperties": 3}, "minProperties"),
         ({"$ref": "other.json"}, "$ref"),

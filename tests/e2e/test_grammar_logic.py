@@ -52,7 +52,9 @@ def tangle(generator, depth):
         return [inner() for _ in range(generator.randint(2, 3))]
 
     makers = [
-        lambda: {"type": pick(["integer", "number", "string", "array", "object", ["null", "string"]])},
+        lambda: {
+            "type": pick(["integer", "number", "string", "array", "object", ["null", "string"]])
+        },
         lambda: {"enum": generator.sample(pick([SCALARS, VALUES]), 3)},
         lambda: {"const": pick(MEMBERS)},
         lambda: {pick(["minimum", "maximum", "multipleOf"]): pick([1, 2])},
@@ -126,10 +128,17 @@ def tag(name):
         {**A_AND_B, "if": tag(1), "then": {"required": ["b"]}, "else": {"maxProperties": 1}},
         {**A_AND_B, "not": {"if": tag(1), "then": {"required": ["b"]}}},
         {**A_AND_B, "minProperties": 2},
+        {**A_AND_B, "not": {"minProperties": 1, "maxProperties": 1}},
         {**A_AND_B, "maxProperties": 1, "not": {"properties": {"b": {"const": 1}}}},
-        {**A_AND_B, "oneOf": [{"properties": {n: {}}, "additionalProperties": False} for n in "ab"]},
-        {"type": "object", "oneOf": [{"additionalProperties": each} for each in [STRING, INTEGER]],
-         "maxProperties": 1},
+        {
+            **A_AND_B,
+            "oneOf": [{"properties": {n: {}}, "additionalProperties": False} for n in "ab"],
+        },
+        {
+            "type": "object",
+            "oneOf": [{"additionalProperties": each} for each in [STRING, INTEGER]],
+            "maxProperties": 1,
+        },
         {"type": "object", "minProperties": 2},
         {"oneOf": [INTEGER, {"type": "number"}]},
         {"oneOf": [{"enum": [1, 2]}, {"const": 2.0}]},
@@ -143,14 +152,18 @@ def tag(name):
         {"type": "array", "contains": STRING, "maxItems": 2},
         {"type": "array", "allOf": [{"contains": {"const": n}} for n in [1, 2]], "maxItems": 3},
         {"type": "array", "not": {"contains": {"const": 1}}},
-        {"enum": [[1], [1, 1], [1, 2], {"a": 1}, {"a": "a"}], "uniqueItems": True, "minItems": 2,
-         "properties": {"a": STRING}},
+        {
+            "enum": [[1], [1, 1], [1, 2], {"a": 1}, {"a": "a"}],
+            "uniqueItems": True,
+            "minItems": 2,
+            "properties": {"a": STRING},
+        },
         set_of({}),
         set_of({"enum": [1, 2, "a", 1.0]}, minItems=3),
         set_of({}, contains={"const": 2}, maxItems=2),
         {"anyOf": [set_of({}), {"type": "array", "items": INTEGER}]},
     ],
-)  # fmt: skip
+)
 def test_exactly_the_valid_values_are_accepted(follower, schema):
     validator = validator_of(schema)
     texts = [json.dumps(each) for each in VALUES]
@@ -193,13 +206,21 @@ def test_many_dependencies_do_not_multiply(follower):
         # A keyword that the draft lacks, or that a $ref hides, sets no alternatives apart.
         ({**DRAFT_4, "oneOf": [{"const": 1}, {"const": 2}, STRING]}, [], ["1", "2"]),
         (
-            {**DRAFT_7, "definitions": {"i": INTEGER}, "not": {"$ref": "#/definitions/i", "minimum": 5}},
+            {
+                **DRAFT_7,
+                "definitions": {"i": INTEGER},
+                "not": {"$ref": "#/definitions/i", "minimum": 5},
+            },
             ["1.5"],
             ["1", "7"],
         ),
         ({**STRING, "not": {"pattern": r"^\d$"}}, ['"a"', '"12"'], ['"1"', '"٣"', '"1\\n"']),
         ({"type": "number", "not": INTEGER}, ["0.5", "-2.50"], ["2.0", "1e2", "0." + "9" * 20]),
-        ({"type": "number", "not": {"enum": [0, 2.5]}}, ["2", "0.1"], ["-0", "0.0", "2.50", "25e-1"]),
+        (
+            {"type": "number", "not": {"enum": [0, 2.5]}},
+            ["2", "0.1"],
+            ["-0", "0.0", "2.50", "25e-1"],
+        ),
         ({"oneOf": [STRING, {**INTEGER, "nullable": True}, {"type": "null"}]}, ["1"], ["null"]),
         (
             {**STRING, "oneOf": [{"format": "ipv4"}, {"format": "ipv6"}, {"format": "date"}]},
@@ -212,7 +233,7 @@ def test_many_dependencies_do_not_multiply(follower):
             ['{"a":"","a":1}', '{"a":"","\\u0061":1}'],
         ),
     ],
-)  # fmt: skip
+)
 def test_a_negation_holds_for_every_validator(follower, schema, good, bad):
     reply = follower.run([{"part": value(schema), "texts": good + bad}])[0]
     assert list(itertools.compress(good + bad, reply.get("accepted", []))) == good
@@ -229,7 +250,11 @@ def test_a_lenient_one_of_is_an_any_of(follower):
 @pytest.mark.parametrize(
     ("items", "same", "different"),
     [
-        (STRING, ['"é😀/\\n"', '"\\u00E9\\ud83d\\ude00\\/\\u000a"'], ['"é😀/"', '"é😀/\\n "', '""']),
+        (
+            STRING,
+            ['"é😀/\\n"', '"\\u00E9\\ud83d\\ude00\\/\\u000a"'],
+            ['"é😀/"', '"é😀/\\n "', '""'],
+        ),
         ({"type": "number"}, ["10", "1e1", "10.00", "100E-1"], ["1", "100", "10.01", "-10"]),
         ({"type": "number"}, ["0", "-0", "0.0e5"], ["0.01"]),
         ({"type": "number"}, ["1", "0." + "9" * 20], ["0." + "9" * 15]),
@@ -240,7 +265,9 @@ def test_a_lenient_one_of_is_an_any_of(follower):
     ],
 )
 def test_items_are_compared_by_value(follower, items, same, different):
-    good = [f"[{','.join(each)}]" for one in same for each in [[one, *different], [*different, one]]]
+    good = [
+        f"[{','.join(each)}]" for one in same for each in [[one, *different], [*different, one]]
+    ]
     bad = [f"[{a},{different[0]}, {b} ]" for a, b in itertools.product(same, repeat=2)]
     assert follower.accepted(value(set_of(items)), good + bad) == good
 
@@ -271,12 +298,24 @@ def test_a_set_can_use_up_its_values_and_never_meets_a_dead_end(follower, items,
     assert "`uniqueItems`" in follower.error(set_of(items, minItems=count + 1))
 
 
+def test_a_set_cannot_spend_a_value_that_it_must_contain(follower):
+    schema = set_of({}, contains={"const": 1}, maxItems=3)
+    assert follower.accepted(value(schema), ["[2,1]", "[1.0,1]", "[2]"]) == ["[2,1]"]
+    schema = set_of({"type": "number", "minimum": 1, "maximum": 2, "multipleOf": 0.5})
+    for text in follower.answers({**schema, "contains": {"const": 1}}):
+        assert 1 in json.loads(text)
+
+
 def test_every_bit_of_a_sifted_mask_agrees_with_a_replay(follower):
     for schema in [
         set_of({"enum": [1, 12, "", True]}, minItems=3),
         set_of(set_of({"enum": [1, 2]})),
-        {"propertyNames": {"enum": ["", "a"]}, "additionalProperties": {"const": 1}, "minProperties": 2},
-    ]:  # fmt: skip
+        {
+            "propertyNames": {"enum": ["", "a"]},
+            "additionalProperties": {"const": 1},
+            "minProperties": 2,
+        },
+    ]:
         for text in answers_of(follower.ask(value(schema), walks=3, audit=True)):
             schemas.validate(text, schema)
 
@@ -308,17 +347,32 @@ def defined(reference, **definitions):
         {"$defs": {"a": {"anyOf": [STRING, BOOLEAN]}}, "$ref": "#/$defs/a/anyOf/1"},
         defined("#flag", a={**BOOLEAN, "$anchor": "flag"}, b={"const": {"$anchor": "flag"}}),
         defined("urn:x:flag", a={**BOOLEAN, "$id": "urn:x:flag"}),
-        {"$id": "https://a.example/b/c.json", **defined("https://a.example/b/c.json#/$defs/a", a=BOOLEAN)},
-        {"$id": "https://a.example/b/c", **defined("./../d", a={**BOOLEAN, "$id": "/d"}, b={"$id": "d"})},
+        {
+            "$id": "https://a.example/b/c.json",
+            **defined("https://a.example/b/c.json#/$defs/a", a=BOOLEAN),
+        },
+        {
+            "$id": "https://a.example/b/c",
+            **defined("./../d", a={**BOOLEAN, "$id": "/d"}, b={"$id": "d"}),
+        },
         {"$id": "https://a.example", **defined("https://a.example/d", a={**BOOLEAN, "$id": "d"})},
         defined("#/$defs/b", a=STRING, b={"$id": "b.json", **defined("#/$defs/a", a=BOOLEAN)}),
-        defined("b#x", a={"$anchor": "x"}, b={"$id": "b", "$defs": {"c": {**BOOLEAN, "$anchor": "x"}}}),
-        {**DRAFT_7, "allOf": [{"$ref": "#flag"}], "definitions": {"a": {**BOOLEAN, "$id": "#flag"}}},
+        defined(
+            "b#x", a={"$anchor": "x"}, b={"$id": "b", "$defs": {"c": {**BOOLEAN, "$anchor": "x"}}}
+        ),
+        {
+            **DRAFT_7,
+            "allOf": [{"$ref": "#flag"}],
+            "definitions": {"a": {**BOOLEAN, "$id": "#flag"}},
+        },
         {**DRAFT_4, "allOf": [{"$ref": "flag"}], "definitions": {"a": {**BOOLEAN, "id": "flag"}}},
-        {**DRAFT_7, "definitions": {"a": BOOLEAN},
-         "allOf": [{"$id": "b", "$ref": "#/definitions/a", "definitions": {"a": STRING}}]},
+        {
+            **DRAFT_7,
+            "definitions": {"a": BOOLEAN},
+            "allOf": [{"$id": "b", "$ref": "#/definitions/a", "definitions": {"a": STRING}}],
+        },
     ],
-)  # fmt: skip
+)
 def test_a_reference_leads_where_jsonschema_says(follower, schema):
     texts = ["true", "false", '"a"', "1", "{}"]
     validator = validator_of(schema)
@@ -389,6 +443,9 @@ def test_the_other_standard_formats(follower, name, good, bad):
         ({"enum": [WIDE, WIDE + 1], "multipleOf": 2}, [WIDE + 1]),
         ({"oneOf": [{"const": WIDE}, {"const": WIDE + 1}]}, [WIDE, WIDE + 1]),
         ({**INTEGER, "minimum": 2**65 + 1, "exclusiveMaximum": 2**65 + 3}, [2**65 + 1, 2**65 + 2]),
+        ({"enum": [2**64 - 1, 2**64, 2**64 + 1], "maximum": 2**64}, [2**64 - 1, 2**64]),
+        ({**INTEGER, "minimum": -(2**63) - 1, "maximum": -(2**63)}, [-(2**63) - 1, -(2**63)]),
+        ({"const": 0.5, "exclusiveMaximum": 10**400}, [0.5]),
         ({**INTEGER, "minimum": 2 - 10**20, "maximum": 2 - 10**20}, [2 - 10**20]),
     ],
 )
@@ -398,3 +455,4 @@ def test_integers_beyond_64_bits_are_exact(follower, schema, numbers):
 
 def test_a_range_of_integers_with_too_many_digits_is_refused(follower):
     assert "no value satisfies it" in follower.error({**INTEGER, "minimum": WIDE})
+    assert "up to 1000 characters" in follower.error({"const": 10**1000})

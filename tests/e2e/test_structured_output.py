@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import json
+import re
 import struct
 
 import pytest
@@ -95,14 +96,43 @@ def test_preemption_and_tensor_parallelism_keep_the_grammar(fleet):
         schemas.validate(text, LONG)
 
 
-def test_forged_tokens_are_refused(worker):
-    def resume(text):
-        body = json.dumps(asking({"const": 77})).encode()
-        head = ENVELOPE.pack(b"LKST", 1, 0, False, b"0" * 32, 1, 0, 0, 1, len(body))
-        return worker.call(
-            "/internal/v1/generate", head + struct.pack("<Ii", 0, token_of(worker, text)) + body
-        ).body()
+def resume(worker, schema, texts):
+    """As a router does, with the tokens that another worker has generated."""
+    body = json.dumps(asking(schema, max_tokens=300)).encode()
+    tokens = b"".join(struct.pack("<Ii", 0, token_of(worker, text)) for text in texts)
+    head = ENVELOPE.pack(b"LKST", 1, 0, False, b"0" * 32, 1, 0, 0, len(texts), len(body))
+    return worker.call("/internal/v1/generate", head + tokens + body).body()
 
-    assert b'"content":"77"' in resume("7")
-    assert b"does not fit the format" in resume("8")
+
+def test_forged_tokens_are_refused(worker):
+    assert b'"content":"77"' in resume(worker, {"const": 77}, "7")
+    assert b"does not fit the format" in resume(worker, {"const": 77}, "8")
     assert worker.incidents() == []
+
+
+def test_a_resumed_set_remembers_its_items(worker):
+    schema = {"items": {"enum": [1, 2, 3]}, "uniqueItems": True, "minItems": 3}
+    for start, last in [("[1,2,", b"3"), ("[3,1,", b"2"), ("[2,3,", b"1")]:
+        content = re.search(rb'"content":"(.*?)"', resume(worker, schema, start))[1]
+        assert re.findall(rb"\d", content)[2:] == [last]
+    assert b"does not fit the format" in resume(worker, schema, "[1,2,1")
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"const": 12345678901234567890123},
+        {"$defs": {"": {"type": "boolean"}}, "$ref": "#/$defs/"},
+        {**LONG, "items": {"type": "string"}, "uniqueItems": True},
+        {
+            "type": "object",
+            "properties": {"a": {"type": "string"}, "b": {"type": "string"}},
+            "oneOf": [{"required": ["a"]}, {"required": ["b"]}],
+        },
+    ],
+)
+def test_a_model_that_would_repeat_itself_keeps_to_the_schema(worker, schema):
+    bias = {token_of(worker, closer): 100 if closer == '"' else 20 for closer in CLOSERS}
+    for text, reason in answers_to(worker, asking(schema, n=4, max_tokens=300, logit_bias=bias)):
+        assert reason == "stop", text
+        schemas.validate(text, schema)

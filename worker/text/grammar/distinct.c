@@ -221,6 +221,7 @@ static void read_between_values(struct distinct *distinct, struct distinct_place
     } else if (byte == ']' || byte == '}') {
         close_level(distinct, place);
     } else if (byte == ',') {
+        notice(distinct, place, mix(~level->path, ++level->commas));
         level->awaits_name = level->is_object;
         level->has_repeated = false;
         if (level->is_object || level->is_set)
@@ -340,11 +341,13 @@ bool distinct_can_finish(struct distinct *distinct, const struct distinct_place 
     struct intern visits = {0};
     struct distinct_step step = {*place, state, 0};
     int64_t limit = distinct->machine->work + GRAMMAR_MAX_SEARCH_WORK;
+    size_t most_bytes = distinct->machine->bytes + GRAMMAR_MAX_STATE_BYTES;
     size_t depth = 0;
     bool is_found = distinct_is_safe(place);
     for (size_t count = 0; !is_found && distinct->machine->work < limit; count++) {
         int byte = next_byte(distinct, &step);
-        if (byte < 0 && depth == 0)
+        if ((byte < 0 && depth == 0) ||
+            distinct->machine->bytes + depth * sizeof(step) > most_bytes)
             break;
         if (byte < 0) {
             step = distinct->steps[--depth];

@@ -18,6 +18,7 @@ struct distinct_level {
     uint64_t digest;  /* of the members so far */
     uint64_t name;    /* of the member in hand */
     uint32_t number;  /* from 1; 0 outside all brackets */
+    uint32_t commas;
     uint32_t outer_goal;
     bool is_object;
     bool is_set;

@@ -4,6 +4,7 @@
 #include "common/base/macros.h"
 
 #define GRAMMAR_MAX_SOURCE_BYTES MIB /* schemas without white space, and literal text */
+#define GRAMMAR_MAX_NUMBER_BYTES 1000
 #define GRAMMAR_MAX_DEPTH 64      /* of references and unions in one value; of a pattern's groups */
 #define GRAMMAR_MAX_CASES 256     /* that conditions and negations split one value into */
 #define GRAMMAR_MAX_STATES 250000 /* of the automaton for one string or number */

@@ -240,15 +240,21 @@ void dfa_subtract(struct dfa *dfa, const struct dfa *other, int64_t *work)
     combine(dfa, other, true, work);
 }
 
+static struct dfa complement(const struct dfa *dfa, int64_t *work)
+{
+    struct dfa rest = dfa_at_least(0, work);
+    dfa_subtract(&rest, dfa, work);
+    return rest;
+}
+
 void dfa_unite(struct dfa *dfa, const struct dfa *other, int64_t *work)
 {
-    struct dfa neither = dfa_at_least(0, work);
-    dfa_subtract(&neither, dfa, work);
+    struct dfa neither = complement(dfa, work);
     dfa_subtract(&neither, other, work);
-    dfa_free(dfa);
-    *dfa = dfa_at_least(0, work);
-    dfa_subtract(dfa, &neither, work);
+    struct dfa either = complement(&neither, work);
     dfa_free(&neither);
+    dfa_free(dfa);
+    *dfa = either;
 }
 
 static int compare_to_edge(const void *key, const void *element)

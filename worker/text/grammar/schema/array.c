@@ -38,26 +38,36 @@ static void gather_item_schemas(struct array *array, size_t index)
     schema_list_extend(&array->scratch, &array->banned);
 }
 
-/* The rule for an item that is all of these witnesses. */
-static uint32_t item_rule(struct array *array, size_t index, unsigned witnesses)
+/* Adds what makes the item at `index` this witness, or else what keeps it from being that. */
+static bool add_witness(struct array *array, size_t witness, size_t index, bool is_wanted)
 {
     struct schema_list *schemas = &array->scratch;
+    size_t count = schemas->count;
+    bool is_contained = witness < array->contained.count;
+    if (is_contained)
+        schema_list_add(schemas, array->contained.at[witness]);
+    else
+        schema_add_for_item(array->compiler, array->broken.at[witness - array->contained.count],
+                            index, SCHEMA_WIDE, schemas);
+    if (schemas->count > count && is_wanted != is_contained)
+        schemas->at[count] = schema_negation(array->compiler, schemas->at[count]);
+    return schemas->count > count || !is_wanted;
+}
+
+/*
+ * The rule for an item that is all the witnesses in `met`. In a set it is none of those `left`, as
+ * it could otherwise use up their only value in a spelling that does not count.
+ */
+static uint32_t item_rule(struct array *array, size_t index, unsigned met, unsigned left)
+{
     gather_item_schemas(array, index);
     for (size_t i = 0; i < array->contained.count + array->broken.count; i++) {
-        size_t count = schemas->count;
-        if (!(witnesses >> MIN_OF(i, WITNESS_BITS - 1) & 1))
-            continue;
-        if (i < array->contained.count) {
-            schema_list_add(schemas, array->contained.at[i]);
-            continue;
-        }
-        schema_add_for_item(array->compiler, array->broken.at[i - array->contained.count], index,
-                            SCHEMA_WIDE, schemas);
-        if (schemas->count == count)
+        unsigned bit = 1u << MIN_OF(i, WITNESS_BITS - 1);
+        if (((met & bit) || (array->unique && (left & bit))) &&
+            !add_witness(array, i, index, met & bit))
             return PROGRAM_FAIL;
-        schemas->at[count] = schema_negation(array->compiler, schemas->at[count]);
     }
-    return schema_value_rule(array->compiler, schemas);
+    return schema_value_rule(array->compiler, &array->scratch);
 }
 
 /* A comma or the closing bracket. */
@@ -83,12 +93,11 @@ static void spell_item(struct array *array, size_t index, unsigned sets, const u
     struct program *program = array->compiler->program;
     memset(ways, 0, sets * sizeof(*ways));
     for (unsigned met = 0; met < sets && !array->compiler->failed; met++) {
-        uint32_t rule = item_rule(array, index, met);
         for (unsigned left = 0; left < sets; left++) {
             uint32_t needed = (uint32_t)__builtin_popcount(left);
             if ((left & met) || needed > room)
                 continue;
-            uint32_t way = program_call(program, rule, afters[left]);
+            uint32_t way = program_call(program, item_rule(array, index, met, left), afters[left]);
             if (needed > 0 && room != PROGRAM_UNBOUNDED)
                 way = program_guard(program, 0, room - needed, way);
             ways[left | met] = program_fork(program, ways[left | met], way);
@@ -104,7 +113,7 @@ static void spell_loop(struct array *array, struct length length, uint32_t prefi
     uint32_t fewest = length.min > prefix ? length.min - prefix - 1 : 0;
     uint32_t most = length.max == PROGRAM_UNBOUNDED ? length.max : length.max - prefix - 1;
     uint32_t labels[WITNESS_SETS];
-    uint32_t afters[WITNESS_SETS];
+    uint32_t afters[WITNESS_SETS] = {PROGRAM_FAIL};
     for (unsigned left = 0; left < sets; left++) {
         labels[left] = program_label(program);
         uint32_t again = most == 0 ? PROGRAM_FAIL : spell_comma(array, labels[left]);
@@ -121,7 +130,8 @@ static void spell_loop(struct array *array, struct length length, uint32_t prefi
 /* Refuses an array that might run out of distinct items before it may end. */
 static bool check_variety(struct array *array, uint32_t min, uint32_t prefix, unsigned sets)
 {
-    bool ok = prefix == 0 || sets == 1;
+    bool ok =
+        sets == 1 || (prefix == 0 && array->contained.count + array->broken.count <= WITNESS_BITS);
     for (uint32_t index = MIN_OF(prefix, 1); ok && min > 1 && index <= prefix && index < min;
          index++) {
         gather_item_schemas(array, index);
@@ -154,7 +164,7 @@ static uint32_t spell_array(struct array *array, struct length length)
     if (length.max > prefix)
         spell_loop(array, length, prefix, sets, close, ways);
     for (uint32_t count = prefix; count > 0 && !compiler->failed; count--) {
-        uint32_t afters[WITNESS_SETS];
+        uint32_t afters[WITNESS_SETS] = {PROGRAM_FAIL};
         for (unsigned left = 0; left < sets; left++)
             afters[left] = spell_comma(array, ways[left]);
         afters[0] = program_fork(program, afters[0], count >= length.min ? close : PROGRAM_FAIL);

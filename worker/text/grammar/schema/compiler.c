@@ -228,6 +228,23 @@ static uint32_t build_root(struct schema_compiler *compiler, const struct gramma
     return rule;
 }
 
+/* A number's text is read again at each comparison. */
+static bool has_long_number(const json_object *value)
+{
+    for (size_t i = 0; i < json_count(value); i++) {
+        if (has_long_number(json_object_array_get_idx(value, i)))
+            return true;
+    }
+    if (!json_object_is_type(value, json_type_object))
+        return json_number_text(value).length > GRAMMAR_MAX_NUMBER_BYTES;
+    json_object_object_foreach (value, name, member) {
+        (void)name;
+        if (has_long_number(member))
+            return true;
+    }
+    return false;
+}
+
 uint32_t schema_compile(struct schema_compiler *compiler, const struct grammar_part *part)
 {
     compiler->part = part;
@@ -237,7 +254,9 @@ uint32_t schema_compile(struct schema_compiler *compiler, const struct grammar_p
     const uintptr_t key[] = {(uintptr_t)part->schema, part->object_only, part->lenient};
     uint32_t known = compiler->root_rules.count;
     uint32_t index = intern_add(&compiler->root_rules, INTERN_KEY(key));
-    if (index == known)
+    if (index == known && has_long_number(part->schema))
+        schema_fail(compiler, "a number may have up to %d characters", GRAMMAR_MAX_NUMBER_BYTES);
+    if (index == known && !compiler->failed)
         compiler->root_rules.entries[index].number = build_root(compiler, part);
     return compiler->root_rules.entries[index].number;
 }

@@ -16,7 +16,12 @@ static void add_case(struct schema_compiler *compiler, const struct schema_list 
 {
     struct schema_list met = {0};
     struct schema_list term;
-    schema_add_constrained(compiler, terms, condition, depth, &met);
+    for (struct schema_list rest = *terms;
+         schema_next_term(&rest, &term) && schema_spend(compiler, 8 * term.count);) {
+        if (!condition || !schema_term_rules_out(compiler, &term, condition))
+            schema_add_term(&met, &term, NULL);
+    }
+    schema_constrain(compiler, &met, condition, depth);
     schema_constrain(compiler, &met, consequence, depth);
     for (struct schema_list rest = met; !compiler->failed && schema_next_term(&rest, &term);) {
         if (!schema_term_is_void(compiler, &term))
@@ -93,6 +98,23 @@ static void add_unlisted(struct schema_compiler *compiler, const struct schema_l
     free(others.at);
 }
 
+/* The objects with too few properties for a part, and those with too many. */
+static void add_wrong_sizes(struct schema_compiler *compiler, const struct schema_list *terms,
+                            json_object *part, uint32_t depth, struct schema_list *cases)
+{
+    const struct schema_list alone = {&part, .count = 1};
+    uint32_t min = schema_term_minimum(&alone, KEYWORD_MIN_PROPERTIES);
+    uint32_t max = schema_term_maximum(&alone, KEYWORD_MAX_PROPERTIES);
+    if (min > 0)
+        add_case(compiler, terms, compiler->only_object,
+                 schema_own(compiler, new_keyword("maxProperties", json_object_new_int64(min - 1))),
+                 depth, cases);
+    if (max != PROGRAM_UNBOUNDED)
+        add_case(compiler, terms, compiler->only_object,
+                 schema_own(compiler, new_keyword("minProperties", json_object_new_int64(max + 1))),
+                 depth, cases);
+}
+
 static void add_broken_dependencies(struct schema_compiler *compiler,
                                     const struct schema_list *terms, const json_object *map,
                                     uint32_t depth, struct schema_list *cases)
@@ -112,8 +134,9 @@ static void add_broken_dependencies(struct schema_compiler *compiler,
 
 /* The ways to break a part other than by its own keywords. None meets two of a oneOf's options. */
 static void add_other_breaches(struct schema_compiler *compiler, const struct schema_list *terms,
-                               const json_object *part, uint32_t depth, struct schema_list *cases)
+                               json_object *part, uint32_t depth, struct schema_list *cases)
 {
+    add_wrong_sizes(compiler, terms, part, depth, cases);
     for (enum keyword keyword = KEYWORD_ANY_OF; keyword <= KEYWORD_ONE_OF; keyword++) {
         const json_object *options = keyword_get(part, keyword);
         if (!options)
@@ -267,7 +290,11 @@ void schema_apply_conditions(struct schema_compiler *compiler, struct schema_lis
     if (condition && (then || otherwise) && compiler->draft >= DRAFT_7) {
         struct schema_list cases = {0};
         add_case(compiler, terms, condition, then, depth, &cases);
-        add_case(compiler, terms, otherwise, schema_negation(compiler, condition), depth, &cases);
+        json_object *failure = schema_negation(compiler, condition);
+        if (otherwise)
+            add_case(compiler, terms, otherwise, failure, depth, &cases);
+        else
+            schema_add_constrained(compiler, terms, failure, depth, &cases);
         adopt(compiler, terms, cases, schema, KEYWORD_IF);
     }
     for (enum keyword keyword = KEYWORD_DEPENDENCIES; keyword <= KEYWORD_DEPENDENT_SCHEMAS;

@@ -173,7 +173,11 @@ static bool is_void(struct schema_compiler *compiler, const struct schema_list *
                 intern_add(&inquiry.names, name);
         }
     }
-    bool is_proven = has_void_negation_or_property(&inquiry);
+    uint32_t fewest =
+        MAX_OF(inquiry.names.count, schema_term_minimum(term, KEYWORD_MIN_PROPERTIES));
+    bool is_proven = (inquiry.types == TYPE_OBJECT &&
+                      fewest > schema_term_maximum(term, KEYWORD_MAX_PROPERTIES)) ||
+                     has_void_negation_or_property(&inquiry);
     intern_free(&inquiry.names);
     return is_proven;
 }

@@ -1,9 +1,8 @@
 #include "worker/text/grammar/schema/keywords.h"
 
+#include <float.h>
 #include <math.h>
-#include <stdlib.h>
-
-#include "common/base/memory.h"
+#include <stdio.h>
 
 #define OF(type) (1u << json_type_##type)
 #define OF_SCHEMA (OF(object) | OF(boolean))
@@ -148,8 +147,8 @@ bool keyword_number(const json_object *value, long double *result)
         return true;
     }
     *result = json_object_is_type(value, json_type_double) ? json_object_get_double(value) : NAN;
-    if (json_is_wide_integer(value))
-        *result = strtold(json_number_text(value).data, NULL);
+    if (isinf(*result) && json_is_wide_integer(value))
+        *result = copysignl(LDBL_MAX, *result);
     return isfinite(*result);
 }
 
@@ -159,16 +158,16 @@ int keyword_compare(const json_object *a, const json_object *b)
     long double other;
     keyword_number(a, &one);
     keyword_number(b, &other);
-    if (one != other || !(json_is_wide_integer(a) || json_is_wide_integer(b)))
+    if ((double)one != (double)other || !(json_is_wide_integer(a) || json_is_wide_integer(b)))
         return (one > other) - (one < other);
-    /* They were rounded to the same whole number, so their digits decide. */
-    char *rounded =
-        json_is_wide_integer(a) && json_is_wide_integer(b) ? NULL : memory_format("%.0Lf", one);
-    struct str left = json_is_wide_integer(a) ? json_number_text(a) : str_from(rounded);
-    struct str right = json_is_wide_integer(b) ? json_number_text(b) : str_from(rounded);
-    int order = left.length == right.length ? memcmp(left.data, right.data, left.length)
-                                            : (left.length > right.length ? 1 : -1);
-    free(rounded);
+    /* They round to the same whole number, so their digits decide. */
+    char plain[DBL_MAX_10_EXP + 3] = "";
+    if (!json_is_wide_integer(a) || !json_is_wide_integer(b))
+        snprintf(plain, sizeof(plain), "%.0Lf", json_is_wide_integer(a) ? other : one);
+    const char *left = json_is_wide_integer(a) ? json_number_text(a).data : plain;
+    const char *right = json_is_wide_integer(b) ? json_number_text(b).data : plain;
+    int order = (int)strlen(left) - (int)strlen(right);
+    order = order != 0 ? order : strcmp(left, right);
     return ((order > 0) - (order < 0)) * (one < 0 ? -1 : 1);
 }
 

@@ -105,7 +105,8 @@ static enum schema_verdict judge_multiple(struct trial trial, const json_object 
     if (is_whole)
         return valid_if(fmodl(value, step) == 0);
     struct number_range range = {0};
-    return number_set_step(&range, (double)step) && number_is_multiple(&range, value)
+    return !json_is_wide_integer(trial.value) && number_set_step(&range, (double)step) &&
+                   number_is_multiple(&range, value)
                ? SCHEMA_VALID
                : SCHEMA_UNSURE;
 }
