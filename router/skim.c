@@ -94,6 +94,10 @@ static bool take_character(struct str *rest, char wanted)
 
 bool router_skim_is(struct str value, struct str name)
 {
+    /* Each escape adds five bytes, so the length alone rules out most. */
+    if (value.length < name.length + 2 ||
+        (value.length - name.length - 2) % (ESCAPE_BYTES - 1) != 0)
+        return false;
     struct str rest = router_skim_inside(value, '"');
     for (size_t i = 0; i < name.length; i++)
         if (!take_character(&rest, name.data[i]))

@@ -65,12 +65,19 @@ static bool has_broken_choice(struct str inside)
     return false;
 }
 
-/* Nearly every event and answer is passed over by this alone. */
+/*
+ * Nearly every event and answer is passed over by this alone. It looks for "error", "abort" and
+ * "response.failed" in one pass, by the letter that they share.
+ */
 static bool may_report(struct str text)
 {
-    return str_find(text, STR("error")) != STR_NOT_FOUND ||
-           str_find(text, STR("\"abort\"")) != STR_NOT_FOUND ||
-           str_find(text, STR(".failed\"")) != STR_NOT_FOUND;
+    for (const char *found; text.length > 0 && (found = memchr(text.data, 'r', text.length));) {
+        text = str_skip(text, (size_t)(found - text.data) + 1);
+        if (str_starts_with(text, STR("ror")) || str_starts_with(text, STR("t\"")) ||
+            str_starts_with(text, STR("esponse.failed")))
+            return true;
+    }
+    return false;
 }
 
 struct foreign_error foreign_error_in_body(struct str json)

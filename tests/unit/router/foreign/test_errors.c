@@ -39,6 +39,7 @@ TEST(each_engines_errors_are_found_with_their_status)
     assert_event("data: {'type':'error','code':'invalid_prompt'}", 400, true);
     assert_event("data: {'type':'response.failed','response':{'error':{'code':'server_error'}}}",
                  500, true);
+    assert_event("data: {'type':'response.failed','response':{'status':'failed'}}", 500, true);
     /* Other servers */
     assert_event("data: {'error':'m','error_type':'validation'}", 400, true);
     assert_event("data: {'error':{'code':'429'}}", 429, true);
