@@ -78,16 +78,31 @@ static bool read_config(struct tokenizer *tokenizer, json_object *root, const ch
     return ok;
 }
 
-/* The amended root has all but the vocabulary and the merges. */
-static uint64_t make_hash(const struct tokenizer *tokenizer,
-                          const struct tokenizer_document *document)
+/* Of the tokens as they came out, whichever files listed them and in whatever order. */
+static uint64_t hash_added(const struct tokenizer_added *added)
 {
+    uint64_t sum = added->splits_special;
+    for (size_t i = 0; i < added->count; i++) {
+        const struct tokenizer_added_token *token = &added->tokens[i];
+        const bool flags[] = {token->special, token->normalized, token->single_word,
+                              token->strip_left, token->strip_right};
+        uint64_t seed = XXH3_64bits_withSeed(flags, sizeof(flags), (uint64_t)token->id);
+        struct str content = tokenizer_vocabulary_get(&added->contents, (int32_t)i);
+        sum += XXH3_64bits_withSeed(content.data, content.length, seed);
+    }
+    return sum;
+}
+
+/* The amended root has all but the vocabulary and the merges. It loses its added tokens here. */
+static uint64_t make_hash(const struct tokenizer *tokenizer, struct tokenizer_document *document)
+{
+    json_object_object_del(document->root, "added_tokens");
     const struct str parts[] = {
         str_from(json_object_to_json_string_ext(document->root, JSON_C_TO_STRING_PLAIN)),
         document->vocab,
         document->merges,
     };
-    uint64_t hash = tokenizer->added.splits_special;
+    uint64_t hash = hash_added(&tokenizer->added);
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         hash = XXH3_64bits_withSeed(parts[i].data, parts[i].length, hash);
     return hash;

@@ -379,6 +379,14 @@ TEST(the_hash_covers_what_decides_ids)
     assert_true(plain != hash_of(file, "{\"split_special_tokens\": true}"));
     assert_true(plain != hash_of(WITH_TABLES("{`a`: 1, `b`: 0, `ab`: 2}", "[`a b`]"), "{}"));
     assert_true(plain != hash_of(WITH_TABLES("{`a`: 0, `b`: 1, `ab`: 2}", "[]"), "{}"));
+
+    /* added_tokens.json counts only where it changes a token. */
+    const char *padded = "{\"pad_token\": \"<x>\"}";
+    uint64_t without = hash_of(file, padded);
+    free(unit_write_file("added_tokens.json", STR("{\"<x>\": 3}")));
+    assert_true(without == hash_of(file, padded));
+    assert_true(without != hash_of(file, "{}") && plain != hash_of(file, "{}"));
+    free(unit_write_file("added_tokens.json", STR("{}")));
 }
 
 int main(void)
