@@ -234,12 +234,12 @@ def test_a_strict_tool_holds_a_call_that_the_model_chooses_to_make(qwen, llama):
 
 
 def test_only_a_strict_tool_is_refused_for_a_keyword_that_cannot_be_enforced(qwen):
-    function = {"name": "weather", "parameters": WEATHER | {"dependentSchemas": {"a": WEATHER}}}
+    function = {"name": "weather", "parameters": WEATHER | {"unevaluatedProperties": False}}
     loose = ask(qwen, cue("call"), tools=[{"function": function}], tool_choice="required")
     assert loose == said("", ("weather", KYOTO))
     error = qwen.chat("Hi", tools=[TOOLS[1], {"function": function | {"strict": True}}]).error()
     assert error["param"] == "tools"
-    assert re.search(r"tools\[1\].function.parameters.*dependentSchemas", error["message"])
+    assert re.search(r"tools\[1\].function.parameters.*unevaluatedProperties", error["message"])
 
 
 @pytest.mark.parametrize(
