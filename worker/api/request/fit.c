@@ -60,11 +60,13 @@ void fit_conversation(const struct chat_style *style, const struct fields *field
     bool calls_as_text = !shows_calls && fit_turns_has_calls(input->messages);
     bool would_lose_text = !style->takes_text_beside_calls && !style->takes_text_before_calls &&
                            fit_turns_has_text_beside_calls(input->messages);
+    /* A template that knows nothing of tools gets a chat without them as it came. */
+    bool knows_tools = style->shows_tools || style->shows_calls;
     if (tools_as_text)
         write_as_text(style, fields, tools, input);
     else if (calls_as_text && style->shows_tools && style->shows_results)
         write_calls_as_text(style, input->messages);
-    else if (calls_as_text || would_lose_text)
+    else if (knows_tools && (calls_as_text || would_lose_text))
         write_as_text(style, fields, &(struct tools){0}, input);
     input->messages = keep(fields, "messages", fit_turns(style, input));
 }

@@ -161,9 +161,7 @@ TEST(calls_that_the_template_would_drop_or_refuses_become_text)
     check(OFFER TURNS(""), request, "+f u:U a:{`name`: `f`, `parameters`: {}} t:R");
     check(OFFER TURNS("{% if tools %}" EACH_CALL("") "{% endif %}"), CHAT(EXCHANGE("a"), ""),
           " u:U a:{`name`: `f`, `parameters`: {}} t:R");
-    check(TURNS(""), CHAT(EXCHANGE("a"), ""),
-          " u:U a:<tool_call>\n{`name`: `f`, `arguments`: {}}\n</tool_call>"
-          " u:<tool_response>\nR\n</tool_response>");
+    check(TURNS(""), CHAT(EXCHANGE("a"), ""), " u:U a: t:R");
     check(OFFER TURNS(EACH_CALL("{% for v in c.function.arguments.values() %}"
                                 "{{ '=' + v }}{% endfor %}")),
           CHAT(USER "," CALLS("null", CALL_WITH("a", "f", "{\\`x\\`:1}")), TOOL("")),
