@@ -239,6 +239,17 @@ def test_a_negation_holds_for_every_validator(follower, schema, good, bad):
     assert list(itertools.compress(good + bad, reply.get("accepted", []))) == good
 
 
+def test_draft_4_tells_tags_apart_by_enum_and_says_why_not_by_const(follower):
+    def tagged(tag_of):
+        return {**DRAFT_4, "oneOf": [record(a=tag_of(name)) for name in "xy"]}
+
+    good = ['{"a":"x"}', '{"a":"y"}']
+    schema = tagged(lambda name: {"const": name, "enum": [name]})
+    assert follower.accepted(value(schema), [*good, '{"a":"z"}']) == good
+    assert "draft 4, where `const`" in follower.error(tagged(lambda name: {"const": name}))
+    assert follower.error(tagged(lambda name: {"const": name, "enum": ["x", "y"]}))
+
+
 def test_a_lenient_one_of_is_an_any_of(follower):
     schema = {"oneOf": [{"properties": {name: INTEGER}} for name in "ab"]}
     assert follower.accepted(value(schema, lenient=True), ['{"a":1}', '{"a":""}']) == ['{"a":1}']
@@ -296,6 +307,23 @@ def test_a_set_can_use_up_its_values_and_never_meets_a_dead_end(follower, items,
     for text in follower.answers(schema, 8):
         schemas.validate(text, schema)
     assert "`uniqueItems`" in follower.error(set_of(items, minItems=count + 1))
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        {"enum": ["a", 1, 1.0]},
+        {**STRING, "enum": ["a", "b", 1]},
+        {"anyOf": [{"const": "a"}, {"enum": ["a", None]}, {"type": "null"}]},
+        {"enum": [{"a": 1, "b": 2}, {"b": 2.0, "a": 1}, {"a": 2, "b": 1}]},
+    ],
+)
+def test_a_set_with_too_few_listed_values_is_left_out(follower, items):
+    for text in follower.answers(set_of(items, minItems=2), 8):
+        schemas.validate(text, set_of(items, minItems=2))
+    short = set_of(items, minItems=3)
+    assert {len(json.loads(text)) for text in follower.answers({"properties": {"a": short}})} == {0}
+    assert "no value satisfies it" in follower.error(short)
 
 
 def test_a_set_cannot_spend_a_value_that_it_must_contain(follower):

@@ -176,17 +176,32 @@ static uint32_t compose(struct composer *composer, const struct grammar_part *pa
     return PROGRAM_FAIL;
 }
 
+/* What may be to blame for a schema with negations that nothing satisfies. */
+static const char *negation_hint(enum draft draft)
+{
+    if (draft == DRAFT_4)
+        return ". Its `$schema` names draft 4, where `const`, and keywords beside a `$ref`, "
+               "tell no alternatives apart";
+    if (draft <= DRAFT_7)
+        return ". Its `$schema` names a draft where keywords beside a `$ref` tell no alternatives "
+               "apart";
+    return "";
+}
+
 /* Names the first schema that nothing satisfies, which is known only after pruning. */
 static void refuse_impossible(struct composer *composer, const struct grammar_part *part)
 {
     if (part->kind == GRAMMAR_JSON) {
         uint32_t rule = json_rule(composer, part);
-        if (composer->program->nodes[rule].operation == PROGRAM_FAIL)
-            schema_fail(&composer->schemas, "no %s satisfies it%s",
-                        part->object_only ? "object" : "value",
-                        composer->schemas.negations.count == 0
-                            ? ""
-                            : ", as far as its `oneOf`, `not` and conditions can be enforced");
+        const char *noun = part->object_only ? "object" : "value";
+        bool is_impossible = composer->program->nodes[rule].operation == PROGRAM_FAIL;
+        if (is_impossible && composer->schemas.negations.count == 0)
+            schema_fail(&composer->schemas, "no %s satisfies it", noun);
+        else if (is_impossible)
+            schema_fail(&composer->schemas,
+                        "no %s satisfies it, as far as its `oneOf`, `not` and conditions can be "
+                        "enforced%s",
+                        noun, negation_hint(keyword_draft(part->schema)));
     }
     for (size_t i = 0; i < part->part_count; i++)
         refuse_impossible(composer, &part->parts[i]);

@@ -127,21 +127,26 @@ static void spell_loop(struct array *array, struct length length, uint32_t prefi
         program_define(program, labels[left], ways[left]);
 }
 
-/* Refuses an array that might run out of distinct items before it may end. */
+/* False if the distinct items are sure to run out before the array may end. Refuses a doubt. */
 static bool check_variety(struct array *array, uint32_t min, uint32_t prefix, unsigned sets)
 {
-    bool ok =
+    bool is_plain =
         sets == 1 || (prefix == 0 && array->contained.count + array->broken.count <= WITNESS_BITS);
-    for (uint32_t index = MIN_OF(prefix, 1); ok && min > 1 && index <= prefix && index < min;
-         index++) {
+    enum schema_variety variety = is_plain ? SCHEMA_ENOUGH : SCHEMA_MAYBE_TOO_FEW;
+    for (uint32_t index = MIN_OF(prefix, 1);
+         variety == SCHEMA_ENOUGH && min > 1 && index <= prefix && index < min; index++) {
         gather_item_schemas(array, index);
-        ok = schema_has_variety(array->compiler, &array->scratch, index < prefix ? index + 1 : min);
+        variety = schema_variety(array->compiler, &array->scratch, index < prefix ? index + 1 : min);
     }
-    if (!ok)
+    if (variety == SCHEMA_TOO_FEW && prefix == 0)
+        return false;
+    if (variety != SCHEMA_ENOUGH) {
         schema_refuse(array->compiler, array->unique, "uniqueItems",
                       "is supported only if the items plainly have as many distinct values as the "
                       "array needs");
-    return ok;
+        array->unique = NULL;
+    }
+    return true;
 }
 
 static uint32_t spell_array(struct array *array, struct length length)
@@ -157,7 +162,7 @@ static uint32_t spell_array(struct array *array, struct length length)
     unsigned sets = 1u << MIN_OF(array->contained.count + array->broken.count, WITNESS_BITS);
     array->unique = length.max > 1 ? schema_term_find(array->term, KEYWORD_UNIQUE_ITEMS) : NULL;
     if (array->unique && !check_variety(array, length.min, prefix, sets))
-        array->unique = NULL;
+        return PROGRAM_FAIL;
 
     uint32_t close = spelling_space(&compiler->spelling, spell_mark(array, ']', PROGRAM_RETURN));
     uint32_t ways[WITNESS_SETS] = {PROGRAM_FAIL};

@@ -227,9 +227,14 @@ uint32_t schema_number_rule(struct schema_compiler *compiler, const struct schem
 
 /* variety.c */
 
-/* Whether it can be shown that, if any value is written for these, `wanted` distinct ones can be.
- */
-bool schema_has_variety(struct schema_compiler *compiler, const struct schema_list *schemas,
+enum schema_variety {
+    SCHEMA_TOO_FEW,
+    SCHEMA_MAYBE_TOO_FEW,
+    SCHEMA_ENOUGH, /* if any value can be written at all */
+};
+
+/* Whether `wanted` distinct values can be written for these. */
+enum schema_variety schema_variety(struct schema_compiler *compiler, const struct schema_list *schemas,
                         uint32_t wanted);
 
 /* array.c and object.c */

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#define MAX_REPEAT_WORK 100 /* to tell that an `enum` repeats a `const` */
+
 #define OF(type) (1u << json_type_##type)
 #define OF_SCHEMA (OF(object) | OF(boolean))
 #define OF_NUMBER (OF(int) | OF(double))
@@ -336,6 +338,13 @@ bool keyword_lists(const json_object *schema, const json_object *value, int64_t 
 
 bool keyword_list_binds(const json_object *schema, enum draft draft)
 {
-    return keyword_has_list(schema) &&
-           keyword_binds(schema, has_const(schema) ? KEYWORD_CONST : KEYWORD_ENUM, draft);
+    if (!keyword_has_list(schema))
+        return false;
+    if (keyword_binds(schema, has_const(schema) ? KEYWORD_CONST : KEYWORD_ENUM, draft))
+        return true;
+    /* For the sake of draft 4, generators repeat a `const` as an `enum`. */
+    const json_object *list = keyword_get(schema, KEYWORD_ENUM);
+    const json_object *only = json_member(schema, "const");
+    return json_count(list) == 1 && keyword_binds(schema, KEYWORD_ENUM, draft) &&
+           keyword_equal(only, json_object_array_get_idx(list, 0), &(int64_t){MAX_REPEAT_WORK});
 }

@@ -4,6 +4,7 @@
  */
 #include <stdlib.h>
 
+#include "common/base/random.h"
 #include "worker/text/grammar/schema/compiler.h"
 
 #define MAX_DEPTH 4
@@ -19,6 +20,7 @@ struct census {
 struct variety {
     uint32_t sure;
     uint32_t if_any; /* whether arrays and objects can be written is known only after pruning */
+    bool is_exact;
 };
 
 static struct variety count_values(struct census census, const struct schema_list *schemas);
@@ -28,33 +30,39 @@ static uint32_t capped(struct census census, uint64_t count)
     return (uint32_t)MIN_OF(count, census.wanted);
 }
 
-/* Gives equal values one key. Objects with as many properties pass for equal. */
-static void append_key(struct buffer *key, const json_object *value)
+static uint64_t hash_text(struct census census, struct str text, uint64_t hash)
+{
+    schema_spend(census.compiler, 16 + text.length);
+    for (size_t i = 0; i < text.length; i++)
+        hash = random_at(hash, (uint8_t)text.data[i]);
+    return hash;
+}
+
+/* Equal values have one hash, so a collision can only lower the count. */
+static uint64_t hash_value(struct census census, const json_object *value)
 {
     double number;
-    struct str text = json_to_str(value);
-    if (json_object_is_type(value, json_type_object))
-        buffer_format(key, "{%d", json_object_object_length(value));
-    else if (keyword_type_of(value) & (TYPE_INTEGER | TYPE_FRACTION))
-        buffer_format(key, "%a", json_to_number(value, &number) ? number + 0.0 : 0);
-    else
-        buffer_format(key, "<%u %zu %d", keyword_type_of(value), text.length + json_count(value),
-                      keyword_is_true(value));
-    buffer_append(key, text);
+    uint64_t hash = random_at(keyword_type_of(value), keyword_is_true(value));
+    if (keyword_type_of(value) & (TYPE_INTEGER | TYPE_FRACTION)) {
+        number = json_to_number(value, &number) ? number + 0.0 : 0;
+        return hash_text(census, INTERN_KEY(number), 0);
+    }
     for (size_t i = 0; i < json_count(value); i++)
-        append_key(key, json_object_array_get_idx(value, i));
-    buffer_append_byte(key, ';');
+        hash = random_at(hash, hash_value(census, json_object_array_get_idx(value, i)));
+    if (json_object_is_type(value, json_type_object)) {
+        json_object_object_foreach (value, name, member)
+            hash += hash_text(census, str_from(name), random_at(hash_value(census, member), 0));
+    }
+    return hash_text(census, json_to_str(value), hash);
 }
 
 static void add_if_admitted(struct census census, const struct schema_list *term,
                             const json_object *lister, json_object *value, struct intern *values)
 {
-    struct buffer key = {0};
-    append_key(&key, value);
-    if (schema_spend(census.compiler, 16 + key.length) &&
-        schema_term_admits(census.compiler, term, lister, value))
-        intern_add(values, buffer_str(&key));
-    buffer_free(&key);
+    if (!census.compiler->failed && schema_term_admits(census.compiler, term, lister, value)) {
+        uint64_t hash = hash_value(census, value);
+        intern_add(values, INTERN_KEY(hash));
+    }
 }
 
 static uint32_t count_strings(struct census census, const struct schema_list *term)
@@ -154,6 +162,7 @@ struct tally {
     uint32_t strings;
     uint32_t numbers;
     uint32_t unsure; /* the fewest of any term that may have values beyond those */
+    bool has_unlisted;
 };
 
 static void tally_term(struct census census, const struct schema_list *term, struct tally *tally)
@@ -162,6 +171,7 @@ static void tally_term(struct census census, const struct schema_list *term, str
     for (size_t i = 0; i < keyword_listed_count(lister) && tally->listed.count < census.wanted; i++)
         add_if_admitted(census, term, lister, keyword_listed(lister, i), &tally->listed);
     unsigned types = lister ? 0 : schema_term_intended_types(term);
+    tally->has_unlisted |= types & ~TYPE_NULL;
     if (types & TYPE_NULL)
         add_if_admitted(census, term, NULL, NULL, &tally->listed);
     for (int truth = 0; (types & TYPE_BOOLEAN) && truth <= 1; truth++) {
@@ -202,11 +212,14 @@ static struct variety count_values(struct census census, const struct schema_lis
     uint32_t sure = capped(census, MAX_OF(scalars, tally.listed.count));
     intern_free(&tally.listed);
     free(terms.at);
-    return (struct variety){sure, sure > 0 ? sure : tally.unsure};
+    return (struct variety){sure, sure > 0 || !tally.has_unlisted ? sure : tally.unsure,
+                            !tally.has_unlisted};
 }
 
-bool schema_has_variety(struct schema_compiler *compiler, const struct schema_list *schemas,
+enum schema_variety schema_variety(struct schema_compiler *compiler, const struct schema_list *schemas,
                         uint32_t wanted)
 {
-    return count_values((struct census){compiler, wanted, 0}, schemas).if_any >= wanted;
+    struct variety values = count_values((struct census){compiler, wanted, 0}, schemas);
+    return values.if_any >= wanted ? SCHEMA_ENOUGH
+           : values.is_exact ? SCHEMA_TOO_FEW : SCHEMA_MAYBE_TOO_FEW;
 }
