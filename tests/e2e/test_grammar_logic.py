@@ -309,6 +309,11 @@ def test_a_set_can_use_up_its_values_and_never_meets_a_dead_end(follower, items,
     assert "`uniqueItems`" in follower.error(set_of(items, minItems=count + 1))
 
 
+def test_a_long_set_of_numbers_is_not_searched_to_its_end_for_each_token(follower):
+    text = json.dumps(list(range(2000)))
+    assert follower.accepted(value(set_of(INTEGER, minItems=2000)), [text]) == [text]
+
+
 @pytest.mark.parametrize(
     "items",
     [

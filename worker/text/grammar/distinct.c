@@ -332,6 +332,19 @@ static bool was_visited(struct distinct *distinct, struct intern *visits,
 }
 
 /*
+ * Only the next byte ends a number. If that is a comma, it hides that the place between them was
+ * safe, and a search would go on through all the items that the array has yet to have.
+ */
+static bool is_safe_after_number(struct distinct *distinct, struct distinct_place place)
+{
+    if (place.phase != IN_NUMBER)
+        return false;
+    go_back(distinct, &place);
+    read_in_number(distinct, &place, ',');
+    return distinct_is_safe(&place);
+}
+
+/*
  * Looks, depth first, for a way to a safe place. A way fails only by spelling out an earlier item
  * or name, so the search is about as long as those that begin as the one in hand does.
  */
@@ -353,6 +366,9 @@ bool distinct_can_finish(struct distinct *distinct, const struct distinct_place 
             step = distinct->steps[--depth];
             continue;
         }
+        is_found = byte == ',' && is_safe_after_number(distinct, step.place);
+        if (is_found)
+            break;
         struct distinct_step next = {.place = step.place};
         next.state = distinct_take_byte(distinct, &next.place, step.state, (uint8_t)byte);
         if (next.state == MACHINE_DEAD)

@@ -136,7 +136,8 @@ static bool check_variety(struct array *array, uint32_t min, uint32_t prefix, un
     for (uint32_t index = MIN_OF(prefix, 1);
          variety == SCHEMA_ENOUGH && min > 1 && index <= prefix && index < min; index++) {
         gather_item_schemas(array, index);
-        variety = schema_variety(array->compiler, &array->scratch, index < prefix ? index + 1 : min);
+        variety =
+            schema_variety(array->compiler, &array->scratch, index < prefix ? index + 1 : min);
     }
     if (variety == SCHEMA_TOO_FEW && prefix == 0)
         return false;

@@ -234,8 +234,8 @@ enum schema_variety {
 };
 
 /* Whether `wanted` distinct values can be written for these. */
-enum schema_variety schema_variety(struct schema_compiler *compiler, const struct schema_list *schemas,
-                        uint32_t wanted);
+enum schema_variety schema_variety(struct schema_compiler *compiler,
+                                   const struct schema_list *schemas, uint32_t wanted);
 
 /* array.c and object.c */
 

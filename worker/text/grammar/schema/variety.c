@@ -216,10 +216,11 @@ static struct variety count_values(struct census census, const struct schema_lis
                             !tally.has_unlisted};
 }
 
-enum schema_variety schema_variety(struct schema_compiler *compiler, const struct schema_list *schemas,
-                        uint32_t wanted)
+enum schema_variety schema_variety(struct schema_compiler *compiler,
+                                   const struct schema_list *schemas, uint32_t wanted)
 {
     struct variety values = count_values((struct census){compiler, wanted, 0}, schemas);
     return values.if_any >= wanted ? SCHEMA_ENOUGH
-           : values.is_exact ? SCHEMA_TOO_FEW : SCHEMA_MAYBE_TOO_FEW;
+           : values.is_exact       ? SCHEMA_TOO_FEW
+                                   : SCHEMA_MAYBE_TOO_FEW;
 }
