@@ -1,4 +1,7 @@
+import contextlib
+
 import pytest
+from router_rig import Rig
 from servers import Fleet
 
 
@@ -36,3 +39,9 @@ def fleet(tmp_path, tiny_model):
 @pytest.fixture(scope="module")
 def module_fleet(tmp_path_factory, tiny_model):
     yield from _fleet(tmp_path_factory.mktemp("fleet"), tiny_model)
+
+
+@pytest.fixture
+def rig(tmp_path):
+    with contextlib.closing(Rig(tmp_path)) as rig:
+        yield rig

@@ -16,13 +16,6 @@ from waiting import wait_until
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 
 
-@pytest.fixture
-def rig(tmp_path):
-    rig = Rig(tmp_path)
-    yield rig
-    rig.close()
-
-
 def held(release):
     return lambda attempt: attempt.accept().emit(1).hold(release).finish()
 

@@ -2,17 +2,8 @@
 
 import threading
 
-import pytest
-from router_rig import Rig
 from stub_server import refusal, run_lockstep
 from waiting import wait_until
-
-
-@pytest.fixture
-def rig(tmp_path):
-    rig = Rig(tmp_path)
-    yield rig
-    rig.close()
 
 
 def listing(*workers):

@@ -7,17 +7,10 @@ import fake_engine
 import pytest
 from fake_engine import DONE, OPENING, FakeEngine, token, whole_stream
 from fake_worker import Flag, Kind, Reason, frame
-from router_rig import Rig, wait_for_probes
+from router_rig import wait_for_probes
 from waiting import wait_until
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
-
-
-@pytest.fixture
-def rig(tmp_path):
-    rig = Rig(tmp_path)
-    yield rig
-    rig.close()
 
 
 def add_engine(rig, *arguments, **settings):

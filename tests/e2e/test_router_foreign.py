@@ -19,7 +19,7 @@ from fake_engine import (
     whole_stream,
 )
 from fake_kube import make_certificate
-from router_rig import Call, Rig, wait_for_probes
+from router_rig import Call, wait_for_probes
 from waiting import wait_until
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
@@ -27,13 +27,6 @@ pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExce
 PATIENT = "--foreign-stall-timeout=60s"
 QUICK = "--foreign-stall-timeout=2s"
 NEVER_ABORT = "--foreign-abort-timeout=1h"
-
-
-@pytest.fixture
-def rig(tmp_path):
-    rig = Rig(tmp_path)
-    yield rig
-    rig.close()
 
 
 def add(rig, *arguments, **settings):

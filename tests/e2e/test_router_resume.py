@@ -6,17 +6,10 @@ import time
 
 import pytest
 from fake_worker import Flag, Kind, Reason, frame, healthy
-from router_rig import KEEP_ALIVE, Rig, wait_for_probes
+from router_rig import KEEP_ALIVE, wait_for_probes
 from waiting import wait_until
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
-
-
-@pytest.fixture
-def rig(tmp_path):
-    rig = Rig(tmp_path)
-    yield rig
-    rig.close()
 
 
 def in_turn(*scripts):

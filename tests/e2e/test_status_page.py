@@ -8,7 +8,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from browser import Browser
-from router_rig import Rig
 from waiting import wait_until
 
 KEY = "sk-page-0123"
@@ -27,12 +26,6 @@ def browser(shared_browser):
     shared_browser.open("about:blank")
     problems, shared_browser.problems = shared_browser.problems, []
     assert problems == []
-
-
-@pytest.fixture
-def rig(tmp_path):
-    with contextlib.closing(Rig(tmp_path)) as rig:
-        yield rig
 
 
 def incident(message, reason="rank_stalled"):
