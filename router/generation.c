@@ -208,7 +208,8 @@ static void take_bad_logits(struct generation *generation, const struct wire_fra
         struct http_problem problem;
         http_problem_set(&problem, 500, "bad_logits", NULL,
                          "no token could be chosen in %zu attempts on different workers: this "
-                         "request makes the logits not finite, or bans every token",
+                         "request makes the logits not finite, bans every token, or has an "
+                         "answer that outgrows what its format can track",
                          job->ticket.failure_count);
         log_warning("request %s is given up: %s", generation->envelope.id, problem.error.message);
         router_job_fail(job, &problem);

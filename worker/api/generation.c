@@ -317,8 +317,8 @@ static void fail_for_logits(struct generation *generation, uint32_t position)
 {
     struct http_problem problem;
     http_problem_set(&problem, 500, "bad_logits", NULL,
-                     "no token could be chosen at position %u: the logits are not finite, or "
-                     "every token is banned",
+                     "no token could be chosen at position %u: the logits are not finite, "
+                     "every token is banned, or the answer has outgrown what its format can track",
                      position);
     log_warning("request %s failed: %s", generation->envelope.id, problem.error.message);
     generation->worker->counts.bad_logits++;
