@@ -108,7 +108,7 @@ CHATS = {
     "near miss": (cue("near_miss"), {"tools": TOOLS}),
     "required": ("Hi", {"tools": TOOLS, "tool_choice": "required", "n": 2, "max_tokens": 90}),
     "thought and schema": (cue("thought"), {"response_format": FORMAT}),
-    "schema": ("Hi", {"response_format": FORMAT, "n": 3, "presence_penalty": 1}),
+    "schema": ("Hi", {"response_format": FORMAT, "n": 3, "presence_penalty": 1, "max_tokens": 200}),
     "object": (cue("llama"), {"response_format": {"type": "json_object"}}),
     "llama": (cue("llama_two"), {"tools": TOOLS}),
 }
