@@ -12,6 +12,7 @@ from paths import BUILD, ROOT
 from waiting import DEADLINE_S
 
 
+@pytest.mark.slow
 def test_the_parts_without_a_model_report_on_both_kinds_of_worker():
     command = [sys.executable, ROOT / "bench/router", f"--build={BUILD}", "--rounds=1"]
     command += ["--scale=0.02", "--proxies=lockstep,lockstep-plain", "--wedge-cap=2"]

@@ -135,6 +135,7 @@ def test_table_of_cases(tokenizer):
     assert [line for line, rendered in results if rendered == line.startswith("! ")] == []
 
 
+@pytest.mark.slow
 def test_operators_on_every_sort_of_value(tokenizer):
     operators = ["+", "-", "*", "/", "//", "%", "**", "~", "==", "<", ">=", "in", "and"]
     cases = [" ".join(case) for case in itertools.product(OPERANDS, operators, OPERANDS)]

@@ -114,6 +114,7 @@ CHATS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 @pytest.mark.parametrize("chat", CHATS)
 def test_calls_thoughts_and_grammars_survive_failover_after_failover(
@@ -198,6 +199,7 @@ def test_clients_cannot_forge_resume_state(pair):
     assert router.call("/internal/v1/generate", b"LKST").status == 404
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", ["crash", "spin"])
 @pytest.mark.parametrize("workers", [0, 1, 3], ids=["direct", "one worker", "three workers"])
 def test_poison_fails_alone_and_the_fleet_lives(fleet, workers, action):

@@ -29,6 +29,7 @@ def sentencepiece(tmp_path_factory):
     return Follower(tmp_path_factory.mktemp("grammar"), "llama2", "</s>")
 
 
+@pytest.mark.slow
 def test_answers_validate_and_valid_instances_are_accepted(follower):
     cases = [schemas.generate(seed) for seed in range(1000)]
     requests = [{"part": value(schema), "texts": texts, "walks": 3} for schema, texts in cases]

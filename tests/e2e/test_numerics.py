@@ -80,6 +80,7 @@ def test_the_logits_are_peaked(checkpoint, name):
     assert best.exp().median() > 0.25
 
 
+@pytest.mark.slow
 def test_the_tolerance_is_the_caches_precision(checkpoint, monkeypatch):
     """Rounding only its keys and values moves transformers itself about as far."""
     from transformers import DynamicCache

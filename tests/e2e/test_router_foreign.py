@@ -195,6 +195,7 @@ def test_observing_only_reports(rig):
     assert rig.metric("retries_total") == 0 and rig.metric("suspicions_total") >= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("excuse", ["prefill", "counters", "another stream"])
 def test_a_long_prefill_or_a_deep_queue_is_no_wedge(rig, excuse):
     release = threading.Event()
@@ -357,6 +358,7 @@ def test_a_model_whose_worker_is_being_replaced_waits_for_it(rig, tmp_path):
     assert (len(other.attempts), len(new.attempts)) == (1, 1)
 
 
+@pytest.mark.slow
 def test_mixed_aborts_and_errors_leave_every_count_at_zero(rig):
     scripts = {
         "fine": healthy,

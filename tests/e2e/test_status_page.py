@@ -36,6 +36,7 @@ def ranks(phase="attention"):
     return [{"rank": i, "device": "cpu", "step": 9, "layer": 14, "phase": phase} for i in (0, 1)]
 
 
+@pytest.mark.slow
 def test_the_page_follows_a_stall_and_says_when_the_router_is_silent(browser, rig):
     rig.worker(model="tiny", ranks=ranks(), load={"running": 3, "waiting": 2, "kv_usage": 0.25})
     stalling = rig.worker(model="tiny", ranks=ranks())

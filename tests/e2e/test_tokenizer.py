@@ -85,6 +85,7 @@ def save_edited(path, family, edit):
     path.write_text(json.dumps(document))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_family(path, family):
     save(path, family)
