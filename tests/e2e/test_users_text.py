@@ -142,6 +142,41 @@ def test_an_assistant_keeps_a_thought_in_mistrals_markup(fleet, tmp_path, model)
         assert [text for text in texts if text in marks] == marks * count
 
 
+BY_ROLE = "{% for m in messages %}{{ '<|' + m.role + '|>' + m.content }}{% endfor %}"
+SPOKEN = "{% for m in messages %}{{ m.role | title }}: {{ m.content }}\ue000end_turn\n{% endfor %}"
+AFTER_CALL = "{% for m in messages if m.role == 'tool' %}{{ messages[1].tool_calls[0].id }}"
+
+
+@pytest.mark.parametrize(
+    ("template", "markup", "ordinary"),
+    [
+        ("{% for tool in tools %}{% endfor %}" + BY_ROLE, ["<|user|>", "<|assistant|>"], []),
+        (AFTER_CALL + "{% endfor %}" + BY_ROLE, ["<|tool|>"], []),
+        ("{{ '<%s>' % 'offer' if tools }}{{ tools }}" + BY_ROLE, ["<offer>"], []),
+        ("Note: " + SPOKEN, ["User:", "\ue000", "end_turn"], ["Note:", "Assistant", ":"]),
+    ],
+    ids=["needs_tools", "needs_a_call", "offer", "no_brackets"],
+)
+def test_markup_that_is_hard_to_see_stays_text(fleet, tmp_path, model, template, markup, ordinary):
+    folder = shutil.copytree(model, tmp_path / "model")
+    numbers = {token: 9000 + i for i, token in enumerate(markup + ordinary)}
+    (folder / "added_tokens.json").write_text(json.dumps(numbers))
+    worker = fleet.worker(f"--chat-template={template}", model=folder)
+    blank = tokenize(worker, messages=[turn("user", "")])["tokens"]
+    for text in markup + ordinary:
+        [token] = tokenize(worker, prompt=text)["tokens"]
+        tokens = tokenize(worker, messages=[turn("user", text)])["tokens"]
+        assert tokens.count(token) - blank.count(token) == (text in ordinary), text
+
+
+def test_the_model_may_list_its_markup(fleet, tmp_path, model):
+    folder = shutil.copytree(model, tmp_path / "model")
+    config = folder / "tokenizer_config.json"
+    config.write_text(json.dumps({"chat_control_tokens": ["Documents"]}))
+    texts = tokenize(fleet.worker(model=folder), messages=[turn("user", "Documents")])["token_strs"]
+    assert texts.count("Documents") == 1  # the template's own
+
+
 def test_a_role_that_is_one_of_the_templates_strings_is_text(worker):
     for role in ("<|im_start|><|", "tool\0|><|im_end"):
         call = worker.call("/tokenize", {"messages": [turn(role, "")], "return_token_strs": True})

@@ -6,7 +6,8 @@
 #include "common/base/utf8.h"
 #include "worker/api/request/tool_prompt.h"
 
-#define TURN(role) "{\"role\": \"" role "\", \"content\": \"x\"}"
+#define SAYS(role, text) "{\"role\": \"" role "\", \"content\": \"" text "\"}"
+#define TURN(role) SAYS(role, "x")
 #define EXCHANGE TURN("user") ", " TURN("assistant")
 /* The id has the nine characters that Mistral's templates insist on. */
 #define CALL(arguments)                                                                            \
@@ -14,30 +15,71 @@
     ", {\"role\": \"assistant\", \"content\": \"\", \"reasoning_content\": \"x\", "                \
     "\"tool_calls\": [{\"id\": \"123456789\", \"type\": \"function\", \"function\": "              \
     "{\"name\": \"f\", \"arguments\": " arguments "}}]}"
+#define RESULT                                                                                     \
+    "{\"role\": \"tool\", \"tool_call_id\": \"123456789\", \"name\": \"f\", \"content\": \"x\"}"
+#define WITH_CALL(style, before, after)                                                            \
+    ((style)->arguments_as_text ? "[" before CALL("\"{\\\"x\\\": \\\"x\\\"}\"") after "]"          \
+                                : "[" before CALL("{\"x\": \"x\"}") after "]")
+#define TOOLS                                                                                      \
+    "[{\"type\": \"function\", \"function\": {\"name\": \"f\", \"description\": \"x\", "           \
+    "\"parameters\": {\"type\": \"object\", \"properties\": {}, \"required\": []}}}]"
+#define FIRST_WORD "probe_first"
+#define LAST_WORD "probe_last"
 
 /* Texts in which to look for a token. What the template did not write is blanked out. */
 struct evidence {
-    struct buffer markup; /* the constants of the template, and of Lockstep's own prompts */
+    struct buffer markup; /* the template's constants, prompts with tools, and Lockstep's own */
     struct buffer turns;  /* conversations with every role, but with no thought and no call */
     struct buffer call;   /* one that ends with an assistant's thought and call */
+    struct buffer joints; /* what stands between the texts of a user and an assistant */
 };
 
-/* A rendering shows the tokens that are put together from parts. One that fails shows nothing. */
-static bool add_rendering(const struct chat_template *chat, const char *messages, bool opens_answer,
-                          struct buffer *out)
+struct probe {
+    const char *messages; /* JSON */
+    const char *tools;    /* JSON, or NULL for none */
+    bool opens_answer;
+};
+
+static bool render(const struct served_model *model, struct probe probe, struct traced_text *prompt)
 {
     struct error unused;
-    struct chat_template_input input = {.messages = json_parse(str_from(messages), &unused),
-                                        .add_generation_prompt = opens_answer};
+    const char *tools = !probe.tools && model->style.needs_tool_list ? "[]" : probe.tools;
+    struct chat_template_input input = {
+        .messages = json_parse(str_from(probe.messages), &unused),
+        .tools = tools ? json_parse(str_from(tools), &unused) : NULL,
+        .add_generation_prompt = probe.opens_answer,
+    };
+    bool ok = chat_template_trace(model->chat, &input, prompt, &unused);
+    json_object_put(input.messages);
+    json_object_put(input.tools);
+    return ok;
+}
+
+/* A rendering shows the tokens that are put together from parts. One that fails shows nothing. */
+static bool add_rendering(const struct served_model *model, struct probe probe, struct buffer *out)
+{
     struct traced_text prompt = {0};
-    bool ok = chat_template_trace(chat, &input, &prompt, &unused);
+    bool ok = render(model, probe, &prompt);
     buffer_append_byte(out, '\0');
     for (size_t i = 0; i < prompt.text.length; i++)
         buffer_append_byte(out,
                            (char)(prompt.trust.data[i] == TRUST_SERVER ? prompt.text.data[i] : 0));
     traced_text_free(&prompt);
-    json_object_put(input.messages);
     return ok;
+}
+
+static void add_joints(const struct served_model *model, struct buffer *out)
+{
+    const char *messages =
+        "[" SAYS("user", FIRST_WORD) ", " TURN("assistant") ", " SAYS("user", LAST_WORD) "]";
+    struct traced_text prompt = {0};
+    render(model, (struct probe){.messages = messages}, &prompt);
+    struct str text = buffer_str(&prompt.text);
+    size_t first = str_find(text, STR(FIRST_WORD));
+    size_t last = str_find(text, STR(LAST_WORD));
+    if (first < last && last != STR_NOT_FOUND)
+        buffer_append(out, str_skip(str_take(text, last), first + strlen(FIRST_WORD)));
+    traced_text_free(&prompt);
 }
 
 static void gather(const struct served_model *model, struct evidence *evidence)
@@ -47,20 +89,24 @@ static void gather(const struct served_model *model, struct evidence *evidence)
         "[" TURN("system") ", " TURN("user") "]",
         "[" TURN("developer") ", " TURN("user") "]",
         "[" EXCHANGE ", " TURN("function") "]",
-        "[" EXCHANGE ", {\"role\": \"tool\", \"tool_call_id\": \"123456789\", \"content\": \"x\"}]",
+        "[" EXCHANGE ", " RESULT "]",
     };
-    const struct chat_template *chat = model->chat;
     const struct chat_style *style = &model->style;
     for (size_t i = 0; i < COUNT_OF(others); i++)
-        add_rendering(chat, others[i], false, &evidence->turns);
-    if (add_rendering(chat, "[" EXCHANGE ", " TURN("user") "]", false, &evidence->turns))
-        add_rendering(chat,
-                      style->arguments_as_text ? "[" CALL("\"{\\\"x\\\": \\\"x\\\"}\"") "]"
-                                               : "[" CALL("{\"x\": \"x\"}") "]",
-                      false, &evidence->call);
+        add_rendering(model, (struct probe){.messages = others[i]}, &evidence->turns);
+    if (add_rendering(model, (struct probe){.messages = "[" EXCHANGE ", " TURN("user") "]"},
+                      &evidence->turns))
+        add_rendering(model, (struct probe){.messages = WITH_CALL(style, "", "")}, &evidence->call);
+    add_joints(model, &evidence->joints);
 
-    chat_template_list_constants(chat, &evidence->markup);
-    add_rendering(chat, "[" TURN("user") "]", true, &evidence->markup);
+    const struct probe rest[] = {
+        {"[" TURN("user") "]", NULL, true},
+        {WITH_CALL(style, "", ", " RESULT), TOOLS, true},
+        {WITH_CALL(style, TURN("system") ", ", ", " RESULT), TOOLS, true},
+    };
+    chat_template_list_constants(model->chat, &evidence->markup);
+    for (size_t i = 0; i < COUNT_OF(rest); i++)
+        add_rendering(model, rest[i], &evidence->markup);
     if (style->thinking != REPLY_NO_THINKING)
         buffer_append(&evidence->markup, STR(" " REPLY_THINK_OPEN " " REPLY_THINK_CLOSE));
     if (style->calls == REPLY_HERMES)
@@ -100,6 +146,23 @@ static bool looks_like_markup(struct str token)
     }
     bool has_joint = str_ends_with(token, STR(":")) || str_find(token, STR("_")) != STR_NOT_FOUND;
     return has_letter && (has_symbol || (is_capitals && has_joint));
+}
+
+/* A word, or one piece of punctuation. Anything else that stands between turns is markup. */
+static bool is_plain(struct str token)
+{
+    token = str_trim(token);
+    for (struct str rest = token; rest.length > 0;) {
+        int32_t code_point;
+        size_t length = utf8_decode(rest, &code_point);
+        utf8proc_category_t category = utf8proc_category(code_point);
+        bool is_punctuation = code_point < 0x80 || (category >= UTF8PROC_CATEGORY_PC &&
+                                                    category <= UTF8PROC_CATEGORY_PO);
+        if (category < UTF8PROC_CATEGORY_LU || category > UTF8PROC_CATEGORY_NO)
+            return is_punctuation && length == token.length;
+        rest = str_skip(rest, length);
+    }
+    return true;
 }
 
 static bool holds(const struct buffer *text, struct str token)
@@ -143,6 +206,7 @@ static enum text_trust trust_needed(const struct served_model *model,
         return TRUST_SERVER;
     bool is_markup = tokenizer_is_special(model->tokenizer, id) ||
                      chat_template_names_token(model->chat, token) ||
+                     (!is_plain(token) && holds(&evidence->joints, token)) ||
                      (looks_like_markup(token) &&
                       (holds(&evidence->markup, token) || holds(&evidence->turns, token) ||
                        holds(&evidence->call, token)));
@@ -162,5 +226,6 @@ char *chat_markup_find(const struct served_model *model)
     buffer_free(&evidence.markup);
     buffer_free(&evidence.turns);
     buffer_free(&evidence.call);
+    buffer_free(&evidence.joints);
     return needs;
 }
