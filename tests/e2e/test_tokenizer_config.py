@@ -81,6 +81,8 @@ CASES = {
     "named_only": {
         CONFIG: {**decoder(), "pad_token": "<x>", "eos_token": "<|end|>", "bos_token": FLAGGED}
     },
+    "named_twice": {CONFIG: {"eos_token": FLAGGED, "additional_special_tokens": ["<new>"]}},
+    "flagged_later": {CONFIG: {"eos_token": "<new>", "pad_token": FLAGGED}},
     "named_in_the_vocabulary": {CONFIG: {"pad_token": "a", "unk_token": None}},
     "other_names": {
         CONFIG: {"image_token": "<x>", "extra_special_tokens": {"audio_token": "<new>"}}
@@ -168,6 +170,8 @@ def test_mistral_expression(tmp_path):
         (CONFIG, decoder(token("<x>", rstrip=1)), '"<x>": "rstrip" must be true or false'),
         (CONFIG, {"split_special_tokens": "no"}, '"split_special_tokens" must be true or false'),
         (CONFIG, {"extra_special_tokens": "<x>"}, "extra_special_tokens must be a list"),
+        (CONFIG, {"chat_control_tokens": "<x>"}, "chat_control_tokens must be a list"),
+        (CONFIG, {"chat_control_tokens": [token("<x>")]}, "chat_control_tokens must be a list"),
         (MAP, {"additional_special_tokens": [7]}, "entry 0 is not a token"),
         (ADDED, {"<x>": "y"}, 'added_tokens.json: the id of "<x>" must be a whole number'),
     ],

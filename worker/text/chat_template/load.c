@@ -120,7 +120,7 @@ static void load_tokens(struct chat_template *chat, const struct tokenizer_confi
             add_to_hash(chat, member.key, text);
         }
     }
-    chat->control_tokens = json_object_get(json_member(config->settings, "chat_control_tokens"));
+    chat->control_tokens = json_object_get(config->control);
     for (size_t i = 0; i < json_count(chat->control_tokens); i++)
         add_to_hash(chat, "control",
                     json_to_str(json_object_array_get_idx(chat->control_tokens, i)));

@@ -19,6 +19,7 @@ struct amending {
     struct tokenizer_vocabulary listed;  /* each content, with the index of its first entry */
     struct tokenizer_vocabulary special; /* those of the config: the named ones, then the extra */
     uint32_t named_count;
+    size_t numbered_count; /* entries in the list before the config's special tokens are added */
 };
 
 static void note(struct tokenizer_vocabulary *contents, const json_object *token, size_t index)
@@ -150,7 +151,10 @@ static bool add_numbered_from_files(struct amending *amending, const char *folde
     return ok;
 }
 
-/* A token that is added already keeps its flags, except that Qwen2Tokenizer clears them. */
+/*
+ * A token that a file gives a number keeps its flags, except that Qwen2Tokenizer clears them. Any
+ * other has those of its last mention.
+ */
 static bool add_special(struct amending *amending, const json_object *token, bool has_name,
                         struct error *error)
 {
@@ -159,16 +163,18 @@ static bool add_special(struct amending *amending, const json_object *token, boo
         const json_object *content = json_member(token, "content");
         return append(amending, content ? content : token, true, error);
     }
-    const json_object *listed = find_listed(amending, tokenizer_config_content(token));
+    struct str content = tokenizer_config_content(token);
     /* A token that the config saves with a "__type" says itself whether it is special. */
-    if (!listed)
+    if ((size_t)tokenizer_vocabulary_find(&amending->listed, content) >= amending->numbered_count)
         return append(amending, token, has_name || !json_member(token, "__type"), error);
-    return !has_name || !config->is_older || append(amending, listed, true, error);
+    return !has_name || !config->is_older ||
+           append(amending, find_listed(amending, content), true, error);
 }
 
 static bool add_specials(struct amending *amending, struct error *error)
 {
     const struct tokenizer_config *config = amending->config;
+    amending->numbered_count = json_count(amending->list);
     struct json_object_iter member;
     json_object_object_foreachC (config->named, member) {
         if (!add_special(amending, member.val, true, error))

@@ -11,6 +11,7 @@
 #define MAP_FILE "special_tokens_map.json"
 #define EXTRA "extra_special_tokens"
 #define ADDITIONAL "additional_special_tokens" /* its older name */
+#define CONTROL "chat_control_tokens"
 #define END_OF_TEXT "<|endoftext|>"
 
 static const char *const usual_names[] = {"bos_token", "eos_token", "unk_token", "sep_token",
@@ -171,6 +172,15 @@ static bool collect_tokens(struct tokenizer_config *config, struct error *error)
            (has_list || add_extra(config, map, ADDITIONAL, error));
 }
 
+static bool read_control(struct tokenizer_config *config, struct error *error)
+{
+    config->control = json_member(config->settings, CONTROL);
+    bool ok = !config->control || json_object_is_type(config->control, json_type_array);
+    for (size_t i = 0; ok && i < json_count(config->control); i++)
+        ok = json_to_str(json_object_array_get_idx(config->control, i)).data;
+    return ok || error_set(error, "the tokenizer's " CONTROL " must be a list of strings");
+}
+
 bool tokenizer_config_read(struct tokenizer_config *config, const char *folder, struct error *error)
 {
     *config = (struct tokenizer_config){.named = json_object_new_object(),
@@ -183,7 +193,8 @@ bool tokenizer_config_read(struct tokenizer_config *config, const char *folder, 
     config->class = find_class(config);
     if (config->class == TOKENIZER_CLASS_LLAMA && is_byte_level(folder))
         config->class = TOKENIZER_CLASS_PLAIN;
-    return collect_tokens(config, error) || error_prefix(error, "%s", folder);
+    return (collect_tokens(config, error) && read_control(config, error)) ||
+           error_prefix(error, "%s", folder);
 }
 
 void tokenizer_config_free(struct tokenizer_config *config)

@@ -25,6 +25,7 @@ struct tokenizer_config {
     enum tokenizer_class class;
     json_object *named; /* tokens by names such as "eos_token", in the order that they are added */
     json_object *extra; /* an array of the special tokens that have no name */
+    json_object *control; /* the strings that `settings` lists as a chat's markup, or NULL */
 };
 
 /* Any of the files may be missing. The struct is to be freed whatever the result. */
