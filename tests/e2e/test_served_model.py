@@ -38,5 +38,7 @@ def test_max_new_tokens_is_the_default_of_a_chat_and_no_ceiling(fleet, tiny_mode
         worker.chat("Hi", ignore_eos=True),
         worker.chat("Hi", ignore_eos=True, max_tokens=20),
         worker.complete("Hi", ignore_eos=True),
+        worker.chat("Hi", ignore_eos=True, min_tokens=9),
+        worker.chat("Hi", ignore_eos=True, min_tokens=2),
     ]
-    assert [call.json()["usage"]["completion_tokens"] for call in calls] == [7, 20, 16]
+    assert [call.json()["usage"]["completion_tokens"] for call in calls] == [7, 20, 16, 9, 7]

@@ -120,15 +120,24 @@ static bool read_stop_tokens(struct sampling *sampling, const struct served_mode
                             sampling->stop_tokens);
 }
 
+/* A limit that the request did not set is no reason to refuse its `min_tokens`. */
+static int64_t default_chat_tokens(const struct served_model *model, const struct fields *fields)
+{
+    int64_t limit = model->config->sampling.max_tokens;
+    int64_t min_tokens;
+    if (limit == 0)
+        return INT64_MAX;
+    return json_to_integer(json_member(fields->object, "min_tokens"), &min_tokens)
+               ? MAX_OF(limit, min_tokens)
+               : limit;
+}
+
 static bool read_lengths(struct request *request, const struct served_model *model,
                          const struct fields *fields)
 {
     bool is_chat = request->endpoint == WIRE_CHAT;
     int64_t fewest = is_chat ? 1 : 0;
-    int64_t chat_tokens = model->config->sampling.max_tokens;
-    int64_t max_tokens = !is_chat          ? DEFAULT_COMPLETION_TOKENS
-                         : chat_tokens > 0 ? chat_tokens
-                                           : INT64_MAX;
+    int64_t max_tokens = is_chat ? default_chat_tokens(model, fields) : DEFAULT_COMPLETION_TOKENS;
     int64_t min_tokens = 0;
     int64_t choices = 1;
     /* Of these names for one limit, a later one overrules an earlier. */
