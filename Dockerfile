@@ -48,13 +48,13 @@ CMD ["--help"]
 FROM ${CUDA_IMAGE} AS cuda-toolkit
 ARG CUDA_VERSION
 ARG NCCL_RELEASE
-# There is one build for each major version of CUDA. The image holds its own NCCL back from apt.
+# Each release is built for a minor version of CUDA of NVIDIA's choosing, as in 2.28.9-1+cuda12.9.
+# The image holds its own NCCL back from apt.
 RUN if [ -n "$NCCL_RELEASE" ]; then \
-        case $CUDA_VERSION in 12.*) build=cuda12.9 ;; *) build=cuda13.0 ;; esac \
+        version="$NCCL_RELEASE-1+cuda${CUDA_VERSION%%.*}.*" \
         && apt-get update \
         && apt-get install -y --no-install-recommends --allow-change-held-packages \
-            --allow-downgrades "libnccl2=$NCCL_RELEASE-1+$build" \
-            "libnccl-dev=$NCCL_RELEASE-1+$build" \
+            --allow-downgrades "libnccl2=$version" "libnccl-dev=$version" \
         && apt-get clean && rm -rf /var/lib/apt/lists/*; \
     fi
 
