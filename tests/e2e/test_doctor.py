@@ -212,6 +212,14 @@ def test_a_gpu_that_computes_wrongly_is_named(wrong, expected, named, remedy):
 
 @needs_emulator
 @pytest.mark.slow
+@pytest.mark.parametrize("part", ["attention", "sampling"])
+def test_a_race_that_needs_a_long_context_or_a_large_vocabulary_is_found(part):
+    report = doctor(logits=True, **machine(gpus=1, hasty=part))
+    assert verdicts(report) == ["wrong_value", "not_tried"]
+
+
+@needs_emulator
+@pytest.mark.slow
 @pytest.mark.parametrize("values", ["nan", "zero"])
 def test_logits_that_are_not_numbers_or_are_flat_do_not_pass(values):
     report = doctor(logits=True, **machine(gpus=1, wrong="always", wrong_as=values))
@@ -223,12 +231,14 @@ def test_logits_that_are_not_numbers_or_are_flat_do_not_pass(values):
 @needs_emulator
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("flags", "gpus", "wrong"), [(["--enforce-eager"], 1, "graph"), ([], 2, "always:1")]
+    ("flags", "gpus", "wrong", "unused"),
+    [(["--enforce-eager"], 1, "graph", "graphs"), ([], 2, "always:1", "this GPU")],
 )
-def test_a_fault_that_this_worker_would_not_meet_is_a_warning(flags, gpus, wrong):
+def test_a_fault_that_this_worker_would_not_meet_is_a_warning(flags, gpus, wrong, unused):
     report = doctor(*flags, logits=True, **machine(gpus=gpus, wrong=wrong))
     [warning] = findings(report, "warning", "logits")
     assert report["ok"] and "WRONG" in warning["detail"]
+    assert warning["detail"].endswith(f"would not use {unused}")
 
 
 @needs_emulator

@@ -152,11 +152,13 @@ static void note_attempt(const struct comparison *comparison, uint32_t index, en
                       comparison->tolerance);
     }
     doctor->answers_wrongly |= needed && attempt->result == RESULT_WRONG_VALUE;
+    if (!passed && !needed)
+        buffer_format(&text, "; this is only a warning, since the worker would not use %s",
+                      is_needed(&doctor->engine, index, MODE_EAGER) ? "graphs" : "this GPU");
     enum doctor_status status = passed ? DOCTOR_OK : needed ? DOCTOR_PROBLEM : DOCTOR_WARNING;
     doctor_note(&doctor->findings, status, "logits", remedy_for(comparison, mode, attempt->result),
-                "cuda:%u (%s, %s), %s: %s%s", index, gpu->name, gpu->pci_address,
-                mode == MODE_EAGER ? "eagerly" : "from a graph", text.data,
-                status == DOCTOR_WARNING ? "; this worker would not use it so" : "");
+                "cuda:%u (%s, %s), %s: %s", index, gpu->name, gpu->pci_address,
+                mode == MODE_EAGER ? "eagerly" : "from a graph", text.data);
     buffer_free(&text);
 }
 

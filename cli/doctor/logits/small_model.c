@@ -12,12 +12,15 @@
 #include "worker/model/folder.h"
 #include "worker/model/parts.h"
 
-/* The vocabulary and the MLP fill no whole number of tiles. */
+/*
+ * The vocabulary and the MLP fill no whole number of tiles, and a GPU's sampler needs more than one
+ * block for the vocabulary.
+ */
 static const char config_text[] =
-    "{\"model_type\":\"qwen3\",\"dtype\":\"bfloat16\",\"vocab_size\":1003,\"hidden_size\":256,"
+    "{\"model_type\":\"qwen3\",\"dtype\":\"bfloat16\",\"vocab_size\":3001,\"hidden_size\":256,"
     "\"intermediate_size\":328,\"num_hidden_layers\":2,\"num_attention_heads\":4,"
     "\"num_key_value_heads\":2,\"head_dim\":128,\"attention_bias\":true,"
-    "\"max_position_embeddings\":128,\"rope_theta\":10000,"
+    "\"max_position_embeddings\":192,\"rope_theta\":10000,"
     "\"use_sliding_window\":true,\"sliding_window\":37,\"max_window_layers\":1}";
 
 /* Weights are drawn evenly from mean - reach to mean + reach. */

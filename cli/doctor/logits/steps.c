@@ -7,17 +7,21 @@
 #include "common/base/random.h"
 
 #define SEQUENCES 4
-#define STEP_TOKENS 48
+#define STEP_TOKENS 72
 #define STEP_OUTPUTS 8
-#define SEQUENCE_PAGES 6
+#define SEQUENCE_PAGES 12
 /* A sequence's last row in a step is scored, and so is every so manyth before it. */
 #define SCORED_EVERY 11
 #define RECHECK_MS 1000
 
-/* The rows of each sequence in each step. A GPU that has graphs replays one for the last four. */
+/*
+ * The rows of each sequence in each step. A GPU that has graphs replays one for the last four. The
+ * first sequence is long enough for a GPU to split its decode attention among blocks.
+ */
 static const uint32_t script[][SEQUENCES] = {
-    {45},         /* a prompt's first chunk */
-    {33, 14},     /* its second, which reads the cache and outruns the window, beside a prompt */
+    {69},         /* a prompt's first chunk, which is more than one tile of rows */
+    {72},         /* its second, which reads the cache */
+    {33, 14},     /* its third, beside another prompt */
     {1, 1, 5},    /* decode beside prefill */
     {1, 1, 1},    /* in a graph of four rows, so with one of padding */
     {1, 1, 1, 1}, /* the same graph again; the first two sequences start new pages */

@@ -102,7 +102,7 @@ inline uint32_t atomicInc(uint32_t *address, uint32_t limit)
 {
     uint32_t old = *address;
     *address = old >= limit ? 0 : old + 1;
-    return old;
+    return emulator_is_hasty ? limit - old : old;
 }
 
 inline void __threadfence()

@@ -41,6 +41,12 @@ void emulator_run(const struct emulator_launch *launch);
  */
 void emulator_set_reverse(bool reverse);
 
+/*
+ * Plays a fault of memory ordering. While it is set, atomicInc() counts backwards, so the block
+ * that is to finish the others' work does that before they have written it.
+ */
+extern bool emulator_is_hasty;
+
 #ifdef __cplusplus
 }
 #endif

@@ -16,6 +16,7 @@ uint3 threadIdx;
 uint3 blockIdx;
 uint3 blockDim;
 uint3 gridDim;
+bool emulator_is_hasty;
 
 namespace
 {

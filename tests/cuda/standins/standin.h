@@ -33,6 +33,7 @@
  *   STANDIN_WRONG       eager, graph or always: such products of a serving step are wrong;
  *                       graph:1 is for that device
  *   STANDIN_WRONG_AS    short (each sum lacks its last eighth), nan or zero
+ *   STANDIN_HASTY       attention or sampling: there, blocks' results are merged before they exist
  *   STANDIN_HANG        a file; when it holds "DEVICE" or "DEVICE LAYER", the next kernel of the
  *                       attention phase there removes it and never ends
  *   STANDIN_FAULT       the same, for a kernel that dies of an illegal address

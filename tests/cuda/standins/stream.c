@@ -320,6 +320,8 @@ static bool run_kernel(void *arguments)
         fault = cudaErrorIllegalAddress;
     if (hangs || fault != cudaSuccess)
         return false;
+    bool attends = standin_progress() && standin_progress()->phase == PHASE_ATTENTION;
+    emulator_is_hasty = standin_is("STANDIN_HASTY", attends ? "attention" : "sampling");
     standin_open_memory();
     emulator_run(arguments);
     return true;
