@@ -100,7 +100,7 @@ def play_a_gpu(bundle, name, doctor="exit 1", sweep="exit 1"):
 
 
 def test_every_stage_passes_and_a_planted_failure_stops_none(bundle):
-    write_script(bundle / "kernels" / "racy", "echo wrong sum >&2 && exit 3")
+    write_script(bundle / "kernels" / "racy", "echo wrong sum >&2 && echo 1 failed >&2 && exit 3")
     table, summary = rehearse(bundle, "--time-limit=3000", gpus=1, gpu_name="NVIDIA H100")
 
     failures = {check: detail for check, (result, detail) in table.items() if result != "pass"}
@@ -126,7 +126,7 @@ def test_every_stage_passes_and_a_planted_failure_stops_none(bundle):
     assert summary.endswith("EMULATED: no GPU was used.")
 
     logs = archived(bundle)
-    assert logs["kernels-racy.err"] == "wrong sum\n"
+    assert logs["kernels-racy.err"] == "wrong sum\n1 failed\n"
     assert any(name.endswith("worker-0.log") for name in logs)
     assert not any(name.endswith(".safetensors") for name in logs)
 
@@ -135,8 +135,18 @@ def test_a_gpu_that_is_wrong_only_in_decode_fails_the_stages_that_compare(bundle
     table, _ = rehearse(bundle, "doctor", "wide", gpus=1, wrong="graph")
     assert table["doctor: cuda:0 eager"][0] == "pass"
     assert table["doctor: cuda:0 graph"][0] == "FAIL"
-    assert table["wide: a_full_batch_matches_transformers"][0] == "FAIL"
+    result, detail = table["wide: a_full_batch_matches_transformers"]
+    assert result == "FAIL" and detail.startswith("failed; see wide.out: assert tensor(")
     assert "decode, [ours, theirs]" in archived(bundle)["wide.out"]
+
+
+def test_the_table_quotes_the_error_of_a_worker_that_does_not_start(bundle):
+    log = r"0Z info  loading\n1Z error worker: out of memory\n"
+    test = f"def test_a(): assert False, '{log}'\ndef test_b(): assert 1 < 0\n"
+    (bundle / "python" / "test_gpu_models.py").write_text(test)
+    table, _ = rehearse(bundle, "models")
+    assert table["models: a"] == ("FAIL", "failed; see models.out: worker: out of memory")
+    assert table["models: b"] == ("FAIL", "failed; see models.out: assert 1 < 0")
 
 
 def test_stages_can_be_listed_and_an_unknown_one_is_refused(bundle):

@@ -15,6 +15,11 @@ ARCHIVE = "lockstep-gpu-logs.tar.gz"
 # The tests leave checkpoints of gigabytes beside their logs.
 LOG_SUFFIXES = {".out", ".err", ".log", ".txt"}
 MAX_LOG_BYTES = 1 << 20
+MAX_CAUSE_CHARACTERS = 400
+
+
+def explain(problem, cause):
+    return f"{problem}: {cause[:MAX_CAUSE_CHARACTERS]}" if cause else problem
 
 
 def kill_tree(root):
@@ -50,11 +55,11 @@ class Run:
     def note(self, check, passed, detail=""):
         self.rows.append((check, "pass" if passed else "FAIL", detail))
 
-    def execute(self, name, command, turns=1, lines=(), **environment):
+    def execute(self, name, command, turns=1, lines=(), cause_line=-1, **environment):
         """Takes at most its share of the stage's time, of which `turns` commands want one.
 
         `lines` are its standard input. Returns the standard output, and what went wrong or else
-        an empty string.
+        an empty string. That quotes the line of its standard error with the index `cause_line`.
         """
         print(f"{name} ...", file=sys.stderr, flush=True)
         stem = self.logs / re.sub(r"\W+", "-", name)
@@ -71,8 +76,8 @@ class Run:
         finally:
             if process.poll() is None:
                 kill_tree(process.pid)
-        last_line = errors.read_text(errors="replace").strip().rpartition("\n")[2][:200]
-        problem = f"{trouble}; see {stem.name}.*: {last_line}" if trouble else ""
+        cause = errors.read_text(errors="replace").strip().split("\n")[cause_line]
+        problem = explain(f"{trouble}; see {stem.name}.*", cause) if trouble else ""
         return output.read_text(errors="replace"), problem
 
     def failures(self):

@@ -14,6 +14,11 @@ cudaError_t emulator_submit(const struct emulator_launch *launch, cudaStream_t s
     return cudaSuccess;
 }
 
+const char *cudaGetErrorName(cudaError_t error)
+{
+    return error == cudaSuccess ? "cudaSuccess" : "an error";
+}
+
 cudaError_t cudaGetDevice(int *device)
 {
     *device = 0;

@@ -15,7 +15,7 @@
 
 #define RIG_MAX_ARRAYS 256
 
-#define assert_cuda(call) assert_int_equal(call, cudaSuccess)
+#define assert_cuda(call) assert_string_equal(cudaGetErrorName(call), "cudaSuccess")
 /* NaN is near nothing. */
 #define assert_near(actual, expected, tolerance)                                                   \
     rig_assert_near(actual, expected, tolerance, __FILE__, __LINE__)
