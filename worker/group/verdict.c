@@ -90,6 +90,15 @@ static bool blame_weights(const struct observation *seen, const char *file, cons
     return true;
 }
 
+/* A file can change, or its disk fail, while its size and time stay as they were. */
+static bool blame_reading(const struct observation *seen, uint32_t rank, struct verdict *verdict)
+{
+    *verdict = (struct verdict){.reason = VERDICT_WEIGHTS_CHANGED, .rank = VERDICT_NO_RANK};
+    error_set(&verdict->text, "%s: rank %u cannot load what the worker started with: %s",
+              verdict_reason_name(verdict->reason), rank, seen->ranks[rank].error);
+    return true;
+}
+
 bool verdict_on_weights(const struct observation *seen, const uint64_t *expected, uint64_t *hash,
                         struct verdict *verdict)
 {
@@ -101,11 +110,12 @@ bool verdict_on_weights(const struct observation *seen, const uint64_t *expected
             continue;
         const struct rank_reading *reading = observed->reading;
         digests[rank] = reading->digest;
-        if (reading->modified_file[0] == '\0')
-            continue;
-        modified = reading->modified_file;
-        if (reading->failed)
+        if (reading->modified_file[0] != '\0')
+            modified = reading->modified_file;
+        if (reading->failed && modified)
             return blame_weights(seen, modified, "and can no longer be loaded", verdict);
+        if (reading->failed && expected)
+            return blame_reading(seen, rank, verdict);
     }
     if (!seen->starting || !observation_all_done(seen))
         return false;

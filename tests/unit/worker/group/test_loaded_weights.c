@@ -71,8 +71,8 @@ static void load_rank(uint32_t rank)
                                .shard = model_shard_of(&setup.model, rank, setup.rank_count)};
     readings[rank] = (struct rank_reading){0};
     bool ok = network_load_weights(&network, sources, &readings[rank], &error);
-    seen.ranks[rank] =
-        (struct rank_observation){.done = ok, .failed_ns = !ok, .reading = &readings[rank]};
+    seen.ranks[rank] = (struct rank_observation){
+        .done = ok, .failed_ns = !ok, .error = error.message, .reading = &readings[rank]};
 }
 
 static void load_ranks(uint32_t rank_count)
@@ -269,6 +269,10 @@ TEST(a_tied_matrix_counts_once_and_its_copy_must_equal_it)
     load_ranks(2);
     assert_false(observation_all_done(&seen));
     assert_contains(error.message, "lm_head.weight differs");
+    /* At a first start the checkpoint is at fault. At a restart it must have changed. */
+    uint64_t hash;
+    assert_false(verdict_on_weights(&seen, NULL, &hash, &verdict));
+    assert_changed(&original, "cannot load what the worker started with");
 }
 
 TEST(ranks_that_read_one_row_differently_are_not_served)
