@@ -15,10 +15,23 @@
  */
 extern XXH64_hash_t XXH3_64bits_dispatch(const void *input, size_t length) __attribute__((weak));
 
+/*
+ * Debian 12's build of that function leaves the upper halves of the vector registers in use. The
+ * SSE code that packs the rows next would then lose as much time as the hash itself takes.
+ */
+static void release_wide_vectors(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx"))
+        __asm__ volatile("vzeroupper");
+#endif
+}
+
 static uint64_t hash_block(const void *bytes, size_t length, uint64_t tensor_hash, uint32_t row)
 {
     uint64_t content =
         XXH3_64bits_dispatch ? XXH3_64bits_dispatch(bytes, length) : XXH3_64bits(bytes, length);
+    release_wide_vectors();
     const uint64_t placed[] = {htole64(content), htole64(row)};
     return XXH3_64bits_withSeed(placed, sizeof(placed), tensor_hash);
 }
