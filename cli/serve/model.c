@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/base/memory.h"
 #include "common/base/thread.h"
 #include "worker/api/served_model.h"
 
@@ -16,11 +17,12 @@ static void *prepare(void *context)
     };
     struct model_location location = {0};
     bool found = model_locate(&request, &location, &model->error);
-    model->folder = found ? location.folder : NULL;
     /* What would stop every worker is said once, here. */
     struct served_model *trial =
         found ? served_model_load(model->settings, model->devices, &location, &model->error) : NULL;
-    model->ok = trial != NULL;
+    /* With its links resolved, so that a worker's replacement does not follow one that moves. */
+    model->folder = trial ? memory_format("%s", trial->setup.group.setup.folder) : NULL;
+    free(location.folder);
     served_model_free(trial);
     model->is_done = true;
     return NULL;
@@ -37,9 +39,7 @@ bool serve_model_start(struct serve_model *model, const struct engine_settings *
 char *serve_model_finish(struct serve_model *model, struct error *error)
 {
     pthread_join(model->thread, NULL);
-    if (model->ok)
-        return model->folder;
-    free(model->folder);
-    *error = model->error;
-    return NULL;
+    if (!model->folder)
+        *error = model->error;
+    return model->folder;
 }

@@ -16,7 +16,6 @@ struct serve_model {
     const struct devices *devices;
     pthread_t thread;
     char *folder;
-    bool ok;
     struct error error;
 };
 

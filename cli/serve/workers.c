@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -12,6 +14,7 @@
 
 #include "cli/serve/restart.h"
 #include "common/base/clock.h"
+#include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/memory.h"
 #include "common/base/process.h"
@@ -23,11 +26,13 @@
 /* A worker answers probes as soon as it runs, but that may take a while on a cold machine. */
 #define STARTING_SILENCE_MS 30000
 #define KILL_TIMEOUT_MS 5000
+#define FINGERPRINT_SIZE 17
 
 struct serve_worker {
     struct serve_workers *workers;
     size_t index;
     int listen_fd;
+    int admission_fd; /* the worker serves nothing until this is written to */
     char *url;
     pid_t pid; /* 0 while it is down */
     struct serve_record record;
@@ -46,6 +51,8 @@ struct serve_workers {
     struct loop_watch exits;
     struct option_list arguments;
     struct option_list environment;
+    const char *api_key;
+    char fingerprint[FINGERPRINT_SIZE]; /* of every worker that is ready; empty before the first */
     struct serve_worker *all;
     size_t count;
     int64_t silence_timeout_ms;
@@ -124,12 +131,59 @@ static void on_death(struct serve_worker *worker, const char *fate, bool was_end
     retire(workers);
 }
 
+static bool is_any_ready(const struct serve_workers *workers)
+{
+    for (size_t i = 0; i < workers->count; i++) {
+        if (workers->all[i].record.is_ready)
+            return true;
+    }
+    return false;
+}
+
+/* Leaves `fingerprint` empty while the worker is loading. */
+static void read_fingerprint(struct str status, char fingerprint[FINGERPRINT_SIZE])
+{
+    struct error unused;
+    json_object *root = json_parse(status, &unused);
+    struct str text = json_to_str(json_member(root, "fingerprint"));
+    snprintf(fingerprint, FINGERPRINT_SIZE, "%.*s", (int)text.length, text.data ? text.data : "");
+    json_object_put(root);
+}
+
+/* A worker reads the folder as it is then, and one name must not stand for two models at once. */
+static bool admit(struct serve_worker *worker, const char *fingerprint)
+{
+    struct serve_workers *workers = worker->workers;
+    bool differs =
+        workers->fingerprint[0] != '\0' && strcmp(fingerprint, workers->fingerprint) != 0;
+    if (differs && is_any_ready(workers)) {
+        log_error("weights_changed: the model's files have changed, so worker %zu has the "
+                  "fingerprint %s and the others have %s; it will not serve until the files are "
+                  "put back, or `lockstep serve` is started again",
+                  worker->index, fingerprint, workers->fingerprint);
+        return false;
+    }
+    if (differs)
+        log_warning("the model's files have changed, and no worker of the old ones is left; the "
+                    "fingerprint was %s, and is now %s",
+                    workers->fingerprint, fingerprint);
+    snprintf(workers->fingerprint, sizeof(workers->fingerprint), "%s", fingerprint);
+    eventfd_write(worker->admission_fd, 1);
+    serve_record_ready(&worker->record, clock_now_ms());
+    return true;
+}
+
 static void on_probe_done(void *context, const struct http_result *result)
 {
     struct serve_worker *worker = context;
     worker->probe = NULL;
-    if (!worker->record.is_ready && result->outcome == HTTP_ANSWERED && result->status == 200)
-        serve_record_ready(&worker->record, clock_now_ms());
+    char fingerprint[FINGERPRINT_SIZE] = "";
+    if (!worker->record.is_ready && result->outcome == HTTP_ANSWERED)
+        read_fingerprint(result->body, fingerprint);
+    if (fingerprint[0] != '\0' && !admit(worker, fingerprint)) {
+        kill(worker->pid, SIGKILL);
+        return;
+    }
     bool is_ready = worker->record.is_ready;
     int64_t timeout_ms =
         MAX_OF(worker->workers->silence_timeout_ms, is_ready ? 0 : STARTING_SILENCE_MS);
@@ -148,9 +202,14 @@ static void on_probe_done(void *context, const struct http_result *result)
 static void probe(void *context)
 {
     struct serve_worker *worker = context;
-    char *url = memory_format("%s/readyz", worker->url);
+    char *url = memory_format("%s/status", worker->url);
     struct http_request request = {
-        .url = url, .timeout_ms = PROBE_TIMEOUT_MS, .done = on_probe_done, .context = worker};
+        .url = url,
+        .api_key = worker->workers->api_key,
+        .timeout_ms = PROBE_TIMEOUT_MS,
+        .done = on_probe_done,
+        .context = worker,
+    };
     worker->probe = http_call_start(worker->workers->client, &request);
     free(url);
 }
@@ -164,10 +223,16 @@ static void spawn(void *context)
         option_list_append(&arguments, memory_format("%s", workers->arguments.items[i]));
     option_list_append(&arguments, memory_format("--log-name=worker %zu", worker->index));
     option_list_append(&arguments, memory_format("--local-worker-index=%zu", worker->index));
+    option_list_append(&arguments, memory_format("--admission-fd=%d", worker->admission_fd));
+    /* The last process may have died without taking its admission. */
+    eventfd_t untaken;
+    eventfd_read(worker->admission_fd, &untaken);
     struct process_child child = {
         .arguments = (const char *const *)arguments.items,
         .environment = (const char *const *)workers->environment.items,
         .passed_fd = worker->listen_fd,
+        .kept_fds = &worker->admission_fd,
+        .kept_fd_count = 1,
         /* With the router gone there is nobody to drain for, and a frozen worker must go too. */
         .orphan_signal = SIGKILL,
         /* Ctrl-C must reach the router first. */
@@ -247,11 +312,14 @@ static bool add_worker(struct serve_workers *workers, struct option_list *urls, 
         .workers = workers,
         .index = workers->count++,
         .listen_fd = fd,
+        .admission_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
         .url = http_listen_url(fd),
         .doorman = {.run = turn_away, .context = worker},
         .start_timer = {.run = spawn, .context = worker},
         .probe_timer = {.run = probe, .context = worker},
     };
+    if (worker->admission_fd < 0)
+        return error_set_errno(error, "no eventfd for worker %zu", worker->index);
     mark_down(worker);
     option_list_append(urls, memory_format("%s", worker->url));
     return true;
@@ -296,6 +364,8 @@ void serve_workers_destroy(struct serve_workers *workers)
             log_error("worker %zu, process %d, has outlived SIGKILL", worker->index, worker->pid);
         stop_activity(worker);
         close(worker->listen_fd);
+        if (worker->admission_fd >= 0)
+            close(worker->admission_fd);
         free(worker->url);
     }
     http_client_destroy(workers->client);
@@ -318,6 +388,7 @@ void serve_workers_start(struct serve_workers *workers, const struct option_list
         option_list_append(arguments, memory_format("%s", flags->items[i]));
     option_list_append(arguments, memory_format("--listen-fd=%d", PROCESS_PASSED_FD));
     workers->silence_timeout_ms = silence_timeout_ms;
+    workers->api_key = api_key;
     if (api_key)
         option_list_append(&workers->environment, memory_format("LOCKSTEP_API_KEY=%s", api_key));
     for (size_t i = 0; i < workers->count && !workers->is_retired; i++)

@@ -19,7 +19,8 @@ void serve_workers_destroy(struct serve_workers *workers);
 
 /*
  * Starts the children, and keeps them running: one that answers no probe
- * for `silence_timeout_ms` is replaced too. Copies the flags and the key, which may be NULL.
+ * for `silence_timeout_ms` is replaced too. So is one whose fingerprint is not that of the others,
+ * before it serves anything. Copies the flags, and borrows the key, which may be NULL.
  */
 void serve_workers_start(struct serve_workers *workers, const struct option_list *flags,
                          const char *api_key, int64_t silence_timeout_ms);

@@ -177,6 +177,52 @@ def test_a_dead_worker_returns_at_its_address(serve, tiny_model):
     assert "was killed by SIGKILL; restarting it" in fleet.log.read_text()
 
 
+def test_a_replaced_worker_does_not_follow_a_link_that_has_moved(serve, own_model, tmp_path):
+    link = tmp_path / "current"
+    link.symlink_to(own_model)
+    fleet = serve(link).ready()
+    before = fleet.complete().json()["system_fingerprint"]
+    link.unlink()
+    link.symlink_to(tmp_path)
+    os.kill(fleet.worker_pids()[0], signal.SIGKILL)
+    assert fleet.complete().json()["system_fingerprint"] == before
+
+
+@pytest.mark.parametrize("name", [WEIGHTS, "chat_template.jinja"])
+def test_two_models_are_never_served_at_once(serve, own_model, name):
+    def replace(content):
+        (own_model / "draft").write_bytes(content)
+        (own_model / "draft").rename(own_model / name)
+
+    def fingerprints():
+        return {fleet.complete().json()["system_fingerprint"] for _ in range(4)}
+
+    fleet = serve(own_model, "--dp=2", "--policy=round-robin", "--warm-up=0").ready()
+    old = fingerprints()
+    original = (own_model / name).read_bytes()
+    changed = original[:-1] + bytes([original[-1] ^ 1]) if name == WEIGHTS else original + b"!"
+    replace(changed)
+    first, second = fleet.worker_pids()
+    os.kill(first, signal.SIGKILL)
+
+    def was_refused_twice():
+        assert fingerprints() == old
+        return fleet.log.read_text().count("weights_changed") >= 2
+
+    wait_until(was_refused_twice)
+    assert fleet.worker_pids() == [second]
+    replace(original)
+    wait_until(lambda: len(fleet.worker_pids()) == 2)
+    assert fingerprints() == old
+
+    replace(changed)
+    for pid in fleet.worker_pids():
+        os.kill(pid, signal.SIGKILL)
+    [new] = fingerprints()
+    assert {new} != old
+    wait_until(lambda: "no worker of the old ones is left" in fleet.log.read_text())
+
+
 def test_workers_die_with_a_killed_parent_even_when_frozen(serve, tiny_model):
     fleet = serve(tiny_model, "--dp=2").ready()
     family = descendants(fleet.process.pid)

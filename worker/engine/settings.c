@@ -96,6 +96,7 @@ const struct option_spec engine_settings_specs[] = {
      .help = "Lockstep plans each step after the one before."},
     {"local-workers", {0}, OPTION_INTEGER, AT(local_workers), "1", 1, 1024, .help = NULL},
     {"local-worker-index", {0}, OPTION_INTEGER, AT(local_worker_index), "0", 0, 1023, .help = NULL},
+    {"admission-fd", {0}, OPTION_INTEGER, AT(admission_fd), NULL, 1, INT32_MAX, .help = NULL},
     {"share-gpu", {0}, OPTION_SWITCH, AT(share_gpu), .help = NULL},
     {0},
 };

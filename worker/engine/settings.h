@@ -68,6 +68,7 @@ struct engine_settings {
     /* Internal: how many workers share this machine, which divides the automatic sizes. */
     int64_t local_workers;
     int64_t local_worker_index; /* internal: which of them this is, and so which GPUs it takes */
+    int64_t admission_fd;       /* internal: see struct group_config */
     bool share_gpu;             /* for tests: all of a worker's ranks use one GPU */
 };
 

@@ -199,6 +199,7 @@ bool engine_setup_make(const struct engine_settings *settings, const struct devi
     setup->group.device = devices->on_gpu ? "cuda" : "cpu";
     setup->group.environment = devices->ladder.environment;
     setup->group.max_restarts = (uint32_t)settings->max_restarts;
+    setup->group.admission_fd = (int)settings->admission_fd;
     setup->group.limits = (struct watchdog_limits){
         .stall_timeout_ms = settings->stall_timeout_ms,
         .restart_after_ms = settings->restart_after_ms,

@@ -113,15 +113,27 @@ static void report(struct group *group, struct verdict verdict, enum group_state
     group->config.changed(group->config.context);
 }
 
-static void become_ready(struct group *group, uint64_t weights_hash, int64_t now_ms)
+static void publish_weights(struct group *group, uint64_t weights_hash)
 {
-    group->ready_since_ms = now_ms;
     pthread_mutex_lock(&group->lock);
     memcpy(group->status.description, group->channel.header->records[0].description,
            sizeof(group->status.description));
     group->status.has_been_ready = true;
     group->status.weights_hash = weights_hash;
     pthread_mutex_unlock(&group->lock);
+    group->config.changed(group->config.context);
+}
+
+static bool is_admitted(const struct group *group)
+{
+    int fd = group->config.admission_fd;
+    eventfd_t count;
+    return fd == 0 || eventfd_read(fd, &count) == 0;
+}
+
+static void become_ready(struct group *group, int64_t now_ms)
+{
+    group->ready_since_ms = now_ms;
     atomic_store(&group->generation, group->generations_started);
     if (group->generations_started > 1)
         log_info("the restarted ranks are ready");
@@ -148,7 +160,10 @@ static bool tick(struct group *group)
         return false;
     }
     if (seen->starting && observation_all_done(seen)) {
-        become_ready(group, weights_hash, now_ms);
+        if (!expected)
+            publish_weights(group, weights_hash);
+        if (!first_start || is_admitted(group))
+            become_ready(group, now_ms);
     } else if (call == WATCHDOG_STALLED) {
         verdict_on_stall(&group->watchdog, seen, &verdict);
         report(group, verdict, seen->starting ? after_failure : GROUP_STALLED);

@@ -35,6 +35,11 @@ struct group_config {
     struct transport_environment environment;
     struct watchdog_limits limits;
     uint32_t max_restarts;
+    /*
+     * 0, or a non-blocking eventfd. The group then stays in GROUP_LOADING until the worker's
+     * parent, which has seen its fingerprint, writes to that. The parent kills it otherwise.
+     */
+    int admission_fd;
     /* Runs on the group's thread after each change of state. It must not block. */
     void (*changed)(void *context);
     void *context;
@@ -59,7 +64,7 @@ struct group_status {
     enum group_state state;
     char description[RANK_DESCRIPTION_SIZE]; /* of rank 0's device, once it has been ready */
     struct error failure;                    /* why the state is GROUP_FAILED */
-    bool has_been_ready;
+    bool has_been_ready;                     /* true of its ranks, even while it awaits admission */
     uint64_t weights_hash; /* from then on: of what every set of ranks that serves has loaded */
     uint64_t restart_count;
     uint32_t rank_count;
