@@ -172,17 +172,16 @@ static uint64_t read_form_model(struct str body)
     return router_model_hash(str_split(&rest, '\r'));
 }
 
-struct router_body router_body_read(struct str content_type, struct str body, struct str key)
+struct router_body router_body_read(struct str content_type, struct str body,
+                                    struct tenant key_tenant)
 {
-    struct tenant key_tenant = tenant_of_key(key);
     if (str_starts_with(content_type, STR("multipart/form-data")))
-        return (struct router_body){read_form_model(body), key_tenant, .tenant = key_tenant};
+        return (struct router_body){.model = read_form_model(body), .tenant = key_tenant};
     struct members members = find_members(body);
     struct tenant tenant = read_salt(key_tenant, members.cache_salt);
     struct str cap = members.max_completion_tokens;
     return (struct router_body){
         .model = read_model(members.model),
-        .key_tenant = key_tenant,
         .tenant = tenant,
         .affinity = find_affinity(&members, tenant),
         .has_salt = memcmp(&tenant, &key_tenant, sizeof(tenant)) != 0,

@@ -4,12 +4,11 @@
  */
 #pragma once
 
-#include "common/wire/tenant.h"
+#include "common/http/tenant.h"
 #include "router/policy.h"
 
 struct router_body {
-    uint64_t model; /* router_model_hash() of its name, or 0 if it names none */
-    struct tenant key_tenant;
+    uint64_t model;                  /* router_model_hash() of its name, or 0 if it names none */
     struct tenant tenant;            /* of key and salt */
     struct router_affinity affinity; /* tenants share no cache, so each has its own */
     bool has_salt;
@@ -18,7 +17,8 @@ struct router_body {
     uint32_t max_tokens; /* 0 if not given */
 };
 
-/* For JSON. Of a multipart form it finds the model alone. `key` is the client's, or empty. */
-struct router_body router_body_read(struct str content_type, struct str body, struct str key);
+/* For JSON. Of a multipart form it finds the model alone. */
+struct router_body router_body_read(struct str content_type, struct str body,
+                                    struct tenant key_tenant);
 /* Never 0, unless the name is empty. */
 uint64_t router_model_hash(struct str name);

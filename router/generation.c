@@ -448,7 +448,7 @@ void router_generation_start(struct router_lane *lane, struct http_exchange *exc
         .quiet_since_ms = clock_now_ms(),
     };
     router_job_open(&generation->job);
-    generation->envelope.tenant = generation->job.body.key_tenant;
+    generation->envelope.tenant = http_tenant(exchange);
     uint32_t strikes = strikes_of(generation);
     generation->job.ticket.alone = strikes > 0;
     if (strikes >= POISON_STRIKES)

@@ -109,7 +109,7 @@ void router_job_open(struct router_job *job)
     job->arrived_ns = clock_now_ns();
     job->deadline_ms = job->arrived_ns / NS_PER_MS + lane->shared->tuning.queue_timeout_ms;
     job->body = router_body_read(http_header(job->exchange, "content-type"),
-                                 http_body(job->exchange), http_api_key(job->exchange));
+                                 http_body(job->exchange), http_tenant(job->exchange));
     job->ticket.model = job->body.model ? job->body.model : job->ticket.model;
     job->ticket.affinity = job->body.affinity;
 }

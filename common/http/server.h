@@ -7,6 +7,7 @@
 #include "common/base/loop.h"
 #include "common/base/str.h"
 #include "common/http/settings.h"
+#include "common/http/tenant.h"
 
 struct http_server;
 /* One request and its response. */
@@ -45,8 +46,8 @@ struct str http_target(const struct http_exchange *exchange);
 /* `name` in lower case. The result's data is NULL if there is no such header. */
 struct str http_header(const struct http_exchange *exchange, const char *name);
 struct str http_body(const struct http_exchange *exchange);
-/* Which of the server's keys the request presented; empty if none, as on a server without keys. */
-struct str http_api_key(const struct http_exchange *exchange);
+/* That of the request's key. It is zeroed on a server without keys, and for what needs no key. */
+struct tenant http_tenant(const struct http_exchange *exchange);
 /*
  * The client's x-request-id, if that is 1 to 128 letters, digits and characters of "-_.:/+=@";
  * otherwise a new one. The response carries it as its x-request-id.

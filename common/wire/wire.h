@@ -20,7 +20,7 @@
 
 #include "common/base/buffer.h"
 #include "common/base/error.h"
-#include "common/wire/tenant.h"
+#include "common/http/tenant.h"
 
 #define WIRE_VERSION 1
 #define WIRE_PATH "/internal/v1/generate"

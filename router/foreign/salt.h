@@ -5,7 +5,7 @@
 #pragma once
 
 #include "common/base/buffer.h"
-#include "common/wire/tenant.h"
+#include "common/http/tenant.h"
 
 /*
  * Appends `body` with the tenant as its only `cache_salt`. Returns false if it is not a JSON

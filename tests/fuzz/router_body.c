@@ -23,8 +23,8 @@ static void check_salting(struct str input, struct tenant tenant, const json_obj
 
 void fuzz_one(struct str input)
 {
-    router_body_read(STR("multipart/form-data"), input, STR(""));
-    struct router_body body = router_body_read(STR(""), input, STR("key"));
+    router_body_read(STR("multipart/form-data"), input, (struct tenant){0});
+    struct router_body body = router_body_read(STR(""), input, tenant_of_key(STR("key")));
     struct error error;
     json_object *parsed = json_parse(input, &error);
     /* json-c cuts a key at an escaped NUL. */

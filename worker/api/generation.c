@@ -238,7 +238,7 @@ static void on_prepared(void *context)
 /* The salt narrows it further, once the body is read. */
 static struct tenant find_tenant(const struct http_exchange *exchange, bool routed)
 {
-    struct tenant tenant = tenant_of_key(http_api_key(exchange));
+    struct tenant tenant = http_tenant(exchange);
     struct str claimed = http_header(exchange, WIRE_TENANT_HEADER);
     char text[TENANT_TEXT_SIZE];
     /* A client with the router's own key is the same tenant, whichever way it comes. */

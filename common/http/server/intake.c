@@ -103,8 +103,9 @@ static void review(struct http_connection *connection)
     bool has_head = request->version != 0;
     if (!has_head && (connection->is_at_fault || size > HTTP_MAX_HEAD_BYTES))
         refuse(connection, request, MISSING_HEAD);
-    else if (has_head && (connection->is_at_fault || !http_has_key(connection->server, request) ||
-                          !http_intake_hold(connection)))
+    else if (has_head &&
+             (connection->is_at_fault || !http_find_tenant(connection->server, request) ||
+              !http_intake_hold(connection)))
         refuse(connection, request, MISSING_BODY);
 }
 

@@ -49,6 +49,7 @@ struct http_server {
     http_handler *handler;
     void *context;
     struct option_list api_keys;
+    struct tenant *tenants; /* of each key */
     size_t max_body_bytes;
     char *large_body_path;
     size_t large_body_extra_bytes;
@@ -134,6 +135,7 @@ struct http_exchange {
     h2o_timeout_entry_t flush;
 
     struct str id;
+    struct tenant tenant;
     size_t body_bytes_sent;
     struct http_access_record *record; /* NULL unless the request will be logged */
 };
@@ -205,8 +207,8 @@ bool http_cors_answer_preflight(struct http_exchange *exchange);
 
 /* refusal.c */
 
-/* True too if the server has no keys. Needs only the request's head. */
-bool http_has_key(const struct http_server *server, const h2o_req_t *request);
+/* The tenant of the request's key, or NULL if it lacks a key that it needs. The head is enough. */
+const struct tenant *http_find_tenant(const struct http_server *server, const h2o_req_t *request);
 /* Returns whether it has answered the request. */
 bool http_refuse(struct http_connection *connection, struct http_exchange *exchange);
 /* Gives the errors that h2o sends by itself the shape of ours. */

@@ -33,32 +33,32 @@ static struct str bearer_token(const h2o_req_t *request)
     return is_bearer ? str_trim(token) : (struct str){0};
 }
 
-/* Every key is compared, so that the time does not tell which one matched. */
-static bool is_a_key(const struct http_server *server, struct str given)
+const struct tenant *http_find_tenant(const struct http_server *server, const h2o_req_t *request)
 {
-    if (given.length > HTTP_MAX_KEY_BYTES)
-        return false;
-    bool found = false;
-    for (size_t i = 0; i < server->api_keys.count; i++)
-        found |= is_the_key(given, str_from(server->api_keys.items[i]));
+    static const struct tenant anybody;
+    if (server->api_keys.count == 0)
+        return &anybody;
+    struct str given = bearer_token(request);
+    const struct tenant *found = NULL;
+    /* Every key is compared, so that the time does not tell which one matched. */
+    for (size_t i = 0; i < server->api_keys.count && given.length <= HTTP_MAX_KEY_BYTES; i++)
+        if (is_the_key(given, str_from(server->api_keys.items[i])))
+            found = &server->tenants[i];
     return found;
 }
 
-bool http_has_key(const struct http_server *server, const h2o_req_t *request)
+struct tenant http_tenant(const struct http_exchange *exchange)
 {
-    return server->api_keys.count == 0 || is_a_key(server, bearer_token(request));
-}
-
-struct str http_api_key(const struct http_exchange *exchange)
-{
-    struct str given = bearer_token(exchange->request);
-    return is_a_key(exchange->connection->server, given) ? given : STR("");
+    return exchange->tenant;
 }
 
 static bool check_key(struct http_exchange *exchange, struct http_problem *problem)
 {
-    if (http_has_key(exchange->connection->server, exchange->request))
+    const struct tenant *tenant = http_find_tenant(exchange->connection->server, exchange->request);
+    if (tenant) {
+        exchange->tenant = *tenant;
         return true;
+    }
     http_add_header(exchange, "www-authenticate", STR("Bearer"));
     return http_problem_set(problem, 401, "invalid_api_key", NULL, "%s",
                             bearer_token(exchange->request).data

@@ -78,6 +78,14 @@ static struct option_list copy_list(const struct option_list *list)
     return copy;
 }
 
+static void take_keys(struct http_server *server, const struct option_list *keys)
+{
+    server->api_keys = copy_list(keys);
+    server->tenants = memory_alloc(keys->count, sizeof(*server->tenants));
+    for (size_t i = 0; i < keys->count; i++)
+        server->tenants[i] = tenant_of_key(str_from(keys->items[i]));
+}
+
 static bool start_tls(struct http_server *server, const struct http_settings *settings,
                       struct error *error)
 {
@@ -105,7 +113,7 @@ struct http_server *http_server_create(struct loop *loop, const struct http_sett
     server->loop = loop;
     server->handler = handler;
     server->context = context;
-    server->api_keys = copy_list(&settings->api_keys);
+    take_keys(server, &settings->api_keys);
     server->max_body_bytes = (size_t)settings->max_body_bytes;
     server->large_body_path = copy_if_set(settings->large_body_path);
     server->large_body_extra_bytes =
@@ -196,6 +204,7 @@ void http_server_destroy(struct http_server *server)
         http_tls_close();
     option_list_free(&server->allowed_origins);
     option_list_free(&server->api_keys);
+    free(server->tenants);
     free(server->large_body_path);
     free(server);
 }

@@ -5,7 +5,7 @@
 
 static struct router_body read_json(const char *text)
 {
-    return router_body_read(STR("application/json"), str_from(text), STR(""));
+    return router_body_read(STR("application/json"), str_from(text), (struct tenant){0});
 }
 
 static void add_message(struct buffer *out, const char *role, char filler, size_t length,
@@ -84,8 +84,9 @@ TEST(a_form_names_its_model)
 {
     struct str form =
         STR("--b\r\nContent-Disposition: form-data; name=\"model\"\r\n\r\nwhisper\r\n--b--");
-    assert_int_equal(router_body_read(STR("multipart/form-data; boundary=b"), form, STR("")).model,
-                     router_model_hash(STR("whisper")));
+    assert_int_equal(
+        router_body_read(STR("multipart/form-data; boundary=b"), form, (struct tenant){0}).model,
+        router_model_hash(STR("whisper")));
 }
 
 TEST(users_of_one_system_prompt_share_a_prefix_and_not_a_conversation)
@@ -120,7 +121,8 @@ static struct router_body read_as(const char *key, const char *members)
 {
     struct buffer text = {0};
     buffer_format(&text, "{%s\"prompt\":\"%0300d\"}", members, 0);
-    struct router_body body = router_body_read(STR(""), buffer_str(&text), str_from(key));
+    struct router_body body =
+        router_body_read(STR(""), buffer_str(&text), tenant_of_key(str_from(key)));
     buffer_free(&text);
     return body;
 }

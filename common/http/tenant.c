@@ -1,8 +1,6 @@
-#include "common/wire/tenant.h"
+#include "common/http/tenant.h"
 
-#include <inttypes.h>
 #include <openssl/sha.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/base/buffer.h"
@@ -31,8 +29,12 @@ struct tenant tenant_of_key(struct str key)
 
 struct str tenant_format(struct tenant tenant, char text[TENANT_TEXT_SIZE])
 {
-    text[0] = '\0';
-    if (tenant.low != 0 || tenant.high != 0)
-        snprintf(text, TENANT_TEXT_SIZE, "%016" PRIx64 "%016" PRIx64, tenant.high, tenant.low);
-    return str_from(text);
+    /* Every request with a key comes this way, so printf is avoided. */
+    for (size_t i = 0; i < 16; i++) {
+        text[15 - i] = "0123456789abcdef"[(tenant.high >> 4 * i) % 16];
+        text[31 - i] = "0123456789abcdef"[(tenant.low >> 4 * i) % 16];
+    }
+    size_t length = tenant.low != 0 || tenant.high != 0 ? TENANT_TEXT_SIZE - 1 : 0;
+    text[length] = '\0';
+    return (struct str){text, length};
 }
