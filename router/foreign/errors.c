@@ -59,21 +59,31 @@ static bool has_broken_choice(struct str inside)
     for (struct str choice; (choice = router_skim_value(&choices)).length > 0;) {
         struct str reason =
             router_skim_member(router_skim_inside(choice, '{'), STR("finish_reason"));
-        if (router_skim_is(reason, STR("error")) || router_skim_is(reason, STR("abort")))
+        if (router_skim_is(reason, STR("error")) || router_skim_is(reason, STR("abort")) ||
+            router_skim_is(reason, STR("server_interrupted")))
             return true;
     }
     return false;
 }
 
+/* The same on /v1/responses, where vLLM even calls the last event `response.completed`. */
+static bool is_broken_response(struct str inside)
+{
+    struct str status = router_skim_member(inside, STR("status"));
+    return router_skim_is(router_skim_member(inside, STR("object")), STR("response")) &&
+           (router_skim_is(status, STR("failed")) || router_skim_is(status, STR("cancelled")));
+}
+
 /*
- * Nearly every event and answer is passed over by this alone. It looks for "error", "abort" and
- * "response.failed" in one pass, by the letter that they share.
+ * Nearly every event and answer is passed over by this alone. It looks for "error", "abort",
+ * "server_interrupted", "response" and "response.failed" in one pass, by a letter that they share.
  */
 static bool may_report(struct str text)
 {
     for (const char *found; text.length > 0 && (found = memchr(text.data, 'r', text.length));) {
         text = str_skip(text, (size_t)(found - text.data) + 1);
         if (str_starts_with(text, STR("ror")) || str_starts_with(text, STR("t\"")) ||
+            str_starts_with(text, STR("rupted\"")) || str_starts_with(text, STR("esponse\"")) ||
             str_starts_with(text, STR("esponse.failed")))
             return true;
     }
@@ -105,20 +115,39 @@ struct foreign_error foreign_error_in_body(struct str json)
         error.is_plain = true;
     } else if (router_skim_is(router_skim_member(inside, STR("object")), STR("error"))) {
         error = describe(json, inside);
-    } else if (has_broken_choice(inside)) {
+    } else if (has_broken_choice(inside) || is_broken_response(inside) ||
+               is_broken_response(object_in(inside, STR("response")))) {
         error = describe(json, STR(""));
         error.message = STR("\"it gave up the request\"");
     }
     return error;
 }
 
+/* Clients join an event's data lines. No report can point into the result, so its status must do.
+ */
+static int status_across_lines(struct str event)
+{
+    struct buffer joined = {0};
+    while (event.length > 0) {
+        struct str value = str_split(&event, '\n');
+        if (str_is(str_split(&value, ':'), "data"))
+            buffer_append(&joined, value);
+    }
+    int status = foreign_error_in_body(buffer_str(&joined)).status;
+    buffer_free(&joined);
+    return status;
+}
+
 struct foreign_error foreign_error_in_event(struct str event)
 {
-    struct foreign_error error = {0};
     if (!may_report(event))
-        return error;
+        return (struct foreign_error){0};
+    /* A server that fails may write its usual error body into the stream, which clients skip. */
+    struct foreign_error error = foreign_error_in_body(str_trim(event));
+    error.is_plain = error.is_wrapped = false;
     bool is_named = false;
     struct str data = {0};
+    size_t data_count = 0;
     for (struct str rest = event; rest.length > 0 && error.status == 0;) {
         struct str value = str_split(&rest, '\n');
         struct str field = str_split(&value, ':');
@@ -130,9 +159,12 @@ struct foreign_error foreign_error_in_event(struct str event)
             error = describe(value, router_skim_object(value));
         } else if (str_is(field, "data")) {
             data = value;
+            data_count++;
             error = foreign_error_in_body(data);
         }
     }
+    if (error.status == 0 && data_count > 1)
+        error = (struct foreign_error){.status = status_across_lines(event), .json = event};
     if (error.status == 0 && is_named) {
         error = describe(data, router_skim_object(data));
         error.is_plain = true;

@@ -32,6 +32,7 @@ TEST(each_engines_errors_are_found_with_their_status)
     assert_event("data: {'choices':[{'finish_reason':null},{'finish_reason':'abort'}]}", 500,
                  false);
     assert_event("data: {'choices':[{'finish_reason':'error'}]}", 500, false);
+    assert_event("data: {'choices':[{'finish_reason':'server_interrupted'}]}", 500, false);
     /* Their routes for messages and responses */
     assert_event("event: error\ndata: {'type':'error','error':{'type':'overloaded_error'}}", 503,
                  true);
@@ -40,10 +41,17 @@ TEST(each_engines_errors_are_found_with_their_status)
     assert_event("data: {'type':'response.failed','response':{'error':{'code':'server_error'}}}",
                  500, true);
     assert_event("data: {'type':'response.failed','response':{'status':'failed'}}", 500, true);
+    assert_event("data: {'object':'response','status':'failed','error':null}", 500, false);
+    assert_event("data: {'object':'response','status':'cancelled'}", 500, false);
+    assert_event("data: {'type':'response.completed',"
+                 "'response':{'object':'response','status':'cancelled'}}",
+                 500, false);
     /* Other servers */
     assert_event("data: {'error':'m','error_type':'validation'}", 400, true);
     assert_event("data: {'error':{'code':'429'}}", 429, true);
     assert_event("data: {'error':{'code':'too_long','type':'invalid_request_error'}}", 400, true);
+    assert_event("data: {\r\ndata:  'error': {\r\ndata:   'code': 503}}\r", 503, false);
+    assert_event("{'error':{'code':502}}", 502, false);
     assert_event(": ping\ndata: {'id':'1','choices':[],'error':{'code':200}}", 500, true);
 }
 
@@ -56,9 +64,11 @@ TEST(what_a_model_writes_is_no_error)
         "data: {'choices':[{'logprobs':{'top_logprobs':[{'error':-1.5}]}}]}",
         "data: {'type':'content_block_start','content_block':{'input':{'error':{'code':500}}}}",
         "data: {'type':'response.completed','response':{'error':null}}",
+        "data: {'object':'response','status':'incomplete','output':[{'status':'failed'}]}",
         "data: {'choices':[],'error':null}",
         "data: {'choices':[],'error':{}}",
         "data: {'choices':[],'error':''}",
+        "data: {'choices':[{'text':\ndata: 'error'}]}",
         "data: error",
         ": error",
     };
