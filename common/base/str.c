@@ -26,7 +26,16 @@ struct str str_trim(struct str text)
 
 struct str str_split(struct str *rest, char separator)
 {
-    struct str head = str_take(*rest, str_find(*rest, (struct str){&separator, 1}));
+    const char *found = rest->length > 0 ? memchr(rest->data, separator, rest->length) : NULL;
+    struct str head = found ? str_take(*rest, (size_t)(found - rest->data)) : *rest;
     *rest = str_skip(*rest, head.length + 1);
     return head;
+}
+
+void str_write_hex(char digits[32], uint64_t high, uint64_t low)
+{
+    for (size_t i = 16; i-- > 0; high /= 16, low /= 16) {
+        digits[i] = "0123456789abcdef"[high % 16];
+        digits[16 + i] = "0123456789abcdef"[low % 16];
+    }
 }

@@ -61,3 +61,5 @@ size_t str_find(struct str text, struct str part);
 struct str str_trim(struct str text);
 /* Returns what precedes the first `separator` (or all), and leaves what follows in `*rest`. */
 struct str str_split(struct str *rest, char separator);
+/* Adds no NUL. It is for the ids that every request has, where printf would cost too much. */
+void str_write_hex(char digits[32], uint64_t high, uint64_t low);

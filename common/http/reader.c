@@ -29,10 +29,15 @@ static bool is_word(struct str text, struct str word)
 
 static bool is_token(struct str text)
 {
+    /* The space and the delimiters of RFC 9110, section 5.6.2. */
+    static const bool delimits[UINT8_MAX + 1] = {
+        [' '] = true, ['"'] = true, ['('] = true,  [')'] = true, [','] = true, ['/'] = true,
+        [':'] = true, [';'] = true, ['<'] = true,  ['='] = true, ['>'] = true, ['?'] = true,
+        ['@'] = true, ['['] = true, ['\\'] = true, [']'] = true, ['{'] = true, ['}'] = true,
+    };
     for (size_t i = 0; i < text.length; i++) {
-        unsigned byte = (unsigned char)text.data[i];
-        if ((byte | 0x20) - 'a' >= 26 && byte - '0' >= 10 && byte != '-' &&
-            (byte == 0 || !strchr("!#$%&'*+.^_`|~", (int)byte)))
+        uint8_t byte = (uint8_t)text.data[i];
+        if (byte < ' ' || byte > '~' || delimits[byte])
             return false;
     }
     return text.length > 0;
@@ -46,14 +51,19 @@ static bool is_control(char byte)
 /* Every byte of every head comes this way, and compilers vectorise a loop of a fixed length. */
 static bool has_control_character(struct str line)
 {
-    uint8_t found = 0;
-    size_t start = 0;
-    for (; start + BLOCK_BYTES <= line.length; start += BLOCK_BYTES) {
-        for (size_t i = 0; i < BLOCK_BYTES; i++)
-            found |= is_control(line.data[start + i]);
+    char padded[BLOCK_BYTES];
+    if (line.length < BLOCK_BYTES) {
+        memset(padded, ' ', BLOCK_BYTES);
+        memcpy(padded, line.data, line.length);
+        line = (struct str){padded, BLOCK_BYTES};
     }
-    for (; start < line.length; start++)
-        found |= is_control(line.data[start]);
+    uint8_t found = 0;
+    for (size_t start = 0; start < line.length; start += BLOCK_BYTES) {
+        /* The last block may overlap the one before it. */
+        const char *block = line.data + MIN_OF(start, line.length - BLOCK_BYTES);
+        for (size_t i = 0; i < BLOCK_BYTES; i++)
+            found |= is_control(block[i]);
+    }
     return found;
 }
 

@@ -29,11 +29,7 @@ struct tenant tenant_of_key(struct str key)
 
 struct str tenant_format(struct tenant tenant, char text[TENANT_TEXT_SIZE])
 {
-    /* Every request with a key comes this way, so printf is avoided. */
-    for (size_t i = 0; i < 16; i++) {
-        text[15 - i] = "0123456789abcdef"[(tenant.high >> 4 * i) % 16];
-        text[31 - i] = "0123456789abcdef"[(tenant.low >> 4 * i) % 16];
-    }
+    str_write_hex(text, tenant.high, tenant.low);
     size_t length = tenant.low != 0 || tenant.high != 0 ? TENANT_TEXT_SIZE - 1 : 0;
     text[length] = '\0';
     return (struct str){text, length};

@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <endian.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/base/clock.h"
@@ -44,8 +43,7 @@ struct wire_envelope wire_envelope_new(enum wire_endpoint endpoint, struct str b
         .created_s = clock_wall_ms() / 1000,
         .body = body,
     };
-    snprintf(envelope.id, sizeof(envelope.id), "%016" PRIx64 "%016" PRIx64, random_entropy(),
-             random_entropy());
+    str_write_hex(envelope.id, random_entropy(), random_entropy());
     return envelope;
 }
 

@@ -62,12 +62,9 @@ static bool is_safe_id(struct str id)
 static struct str make_id(struct http_exchange *exchange)
 {
     char *id = h2o_mem_alloc_pool(&exchange->request->pool, OWN_ID_BYTES);
-    uint64_t bits = 0;
-    for (size_t i = 0; i < OWN_ID_BYTES; i++, bits >>= 4) {
-        if (i % 16 == 0)
-            bits = random_next(&exchange->connection->server->ids);
-        id[i] = "0123456789abcdef"[bits % 16];
-    }
+    struct random *ids = &exchange->connection->server->ids;
+    uint64_t high = random_next(ids);
+    str_write_hex(id, high, random_next(ids));
     return (struct str){id, OWN_ID_BYTES};
 }
 
