@@ -209,6 +209,23 @@ TEST(an_ambiguous_request_is_refused_at_its_line_however_it_is_split)
     }
 }
 
+TEST(a_control_character_is_found_anywhere_in_a_line_of_any_length)
+{
+    for (int length = 1; length <= 50; length++) {
+        for (int at = 0; at < length; at++) {
+            struct buffer head = {0};
+            buffer_format(&head, POST "A:%0*d\r\n\r\n", length, 0);
+            head.data[strlen(POST "A:") + (size_t)at] = '\r';
+            struct http_reader reader = {.reads_request = true};
+            struct str input = buffer_str(&head);
+            http_reader_take(&reader, &input);
+            assert_int_equal(reader.stage, HTTP_MALFORMED);
+            http_reader_free(&reader);
+            buffer_free(&head);
+        }
+    }
+}
+
 TEST(lines_are_bounded_except_between_chunks)
 {
     static const struct {
@@ -240,6 +257,7 @@ int main(void)
         cmocka_unit_test(a_malformed_response_is_refused_with_its_cause),
         cmocka_unit_test(a_request_ends_where_its_framing_says),
         cmocka_unit_test(an_ambiguous_request_is_refused_at_its_line_however_it_is_split),
+        cmocka_unit_test(a_control_character_is_found_anywhere_in_a_line_of_any_length),
         cmocka_unit_test(lines_are_bounded_except_between_chunks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
