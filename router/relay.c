@@ -384,6 +384,10 @@ static void on_call_done(void *context, const struct http_result *result)
         router_job_end(job, 200);
     } else if (result->outcome == HTTP_TIMED_OUT) {
         lose_worker(relay, ROUTER_SILENT);
+    } else if (job->route == ROUTER_ROUTE_OTHER && relay->manner == EVENTS && !relay->started) {
+        /* vLLM refuses a bad request for a streamed response so. It may well be alive. */
+        router_blame_note(&job->ticket, ROUTER_FAULT_ERROR);
+        lose_worker(relay, ROUTER_CUT);
     } else {
         router_worker_fail(job->ticket.worker, result->failure);
         lose_worker(relay, result->outcome == HTTP_UNREACHABLE ? ROUTER_UNREACHABLE : ROUTER_CUT);

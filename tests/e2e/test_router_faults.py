@@ -130,6 +130,21 @@ def test_two_engines_are_believed_that_a_request_is_bad(rig):
     assert rig.metric("penalties_total") == rig.metric("workers_suspected") == 0
 
 
+def test_an_engine_that_cuts_off_a_bad_request_for_a_response_stays_in_use(rig):
+    """As vLLM does for a schema that it cannot compile."""
+    created = b'event: response.created\ndata: {"type":"response.created"}\n\n'
+    engines = [add_engine(rig, lambda request: request.send(created).cut()) for _ in range(2)]
+    start(rig)
+    body = json.dumps({"stream": True, "max_tokens": 8})
+    assert {rig.post("/v1/responses", body).error()[0] for _ in range(4)} == {502}
+    assert [len(engine.attempts) for engine in engines] == [4, 4]
+    assert "set aside" not in rig.log() and rig.metric("penalties_total") == 0
+
+    engines[0].recover()
+    assert {rig.post("/v1/responses", body).result() for _ in range(8)} == {(200, whole_stream(8))}
+    assert rig.entry(engines[1])["state"] == "penalised"
+
+
 @pytest.mark.parametrize(("flags", "most"), [([], 2), (["--observe-only"], 0)])
 def test_half_of_a_fleet_keeps_its_share(rig, flags, most):
     for _ in range(4):
