@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/base/clock.h"
+#include "common/base/log.h"
 #include "common/base/memory.h"
 #include "common/wire/delivery.h"
 #include "router/blame.h"
@@ -413,6 +414,15 @@ static bool may_use_cache(const struct router_job *job)
            (job->route == ROUTER_ROUTE_OTHER && job->body.has_prompt);
 }
 
+/* llama.cpp keeps even a prompt that reused nothing, so no later request may reuse one either. */
+static void note_salted_prompt(struct router_worker *worker)
+{
+    if (!atomic_exchange(&worker->holds_salted_prompt, true))
+        log_info("worker %s is llama.cpp, which has no cache_salt; since a request has sent one, "
+                 "it reuses no prompt from now on",
+                 worker->url);
+}
+
 /*
  * Returns why the engine could not keep this request apart from other tenants', or NULL. Some
  * servers refuse a salt, vLLM's V0 engine among them, so none is added where there is only one key.
@@ -420,15 +430,18 @@ static bool may_use_cache(const struct router_job *job)
 static const char *add_salt(struct router_relay *relay)
 {
     struct router_job *job = relay->job;
+    struct router_worker *worker = job->ticket.worker;
     struct str path = http_path(job->exchange);
-    bool has_several_keys = job->lane->shared->has_several_keys;
-    bool ignores_salt = str_is(str_from(job->ticket.worker->engine), "llama.cpp");
-    if (!relay->is_foreign || !may_use_cache(job) ||
-        !(has_several_keys || (ignores_salt && job->body.has_salt)))
+    bool ignores_salt = str_is(str_from(worker->engine), "llama.cpp");
+    bool is_shared = job->lane->shared->has_several_keys ||
+                     (ignores_salt && (job->body.has_salt || worker->holds_salted_prompt));
+    if (!relay->is_foreign || !may_use_cache(job) || !is_shared)
         return NULL;
-    if (has_several_keys && ignores_salt && str_is(path, "/v1/messages"))
-        return "on this route llama.cpp would share cached prompts between the router's API keys; "
-               "use /v1/chat/completions or /v1/responses";
+    if (ignores_salt && str_is(path, "/v1/messages"))
+        return "on this route llama.cpp would share cached prompts between clients with different "
+               "API keys or cache_salt values; use /v1/chat/completions or /v1/responses";
+    if (ignores_salt && job->body.has_salt)
+        note_salted_prompt(worker);
     if (foreign_salt_write(&relay->salted_body, http_body(job->exchange), job->body.tenant,
                            ignores_salt))
         return NULL;

@@ -57,12 +57,14 @@ static void handle_detokenize(void *context, struct http_exchange *exchange)
 static bool is_inference(struct http_exchange *exchange)
 {
     static const char *const paths[] = {
+        "/v1/chat/completions/batch",
         "/v1/embeddings",
         "/v1/responses",
         "/v1/messages",
         "/v1/rerank",
         "/v1/score",
         "/v1/classify",
+        "/v1/systemone",
         "/v1/audio/speech",
         "/v1/audio/transcriptions",
         "/v1/audio/translations",

@@ -32,6 +32,8 @@ struct router_worker {
     const char *_Atomic engine;    /* a literal; NULL while unknown */
     struct router_penalty penalty; /* changed under the mutex */
 
+    _Atomic bool holds_salted_prompt; /* in a cache that knows no salts */
+
     /* private */
     _Atomic uint32_t holders;
     _Atomic uint32_t others;

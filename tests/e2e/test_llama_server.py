@@ -137,19 +137,30 @@ def test_llama_servers_are_served_read_and_guarded(rig):
     assert [streamed() for _ in range(4)] == [text] * 4
 
 
+def ask(port, key, route, text="ab", **fields):
+    body = {"model": "tiny", "max_tokens": 1, "max_output_tokens": 1, "cache_prompt": True}
+    body["input" if route == "responses" else "messages"] = [{"role": "user", "content": text * 50}]
+    headers = {"Authorization": f"Bearer {key}"}
+    return Call(port, "POST", f"/v1/{route}", json.dumps(body | fields), headers)
+
+
+def cached(port, key, route, **fields):
+    answer = ask(port, key, route, **fields).result()[1]
+    return int(re.search(rb'"(?:cached|cache_read_input)_tokens":(\d+)', answer)[1])
+
+
+def test_a_salted_prompt_is_not_found_by_a_request_without_a_salt(rig):
+    rig.workers.pop().close()
+    rig.start("--worker-api-key=theirs")
+    assert ask(rig.port, "-", "messages", cache_salt="s").error()[0] == 400
+    assert [cached(rig.port, "-", "chat/completions") > 0 for _ in range(2)] == [False, True]
+    assert cached(rig.port, "-", "chat/completions", text="cd", cache_salt="s") == 0
+    for route in ["chat/completions", "responses"]:
+        assert cached(rig.port, "-", route, text="cd") == 0
+    assert ask(rig.port, "-", "messages").error()[0] == 400
+
+
 def test_with_several_keys_no_prompt_is_reused(rig):
-    def ask(port, key, route):
-        body = {"model": "tiny", "max_tokens": 1, "max_output_tokens": 1, "cache_prompt": True}
-        body["input" if route == "responses" else "messages"] = [
-            {"role": "user", "content": "ab" * 50}
-        ]
-        headers = {"Authorization": f"Bearer {key}"}
-        return Call(port, "POST", f"/v1/{route}", json.dumps(body), headers)
-
-    def cached(port, key, route):
-        answer = ask(port, key, route).result()[1]
-        return int(re.search(rb'"(?:cached|cache_read_input)_tokens":(\d+)', answer)[1])
-
     rig.workers.pop().close()
     rig.headers = {"Authorization": "Bearer alice"}
     rig.start("--worker-api-key=theirs", "--api-key=alice", "--api-key=bob")

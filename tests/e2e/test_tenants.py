@@ -168,8 +168,11 @@ def test_another_engine_gets_the_tenant_as_its_cache_salt(rig):
         salt_for("alice", cache_salt="s"),
     ]
     assert len({alices, *others}) == 4
-    for path in ["completions", "responses", "messages", "embeddings", "chat/completions/batch"]:
+    for path in ["completions", "responses", "messages", "embeddings", "some/new/route"]:
         assert salt_for("alice", f"/v1/{path}") == alices
+    for path in ["chat/completions/batch", "systemone"]:
+        assert rig.post(f"/v1/{path}", '{"model": "m"}', bearer("alice")).result()[0] == 200
+        assert engine.attempts[-1].body["cache_salt"] == alices
     adapter = b'{"model": "m", "lora_name": "a"}'
     assert rig.post("/v1/load_lora_adapter", adapter).result()[0] == 200
     assert engine.attempts[-1].raw_body == adapter
