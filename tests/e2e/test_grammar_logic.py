@@ -467,6 +467,34 @@ def test_the_other_standard_formats(follower, name, good, bad):
 
 
 @pytest.mark.parametrize(
+    ("name", "pattern", "good", "bad"),
+    [
+        ("uri", "^urn:isbn:", "urn:isbn:0-486", "urn:isbn:0 4"),
+        ("uri", "^file:///", "file:///a/b%20c", "file:///a%"),
+        ("iri", "^mailto:[^/]", "mailto:a@b.de?subject=c", "mailto:<a>"),
+        ("uri", r"^http://\[", "http://[::1]:80/a", "http://[::1/a"),
+        ("uri-reference", r"^\w+\.html#", "a.html#b", "a.html#b c"),
+        ("email", "@localhost$", "a.b@localhost", "a b@localhost"),
+    ],
+)
+def test_a_format_holds_where_a_pattern_or_a_list_needs_a_rare_form(
+    follower, name, pattern, good, bad
+):
+    texts = [json.dumps(good), json.dumps(bad)]
+    formatted = {**STRING, "format": name}
+    assert follower.accepted(value(formatted), texts) == []
+    for more in [{"pattern": pattern}, {"allOf": [{"pattern": pattern}]}, {"enum": [good, bad]}]:
+        assert follower.accepted(value(formatted | more), texts) == texts[:1]
+    nested = {"items": formatted, "enum": [[good], [bad]]}
+    assert follower.accepted(value(nested), [f"[{text}]" for text in texts]) == [f"[{texts[0]}]"]
+
+
+def test_a_list_does_not_let_a_pattern_overrule_a_format(follower):
+    schema = {**STRING, "format": "date", "pattern": "-", "enum": ["a-b"]}
+    assert "no value satisfies it" in follower.error(schema)
+
+
+@pytest.mark.parametrize(
     ("schema", "numbers"),
     [
         ({"const": WIDE}, [WIDE]),

@@ -51,8 +51,8 @@
 
 #define LABEL "[a-zA-Z0-9]([a-zA-Z0-9-]{0,38}[a-zA-Z0-9])?"
 #define ATOM "[a-zA-Z0-9!#$%&'*+/=?^_`{|}~-]+"
-#define URI_PART(more) "([a-zA-Z0-9._~!$&'()*+,;=:@" more "-]|%" HEX HEX ")*"
-#define URI_TAIL "(/" URI_PART("/") ")?(\\?" URI_PART("/?") ")?(#" URI_PART("/?") ")?"
+#define URI_PART(more) "([a-zA-Z0-9._~!$&'()*+,;=" more "-]|%" HEX HEX ")*"
+#define URI_TAIL "(/" URI_PART(":@/") ")?(\\?" URI_PART(":@/?") ")?(#" URI_PART(":@/?") ")?"
 #define URI "[a-z][a-z0-9+.-]{0,15}://[a-zA-Z0-9]+([.-][a-zA-Z0-9]+)*(:[1-5]?\\d{1,4})?" URI_TAIL
 
 #define URI_REFERENCE "(" URI "|(?!//)(?![^/?#]*:)" URI_TAIL ")"
@@ -62,6 +62,13 @@
 #define URI_TEMPLATE                                                                               \
     "([a-zA-Z0-9._~!#$&()*+,/:;=?@-]|%" HEX HEX "|\\{[+#./;?&]?" VARIABLE "(," VARIABLE ")*\\})*"
 #define POINTER "(/([^/~]|~[01])*)*"
+
+/* Also with no host, as in urn:a:b or file:///a; and an address with a domain of one label. */
+#define AUTHORITY "//(" URI_PART(":") "@)?(" URI_PART("") "|\\[" IPV6 "\\])(:\\d*)?"
+#define URI_REST(more) "(" AUTHORITY "|(?!//)" URI_PART(more) ")" URI_TAIL
+#define ANY_URI "[a-zA-Z][a-zA-Z0-9+.-]*:" URI_REST(":@")
+#define ANY_URI_REFERENCE "(" ANY_URI "|" URI_REST("@") ")"
+#define ANY_EMAIL ATOM "(\\." ATOM ")*@" LABEL "(\\." LABEL ")*"
 
 /* What JavaScript, Python and Rust all take as a regular expression, with groups up to 3 deep. */
 #define RE_ESCAPE "\\\\[dDsSwWnrt$()*+./?\\[\\\\\\]^{|}]"
@@ -76,55 +83,58 @@
 
 static const struct {
     const char *name;
-    const char *narrow;
+    const char *common;
     const char *wide;
     enum draft since; /* of those that have a wide pattern */
+    const char *valid;
 } formats[] = {
-    {"date", "^" DATE "$", "^\\d{4}-\\d\\d-\\d\\d$", DRAFT_7},
-    {"time", "^" TIME "$", "^\\d\\d:\\d\\d", DRAFT_7},
-    {"date-time", "^" DATE "T" TIME "$", "^\\d{4}-\\d\\d-\\d\\d.\\d\\d:", DRAFT_4},
+    {"date", "^" DATE "$", "^\\d{4}-\\d\\d-\\d\\d$", .since = DRAFT_7},
+    {"time", "^" TIME "$", "^\\d\\d:\\d\\d", .since = DRAFT_7},
+    {"date-time", "^" DATE "T" TIME "$", "^\\d{4}-\\d\\d-\\d\\d.\\d\\d:", .since = DRAFT_4},
     {"duration", "^P(" DURATION_DATE "(" DURATION_TIME ")?|" DURATION_TIME "|" AMOUNT "W)$",
-     "^[+-]?[pP]", DRAFT_2019},
-    {"uuid", UUID(HEX, HEX), "^.{8}-.{4}-.{4}-.{4}-|^urn:", DRAFT_2019},
-    {"email", "^" EMAIL "$", "@", DRAFT_4},
-    {"idn-email", "^" EMAIL "$", "@", DRAFT_7},
-    {"hostname", "^" HOSTNAME "$", "^[^ :/@*]+$", DRAFT_4},
-    {"idn-hostname", "^(?!.*--)" HOSTNAME "$", "^[^ :/@*]+$", DRAFT_7},
-    {"ipv4", "^" IPV4 "$", "^\\d+(\\.\\d+){3}$", DRAFT_4},
-    {"ipv6", "^" IPV6 "$", "^[0-9a-fA-F]*:[0-9a-fA-F]*:", DRAFT_4},
-    {"uri", "^" URI "$", "^[a-zA-Z][a-zA-Z0-9+.-]*:", DRAFT_4},
-    {"iri", "^" URI "$", "^[a-zA-Z][a-zA-Z0-9+.-]*:", DRAFT_7},
-    {"json-pointer", "^" POINTER "$", "^(/|$)", DRAFT_6},
-    {"relative-json-pointer", .narrow = "^(0|[1-9]{1,4})(#|" POINTER ")$"},
-    {"uri-reference", .narrow = "^" URI_REFERENCE "$"},
-    {"iri-reference", .narrow = "^" URI_REFERENCE "$"},
-    {"uri-template", .narrow = "^" URI_TEMPLATE "$"},
-    {"regex", .narrow = "^" RE(RE_GROUP(RE(RE_GROUP(RE(RE_GROUP(RE(""))))))) "$"},
+     "^[+-]?[pP]", .since = DRAFT_2019},
+    {"uuid", UUID(HEX, HEX), "^.{8}-.{4}-.{4}-.{4}-|^urn:", .since = DRAFT_2019},
+    {"email", "^" EMAIL "$", "@", DRAFT_4, "^" ANY_EMAIL "$"},
+    {"idn-email", "^" EMAIL "$", "@", DRAFT_7, "^" ANY_EMAIL "$"},
+    {"hostname", "^" HOSTNAME "$", "^[^ :/@*]+$", .since = DRAFT_4},
+    {"idn-hostname", "^(?!.*--)" HOSTNAME "$", "^[^ :/@*]+$", .since = DRAFT_7},
+    {"ipv4", "^" IPV4 "$", "^\\d+(\\.\\d+){3}$", .since = DRAFT_4},
+    {"ipv6", "^" IPV6 "$", "^[0-9a-fA-F]*:[0-9a-fA-F]*:", .since = DRAFT_4},
+    {"uri", "^" URI "$", "^[a-zA-Z][a-zA-Z0-9+.-]*:", DRAFT_4, "^" ANY_URI "$"},
+    {"iri", "^" URI "$", "^[a-zA-Z][a-zA-Z0-9+.-]*:", DRAFT_7, "^" ANY_URI "$"},
+    {"json-pointer", "^" POINTER "$", "^(/|$)", .since = DRAFT_6},
+    {"relative-json-pointer", .common = "^(0|[1-9]{1,4})(#|" POINTER ")$"},
+    {"uri-reference", "^" URI_REFERENCE "$", .valid = "^" ANY_URI_REFERENCE "$"},
+    {"iri-reference", "^" URI_REFERENCE "$", .valid = "^" ANY_URI_REFERENCE "$"},
+    {"uri-template", .common = "^" URI_TEMPLATE "$"},
+    {"regex", .common = "^" RE(RE_GROUP(RE(RE_GROUP(RE(RE_GROUP(RE(""))))))) "$"},
 
     /* OpenAPI's and Pydantic's */
-    {"byte", .narrow = BASE64("[A-Za-z0-9+/]")},
-    {"base64", .narrow = BASE64("[A-Za-z0-9+/]")},
-    {"base64url", .narrow = BASE64("[A-Za-z0-9_-]")},
-    {"uuid1", .narrow = UUID("1", "[89abAB]")},
-    {"uuid3", .narrow = UUID("3", "[89abAB]")},
-    {"uuid4", .narrow = UUID("4", "[89abAB]")},
-    {"uuid5", .narrow = UUID("5", "[89abAB]")},
-    {"uuid6", .narrow = UUID("6", "[89abAB]")},
-    {"uuid7", .narrow = UUID("7", "[89abAB]")},
-    {"uuid8", .narrow = UUID("8", "[89abAB]")},
-    {"ipv4interface", .narrow = "^" IPV4 "/(3[0-2]|[12]?\\d)$"},
-    {"ipv4network", .narrow = "^" IPV4_NETWORK "$"},
-    {"ipvanyaddress", .narrow = "^(" IPV4 "|" IPV6 ")$"},
-    {"fraction", .narrow = "^-?(0|[1-9]\\d{0,19})(/[1-9]\\d{0,19}|\\.\\d{1,20})?$"},
+    {"byte", .common = BASE64("[A-Za-z0-9+/]")},
+    {"base64", .common = BASE64("[A-Za-z0-9+/]")},
+    {"base64url", .common = BASE64("[A-Za-z0-9_-]")},
+    {"uuid1", .common = UUID("1", "[89abAB]")},
+    {"uuid3", .common = UUID("3", "[89abAB]")},
+    {"uuid4", .common = UUID("4", "[89abAB]")},
+    {"uuid5", .common = UUID("5", "[89abAB]")},
+    {"uuid6", .common = UUID("6", "[89abAB]")},
+    {"uuid7", .common = UUID("7", "[89abAB]")},
+    {"uuid8", .common = UUID("8", "[89abAB]")},
+    {"ipv4interface", .common = "^" IPV4 "/(3[0-2]|[12]?\\d)$"},
+    {"ipv4network", .common = "^" IPV4_NETWORK "$"},
+    {"ipvanyaddress", .common = "^(" IPV4 "|" IPV6 ")$"},
+    {"fraction", .common = "^-?(0|[1-9]\\d{0,19})(/[1-9]\\d{0,19}|\\.\\d{1,20})?$"},
 };
 
-const char *formats_pattern(struct str name, enum regex_reading reading, enum draft draft)
+struct format_patterns formats_patterns(struct str name, enum draft draft)
 {
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        if (str_is(name, formats[i].name) && reading == REGEX_NARROW)
-            return formats[i].narrow;
-        if (str_is(name, formats[i].name) && draft >= formats[i].since)
-            return formats[i].wide;
+        if (str_is(name, formats[i].name))
+            return (struct format_patterns){
+                .common = formats[i].common,
+                .valid = formats[i].valid ? formats[i].valid : formats[i].common,
+                .wide = draft >= formats[i].since ? formats[i].wide : NULL,
+            };
     }
-    return NULL;
+    return (struct format_patterns){0};
 }

@@ -62,29 +62,51 @@ static void narrow(struct schema_compiler *compiler, struct dfa *texts, const st
         dfa_intersect(texts, other, &compiler->work);
 }
 
-static void narrow_by_patterns(struct schema_compiler *compiler, struct dfa *texts,
-                               const json_object *schema)
+/* Those of `texts`, or of all if it is NULL, that have one of a format's forms. */
+static struct dfa with_forms(struct schema_compiler *compiler, const struct dfa *texts,
+                             const json_object *schema, const char *forms)
+{
+    struct dfa both = {0};
+    narrow(compiler, &both, texts && texts->states ? texts : NULL);
+    narrow(compiler, &both,
+           schema_pattern(compiler, schema, KEYWORD_FORMAT, str_from(forms), REGEX_NARROW));
+    return both;
+}
+
+static const struct dfa *own_pattern(struct schema_compiler *compiler, const json_object *schema)
 {
     struct str pattern = json_to_str(keyword_get(schema, KEYWORD_PATTERN));
-    struct str format = json_to_str(keyword_get(schema, KEYWORD_FORMAT));
-    const char *known = formats_pattern(format, REGEX_NARROW, compiler->draft);
-    if (pattern.data)
-        narrow(compiler, texts,
-               schema_pattern(compiler, schema, KEYWORD_PATTERN, pattern, REGEX_NARROW));
-    if (!known)
-        return;
+    return pattern.data ? schema_pattern(compiler, schema, KEYWORD_PATTERN, pattern, REGEX_NARROW)
+                        : NULL;
+}
 
-    struct dfa both = {0};
-    narrow(compiler, &both, texts->states ? texts : NULL);
-    narrow(compiler, &both,
-           schema_pattern(compiler, schema, KEYWORD_FORMAT, str_from(known), REGEX_NARROW));
-    /* Zod spells a format out in a pattern, which may be at odds with it, as a local time is. */
-    if (pattern.data && both.states->distance == DFA_NONE) {
+/* Zod spells a format out in a pattern, which may be at odds with it, as a local time is. */
+static bool pattern_overrules(struct schema_compiler *compiler, const json_object *schema,
+                              const char *forms)
+{
+    struct dfa both = with_forms(compiler, own_pattern(compiler, schema), schema, forms);
+    bool is_at_odds = both.states->distance == DFA_NONE;
+    dfa_free(&both);
+    return is_at_odds;
+}
+
+/* The rarer forms are for strings that the schema lists, or for patterns that leave no other. */
+static void narrow_by_format(struct schema_compiler *compiler, struct dfa *texts,
+                             const json_object *schema, bool is_listed)
+{
+    struct format_patterns format =
+        formats_patterns(json_to_str(keyword_get(schema, KEYWORD_FORMAT)), compiler->draft);
+    if (!format.common)
+        return;
+    struct dfa both = with_forms(compiler, texts, schema, is_listed ? format.valid : format.common);
+    if (both.states->distance == DFA_NONE) {
         dfa_free(&both);
-    } else {
-        dfa_free(texts);
-        *texts = both;
+        if (pattern_overrules(compiler, schema, format.valid))
+            return;
+        both = with_forms(compiler, texts, schema, format.valid);
     }
+    dfa_free(texts);
+    *texts = both;
 }
 
 /* Keeps the texts of at least `length` characters, or else all the others. */
@@ -110,7 +132,7 @@ static struct dfa possible_texts(struct schema_compiler *compiler, const struct 
         struct str format = json_to_str(keyword_get(part, KEYWORD_FORMAT));
         const struct str patterns[] = {
             json_to_str(keyword_get(part, KEYWORD_PATTERN)),
-            str_from(formats_pattern(format, REGEX_WIDE, compiler->draft)),
+            str_from(formats_patterns(format, compiler->draft).wide),
         };
         for (size_t j = 0; j < COUNT_OF(patterns); j++) {
             if (patterns[j].data)
@@ -138,8 +160,13 @@ struct dfa schema_texts(struct schema_compiler *compiler, const struct schema_li
             narrow(compiler, &texts, &listed);
             dfa_free(&listed);
         }
-        narrow_by_patterns(compiler, &texts, term->at[i]);
+        const struct dfa *pattern = own_pattern(compiler, term->at[i]);
+        if (pattern)
+            narrow(compiler, &texts, pattern);
     }
+    bool is_listed = schema_term_lister(term);
+    for (size_t i = 0; i < term->count; i++)
+        narrow_by_format(compiler, &texts, term->at[i], is_listed);
     narrow(compiler, &texts, NULL);
 
     struct schema_list parts = {0};

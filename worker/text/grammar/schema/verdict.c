@@ -76,8 +76,9 @@ static enum schema_verdict judge_string(struct trial trial, enum keyword keyword
     struct str narrow = json_to_str(argument);
     struct str wide = narrow;
     if (keyword == KEYWORD_FORMAT) {
-        wide = str_from(formats_pattern(narrow, REGEX_WIDE, trial.compiler->draft));
-        narrow = str_from(formats_pattern(narrow, REGEX_NARROW, trial.compiler->draft));
+        struct format_patterns format = formats_patterns(narrow, trial.compiler->draft);
+        narrow = str_from(format.valid);
+        wide = str_from(format.wide);
     }
     if (judge_pattern(trial, narrow, REGEX_NARROW) == SCHEMA_VALID)
         return SCHEMA_VALID;
