@@ -13,6 +13,7 @@ from grammars import INTEGER, STRING, Follower, answers_of, record, value
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
+DRAFT_2020 = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 BOOLEAN = {"type": "boolean"}
 A_AND_B = {"type": "object", "properties": {"a": INTEGER, "b": INTEGER}}
 WIDE = 12345678901234567890123
@@ -248,6 +249,23 @@ def test_draft_4_tells_tags_apart_by_enum_and_says_why_not_by_const(follower):
     assert follower.accepted(value(schema), [*good, '{"a":"z"}']) == good
     assert "draft 4, where `const`" in follower.error(tagged(lambda name: {"const": name}))
     assert follower.error(tagged(lambda name: {"const": name, "enum": ["x", "y"]}))
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner"),
+    [
+        (DRAFT_4, {**DRAFT_7, **INTEGER, "if": {"minimum": 0}, "then": {"const": 1}}),
+        (DRAFT_7, {**DRAFT_2020, "not": {"prefixItems": [INTEGER], "items": STRING}}),
+        (DRAFT_2020, {**DRAFT_4, "oneOf": [{"const": 1}, {"enum": [2]}]}),
+        (DRAFT_2020, {**DRAFT_7, "not": {"$ref": "#/definitions/i", "minimum": 2}}),
+    ],
+)
+def test_a_bundled_schema_is_read_in_its_own_draft(follower, outer, inner):
+    schema = {**outer, "allOf": [inner], "definitions": {"i": INTEGER}}
+    validator = validator_of(schema)
+    texts = follower.accepted(value(schema), [json.dumps(each) for each in VALUES])
+    assert texts
+    assert [text for text in texts if not validator.is_valid(json.loads(text))] == []
 
 
 def test_a_lenient_one_of_is_an_any_of(follower):

@@ -206,7 +206,7 @@ static uint32_t build_term(struct schema_compiler *compiler, const struct schema
 static uint32_t build_root(struct schema_compiler *compiler, const struct grammar_part *part)
 {
     struct schema_list schemas = {0};
-    compiler->draft = keyword_draft(part->schema);
+    schema_find_drafts(compiler, part->schema);
     schema_list_add(&schemas, part->object_only ? compiler->only_object : NULL);
     schema_list_add(&schemas, part->schema);
     uint32_t rule = schema_value_rule(compiler, &schemas);
@@ -223,6 +223,7 @@ static uint32_t build_root(struct schema_compiler *compiler, const struct gramma
     }
     schema_spend(compiler, 0);
     schema_references_free(&compiler->references);
+    intern_free(&compiler->other_drafts);
     intern_free(&compiler->value_rules);
     intern_free(&compiler->term_rules);
     return rule;

@@ -50,7 +50,8 @@ struct schema_compiler {
 
     /* The schema in hand, since references are relative to it. */
     const struct grammar_part *part;
-    enum draft draft;
+    enum draft root_draft;
+    struct intern other_drafts; /* the address of each object that is in another draft, to that */
     struct schema_references references;
     struct intern value_rules;
     struct intern term_rules;
@@ -114,6 +115,20 @@ bool schema_check_keywords(struct schema_compiler *compiler, const json_object *
 /* Fails if references and unions have led so deep within one value, or the work has run out. */
 bool schema_check_depth(struct schema_compiler *compiler, uint32_t depth);
 
+/* drafts.c */
+
+/* Comes before the rest, for each root. */
+void schema_find_drafts(struct schema_compiler *compiler, const json_object *root);
+/* By the nearest `$schema` in or around it. */
+enum draft schema_draft(const struct schema_compiler *compiler, const json_object *schema);
+/* keyword_binds() and keyword_list_binds(), in that draft. */
+bool schema_binds(const struct schema_compiler *compiler, const json_object *schema,
+                  enum keyword keyword);
+bool schema_list_binds(const struct schema_compiler *compiler, const json_object *schema);
+/* The keyword's value, if it binds. */
+json_object *schema_binding(const struct schema_compiler *compiler, const json_object *schema,
+                            enum keyword keyword);
+
 /* references.c */
 
 /* What the schema's $ref points to; NULL if it has none, or a bad one. */
@@ -127,9 +142,6 @@ enum schema_reading {
     SCHEMA_WIDE,   /* only what surely applies: to break it is to be invalid */
 };
 
-/* The keyword's value, if the draft gives it force here. */
-json_object *schema_binding(const struct schema_compiler *compiler, const json_object *schema,
-                            enum keyword keyword);
 /* Adds the schema, and all that it takes in through $ref and allOf. */
 void schema_add_parts(struct schema_compiler *compiler, json_object *schema,
                       enum schema_reading reading, struct schema_list *parts);

@@ -148,7 +148,7 @@ static void add_other_breaches(struct schema_compiler *compiler, const struct sc
         schema_list_extend(cases, &none);
         free(none.at);
     }
-    if (keyword_list_binds(part, compiler->draft) && !compiler->failed) {
+    if (schema_list_binds(compiler, part) && !compiler->failed) {
         add_unlisted(compiler, terms, part, "array", depth, cases);
         add_unlisted(compiler, terms, part, "object", depth, cases);
     }
@@ -198,7 +198,7 @@ void schema_exclude(struct schema_compiler *compiler, struct schema_list *terms,
             schema_exclude(compiler, &open, compiler->only_null, depth + 1);
     }
     for (size_t i = 0; i < parts.count && !compiler->failed; i++) {
-        if (keyword_binds(parts.at[i], KEYWORD_NOT, compiler->draft))
+        if (schema_binds(compiler, parts.at[i], KEYWORD_NOT))
             add_other_breaches(compiler, &open, parts.at[i], depth + 1, &cases);
     }
     free(parts.at);
@@ -287,7 +287,8 @@ void schema_apply_conditions(struct schema_compiler *compiler, struct schema_lis
     json_object *condition = keyword_get(schema, KEYWORD_IF);
     json_object *then = keyword_get(schema, KEYWORD_THEN);
     json_object *otherwise = keyword_get(schema, KEYWORD_ELSE);
-    if (condition && (then || otherwise) && compiler->draft >= DRAFT_7) {
+    enum draft own_draft = schema_draft(compiler, schema);
+    if (condition && (then || otherwise) && MAX_OF(own_draft, compiler->root_draft) >= DRAFT_7) {
         struct schema_list cases = {0};
         add_case(compiler, terms, condition, then, depth, &cases);
         json_object *failure = schema_negation(compiler, condition);

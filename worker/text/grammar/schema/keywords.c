@@ -86,7 +86,7 @@ static const char *const unsupported[] = {
     "$recursiveRef", "unevaluatedItems", "unevaluatedProperties",
 };
 
-enum draft keyword_draft(const json_object *root)
+enum draft keyword_draft(const json_object *schema)
 {
     static const struct {
         const char *mark;
@@ -95,7 +95,7 @@ enum draft keyword_draft(const json_object *root)
         {"/draft-03/", DRAFT_4}, {"/draft-04/", DRAFT_4},   {"/draft-06/", DRAFT_6},
         {"/draft-07/", DRAFT_7}, {"/2019-09/", DRAFT_2019}, {"/2020-12/", DRAFT_2020},
     };
-    const char *uri = json_to_str(json_member(root, "$schema")).data;
+    const char *uri = json_to_str(json_member(schema, "$schema")).data;
     for (size_t i = 0; uri && i < COUNT_OF(known); i++) {
         if (strstr(uri, known[i].mark))
             return known[i].draft;

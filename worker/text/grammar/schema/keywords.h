@@ -67,8 +67,8 @@ enum draft {
     DRAFT_UNSTATED, /* read as the latest */
 };
 
-/* What a root schema's `$schema` names. */
-enum draft keyword_draft(const json_object *root);
+/* What the schema's own `$schema` names. */
+enum draft keyword_draft(const json_object *schema);
 /*
  * Whether the draft gives the keyword any force in this schema. An answer keeps to a keyword even
  * where it has none, but breaking such a keyword does not make a value invalid.

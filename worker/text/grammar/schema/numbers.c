@@ -155,7 +155,7 @@ static struct dfa breaching_numbers(struct schema_compiler *compiler,
     }
     bool needs_integer = !(schema_term_types(parts) & TYPE_FRACTION);
     for (size_t i = 0; i < parts->count && !compiler->failed; i++) {
-        if (keyword_list_binds(parts->at[i], compiler->draft))
+        if (schema_list_binds(compiler, parts->at[i]))
             include(compiler, &numbers,
                     without(compiler, matching(compiler, SHORT_NUMBER),
                             listed_numbers(compiler, parts->at[i])));

@@ -23,8 +23,8 @@ static bool excludes(struct schema_compiler *compiler, const json_object *given,
 static bool lists_differ(struct schema_compiler *compiler, const json_object *given,
                          const json_object *other, unsigned types)
 {
-    bool has_list = keyword_list_binds(other, compiler->draft);
-    if (!keyword_list_binds(given, compiler->draft)) {
+    bool has_list = schema_list_binds(compiler, other);
+    if (!schema_list_binds(compiler, given)) {
         bool is_apart = has_list;
         size_t count = keyword_listed_count(other);
         for (size_t i = 0; is_apart && i < count; i++)
@@ -124,9 +124,9 @@ static bool excludes(struct schema_compiler *compiler, const json_object *given,
         return false;
 
     /* Early drafts ignore all that stands beside a $ref. */
-    if (!keyword_binds(given, KEYWORD_TYPE, compiler->draft))
+    if (!schema_binds(compiler, given, KEYWORD_TYPE))
         return excludes(compiler, schema_follow(compiler, given), other, premise);
-    if (!keyword_binds(other, KEYWORD_TYPE, compiler->draft))
+    if (!schema_binds(compiler, other, KEYWORD_TYPE))
         return excludes(compiler, given, schema_follow(compiler, other), premise);
 
     premise.types &= keyword_types(given) & keyword_types(other);
@@ -179,7 +179,7 @@ static const json_object *resolve(struct schema_compiler *compiler, const json_o
     if (keyword_get(schema, KEYWORD_NULLABLE) || keyword_get(target, KEYWORD_NULLABLE))
         return NULL;
     schema = target ? target : schema;
-    return keyword_binds(schema, KEYWORD_TYPE, compiler->draft) ? schema : NULL;
+    return schema_binds(compiler, schema, KEYWORD_TYPE) ? schema : NULL;
 }
 
 /* Whether the alternatives list distinct strings: for property `name`, or else for themselves. */
@@ -197,7 +197,7 @@ static bool are_tagged(struct schema_compiler *compiler, const json_object *opti
                          (name == premise.tag || is_required(lister, name));
             lister = resolve(compiler, json_member(keyword_get(lister, KEYWORD_PROPERTIES), name));
         }
-        is_proven &= keyword_list_binds(lister, compiler->draft);
+        is_proven &= schema_list_binds(compiler, lister);
         for (size_t j = 0; is_proven && j < keyword_listed_count(lister); j++) {
             struct str tag = json_to_str(keyword_listed(lister, j));
             uint32_t known = seen.count;

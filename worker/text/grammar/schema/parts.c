@@ -1,20 +1,13 @@
 /* What a schema asks of a value, of one of its properties or of one of its items. */
 #include "worker/text/grammar/schema/compiler.h"
 
-json_object *schema_binding(const struct schema_compiler *compiler, const json_object *schema,
-                            enum keyword keyword)
-{
-    json_object *value = keyword_get(schema, keyword);
-    return value && keyword_binds(schema, keyword, compiler->draft) ? value : NULL;
-}
-
 static void add_parts(struct schema_compiler *compiler, json_object *schema,
                       enum schema_reading reading, struct schema_list *parts, uint32_t depth)
 {
     if (!schema || !schema_check_depth(compiler, depth) || !schema_spend(compiler, parts->count) ||
         !keyword_is_schema(schema) || keyword_is_true(schema) || schema_list_holds(parts, schema))
         return;
-    bool counts = reading == SCHEMA_NARROW || keyword_binds(schema, KEYWORD_TYPE, compiler->draft);
+    bool counts = reading == SCHEMA_NARROW || schema_binds(compiler, schema, KEYWORD_TYPE);
     /* All that is left of a schema whose $ref hides the rest is the null that it may invite. */
     if (!counts && keyword_is_true(keyword_get(schema, KEYWORD_NULLABLE))) {
         json_object *nullable = json_object_new_object();
@@ -54,7 +47,7 @@ bool schema_negated_parts(struct schema_compiler *compiler, const json_object *m
     for (size_t i = 0; i < parts->count; i++) {
         const json_object *part = parts->at[i];
         if (keyword_is_false(part) ||
-            (keyword_list_binds(part, compiler->draft) && !lists_any(compiler, part, types)))
+            (schema_list_binds(compiler, part) && !lists_any(compiler, part, types)))
             return false;
     }
     return schema_term_types(parts) & types;
@@ -101,7 +94,7 @@ void schema_add_for_item(struct schema_compiler *compiler, const json_object *ow
     const json_object *prefix = keyword_get(owner, KEYWORD_PREFIX_ITEMS);
     json_object *items = keyword_get(owner, KEYWORD_ITEMS);
     bool is_in_prefix = index < json_count(prefix);
-    bool prefix_binds = compiler->draft >= DRAFT_2020;
+    bool prefix_binds = schema_draft(compiler, owner) >= DRAFT_2020;
     schema_spend(compiler, 16);
     if (is_in_prefix && (prefix_binds || reading == SCHEMA_NARROW))
         schema_list_add(schemas, json_object_array_get_idx(prefix, index));

@@ -94,8 +94,8 @@ static bool pattern_overrules(struct schema_compiler *compiler, const json_objec
 static void narrow_by_format(struct schema_compiler *compiler, struct dfa *texts,
                              const json_object *schema, bool is_listed)
 {
-    struct format_patterns format =
-        formats_patterns(json_to_str(keyword_get(schema, KEYWORD_FORMAT)), compiler->draft);
+    struct format_patterns format = formats_patterns(
+        json_to_str(keyword_get(schema, KEYWORD_FORMAT)), schema_draft(compiler, schema));
     if (!format.common)
         return;
     struct dfa both = with_forms(compiler, texts, schema, is_listed ? format.valid : format.common);
@@ -124,7 +124,7 @@ static struct dfa possible_texts(struct schema_compiler *compiler, const struct 
     struct dfa texts = dfa_at_least(0, &compiler->work);
     for (size_t i = 0; i < parts->count && schema_spend(compiler, 64); i++) {
         const json_object *part = parts->at[i];
-        if (keyword_list_binds(part, compiler->draft)) {
+        if (schema_list_binds(compiler, part)) {
             struct dfa listed = listed_texts(compiler, part);
             narrow(compiler, &texts, &listed);
             dfa_free(&listed);
@@ -132,7 +132,7 @@ static struct dfa possible_texts(struct schema_compiler *compiler, const struct 
         struct str format = json_to_str(keyword_get(part, KEYWORD_FORMAT));
         const struct str patterns[] = {
             json_to_str(keyword_get(part, KEYWORD_PATTERN)),
-            str_from(formats_patterns(format, compiler->draft).wide),
+            str_from(formats_patterns(format, schema_draft(compiler, part)).wide),
         };
         for (size_t j = 0; j < COUNT_OF(patterns); j++) {
             if (patterns[j].data)

@@ -76,7 +76,8 @@ static enum schema_verdict judge_string(struct trial trial, enum keyword keyword
     struct str narrow = json_to_str(argument);
     struct str wide = narrow;
     if (keyword == KEYWORD_FORMAT) {
-        struct format_patterns format = formats_patterns(narrow, trial.compiler->draft);
+        struct format_patterns format =
+            formats_patterns(narrow, schema_draft(trial.compiler, trial.schema));
         narrow = str_from(format.valid);
         wide = str_from(format.wide);
     }
@@ -264,7 +265,7 @@ static enum schema_verdict judge_type(struct trial trial)
     if (!(types & keyword_type_of(trial.value)))
         return SCHEMA_INVALID;
     /* For draft 4, 1.0 is no integer. */
-    return trial.compiler->draft == DRAFT_4 && !(types & TYPE_FRACTION) &&
+    return schema_draft(trial.compiler, trial.schema) == DRAFT_4 && !(types & TYPE_FRACTION) &&
                    json_object_is_type(trial.value, json_type_double) &&
                    !json_is_wide_integer(trial.value)
                ? SCHEMA_UNSURE
@@ -309,7 +310,7 @@ static enum schema_verdict doubted_unless(bool binds, enum schema_verdict verdic
 static enum schema_verdict judge_keywords(struct trial trial, enum keyword first, bool is_listed)
 {
     const json_object *schema = trial.schema;
-    enum draft draft = trial.compiler->draft;
+    enum draft draft = schema_draft(trial.compiler, schema);
     enum schema_verdict verdict = SCHEMA_VALID;
     if (!is_listed && keyword_has_list(schema))
         verdict =
