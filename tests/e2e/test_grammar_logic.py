@@ -268,6 +268,11 @@ def test_a_bundled_schema_is_read_in_its_own_draft(follower, outer, inner):
     assert [text for text in texts if not validator.is_valid(json.loads(text))] == []
 
 
+def test_draft_4_writes_a_listed_integer_without_its_point(follower):
+    schema = {**DRAFT_4, **INTEGER, "enum": [1.0, 2.5, 3]}
+    assert follower.accepted(value(schema), ["1", "3", "1.0", "2", "2.5"]) == ["1", "3"]
+
+
 def test_a_lenient_one_of_is_an_any_of(follower):
     schema = {"oneOf": [{"properties": {name: INTEGER}} for name in "ab"]}
     assert follower.accepted(value(schema, lenient=True), ['{"a":1}', '{"a":""}']) == ['{"a":1}']

@@ -153,6 +153,21 @@ uint32_t schema_value_rule(struct schema_compiler *compiler, struct schema_list 
     return rules->entries[index].number;
 }
 
+/* Draft 4 takes 1.0 for no integer, and yet for equal to 1, which is one. */
+static uint32_t whole_rule(struct schema_compiler *compiler, const struct schema_list *term,
+                           const json_object *lister, const json_object *value)
+{
+    int64_t whole;
+    if (!json_object_is_type(value, json_type_double) || !json_to_integer(value, &whole))
+        return PROGRAM_FAIL;
+    json_object *integer = json_object_new_int64(whole);
+    uint32_t rule = schema_term_admits(compiler, term, lister, integer)
+                        ? spelling_value(&compiler->spelling, integer, PROGRAM_RETURN)
+                        : PROGRAM_FAIL;
+    json_object_put(integer);
+    return rule;
+}
+
 /* Those of the listed values that are not strings. */
 static uint32_t listed_rule(struct schema_compiler *compiler, const struct schema_list *term,
                             const json_object *lister)
@@ -161,10 +176,12 @@ static uint32_t listed_rule(struct schema_compiler *compiler, const struct schem
     size_t count = keyword_listed_count(lister);
     for (size_t i = 0; i < count && schema_spend(compiler, 16); i++) {
         json_object *value = keyword_listed(lister, i);
-        if (keyword_type_of(value) != TYPE_STRING &&
-            schema_term_admits(compiler, term, lister, value))
-            ways = program_fork(compiler->program, ways,
-                                spelling_value(&compiler->spelling, value, PROGRAM_RETURN));
+        if (keyword_type_of(value) == TYPE_STRING)
+            continue;
+        ways = program_fork(compiler->program, ways,
+                            schema_term_admits(compiler, term, lister, value)
+                                ? spelling_value(&compiler->spelling, value, PROGRAM_RETURN)
+                                : whole_rule(compiler, term, lister, value));
     }
     return ways;
 }
