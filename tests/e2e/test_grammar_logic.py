@@ -273,6 +273,18 @@ def test_draft_4_writes_a_listed_integer_without_its_point(follower):
     assert follower.accepted(value(schema), ["1", "3", "1.0", "2", "2.5"]) == ["1", "3"]
 
 
+@pytest.mark.parametrize(
+    ("keyword", "argument"),
+    [("extends", {"maximum": 1}), ("disallow", "integer"), ("divisibleBy", 2)],
+)
+def test_a_keyword_of_draft_3_alone_is_refused_there(follower, keyword, argument):
+    schema = {**INTEGER, keyword: argument}
+    draft_3 = {"$schema": "http://json-schema.org/draft-03/schema#"}
+    assert f"`{keyword}` at # is not supported" in follower.error(draft_3 | schema)
+    assert follower.accepted(value(draft_3 | INTEGER), ["3"])
+    assert follower.accepted(value(DRAFT_4 | schema), ["3"])
+
+
 def test_a_lenient_one_of_is_an_any_of(follower):
     schema = {"oneOf": [{"properties": {name: INTEGER}} for name in "ab"]}
     assert follower.accepted(value(schema, lenient=True), ['{"a":1}', '{"a":""}']) == ['{"a":1}']

@@ -179,7 +179,7 @@ static uint32_t compose(struct composer *composer, const struct grammar_part *pa
 /* What may be to blame for a schema with negations that nothing satisfies. */
 static const char *negation_hint(enum draft draft)
 {
-    if (draft == DRAFT_4)
+    if (draft <= DRAFT_4)
         return ". Its `$schema` names draft 4, where `const`, and keywords beside a `$ref`, "
                "tell no alternatives apart";
     if (draft <= DRAFT_7)

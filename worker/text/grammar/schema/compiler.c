@@ -131,9 +131,10 @@ static json_object *skip_reference(struct schema_compiler *compiler, json_object
     json_object *target = schema_follow(compiler, schema);
     if (!target)
         return schema;
+    enum draft draft = schema_draft(compiler, schema);
     json_object_object_foreach (schema, name, value) {
         enum keyword keyword = keyword_named(name);
-        if (!schema_spend(compiler, 40) || keyword_problem(name, value) ||
+        if (!schema_spend(compiler, 40) || keyword_problem(name, value, draft) ||
             (keyword != KEYWORD_REF && keyword != KEYWORD_COUNT))
             return schema;
     }

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "common/base/macros.h"
+
 #define MAX_REPEAT_WORK 100 /* to tell that an `enum` repeats a `const` */
 
 #define OF(type) (1u << json_type_##type)
@@ -86,13 +88,15 @@ static const char *const unsupported[] = {
     "$recursiveRef", "unevaluatedItems", "unevaluatedProperties",
 };
 
+static const char *const only_in_draft_3[] = {"extends", "disallow", "divisibleBy"};
+
 enum draft keyword_draft(const json_object *schema)
 {
     static const struct {
         const char *mark;
         enum draft draft;
     } known[] = {
-        {"/draft-03/", DRAFT_4}, {"/draft-04/", DRAFT_4},   {"/draft-06/", DRAFT_6},
+        {"/draft-03/", DRAFT_3}, {"/draft-04/", DRAFT_4},   {"/draft-06/", DRAFT_6},
         {"/draft-07/", DRAFT_7}, {"/2019-09/", DRAFT_2019}, {"/2020-12/", DRAFT_2020},
     };
     const char *uri = json_to_str(json_member(schema, "$schema")).data;
@@ -105,6 +109,7 @@ enum draft keyword_draft(const json_object *schema)
 
 bool keyword_binds(const json_object *schema, enum keyword keyword, enum draft draft)
 {
+    draft = MAX_OF(draft, DRAFT_4);
     if (draft <= DRAFT_7 && keyword != KEYWORD_REF && keyword_get(schema, KEYWORD_REF))
         return false;
     if (keyword == KEYWORD_EXCLUSIVE_MINIMUM || keyword == KEYWORD_EXCLUSIVE_MAXIMUM)
@@ -259,7 +264,7 @@ static bool members_have_shape(const json_object *value, const struct shape *sha
     return true;
 }
 
-const char *keyword_problem(const char *name, const json_object *value)
+const char *keyword_problem(const char *name, const json_object *value, enum draft draft)
 {
     enum keyword keyword = keyword_named(name);
     if (keyword < KEYWORD_COUNT) {
@@ -270,6 +275,10 @@ const char *keyword_problem(const char *name, const json_object *value)
     for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
         if (strcmp(name, unsupported[i]) == 0)
             return "is not supported";
+    }
+    for (size_t i = 0; draft == DRAFT_3 && i < COUNT_OF(only_in_draft_3); i++) {
+        if (strcmp(name, only_in_draft_3[i]) == 0)
+            return "is not supported: rewrite the schema in draft 4 or a later one";
     }
     return NULL;
 }

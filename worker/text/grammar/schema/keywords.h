@@ -59,7 +59,8 @@ enum {
 };
 
 enum draft {
-    DRAFT_4, /* or an earlier one */
+    DRAFT_3, /* read as the next, but for the keywords that it alone has */
+    DRAFT_4,
     DRAFT_6,
     DRAFT_7,
     DRAFT_2019,
@@ -79,7 +80,7 @@ const char *keyword_name(enum keyword keyword);
 /* KEYWORD_COUNT for any other name. */
 enum keyword keyword_named(const char *name);
 /* What is wrong with this member of a schema, such as "is not supported"; NULL if nothing is. */
-const char *keyword_problem(const char *name, const json_object *value);
+const char *keyword_problem(const char *name, const json_object *value, enum draft draft);
 /* Borrowed; NULL if it is absent, or of the wrong type. */
 json_object *keyword_get(const json_object *schema, enum keyword keyword);
 bool keyword_is_schema(const json_object *value);

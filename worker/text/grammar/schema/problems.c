@@ -83,6 +83,7 @@ void schema_refuse(struct schema_compiler *compiler, const json_object *schema, 
 bool schema_check_keywords(struct schema_compiler *compiler, const json_object *schema)
 {
     bool has_own = false;
+    enum draft draft = schema_draft(compiler, schema);
     json_object_object_foreach (schema, name, value) {
         enum keyword keyword = keyword_named(name);
         has_own |= keyword >= KEYWORD_TYPE && keyword < KEYWORD_COUNT;
@@ -90,7 +91,7 @@ bool schema_check_keywords(struct schema_compiler *compiler, const json_object *
                              ? (size_t)json_object_object_length(value)
                              : json_count(value);
         schema_spend(compiler, MEMBER_WORK + members);
-        const char *problem = keyword_problem(name, value);
+        const char *problem = keyword_problem(name, value, draft);
         if (problem)
             schema_refuse(compiler, schema, name, "%s", problem);
     }

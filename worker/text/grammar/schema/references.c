@@ -151,9 +151,9 @@ static uint32_t claim_all(struct schema_compiler *compiler, json_object *schema,
                           bool is_expected)
 {
     bool is_heeded = is_expected && schema_binds(compiler, schema, KEYWORD_TYPE);
-    bool is_draft_4 = schema_draft(compiler, schema) == DRAFT_4;
-    struct str loose = json_to_str(json_member(schema, is_draft_4 ? "$id" : "id"));
-    struct str id = json_to_str(json_member(schema, is_draft_4 ? "id" : "$id"));
+    bool is_early = schema_draft(compiler, schema) <= DRAFT_4;
+    struct str loose = json_to_str(json_member(schema, is_early ? "$id" : "id"));
+    struct str id = json_to_str(json_member(schema, is_early ? "id" : "$id"));
     bool is_root = schema == compiler->part->schema;
     if (loose.data && (id.data || !is_root))
         claim_uri(compiler, schema, base, loose, CLAIM_LOOSE);

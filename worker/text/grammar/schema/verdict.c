@@ -265,7 +265,7 @@ static enum schema_verdict judge_type(struct trial trial)
     if (!(types & keyword_type_of(trial.value)))
         return SCHEMA_INVALID;
     /* For draft 4, 1.0 is no integer. */
-    return schema_draft(trial.compiler, trial.schema) == DRAFT_4 && !(types & TYPE_FRACTION) &&
+    return schema_draft(trial.compiler, trial.schema) <= DRAFT_4 && !(types & TYPE_FRACTION) &&
                    json_object_is_type(trial.value, json_type_double) &&
                    !json_is_wide_integer(trial.value)
                ? SCHEMA_UNSURE
