@@ -551,4 +551,6 @@ def test_integers_beyond_64_bits_are_exact(follower, schema, numbers):
 
 def test_a_range_of_integers_with_too_many_digits_is_refused(follower):
     assert "no value satisfies it" in follower.error({**INTEGER, "minimum": WIDE})
+    for bound in [{"minimum": WIDE}, {"maximum": -1e20}]:
+        assert "up to 20 digits" in follower.error({**INTEGER, **bound})
     assert "up to 1000 characters" in follower.error({"const": 10**1000})

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/memory.h"
+#include "worker/text/grammar/automata/number.h"
 #include "worker/text/grammar/lenient.h"
 #include "worker/text/grammar/limits.h"
 #include "worker/text/grammar/schema/compiler.h"
@@ -195,7 +196,12 @@ static void refuse_impossible(struct composer *composer, const struct grammar_pa
         uint32_t rule = json_rule(composer, part);
         const char *noun = part->object_only ? "object" : "value";
         bool is_impossible = composer->program->nodes[rule].operation == PROGRAM_FAIL;
-        if (is_impossible && composer->schemas.negations.count == 0)
+        if (is_impossible && composer->schemas.has_long_range)
+            schema_fail(&composer->schemas,
+                        "no %s satisfies it, since a number may have up to %d digits before its "
+                        "point, unless `enum` or `const` lists it",
+                        noun, NUMBER_MAX_DIGITS);
+        else if (is_impossible && composer->schemas.negations.count == 0)
             schema_fail(&composer->schemas, "no %s satisfies it", noun);
         else if (is_impossible)
             schema_fail(&composer->schemas,

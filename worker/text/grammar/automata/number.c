@@ -9,7 +9,6 @@
 #include "common/base/macros.h"
 #include "worker/text/grammar/intern.h"
 
-#define TOO_LARGE 1e20L
 #define MAX_SCALE 9
 
 enum side {
@@ -120,7 +119,7 @@ static bool make_limit(struct limit *limit, struct number_bound bound, enum side
         snprintf(limit->whole, sizeof(limit->whole), "%s", bound.digits);
         return true;
     }
-    if (value >= TOO_LARGE) {
+    if (value >= NUMBER_TOO_LARGE) {
         memset(limit->whole, '9', NUMBER_MAX_DIGITS);
         memset(limit->fraction, '9', NUMBER_MAX_DIGITS);
         limit->is_strict = false;

@@ -3,9 +3,9 @@
 
 #include "worker/text/grammar/automata/dfa.h"
 
-#define NUMBER_MAX_DIGITS                                                                          \
-    20 /* on each side of the point, so that a model cannot go on for ever                         \
-        */
+/* On each side of the point, so that a model cannot go on for ever. */
+#define NUMBER_MAX_DIGITS 20
+#define NUMBER_TOO_LARGE 1e20L /* the least with more */
 #define NUMBER_MAX_MODULUS 1000
 
 struct number_bound {

@@ -45,6 +45,7 @@ struct schema_compiler {
     struct intern root_rules;
     struct intern own_schemas; /* those that the compiler wrote itself, by their text */
     struct intern negations;   /* by the address of what they negate */
+    bool has_long_range;       /* of numbers that all have too many digits to be written */
     json_object *only_null;
     json_object *only_object;
 

@@ -65,6 +65,8 @@ static struct number_range range_of(struct schema_compiler *compiler,
         .high = tightest(compiler, term, -1, SCHEMA_NARROW),
         .is_integer = !(schema_term_types(term) & TYPE_FRACTION),
     };
+    compiler->has_long_range |=
+        range.low.value >= NUMBER_TOO_LARGE || range.high.value <= -NUMBER_TOO_LARGE;
     long double first_step = 0;
     for (size_t i = 0; i < term->count; i++) {
         const json_object *schema = term->at[i];
