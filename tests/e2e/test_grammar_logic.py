@@ -184,6 +184,11 @@ def test_an_object_has_exactly_one_of_two_properties(follower):
     assert {tuple(json.loads(text)) for text in follower.answers(schema)} == {("a",), ("b",)}
 
 
+@pytest.mark.parametrize("demand", [{"required": ["a\0b"]}, {"dependentRequired": {"b": ["a\0b"]}}])
+def test_a_name_with_a_nul_is_not_taken_for_its_beginning(follower, demand):
+    assert "a property with U+0000" in follower.error(A_AND_B | demand)
+
+
 def test_many_conditions_on_one_tag_do_not_multiply(follower):
     conditions = [{"if": tag(i), "then": {"required": [f"p{i}"]}} for i in range(40)]
     schema = {**record(a=INTEGER), "allOf": conditions}

@@ -264,13 +264,32 @@ static bool members_have_shape(const json_object *value, const struct shape *sha
     return true;
 }
 
+/* json-c keeps a member's name as a C string, so such a name would pass for its beginning. */
+static bool names_a_nul(const json_object *value, const struct shape *shape)
+{
+    for (size_t i = 0; shape == &names && i < json_count(value); i++) {
+        struct str name = json_to_str(json_object_array_get_idx(value, i));
+        if (strlen(name.data) < name.length)
+            return true;
+    }
+    if (!value || (shape != &name_map && shape != &dependencies))
+        return false;
+    json_object_object_foreach (value, name, member) {
+        (void)name;
+        if (names_a_nul(member, &names))
+            return true;
+    }
+    return false;
+}
+
 const char *keyword_problem(const char *name, const json_object *value, enum draft draft)
 {
     enum keyword keyword = keyword_named(name);
     if (keyword < KEYWORD_COUNT) {
         const struct shape *shape = keywords[keyword].shape;
-        bool is_fine = !value || (has_shape(value, shape) && members_have_shape(value, shape));
-        return is_fine ? NULL : shape == &anything ? "must be finite" : shape->complaint;
+        if (value && !(has_shape(value, shape) && members_have_shape(value, shape)))
+            return shape == &anything ? "must be finite" : shape->complaint;
+        return names_a_nul(value, shape) ? "may not name a property with U+0000 in it" : NULL;
     }
     for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
         if (strcmp(name, unsupported[i]) == 0)
