@@ -11,6 +11,7 @@
 #define TOO_DEEP(limit) "it nests deeper than the limit of " QUOTE(limit) " levels"
 /* Makes a double of an integer, with the same value. */
 #define WIDE_MARK STR("E-0")
+#define ESCAPED_NUL STR("\\u0000")
 
 /* The offset after the string that opens at `start`, or the text's length if it never closes. */
 static size_t string_end(struct str text, size_t start)
@@ -118,6 +119,23 @@ static void remove_marks(json_object *value)
         remove_marks(member.val);
 }
 
+/* The offset of the first U+0000 in a name, in a trimmed text that parses; or STR_NOT_FOUND. */
+static size_t find_nul_in_name(struct str text)
+{
+    if (str_find(text, ESCAPED_NUL) == STR_NOT_FOUND)
+        return STR_NOT_FOUND;
+    for (size_t offset = 0, end; offset < text.length; offset = end) {
+        end = token_end(text, offset);
+        if (text.data[offset] != '"' || !str_starts_with(str_trim(str_skip(text, end)), STR(":")))
+            continue;
+        for (size_t i = offset; i < end; i += text.data[i] == '\\' ? 2 : 1) {
+            if (str_starts_with(str_skip(text, i), ESCAPED_NUL))
+                return i;
+        }
+    }
+    return STR_NOT_FOUND;
+}
+
 /* What people write that is not JSON, by the text at which parsing stopped; or NULL. */
 static const char *name_mistake(struct str before, struct str rest)
 {
@@ -195,9 +213,14 @@ json_object *json_parse(struct str text, struct error *error)
         return NULL;
     }
     size_t start = (size_t)(document.data - text.data);
-    return document.data[0] == '{' || document.data[0] == '['
-               ? parse_document(text, start, error)
-               : refuse(text, start, "expected a JSON object", error);
+    if (document.data[0] != '{' && document.data[0] != '[')
+        return refuse(text, start, "expected a JSON object", error);
+    json_object *value = parse_document(text, start, error);
+    size_t nul = value ? find_nul_in_name(document) : STR_NOT_FOUND;
+    if (nul == STR_NOT_FOUND)
+        return value;
+    json_object_put(value);
+    return refuse(text, start + nul, JSON_NUL_IN_NAME, error);
 }
 
 json_object *json_parse_file(const char *path, size_t max_bytes, struct error *error)

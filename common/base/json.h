@@ -7,6 +7,8 @@
 #include "common/base/error.h"
 
 #define JSON_MAX_DEPTH 128
+/* JSON allows that, but json-c would cut the name there, and so take it for another. */
+#define JSON_NUL_IN_NAME "a member's name may not hold U+0000"
 
 /*
  * Parses a text that must be one object or array, in valid UTF-8. The caller releases the result

@@ -178,6 +178,12 @@ def test_json_that_would_take_gigabytes_is_refused(server):
     assert server.call(CHAT, {"messages": [turn]}).error()["param"] == "messages[0].tool_calls"
 
 
+def test_a_name_with_a_nul_is_not_taken_for_its_beginning(server):
+    for more in [{"max_tokens\0": 1}, {"guided_json": json.dumps({"const": {"a\0b": 1}})}]:
+        call = server.call(CHAT, {"messages": HELLO, **more})
+        assert call.status == 400 and "name may not hold U+0000" in call.error()["message"]
+
+
 def test_nesting_is_limited(server):
     def nested(depth):
         return server.chat("Hi", max_tokens=1, unknown=json.loads("[" * depth + "]" * depth))

@@ -40,7 +40,9 @@ static void check_call(const struct reply *reply, const struct reply_call *call,
         return;
     struct error error;
     json_object *parsed = json_parse(arguments, &error);
-    assert(call->broken ? !parsed : json_object_is_type(parsed, json_type_object));
+    bool is_object = parsed ? json_object_is_type(parsed, json_type_object)
+                            : strstr(error.message, JSON_NUL_IN_NAME) != NULL;
+    assert(call->broken ? !parsed && !is_object : is_object);
     json_object_put(parsed);
 }
 

@@ -12,7 +12,7 @@ static void check_salting(struct str input, struct tenant tenant, const json_obj
     char text[TENANT_TEXT_SIZE];
     bool is_salted = foreign_salt_write(&salted, input, tenant, false);
     json_object *result = is_salted && parsed ? json_parse(buffer_str(&salted), &error) : NULL;
-    if (result && str_find(input, STR("\\u0000")) == STR_NOT_FOUND) {
+    if (result) {
         struct str salt = tenant_format(tenant, text);
         assert(str_equal(json_to_str(json_member(result, "cache_salt")), salt));
         (void)salt;
@@ -27,9 +27,8 @@ void fuzz_one(struct str input)
     struct router_body body = router_body_read(STR(""), input, tenant_of_key(STR("key")));
     struct error error;
     json_object *parsed = json_parse(input, &error);
-    /* json-c cuts a key at an escaped NUL. */
     if (parsed && input.data[0] == '{' && input.length < KIB &&
-        str_find(input, STR("\\u0000")) == STR_NOT_FOUND && !memchr(input.data, 0, input.length))
+        !memchr(input.data, 0, input.length))
         assert(body.model == router_model_hash(json_to_str(json_member(parsed, "model"))));
     check_salting(input, body.tenant, parsed);
     json_object_put(parsed);

@@ -45,7 +45,7 @@ static void check_json(const int32_t *tokens, size_t count)
         buffer_append(&text, tokenizer_token_bytes(tokenizer, tokens[i]));
     buffer_append_byte(&text, ']');
     json_object *value = json_parse(buffer_str(&text), &error);
-    assert(json_count(value) == 1);
+    assert(value ? json_count(value) == 1 : strstr(error.message, JSON_NUL_IN_NAME) != NULL);
     json_object_put(value);
     buffer_free(&text);
 }

@@ -23,6 +23,17 @@ TEST(what_is_not_one_document_is_refused)
     assert_refused(STR("[\n\"\xFF\"]"), "line 2 is not valid UTF-8");
 }
 
+TEST(a_name_is_never_cut_short)
+{
+    assert_refused(STR("{\"a\\u0000b\": 1}"), "(byte 3): " JSON_NUL_IN_NAME);
+    assert_refused(STR("[\"\\u0000\", {\"\\\\\\u0000\"\n: 1}]"), "(byte 15): " JSON_NUL_IN_NAME);
+    assert_refused(STR("{\"\\u0000\": 1,}"), "a comma follows the last item");
+    struct error error;
+    json_object *root = json_parse(STR("{\"\\\\u0000\": \"\\u0000\\\":\"}"), &error);
+    assert_true(str_equal(json_to_str(json_member(root, "\\u0000")), STR("\0\":")));
+    json_object_put(root);
+}
+
 TEST(nesting_has_a_limit)
 {
     for (size_t depth = JSON_MAX_DEPTH; depth <= JSON_MAX_DEPTH + 1; depth++) {
