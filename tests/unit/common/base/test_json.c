@@ -226,6 +226,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(what_is_not_one_document_is_refused),
+        cmocka_unit_test(a_name_is_never_cut_short),
         cmocka_unit_test(nesting_has_a_limit),
         cmocka_unit_test(numbers_are_exact_or_refused),
         cmocka_unit_test(no_number_loses_a_digit),
