@@ -34,7 +34,8 @@ lockstep_module(worker/engine worker_group worker_text common_options)
 lockstep_module(worker/api worker_engine common_wire)
 
 lockstep_module(router common_wire common_kube)
-lockstep_embed(router router/page.html router/page.css router/page.js)
+lockstep_embed(router router/status_page/page.html router/status_page/page.css
+               router/status_page/page.js)
 lockstep_module(operator common_kube PkgConfig::libxxhash)
 
 lockstep_module(cli worker_api router operator)

@@ -1,6 +1,6 @@
 # lockstep_embed(<target> <file>...)
 #
-# Compiles text files into a target. router/page.html becomes `const char router_page_html[]`, which
+# Compiles text files into a target. A file page.html becomes `const char page_html[]`, which
 # ends in a NUL. The build runs this same file as a script to write each C file.
 if(CMAKE_SCRIPT_MODE_FILE)
   file(READ ${INPUT} hex HEX)
@@ -11,7 +11,8 @@ endif()
 
 function(lockstep_embed target)
   foreach(file ${ARGN})
-    string(MAKE_C_IDENTIFIER ${file} name)
+    get_filename_component(name ${file} NAME)
+    string(MAKE_C_IDENTIFIER ${name} name)
     set(output ${PROJECT_BINARY_DIR}/embedded/${name}.c)
     add_custom_command(
       OUTPUT ${output}

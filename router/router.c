@@ -9,10 +9,10 @@
 #include "common/base/machine.h"
 #include "common/base/memory.h"
 #include "common/base/thread.h"
-#include "router/discovery/discovery.h"
-#include "router/job.h"
-#include "router/monitor.h"
-#include "router/routes.h"
+#include "router/fleet/discovery/discovery.h"
+#include "router/fleet/monitor.h"
+#include "router/request/job.h"
+#include "router/request/routes.h"
 
 /* Unless asked for: more would only spread the connection pools thin. */
 #define MAX_DEFAULT_THREADS 8
@@ -20,11 +20,11 @@
 #define KEPT_FREE_BYTES (8 * MIB) /* by each thread */
 
 struct serving_thread {
-    struct router_lane lane;
+    struct router_thread thread;
     struct http_server *server;
     struct loop_task drain;
     struct loop_task stop;
-    pthread_t thread;
+    pthread_t id;
     bool started;
 };
 
@@ -47,7 +47,7 @@ static void on_drain(void *context)
 static void on_stop(void *context)
 {
     struct serving_thread *serving = context;
-    router_job_close_lane(&serving->lane);
+    router_job_close_thread(&serving->thread);
     http_server_stop(serving->server);
 }
 
@@ -61,21 +61,22 @@ static void *serve(void *context)
 static bool start_serving(struct serving_thread *serving, struct router_shared *shared,
                           const struct http_settings *http, int listen_fd, struct error *error)
 {
-    struct router_lane *lane = &serving->lane;
-    lane->shared = shared;
-    list_init(&lane->jobs);
+    struct router_thread *thread = &serving->thread;
+    thread->shared = shared;
+    list_init(&thread->jobs);
     serving->drain = (struct loop_task){.run = on_drain, .context = serving};
     serving->stop = (struct loop_task){.run = on_stop, .context = serving};
 
-    lane->loop = loop_create(error);
-    lane->client = lane->loop ? http_client_create(lane->loop, error) : NULL;
-    if (!lane->client)
+    thread->loop = loop_create(error);
+    thread->client = thread->loop ? http_client_create(thread->loop, error) : NULL;
+    if (!thread->client)
         return false;
-    lane->desk = router_desk_create(shared->queue, lane->loop, router_job_on_answer);
+    thread->dispatcher =
+        router_dispatcher_create(shared->queue, thread->loop, router_job_on_answer);
     serving->server =
-        http_server_create(lane->loop, http, listen_fd, router_routes_handle, lane, error);
+        http_server_create(thread->loop, http, listen_fd, router_routes_handle, thread, error);
     serving->started =
-        serving->server && thread_start(&serving->thread, "router", serve, serving, error);
+        serving->server && thread_start(&serving->id, "router", serve, serving, error);
     return serving->started;
 }
 
@@ -83,10 +84,10 @@ static void free_serving(struct serving_thread *serving)
 {
     if (serving->server)
         http_server_destroy(serving->server);
-    http_client_destroy(serving->lane.client);
-    if (serving->lane.loop)
-        loop_destroy(serving->lane.loop);
-    router_desk_destroy(serving->lane.desk);
+    http_client_destroy(serving->thread.client);
+    if (serving->thread.loop)
+        loop_destroy(serving->thread.loop);
+    router_dispatcher_destroy(serving->thread.dispatcher);
 }
 
 static bool read_authority(struct buffer *authority, const char *path, struct error *error)
@@ -186,7 +187,7 @@ void router_drain(struct router *router)
     log_info("the router is draining: %zu requests have up to %g s to finish",
              (size_t)router->shared.job_count, (double)router->drain_timeout_ms / 1000);
     for (size_t i = 0; i < router->thread_count; i++)
-        loop_post(router->threads[i].lane.loop, &router->threads[i].drain);
+        loop_post(router->threads[i].thread.loop, &router->threads[i].drain);
     router->drain_deadline_ms = clock_now_ms() + router->drain_timeout_ms;
 }
 
@@ -204,11 +205,11 @@ void router_stop(struct router *router)
     router_monitor_stop(router->monitor);
     for (size_t i = 0; i < router->thread_count; i++)
         if (router->threads[i].started)
-            loop_post(router->threads[i].lane.loop, &router->threads[i].stop);
+            loop_post(router->threads[i].thread.loop, &router->threads[i].stop);
     /* Through the queue, any thread may post to any loop, so none is freed while one runs. */
     for (size_t i = 0; i < router->thread_count; i++)
         if (router->threads[i].started)
-            pthread_join(router->threads[i].thread, NULL);
+            pthread_join(router->threads[i].id, NULL);
     for (size_t i = 0; i < router->thread_count; i++)
         free_serving(&router->threads[i]);
 

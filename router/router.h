@@ -1,9 +1,8 @@
 /*
  * The router: it spreads requests over workers, and moves them when a worker fails.
  *
- * A request's way through this folder is routes.c, job.c, queue.c and policy.c, and then
- * generation.c for a Lockstep worker or relay.c for any other. What is known of the workers goes
- * from discovery/, monitor.c and foreign/ into fleet.c.
+ * A request goes from request/ through dispatch/, which finds it a worker, to attempt/. What is
+ * known of the workers is in fleet/, and what differs between other engines is in engines/.
  */
 #pragma once
 

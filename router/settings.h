@@ -2,7 +2,7 @@
 
 #include "common/kube/config.h"
 #include "common/options/options.h"
-#include "router/policy.h"
+#include "router/dispatch/policy.h"
 
 /* All three tables point into this. */
 struct router_settings {

@@ -3,8 +3,8 @@
 
 #include "common/http/server.h"
 #include "common/wire/poison.h"
-#include "router/budget.h"
-#include "router/queue.h"
+#include "router/dispatch/budget.h"
+#include "router/dispatch/queue.h"
 #include "router/stats.h"
 
 struct router_shared {
@@ -27,12 +27,12 @@ struct router_shared {
     _Atomic int64_t admits_until_ms;
 };
 
-/* One serving thread. A request stays in the lane that accepted its connection. */
-struct router_lane {
+/* One serving thread. A request stays in the thread that accepted its connection. */
+struct router_thread {
     struct router_shared *shared;
     struct loop *loop;
     struct http_client *client;
-    struct router_desk *desk;
+    struct router_dispatcher *dispatcher;
     struct list jobs;
     bool closed;
 };

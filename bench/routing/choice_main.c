@@ -8,8 +8,8 @@
 #include "common/base/clock.h"
 #include "common/base/memory.h"
 #include "common/base/random.h"
-#include "router/body.h"
-#include "router/queue.h"
+#include "router/dispatch/queue.h"
+#include "router/request/body.h"
 #include "script.h"
 
 #define REQUESTS_PER_WORKER 8
@@ -18,7 +18,7 @@
 struct bench {
     struct router_settings settings;
     int64_t worker_count, choice_count;
-    struct router_desk *desk;
+    struct router_dispatcher *dispatcher;
     struct router_ticket *tickets; /* those in flight */
     size_t ticket_count;
     struct random random;
@@ -66,11 +66,11 @@ static void choose(struct bench *bench, size_t count)
     for (size_t i = 0; i < count; i++) {
         struct router_ticket *ticket = &bench->tickets[i % bench->ticket_count];
         if (ticket->worker)
-            router_desk_leave(bench->desk, ticket);
-        *ticket = (struct router_ticket){.model = model, .rank = ROUTER_NEW};
+            router_dispatcher_leave(bench->dispatcher, ticket);
+        *ticket = (struct router_ticket){.model = model, .priority = ROUTER_NEW};
         ticket->affinity.prefix = random_next(&bench->random) | 1;
         ticket->affinity.conversation = random_next(&bench->random) | 1;
-        router_desk_enter(bench->desk, ticket);
+        router_dispatcher_enter(bench->dispatcher, ticket);
         assert(ticket->worker);
     }
 }
@@ -85,7 +85,7 @@ static bool run(struct bench *bench, struct error *error)
     struct router_fleet *fleet = router_fleet_create();
     fill_fleet(fleet, bench->worker_count);
     struct router_queue *queue = router_queue_create(fleet, &tuning);
-    bench->desk = router_desk_create(queue, loop, on_answer);
+    bench->dispatcher = router_dispatcher_create(queue, loop, on_answer);
     bench->ticket_count = REQUESTS_PER_WORKER * (size_t)bench->worker_count;
     bench->tickets = memory_alloc(bench->ticket_count, sizeof(*bench->tickets));
 
@@ -95,10 +95,10 @@ static bool run(struct bench *bench, struct error *error)
     printf("%.1f\n", (double)(clock_thread_ns() - start_ns) / (double)bench->choice_count);
 
     for (size_t i = 0; i < bench->ticket_count; i++)
-        router_desk_leave(bench->desk, &bench->tickets[i]);
+        router_dispatcher_leave(bench->dispatcher, &bench->tickets[i]);
     free(bench->tickets);
     loop_destroy(loop);
-    router_desk_destroy(bench->desk);
+    router_dispatcher_destroy(bench->dispatcher);
     router_queue_destroy(queue);
     router_fleet_destroy(fleet);
     return true;

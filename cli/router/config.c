@@ -5,7 +5,7 @@
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/base/memory.h"
-#include "router/discovery/discovery.h"
+#include "router/fleet/discovery/discovery.h"
 
 void router_config_init(struct router_config *config)
 {

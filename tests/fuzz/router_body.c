@@ -1,7 +1,7 @@
 /* The router's one pass over a body must find the model that a JSON parser finds. */
 #include "common/base/json.h"
-#include "router/body.h"
-#include "router/foreign/salt.h"
+#include "router/engines/salt.h"
+#include "router/request/body.h"
 #include "tests/fuzz/support/fuzz.h"
 
 /* Whatever the client wrote, a parser must find the router's salt. */

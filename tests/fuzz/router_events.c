@@ -1,5 +1,5 @@
 /* Another engine's event stream: what reaches the client must not depend on how it is cut up. */
-#include "router/events.h"
+#include "router/engines/events.h"
 #include "tests/fuzz/support/fuzz.h"
 
 static size_t relay(struct str stream, size_t piece, struct router_events *events)

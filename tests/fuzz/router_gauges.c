@@ -1,5 +1,5 @@
 /* Another engine's metrics. */
-#include "router/foreign/gauges.h"
+#include "router/engines/gauges.h"
 #include "tests/fuzz/support/fuzz.h"
 
 void fuzz_one(struct str input)

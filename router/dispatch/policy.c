@@ -1,0 +1,202 @@
+#include "router/dispatch/policy.h"
+
+#include <math.h>
+
+#include "common/base/macros.h"
+#include "common/base/random.h"
+
+/* The least loaded of so many is nearly as good as the least loaded of all. */
+#define SAMPLE_SIZE 16
+/* Up to here a KV cache has room to spare, and differences in its use mean nothing. */
+#define KV_COMFORT 0.5
+#define LEAST_WARMTH 0.1
+/* Affinity may load a worker to this many times the mean, and with one request more. */
+#define LOAD_BOUND 1.25
+/* Workers that a prefix may fill before its requests spread by conversation. */
+#define PREFIX_WORKERS 2
+/* Eligible workers, and points, that a walk round the ring looks at. */
+#define CONVERSATION_WORKERS 8
+#define MAX_STEPS 64
+
+enum standing {
+    WANTED,
+    COLD,
+    SHUNNED
+};
+
+struct sample {
+    size_t indexes[SAMPLE_SIZE];
+    struct router_candidate candidates[SAMPLE_SIZE];
+    size_t count;
+    int64_t oldest_age_ms;
+};
+
+double router_policy_warmth(int64_t age_ms, int64_t oldest_age_ms, int64_t warm_up_ms)
+{
+    int64_t full_ms = MIN_OF(oldest_age_ms, warm_up_ms);
+    if (age_ms >= full_ms || full_ms <= 0)
+        return 1;
+    double warmth = ((double)age_ms + LEAST_WARMTH * (double)warm_up_ms) / (double)full_ms;
+    return MIN_OF(warmth, 1);
+}
+
+static double warmth_of(const struct router_question *question, const struct sample *sample,
+                        const struct router_candidate *candidate)
+{
+    return router_policy_warmth(candidate->age_ms, sample->oldest_age_ms, question->warm_up_ms);
+}
+
+/* A worker that is warming up stands aside for all but a growing share of the `lot`s. */
+static enum standing standing_of(const struct router_candidate *candidate, double warmth,
+                                 uint64_t lot)
+{
+    if (candidate->shunned)
+        return SHUNNED;
+    return warmth < 1 && random_unit(random_at(lot, 1)) >= warmth ? COLD : WANTED;
+}
+
+/*
+ * The worker's requests, with the new one. Those that wait count twice, since they show that it is
+ * saturated. A cache that fills up makes the whole count for up to double, since it will preempt.
+ */
+static double cost_of(const struct router_candidate *candidate, double warmth)
+{
+    const struct router_load *load = &candidate->load;
+    double requests = (double)candidate->in_flight + load->others + load->waiting;
+    double pressure = MAX_OF(0, load->kv_usage - KV_COMFORT) / (1 - KV_COMFORT);
+    return (1 + requests / warmth) * (1 + pressure);
+}
+
+/* Returns whether it added a worker that is not shunned. A full sample loses its last. */
+static bool consider(const struct router_question *question, struct sample *sample, size_t index)
+{
+    struct router_candidate candidate = question->look(question->context, index);
+    if (!candidate.eligible || (candidate.shunned && sample->count == SAMPLE_SIZE))
+        return false;
+    size_t at = sample->count < SAMPLE_SIZE ? sample->count++ : SAMPLE_SIZE - 1;
+    sample->indexes[at] = index;
+    sample->candidates[at] = candidate;
+    sample->oldest_age_ms = MAX_OF(sample->oldest_age_ms, candidate.age_ms);
+    return !candidate.shunned;
+}
+
+/* All of a small set. Of a large one, a random few, and if none of them will do, any that will. */
+static void take_sample(const struct router_question *question, struct sample *sample)
+{
+    size_t count = question->count;
+    bool found = false;
+    sample->count = 0;
+    sample->oldest_age_ms = 0;
+    for (size_t i = 0; i < MIN_OF(count, SAMPLE_SIZE); i++) {
+        uint64_t bits = random_at(question->turn * SAMPLE_SIZE + i, 0) >> 32;
+        found |= consider(question, sample, count <= SAMPLE_SIZE ? i : (bits * count) >> 32);
+    }
+    if (found || count <= SAMPLE_SIZE)
+        return;
+    size_t start = random_at(question->turn, 2) % count;
+    for (size_t i = 0; i < count && !found; i++)
+        found = consider(question, sample, (start + i) % count);
+}
+
+static size_t choose_least_loaded(const struct router_question *question,
+                                  const struct sample *sample)
+{
+    size_t ties[SAMPLE_SIZE];
+    size_t tie_count = 0;
+    enum standing best = SHUNNED;
+    double least = INFINITY;
+    for (size_t i = 0; i < sample->count; i++) {
+        const struct router_candidate *candidate = &sample->candidates[i];
+        double warmth = warmth_of(question, sample, candidate);
+        enum standing standing = standing_of(candidate, warmth, question->turn);
+        double cost = cost_of(candidate, warmth);
+        if (standing < best || (standing == best && cost < least)) {
+            best = standing;
+            least = cost;
+            tie_count = 0;
+        }
+        if (standing == best && cost == least)
+            ties[tie_count++] = sample->indexes[i];
+    }
+    return tie_count > 0 ? ties[question->turn % tie_count] : ROUTER_NO_CHOICE;
+}
+
+static struct router_choice choose_next(const struct router_question *question,
+                                        const struct sample *sample)
+{
+    for (size_t skipped = 0; skipped < question->count; skipped++) {
+        size_t index = (question->turn + skipped) % question->count;
+        struct router_candidate candidate = question->look(question->context, index);
+        double warmth = warmth_of(question, sample, &candidate);
+        if (candidate.eligible &&
+            standing_of(&candidate, warmth, question->turn + skipped) == WANTED)
+            return (struct router_choice){index, skipped};
+    }
+    return (struct router_choice){choose_least_loaded(question, sample), 0};
+}
+
+static double find_bound(const struct sample *sample)
+{
+    double total = 0;
+    for (size_t i = 0; i < sample->count; i++)
+        total += cost_of(&sample->candidates[i], 1) - 1;
+    return ceil(LOAD_BOUND * (total + 1) / (double)sample->count) + 1;
+}
+
+/* The first worker under the bound, among the first `limit` that follow the key on the ring. */
+static size_t walk(const struct router_question *question, const struct sample *sample,
+                   uint64_t key, size_t limit, double bound)
+{
+    const struct router_ring *ring = question->ring;
+    size_t full[CONVERSATION_WORKERS];
+    size_t full_count = 0;
+    size_t at = router_ring_find(ring, key);
+    for (size_t step = 0; step < MAX_STEPS && full_count < limit; step++) {
+        size_t index = ring->points[at].member;
+        at = at + 1 < ring->point_count ? at + 1 : 0;
+        bool is_seen = false;
+        for (size_t i = 0; i < full_count; i++)
+            is_seen |= full[i] == index;
+        if (is_seen)
+            continue;
+        struct router_candidate candidate = question->look(question->context, index);
+        double warmth = warmth_of(question, sample, &candidate);
+        if (!candidate.eligible || standing_of(&candidate, warmth, key) != WANTED)
+            continue;
+        if (cost_of(&candidate, warmth) <= bound)
+            return index;
+        full[full_count++] = index;
+    }
+    return ROUTER_NO_CHOICE;
+}
+
+/*
+ * A prefix stays on as few workers as its load allows. One that is too popular for those is soon in
+ * every cache, and then what matters is that each conversation returns to the same worker.
+ */
+static size_t choose_by_affinity(const struct router_question *question,
+                                 const struct sample *sample)
+{
+    struct router_affinity affinity = question->affinity;
+    double bound = find_bound(sample);
+    size_t index = walk(question, sample, affinity.prefix, PREFIX_WORKERS, bound);
+    if (index == ROUTER_NO_CHOICE)
+        index = walk(question, sample, affinity.conversation, CONVERSATION_WORKERS, bound);
+    return index;
+}
+
+struct router_choice router_policy_choose(const struct router_question *question)
+{
+    struct sample sample;
+    take_sample(question, &sample);
+    if (sample.count == 0)
+        return (struct router_choice){ROUTER_NO_CHOICE, 0};
+    if (question->policy == ROUTER_ROUND_ROBIN)
+        return choose_next(question, &sample);
+    size_t index = ROUTER_NO_CHOICE;
+    if (question->policy == ROUTER_CACHE_AWARE && question->affinity.prefix != 0)
+        index = choose_by_affinity(question, &sample);
+    if (index == ROUTER_NO_CHOICE)
+        index = choose_least_loaded(question, &sample);
+    return (struct router_choice){index, 0};
+}

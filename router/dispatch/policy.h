@@ -1,0 +1,64 @@
+/*
+ * Which worker gets a request: a pure function of what is known of each. While most workers are
+ * eligible, it looks at a bounded number of them, however many there are.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "router/dispatch/ring.h"
+
+#define ROUTER_NO_CHOICE SIZE_MAX
+
+enum router_policy {
+    ROUTER_LEAST_LOAD,
+    ROUTER_ROUND_ROBIN,
+    ROUTER_CACHE_AWARE,
+};
+
+/* What a worker last said of itself. */
+struct router_load {
+    uint32_t others;  /* its requests that did not come from this router */
+    uint32_t waiting; /* its requests, whoever sent them, that it has no room to run yet */
+    float kv_usage;   /* from 0 to 1 */
+};
+
+struct router_candidate {
+    bool eligible;
+    bool shunned;       /* the request has just failed there, so it is the last resort */
+    uint32_t in_flight; /* this router's requests there, now */
+    struct router_load load;
+    int64_t age_ms; /* since it joined */
+};
+
+/* Both are 0 for a prompt that is too short for a cache to matter. */
+struct router_affinity {
+    uint64_t prefix;       /* of what the request has most to gain by finding in a cache */
+    uint64_t conversation; /* the same in all its turns, and different from other users' */
+};
+
+struct router_question {
+    enum router_policy policy;
+    size_t count;
+    struct router_candidate (*look)(const void *context, size_t index);
+    const void *context;
+    const struct router_ring *ring; /* of those workers; for ROUTER_CACHE_AWARE */
+    struct router_affinity affinity;
+    /* Grows with each choice. By it, equally good workers take turns. */
+    uint64_t turn;
+    int64_t warm_up_ms;
+};
+
+struct router_choice {
+    size_t index; /* ROUTER_NO_CHOICE if none is eligible */
+    /* Turns that were not their workers' to take. Add them to the next question's. */
+    size_t skipped_turns;
+};
+
+struct router_choice router_policy_choose(const struct router_question *question);
+
+/*
+ * The share of a full load, from 0.1 to 1, that suits a worker of this age beside the oldest.
+ * Workers that joined together are all at 1.
+ */
+double router_policy_warmth(int64_t age_ms, int64_t oldest_age_ms, int64_t warm_up_ms);

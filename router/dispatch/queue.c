@@ -1,0 +1,458 @@
+#include "router/dispatch/queue.h"
+
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "common/base/memory.h"
+
+/* Clients count as impatient while so many have given up within this time. */
+#define TELLING_ABANDONMENTS 4
+#define IMPATIENCE_MS 5000
+#define LEAST_ALLOWED_WAITING 2
+/* Kinds of need that one pass over the queue remembers as unmet. */
+#define MAX_UNMET 8
+
+struct router_queue {
+    struct router_fleet *fleet;
+    const struct router_tuning *tuning;
+
+    _Atomic uint64_t last_number;
+    _Atomic uint64_t abandonment_count;
+    _Atomic int64_t abandoned_ms[TELLING_ABANDONMENTS];
+    _Atomic int64_t impatient_until_ms;
+    _Atomic size_t in_flight;
+    _Atomic size_t length;
+
+    pthread_mutex_t
+        mutex; /* for all that follows, the dispatchers' lists, and the tickets in any list */
+    struct list waiting; /* by priority, then by number */
+    size_t resume_count;
+    struct router_snapshot *snapshot;
+    uint64_t isolation_id; /* the worker that runs the suspects */
+    size_t isolated_count;
+};
+
+struct router_dispatcher {
+    struct router_queue *queue;
+    struct loop *loop;
+    router_answer *answer;
+    struct router_snapshot *snapshot;
+    struct list answered;
+    struct loop_task task;
+};
+
+static struct router_ticket *ticket_at(struct list *node)
+{
+    return CONTAINER_OF(node, struct router_ticket, link);
+}
+
+/* From the best. A worker gets a ticket only while none in a better state could take it. */
+enum repute {
+    SOUND,
+    PENALISED,
+    HAS_FAILED_IT,
+    SEEMS_WEDGED,
+};
+
+static enum repute repute_of(const struct router_worker *worker, const struct router_ticket *ticket)
+{
+    if (worker->avoided)
+        return SEEMS_WEDGED;
+    for (size_t i = 0; i < ticket->failure_count; i++)
+        if (ticket->failures[i].worker == worker)
+            return HAS_FAILED_IT;
+    return worker->penalty.is_running ? PENALISED : SOUND;
+}
+
+static bool could_take(const struct router_worker *worker, const struct router_ticket *ticket)
+{
+    return worker->routable &&
+           (ticket->fingerprint == 0 || ticket->fingerprint == worker->fingerprint) &&
+           !(ticket->needs_lockstep && worker->is_foreign);
+}
+
+static bool has_better(const struct router_pool *pool, const struct router_ticket *ticket,
+                       enum repute repute)
+{
+    for (size_t i = 0; pool && repute != SOUND && i < pool->count; i++) {
+        const struct router_worker *worker = pool->workers[i];
+        if (could_take(worker, ticket) && (worker->is_foreign || !ticket->prefers_foreign) &&
+            repute_of(worker, ticket) < repute)
+            return true;
+    }
+    return false;
+}
+
+/* One ticket's search for a worker. */
+struct search {
+    const struct router_queue *queue;
+    const struct router_pool *pool;
+    const struct router_ticket *ticket;
+    uint64_t numerics; /* that the worker must have, or 0 */
+    uint32_t limit;
+    int64_t now_ms;
+};
+
+static bool suits(const struct search *search, const struct router_worker *worker)
+{
+    const struct router_queue *queue = search->queue;
+    const struct router_ticket *ticket = search->ticket;
+    if (!could_take(worker, ticket) || (search->numerics && search->numerics != worker->numerics))
+        return false;
+    if (ticket->alone && queue->isolated_count > 0 && worker->id != queue->isolation_id)
+        return false;
+    if (ticket->spares_last && worker->id != ticket->shunned_id &&
+        !router_pool_has_other(search->pool, worker))
+        return false;
+    if (has_better(search->pool, ticket, repute_of(worker, ticket)))
+        return false;
+    uint32_t in_flight = worker->in_flight;
+    return ticket->priority == ROUTER_PLAIN ||
+           (in_flight < worker->limit && in_flight < search->limit);
+}
+
+static struct router_candidate look_at(const void *context, size_t index)
+{
+    const struct search *search = context;
+    const struct router_worker *worker = search->pool->workers[index];
+    const struct router_ticket *ticket = search->ticket;
+    return (struct router_candidate){
+        .eligible = suits(search, worker),
+        .shunned =
+            worker->id == ticket->shunned_id || (ticket->prefers_foreign && !worker->is_foreign),
+        .in_flight = worker->in_flight,
+        .load = router_worker_load(worker),
+        .age_ms = search->now_ms - worker->joined_ms,
+    };
+}
+
+static struct router_worker *choose(const struct router_queue *queue, struct router_pool *pool,
+                                    const struct router_ticket *ticket, uint64_t numerics)
+{
+    uint32_t limit = (uint32_t)queue->tuning->max_worker_requests;
+    struct search search = {queue,         pool, ticket, numerics, limit ? limit : ROUTER_NO_LIMIT,
+                            clock_now_ms()};
+    _Atomic uint64_t *turn = ticket->priority == ROUTER_PLAIN ? &pool->plain_turn : &pool->turn;
+    struct router_choice choice = router_policy_choose(&(struct router_question){
+        .policy = queue->tuning->policy,
+        .count = pool->count,
+        .look = look_at,
+        .context = &search,
+        .ring = &pool->ring,
+        .affinity = ticket->affinity,
+        .turn = (*turn)++,
+        .warm_up_ms = queue->tuning->warm_up_ms,
+    });
+    if (choice.index == ROUTER_NO_CHOICE) {
+        (*turn)--;
+        return NULL;
+    }
+    if (choice.skipped_turns > 0)
+        *turn += choice.skipped_turns;
+    return pool->workers[choice.index];
+}
+
+/* Needs the mutex only for a suspect. */
+static bool take_worker(struct router_queue *queue, struct router_snapshot **snapshot,
+                        struct router_ticket *ticket)
+{
+    const struct router_snapshot *set = router_fleet_view(queue->fleet, snapshot);
+    struct router_pool *pool = router_pools_find(&set->pools, ticket->model);
+    struct router_worker *worker = pool ? choose(queue, pool, ticket, ticket->numerics) : NULL;
+    if (pool && !worker && ticket->numerics)
+        worker = choose(queue, pool, ticket, 0);
+    if (!worker)
+        return false;
+
+    ticket->counted = ticket->priority != ROUTER_PLAIN;
+    ticket->worker = router_worker_hold(worker);
+    ticket->worker->in_flight += ticket->counted;
+    queue->in_flight++;
+    if (ticket->alone) {
+        ticket->isolated = true;
+        queue->isolation_id = ticket->worker->id;
+        queue->isolated_count++;
+    }
+    return true;
+}
+
+/* This and the next need the mutex only for a ticket that is isolated. */
+static void end_isolation(struct router_queue *queue, struct router_ticket *ticket)
+{
+    if (ticket->isolated)
+        queue->isolated_count--;
+    ticket->isolated = false;
+}
+
+static void give_up_worker(struct router_queue *queue, struct router_ticket *ticket)
+{
+    if (!ticket->worker)
+        return;
+    end_isolation(queue, ticket);
+    queue->in_flight--;
+    ticket->worker->in_flight -= ticket->counted;
+    router_worker_release(ticket->worker);
+    ticket->worker = NULL;
+}
+
+static bool precedes(const struct router_ticket *a, const struct router_ticket *b)
+{
+    return a->priority != b->priority ? a->priority < b->priority : a->number < b->number;
+}
+
+static void start_waiting(struct router_queue *queue, struct router_ticket *ticket)
+{
+    /* An arrival belongs at the back, and one that returns near the front. */
+    struct list *head = &queue->waiting;
+    struct list *position = head;
+    if (!list_is_empty(head) && precedes(ticket, ticket_at(head->previous))) {
+        position = head->next;
+        while (precedes(ticket_at(position), ticket))
+            position = position->next;
+    }
+    list_insert_before(position, &ticket->link);
+    ticket->waiting = true;
+    queue->length++;
+    queue->resume_count += ticket->priority == ROUTER_RESUME;
+}
+
+static void unlink_ticket(struct router_queue *queue, struct router_ticket *ticket)
+{
+    list_remove(&ticket->link);
+    if (!ticket->waiting)
+        return;
+    ticket->waiting = false;
+    queue->length--;
+    queue->resume_count -= ticket->priority == ROUTER_RESUME;
+}
+
+static void send_answer(struct router_queue *queue, struct router_ticket *ticket)
+{
+    unlink_ticket(queue, ticket);
+    list_append(&ticket->dispatcher->answered, &ticket->link);
+    loop_post(ticket->dispatcher->loop, &ticket->dispatcher->task);
+}
+
+/* Needs that no worker can meet for now. Those that have them do not hold up the rest. */
+struct unmet {
+    const struct router_ticket *tickets[MAX_UNMET];
+    size_t count;
+};
+
+/* Whether no worker can suit `ticket` when none suits `other`. */
+static bool needs_as_much(const struct router_ticket *ticket, const struct router_ticket *other)
+{
+    return (other->model == 0 || ticket->model == other->model) &&
+           (other->priority == ROUTER_PLAIN || ticket->priority != ROUTER_PLAIN) &&
+           (other->fingerprint == 0 || ticket->fingerprint == other->fingerprint) &&
+           ticket->needs_lockstep >= other->needs_lockstep && ticket->alone >= other->alone &&
+           !other->spares_last && other->failure_count == 0;
+}
+
+/* Returns false if no new request, whatever its needs, could be served either. */
+static bool serve(struct router_queue *queue, struct router_ticket *ticket, struct unmet *unmet)
+{
+    for (size_t i = 0; i < MIN_OF(unmet->count, MAX_UNMET); i++)
+        if (needs_as_much(ticket, unmet->tickets[i]))
+            return true;
+    if (take_worker(queue, &queue->snapshot, ticket)) {
+        send_answer(queue, ticket);
+        return true;
+    }
+    unmet->tickets[unmet->count++ % MAX_UNMET] = ticket;
+    const struct router_pools *pools = &queue->snapshot->pools;
+    return ticket->priority != ROUTER_NEW || ticket->alone || ticket->failure_count > 0 ||
+           router_pools_find(pools, ticket->model) != router_pools_find(pools, 0);
+}
+
+static bool are_impatient(const struct router_queue *queue)
+{
+    return clock_now_ms() < queue->impatient_until_ms;
+}
+
+static void serve_waiting(struct router_queue *queue)
+{
+    struct unmet unmet = {0};
+    struct list *head = &queue->waiting;
+    bool newest_first = are_impatient(queue);
+    LIST_FOR_EACH (node, head) {
+        if (newest_first && ticket_at(node)->priority == ROUTER_NEW)
+            break;
+        if (!serve(queue, ticket_at(node), &unmet))
+            return;
+    }
+    for (struct list *node = head->previous;
+         newest_first && node != head && ticket_at(node)->priority == ROUTER_NEW;) {
+        struct router_ticket *ticket = ticket_at(node);
+        node = node->previous;
+        if (!serve(queue, ticket, &unmet))
+            return;
+    }
+}
+
+static struct router_ticket *choose_to_shed(struct router_queue *queue)
+{
+    if (are_impatient(queue)) {
+        /* Clients that are shed get no time to give up, which must not pass for patience. */
+        router_queue_note_abandoned(queue, clock_now_ms());
+        LIST_FOR_EACH (node, &queue->waiting)
+            if (ticket_at(node)->priority == ROUTER_NEW)
+                return ticket_at(node);
+    }
+    return ticket_at(queue->waiting.previous);
+}
+
+static void deliver_answers(void *context)
+{
+    struct router_dispatcher *dispatcher = context;
+    for (;;) {
+        pthread_mutex_lock(&dispatcher->queue->mutex);
+        struct list *node = dispatcher->answered.next;
+        bool none = list_is_empty(&dispatcher->answered);
+        list_remove(node);
+        pthread_mutex_unlock(&dispatcher->queue->mutex);
+        if (none)
+            return;
+        ticket_at(node)->dispatcher = NULL;
+        dispatcher->answer(ticket_at(node));
+    }
+}
+
+struct router_queue *router_queue_create(struct router_fleet *fleet,
+                                         const struct router_tuning *tuning)
+{
+    struct router_queue *queue = memory_alloc(1, sizeof(*queue));
+    queue->fleet = fleet;
+    queue->tuning = tuning;
+    pthread_mutex_init(&queue->mutex, NULL);
+    list_init(&queue->waiting);
+    return queue;
+}
+
+void router_queue_destroy(struct router_queue *queue)
+{
+    router_snapshot_release(queue->snapshot);
+    pthread_mutex_destroy(&queue->mutex);
+    free(queue);
+}
+
+void router_queue_advance(struct router_queue *queue)
+{
+    /* No wake-up is lost: a ticket is counted in the length before it looks at the workers. */
+    if (queue->length == 0)
+        return;
+    pthread_mutex_lock(&queue->mutex);
+    serve_waiting(queue);
+    pthread_mutex_unlock(&queue->mutex);
+}
+
+size_t router_queue_length(const struct router_queue *queue)
+{
+    return queue->length;
+}
+
+size_t router_queue_in_flight(const struct router_queue *queue)
+{
+    return queue->in_flight;
+}
+
+void router_queue_note_abandoned(struct router_queue *queue, int64_t now_ms)
+{
+    uint64_t number = queue->abandonment_count++;
+    queue->abandoned_ms[number % TELLING_ABANDONMENTS] = now_ms;
+    if (number + 1 >= TELLING_ABANDONMENTS)
+        queue->impatient_until_ms =
+            queue->abandoned_ms[(number + 1) % TELLING_ABANDONMENTS] + IMPATIENCE_MS;
+}
+
+uint32_t router_queue_allowed_waiting(const struct router_queue *queue, uint32_t running)
+{
+    return are_impatient(queue) ? MAX_OF(running / 4, LEAST_ALLOWED_WAITING) : ROUTER_NO_LIMIT;
+}
+
+struct router_dispatcher *router_dispatcher_create(struct router_queue *queue, struct loop *loop,
+                                                   router_answer *answer)
+{
+    struct router_dispatcher *dispatcher = memory_alloc(1, sizeof(*dispatcher));
+    dispatcher->queue = queue;
+    dispatcher->loop = loop;
+    dispatcher->answer = answer;
+    dispatcher->task = (struct loop_task){.run = deliver_answers, .context = dispatcher};
+    list_init(&dispatcher->answered);
+    return dispatcher;
+}
+
+void router_dispatcher_destroy(struct router_dispatcher *dispatcher)
+{
+    if (dispatcher)
+        router_snapshot_release(dispatcher->snapshot);
+    free(dispatcher);
+}
+
+const struct router_snapshot *router_dispatcher_view(struct router_dispatcher *dispatcher)
+{
+    return router_fleet_view(dispatcher->queue->fleet, &dispatcher->snapshot);
+}
+
+bool router_dispatcher_has_other(struct router_dispatcher *dispatcher,
+                                 const struct router_ticket *ticket)
+{
+    return router_pool_has_other(
+        router_pools_find(&router_dispatcher_view(dispatcher)->pools, ticket->model),
+        ticket->worker);
+}
+
+bool router_dispatcher_has_untried(struct router_dispatcher *dispatcher,
+                                   const struct router_ticket *ticket)
+{
+    return has_better(router_pools_find(&router_dispatcher_view(dispatcher)->pools, ticket->model),
+                      ticket, HAS_FAILED_IT);
+}
+
+void router_dispatcher_enter(struct router_dispatcher *dispatcher, struct router_ticket *ticket)
+{
+    struct router_queue *queue = dispatcher->queue;
+    if (ticket->number == 0) {
+        ticket->number = ++queue->last_number;
+        if (!ticket->alone && queue->length == 0 &&
+            take_worker(queue, &dispatcher->snapshot, ticket)) {
+            dispatcher->answer(ticket);
+            return;
+        }
+    }
+
+    ticket->dispatcher = dispatcher;
+    pthread_mutex_lock(&queue->mutex);
+    start_waiting(queue, ticket);
+    give_up_worker(queue, ticket);
+    serve_waiting(queue);
+    if (queue->length - queue->resume_count > (size_t)queue->tuning->max_queued_requests)
+        send_answer(queue, choose_to_shed(queue));
+    pthread_mutex_unlock(&queue->mutex);
+}
+
+void router_dispatcher_acquit(struct router_dispatcher *dispatcher, struct router_ticket *ticket)
+{
+    if (!ticket->alone)
+        return;
+    ticket->alone = ticket->spares_last = false;
+    pthread_mutex_lock(&dispatcher->queue->mutex);
+    end_isolation(dispatcher->queue, ticket);
+    serve_waiting(dispatcher->queue);
+    pthread_mutex_unlock(&dispatcher->queue->mutex);
+}
+
+void router_dispatcher_leave(struct router_dispatcher *dispatcher, struct router_ticket *ticket)
+{
+    struct router_queue *queue = dispatcher->queue;
+    bool shared = ticket->dispatcher || ticket->isolated;
+    if (shared)
+        pthread_mutex_lock(&queue->mutex);
+    if (ticket->dispatcher)
+        unlink_ticket(queue, ticket);
+    ticket->dispatcher = NULL;
+    give_up_worker(queue, ticket);
+    if (shared)
+        pthread_mutex_unlock(&queue->mutex);
+    router_queue_advance(queue);
+}

@@ -1,0 +1,105 @@
+/*
+ * Gives requests their workers, and holds them while there is none. All loops share one queue, so
+ * that its order and bound are the router's; while it is empty, a request takes no lock.
+ *
+ * Suspects run on one worker at a time: while any is running, the others join it or wait.
+ *
+ * When clients give up waiting, serving in order would spend all the workers' time on requests that
+ * are about to be abandoned. So while they do, the newest goes first and the oldest is shed, and
+ * the workers' own queues, whose order is not ours to change, are kept short.
+ */
+#pragma once
+
+#include "common/base/list.h"
+#include "common/base/loop.h"
+#include "router/fleet/fleet.h"
+#include "router/tuning.h"
+
+struct router_queue;
+/* One loop's way into the queue. Only that loop's thread may use it and its tickets. */
+struct router_dispatcher;
+
+/* In the order of service. */
+enum router_priority {
+    ROUTER_RESUME, /* has lost a worker that had accepted it; never refused */
+    ROUTER_PLAIN,  /* generates nothing, so it adds no load and a full worker will do */
+    ROUTER_NEW,
+};
+
+#define ROUTER_MAX_FAILURES 3
+
+/* That a worker answered a request with an error. See blame.h. */
+struct router_failure {
+    struct router_worker *worker; /* held */
+    enum router_fault fault;
+};
+
+/* A request's claim. Zero it, and change its needs only just before entering. */
+struct router_ticket {
+    /* The answer, held until the ticket enters again or leaves; NULL if the queue overflowed. */
+    struct router_worker *worker;
+
+    uint64_t model; /* that the worker must serve, by router_model_hash(); or 0 */
+    struct router_affinity affinity;
+    uint64_t fingerprint; /* that the worker must have, or 0 */
+    uint64_t numerics;    /* that it should have, if such a worker has room; or 0 */
+    uint64_t shunned_id;  /* the worker that it last failed on, or 0 */
+    struct router_failure failures[ROUTER_MAX_FAILURES];
+    size_t failure_count;
+    bool needs_lockstep;  /* a Lockstep worker has begun its answer */
+    bool prefers_foreign; /* its route is not one of a Lockstep worker's */
+    enum router_priority priority;
+    bool alone; /* a suspect */
+    /* It has failed alone, so it may not try the only worker left, unless that is where it failed.
+     */
+    bool spares_last;
+
+    /* private */
+    bool waiting;
+    bool counted;  /* in its worker's in_flight */
+    bool isolated; /* among the running suspects */
+    struct list link;
+    uint64_t number;
+    struct router_dispatcher *dispatcher; /* set from entering until the answer is delivered */
+};
+
+typedef void router_answer(struct router_ticket *ticket);
+
+struct router_queue *router_queue_create(struct router_fleet *fleet,
+                                         const struct router_tuning *tuning);
+/* After its dispatchers. */
+void router_queue_destroy(struct router_queue *queue);
+/* For any thread, when a worker may have become able to take more. */
+void router_queue_advance(struct router_queue *queue);
+size_t router_queue_length(const struct router_queue *queue);
+/* Tickets that have a worker. */
+size_t router_queue_in_flight(const struct router_queue *queue);
+
+/* A client has left after spending most of its time in this queue or a worker's. */
+void router_queue_note_abandoned(struct router_queue *queue, int64_t now_ms);
+/* How many may wait at a worker that runs so many; ROUTER_NO_LIMIT while clients are patient. */
+uint32_t router_queue_allowed_waiting(const struct router_queue *queue, uint32_t running);
+
+struct router_dispatcher *router_dispatcher_create(struct router_queue *queue, struct loop *loop,
+                                                   router_answer *answer);
+/* Once its loop has stopped for good. Harmless on NULL. */
+void router_dispatcher_destroy(struct router_dispatcher *dispatcher);
+
+/* The set of workers, valid until the dispatcher is next used. */
+const struct router_snapshot *router_dispatcher_view(struct router_dispatcher *dispatcher);
+/* Whether a routable worker serves the ticket's model, other than the one that it has. */
+bool router_dispatcher_has_other(struct router_dispatcher *dispatcher,
+                                 const struct router_ticket *ticket);
+/* Whether a worker could take the ticket, now or once it has room, and has not failed it yet. */
+bool router_dispatcher_has_untried(struct router_dispatcher *dispatcher,
+                                   const struct router_ticket *ticket);
+
+/*
+ * Gives up the ticket's worker, if any, and asks for one. `answer` runs once, before this returns
+ * or later from the loop. A ticket that enters again keeps its place among those of its priority.
+ */
+void router_dispatcher_enter(struct router_dispatcher *dispatcher, struct router_ticket *ticket);
+/* The suspect has made enough tokens: it is one no longer. */
+void router_dispatcher_acquit(struct router_dispatcher *dispatcher, struct router_ticket *ticket);
+/* Gives up the ticket's place or worker. `answer` does not run after this. */
+void router_dispatcher_leave(struct router_dispatcher *dispatcher, struct router_ticket *ticket);

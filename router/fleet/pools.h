@@ -1,0 +1,51 @@
+/* The workers of one snapshot, grouped by the models that they serve. Only the turns change. */
+#pragma once
+
+#include "router/fleet/worker.h"
+
+struct router_pool {
+    struct router_worker **workers; /* borrowed from the snapshot */
+    size_t count;
+    struct router_ring ring;
+    /* Apart, or a client that alternates the two kinds would send all its work to one worker. */
+    _Atomic uint64_t turn;
+    _Atomic uint64_t plain_turn;
+    uint64_t signature; /* private */
+};
+
+struct router_offer {
+    struct router_model model;
+    struct router_pool *pool;
+    int64_t awaited_until_ms; /* for a model that has lost its workers; otherwise 0 */
+};
+
+struct router_pools {
+    struct router_offer *offers; /* one for each name, in the order of their hashes */
+    size_t offer_count;
+    bool uniform; /* no two workers differ in their models */
+
+    /* private */
+    struct router_pool *all;      /* the workers whose models are known */
+    struct router_pool *nameless; /* those of them that name none */
+    struct router_pool **distinct;
+    size_t distinct_count;
+};
+
+/* Release the result with router_pools_free(). */
+struct router_pools router_pools_build(struct router_worker *const *workers, size_t count);
+/*
+ * Keeps, with no workers, each model in `old` whose foreign workers have all left. While one is
+ * being replaced, its requests must wait, and not go to an engine that would take any name.
+ */
+void router_pools_await(struct router_pools *pools, const struct router_pools *old, int64_t now_ms);
+void router_pools_free(struct router_pools *pools);
+
+/* The offer of a model by its hash, or NULL. */
+const struct router_offer *router_pools_offer(const struct router_pools *pools, uint64_t model);
+/*
+ * The workers for a model (0 for any), or NULL if it is not served. A uniform fleet gets names that
+ * it does not list too, since some engines take any name or an alias, and the rest say no best.
+ */
+struct router_pool *router_pools_find(const struct router_pools *pools, uint64_t model);
+/* Whether it has a routable worker, not avoided, other than this. Both may be NULL. */
+bool router_pool_has_other(const struct router_pool *pool, const struct router_worker *worker);

@@ -1,0 +1,101 @@
+#include "router/fleet/suspicion/canary.h"
+
+#include <stdlib.h>
+
+#include "common/base/json.h"
+#include "common/base/memory.h"
+#include "router/engines/errors.h"
+
+static const struct {
+    const char *path;
+    const char *members;
+} forms[] = {
+    {"/v1/completions", "\"prompt\":\"Hi\",\"max_tokens\":1,\"stream\":false"},
+    {"/v1/chat/completions",
+     "\"messages\":[{\"role\":\"user\",\"content\":\"Hi\"}],\"max_tokens\":1,\"stream\":false"},
+    {"/v1/embeddings", "\"input\":\"Hi\""},
+};
+
+static void send_form(struct foreign_canary *canary);
+
+static void on_done(void *context, const struct http_result *result)
+{
+    struct foreign_canary *canary = context;
+    int status = result->outcome == HTTP_ANSWERED ? result->status : 0;
+    canary->call = NULL;
+    /* Some versions of vLLM refuse a route with a 200. */
+    int hidden_status = status == 200 ? foreign_error_in_body(result->body).status : 0;
+    status = hidden_status ? hidden_status : status;
+    if (status == 200) {
+        canary->result = FOREIGN_CANARY_PASSED;
+        canary->is_form_proven = true;
+        return;
+    }
+    if (result->outcome == HTTP_UNREACHABLE || status == 429 || status == 503) {
+        canary->result = FOREIGN_CANARY_TURNED_AWAY;
+        return;
+    }
+    bool has_failed = status == 0 || (status >= 500 && status != 501);
+    if (status == 0)
+        error_set(&canary->failure, "%s", result->failure);
+    else if (has_failed)
+        error_set(&canary->failure, "HTTP %d", status);
+    canary->has_failed |= has_failed;
+    if (!has_failed || !canary->is_form_proven) {
+        canary->is_form_proven = false;
+        canary->form = (canary->form + 1) % COUNT_OF(forms);
+        if (++canary->refusal_count < COUNT_OF(forms)) {
+            send_form(canary);
+            return;
+        }
+    }
+    canary->result = canary->has_failed ? FOREIGN_CANARY_FAILED : FOREIGN_CANARY_UNSUPPORTED;
+}
+
+static void send_form(struct foreign_canary *canary)
+{
+    struct buffer body = {0};
+    buffer_append_byte(&body, '{');
+    if (canary->model) {
+        buffer_append(&body, STR("\"model\":"));
+        json_write_string(&body, str_from(canary->model));
+        buffer_append_byte(&body, ',');
+    }
+    buffer_format(&body, "%s}", forms[canary->form].members);
+    struct http_request request = {
+        .content_type = "application/json",
+        .body = buffer_str(&body),
+        .fields = &(struct http_field){"x-lockstep-canary", STR("1")},
+        .field_count = 1,
+        .timeout_ms = canary->link->shared->tuning.foreign_request_timeout_ms,
+        .done = on_done,
+        .context = canary,
+    };
+    canary->call = router_link_call(canary->link, forms[canary->form].path, request);
+    buffer_free(&body);
+}
+
+void foreign_canary_send(struct foreign_canary *canary, const char *model)
+{
+    foreign_canary_stop(canary);
+    canary->model = model ? memory_format("%s", model) : NULL;
+    canary->refusal_count = 0;
+    canary->has_failed = false;
+    send_form(canary);
+}
+
+enum foreign_canary_result foreign_canary_take(struct foreign_canary *canary)
+{
+    enum foreign_canary_result result = canary->result;
+    canary->result = FOREIGN_CANARY_NONE;
+    return result;
+}
+
+void foreign_canary_stop(struct foreign_canary *canary)
+{
+    if (canary->call)
+        http_call_cancel(canary->call);
+    free(canary->model);
+    canary->call = NULL;
+    canary->model = NULL;
+}

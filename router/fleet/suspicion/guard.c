@@ -1,0 +1,196 @@
+#include "router/fleet/suspicion/guard.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "common/base/memory.h"
+#include "router/fleet/suspicion/canary.h"
+#include "router/fleet/suspicion/survey.h"
+
+#define MAX_INCIDENTS 16
+
+struct foreign_guard {
+    const struct router_link *link;
+    struct foreign_survey survey;
+    struct foreign_canary canary;
+    struct foreign_watch watch;
+    bool is_lost;
+    const char *engine; /* NULL until it has been ready */
+    struct error suspicion;
+    struct {
+        char time[CLOCK_TEXT_SIZE];
+        const char *reason;
+        char *message;
+    } incidents[MAX_INCIDENTS];
+    size_t incident_count; /* ever; the array keeps the last */
+};
+
+struct foreign_guard *foreign_guard_create(const struct router_link *link)
+{
+    struct foreign_guard *guard = memory_alloc(1, sizeof(*guard));
+    guard->link = guard->survey.link = guard->canary.link = link;
+    return guard;
+}
+
+void foreign_guard_destroy(struct foreign_guard *guard)
+{
+    if (!guard)
+        return;
+    struct router_worker *worker = guard->link->worker;
+    worker->suspected = worker->avoided = false;
+    worker->traffic.evacuated = worker->traffic.abandoned = false;
+    foreign_survey_stop(&guard->survey);
+    foreign_canary_stop(&guard->canary);
+    for (size_t i = 0; i < MAX_INCIDENTS; i++)
+        free(guard->incidents[i].message);
+    free(guard);
+}
+
+bool foreign_guard_is_lost(const struct foreign_guard *guard)
+{
+    return guard->is_lost;
+}
+
+void foreign_guard_resume(struct foreign_guard *guard)
+{
+    guard->is_lost = false;
+}
+
+static struct foreign_signs gather_signs(struct foreign_guard *guard, int64_t stall_ms,
+                                         int64_t now_ms)
+{
+    struct foreign_survey *survey = &guard->survey;
+    struct foreign_signs signs = foreign_traffic_take(&guard->link->worker->traffic);
+    /* SGLang's counters go on when its detokenizer hangs, and its /health knows. */
+    signs.counted = survey->moved && survey->reachable;
+    survey->moved = false;
+    if (survey->reachable && now_ms - survey->gauges_ms < stall_ms) {
+        signs.has_work |= survey->gauges.running + survey->gauges.waiting > 0;
+        signs.has_queue = survey->gauges.waiting > 0;
+    }
+    if (survey->gauges.is_live) {
+        signs.unseen_tokens = 0;
+        signs.is_uncapped = false;
+    }
+    signs.reachable = survey->reachable;
+    signs.canary = foreign_canary_take(&guard->canary);
+    return signs;
+}
+
+static void record_suspicion(struct foreign_guard *guard)
+{
+    const struct foreign_watch *watch = &guard->watch;
+    if (watch->stuck)
+        error_set(&guard->suspicion, "it generated nothing for %.1f s while it had work",
+                  (double)watch->quiet_ms / 1000);
+    else
+        error_set(&guard->suspicion, "its requests for one token fail: %s",
+                  guard->canary.failure.message);
+    size_t at = guard->incident_count++ % MAX_INCIDENTS;
+    clock_format(clock_wall_ms(), guard->incidents[at].time);
+    guard->incidents[at].reason = watch->stuck ? "engine_stalled" : "canary_failed";
+    free(guard->incidents[at].message);
+    guard->incidents[at].message = memory_format("%s", guard->suspicion.message);
+    guard->link->shared->stats.suspicions++;
+}
+
+/* Whether each of its models has another worker. */
+static bool is_dispensable(struct router_worker *worker, const struct router_snapshot *set)
+{
+    struct router_roster roster = router_worker_roster(worker);
+    bool has_peers = router_pool_has_other(router_pools_find(&set->pools, 0), worker);
+    for (size_t i = 0; i < roster.count && has_peers; i++)
+        has_peers =
+            router_pool_has_other(router_pools_find(&set->pools, roster.models[i].hash), worker);
+    router_roster_free(&roster);
+    return has_peers;
+}
+
+static void add_text(json_object *object, const char *key, const char *text)
+{
+    json_object_object_add(object, key, text ? json_object_new_string(text) : NULL);
+}
+
+/* In the shape of a Lockstep worker's. */
+static json_object *make_status(const struct foreign_guard *guard, const char *state)
+{
+    const struct foreign_gauges *gauges = &guard->survey.gauges;
+    json_object *load = json_object_new_object();
+    if (gauges->engine) {
+        json_object_object_add(load, "running", json_object_new_int((int)gauges->running));
+        json_object_object_add(load, "waiting", json_object_new_int((int)gauges->waiting));
+    }
+    if (gauges->engine && gauges->kv_usage >= 0)
+        json_object_object_add(load, "kv_usage", json_object_new_double(gauges->kv_usage));
+
+    json_object *incidents = json_object_new_array();
+    size_t count = guard->incident_count;
+    for (size_t i = count - MIN_OF(count, MAX_INCIDENTS); i < count; i++) {
+        json_object *incident = json_object_new_object();
+        add_text(incident, "time", guard->incidents[i % MAX_INCIDENTS].time);
+        add_text(incident, "reason", guard->incidents[i % MAX_INCIDENTS].reason);
+        add_text(incident, "message", guard->incidents[i % MAX_INCIDENTS].message);
+        json_object_array_add(incidents, incident);
+    }
+    json_object *status = json_object_new_object();
+    add_text(status, "state", state);
+    add_text(status, "model", guard->survey.model);
+    json_object_object_add(status, "load", load);
+    json_object_object_add(status, "incidents", incidents);
+    return status;
+}
+
+static void publish(struct foreign_guard *guard, bool is_ejected)
+{
+    const struct foreign_survey *survey = &guard->survey;
+    struct router_health report = survey->report;
+    if (survey->engine)
+        guard->engine = survey->engine;
+    else if (report.ready && !guard->engine)
+        guard->engine = "other";
+    if (report.ready && guard->watch.suspected) {
+        const char *excuse = is_ejected ? ""
+                             : guard->link->shared->tuning.observe_only
+                                 ? "; it keeps its traffic because of --observe-only"
+                                 : "; it keeps the traffic that no other worker could take";
+        snprintf(report.state, sizeof(report.state), "suspected");
+        error_set(&report.detail, "%s%s", guard->suspicion.message, excuse);
+        report.ready = !is_ejected;
+    }
+    report.engine = guard->engine;
+    report.status = guard->engine ? make_status(guard, report.state) : NULL;
+    router_worker_end_probe(guard->link->worker, survey->report_start, &report);
+}
+
+void foreign_guard_tick(struct foreign_guard *guard, const struct router_snapshot *set,
+                        int64_t now_ms)
+{
+    const struct router_tuning *tuning = &guard->link->shared->tuning;
+    struct router_worker *worker = guard->link->worker;
+    struct foreign_watch *watch = &guard->watch;
+    struct foreign_limits limits = {tuning->foreign_stall_timeout_ms,
+                                    tuning->foreign_abort_timeout_ms, tuning->foreign_prefill_rate};
+    struct foreign_signs signs = gather_signs(guard, limits.stall_ms, now_ms);
+    bool was_suspected = watch->suspected;
+    if (foreign_watch_step(watch, &limits, &signs, now_ms))
+        foreign_canary_send(&guard->canary, guard->survey.model);
+    if (watch->suspected && !was_suspected)
+        record_suspicion(guard);
+
+    bool acts = !tuning->observe_only;
+    bool is_ejected = watch->suspected && acts && is_dispensable(worker, set);
+    worker->avoided = watch->suspected && acts;
+    worker->suspected = watch->suspected;
+    if (guard->survey.report.state[0] != '\0')
+        publish(guard, is_ejected);
+    worker->traffic.evacuated = acts && watch->stuck;
+    worker->traffic.abandoned = acts && watch->abandoned;
+
+    if (guard->survey.is_lost) {
+        guard->is_lost = true;
+        foreign_survey_stop(&guard->survey);
+    } else if (!guard->is_lost) {
+        foreign_survey_tick(&guard->survey, now_ms);
+    }
+}

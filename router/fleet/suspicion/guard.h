@@ -1,0 +1,25 @@
+/*
+ * Keeps watch over one foreign worker, which is any OpenAI-compatible server but our own. It runs
+ * on the monitor's thread: survey.c and traffic.c give the signs, watch.c judges them, and this
+ * acts on the judgement.
+ */
+#pragma once
+
+#include "router/fleet/link.h"
+
+struct foreign_guard;
+
+/* `link` must outlive it. */
+struct foreign_guard *foreign_guard_create(const struct router_link *link);
+/* Harmless on NULL. */
+void foreign_guard_destroy(struct foreign_guard *guard);
+
+/* Call it a few times a second. */
+void foreign_guard_tick(struct foreign_guard *guard, const struct router_snapshot *set,
+                        int64_t now_ms);
+/*
+ * Whether the server has stopped answering as such an engine. The guard then polls no more, but
+ * still watches its requests, until it is told that a foreign server is there again.
+ */
+bool foreign_guard_is_lost(const struct foreign_guard *guard);
+void foreign_guard_resume(struct foreign_guard *guard);

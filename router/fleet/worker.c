@@ -1,0 +1,281 @@
+#include "router/fleet/worker.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/memory.h"
+
+/* Once a worker's limit grows by this much with no refusal, it is lifted. */
+#define LAST_LIMIT_STEP 1024
+#define MAX_INCIDENTS 64
+/* A worker that returns after longer than this has probably restarted, and warms up anew. */
+#define BRIEF_ABSENCE_MS 30000
+
+struct router_worker *router_worker_create(const char *url)
+{
+    static _Atomic uint64_t last_id;
+    struct router_worker *worker = memory_alloc(1, sizeof(*worker));
+    worker->url = memory_format("%s", url);
+    worker->id = ++last_id;
+    worker->hash = XXH3_64bits(url, strlen(url));
+    worker->limit = ROUTER_NO_LIMIT;
+    worker->holders = 1;
+    pthread_mutex_init(&worker->mutex, NULL);
+    snprintf(worker->state, sizeof(worker->state), "unknown");
+    return worker;
+}
+
+struct router_worker *router_worker_hold(struct router_worker *worker)
+{
+    worker->holders++;
+    return worker;
+}
+
+void router_worker_release(struct router_worker *worker)
+{
+    if (--worker->holders > 0)
+        return;
+    pthread_mutex_destroy(&worker->mutex);
+    json_object_put(worker->status);
+    router_roster_free(&worker->roster);
+    free(worker->url);
+    free(worker);
+}
+
+struct router_load router_worker_load(const struct router_worker *worker)
+{
+    return (struct router_load){worker->others, worker->waiting, worker->kv_usage};
+}
+
+static void set_state(struct router_worker *worker, const char *state, const char *detail)
+{
+    error_set(&worker->detail, "%s", detail);
+    if (strcmp(worker->state, state) == 0)
+        return;
+    snprintf(worker->state, sizeof(worker->state), "%s", state);
+    bool expected =
+        !strcmp(state, "ready") || !strcmp(state, "loading") || !strcmp(state, "draining");
+    const char *separator = detail[0] ? ": " : "";
+    if (expected)
+        log_info("worker %s is %s%s%s", worker->url, state, separator, detail);
+    else
+        log_warning("worker %s is %s%s%s", worker->url, state, separator, detail);
+}
+
+void router_worker_fail(struct router_worker *worker, const char *cause)
+{
+    pthread_mutex_lock(&worker->mutex);
+    worker->failure_count++;
+    if (atomic_exchange(&worker->routable, false))
+        set_state(worker, "set aside", cause);
+    pthread_mutex_unlock(&worker->mutex);
+}
+
+void router_worker_note_full(struct router_worker *worker)
+{
+    pthread_mutex_lock(&worker->mutex);
+    uint32_t others = worker->in_flight - 1;
+    if (others < worker->limit)
+        worker->limit = others;
+    worker->limit_step = 1;
+    pthread_mutex_unlock(&worker->mutex);
+}
+
+static const char *const fault_texts[] = {
+    [ROUTER_FAULT_ERROR] = "it fails too many requests",
+    [ROUTER_FAULT_WRONG_VALUES] = "its logits were not finite where another worker's were",
+};
+
+bool router_worker_charge(struct router_worker *worker, enum router_fault fault, bool may_begin)
+{
+    pthread_mutex_lock(&worker->mutex);
+    bool begins = router_penalty_charge(&worker->penalty, fault, may_begin, clock_now_ms());
+    if (begins) {
+        worker->penalised_for = fault;
+        log_warning("worker %s is penalised for %d s, and gets only what no other could take: %s",
+                    worker->url, (int)(worker->penalty.length_ms / 1000), fault_texts[fault]);
+    }
+    pthread_mutex_unlock(&worker->mutex);
+    return begins;
+}
+
+void router_worker_credit(struct router_worker *worker)
+{
+    if (worker->penalty.demerits == 0)
+        return;
+    pthread_mutex_lock(&worker->mutex);
+    router_penalty_credit(&worker->penalty);
+    pthread_mutex_unlock(&worker->mutex);
+}
+
+void router_worker_end_penalty(struct router_worker *worker, int64_t now_ms)
+{
+    if (!worker->penalty.is_running)
+        return;
+    pthread_mutex_lock(&worker->mutex);
+    if (router_penalty_expire(&worker->penalty, now_ms))
+        log_info("worker %s is no longer penalised", worker->url);
+    pthread_mutex_unlock(&worker->mutex);
+}
+
+static void raise_limit(struct router_worker *worker)
+{
+    if (worker->limit == ROUTER_NO_LIMIT)
+        return;
+    if (worker->limit_step >= LAST_LIMIT_STEP)
+        worker->limit = ROUTER_NO_LIMIT;
+    else
+        worker->limit += worker->limit_step;
+    worker->limit_step *= 2;
+}
+
+static size_t first_recent(const json_object *incidents)
+{
+    size_t count = json_count(incidents);
+    return count > MAX_INCIDENTS ? count - MAX_INCIDENTS : 0;
+}
+
+static bool is_among(json_object *incident, const json_object *incidents)
+{
+    for (size_t i = first_recent(incidents); i < json_count(incidents); i++)
+        if (json_object_equal(incident, json_object_array_get_idx(incidents, i)))
+            return true;
+    return false;
+}
+
+static void log_new_incidents(const struct router_worker *worker, const json_object *status)
+{
+    const json_object *known = json_member(worker->status, "incidents");
+    const json_object *incidents = json_member(status, "incidents");
+    for (size_t i = first_recent(incidents); i < json_count(incidents); i++) {
+        json_object *incident = json_object_array_get_idx(incidents, i);
+        struct str time = json_to_str(json_member(incident, "time"));
+        struct str message = json_to_str(json_member(incident, "message"));
+        if (message.data && !is_among(incident, known))
+            log_warning("worker %s had an incident at %.*s: %.*s", worker->url, STR_ARG(time),
+                        STR_ARG(message));
+    }
+}
+
+struct router_probe_start router_worker_begin_probe(struct router_worker *worker)
+{
+    pthread_mutex_lock(&worker->mutex);
+    struct router_probe_start start = {worker->failure_count, worker->in_flight};
+    pthread_mutex_unlock(&worker->mutex);
+    return start;
+}
+
+void router_worker_note_load(struct router_worker *worker, struct router_probe_start start,
+                             struct router_reading reading, uint32_t allowed_waiting)
+{
+    /* The worker counted at some moment of the probe; our own requests must not count twice. */
+    uint32_t ours = worker->in_flight;
+    ours = MAX_OF(ours, start.in_flight);
+    uint32_t all = reading.running + reading.waiting;
+    worker->others = all > ours ? all - ours : 0;
+    worker->waiting = reading.waiting;
+    worker->kv_usage = reading.kv_usage;
+
+    pthread_mutex_lock(&worker->mutex);
+    if (reading.waiting > allowed_waiting) {
+        /* Every router gives up its own part of the excess. */
+        uint64_t fitting = (uint64_t)MIN_OF(ours, all) * (reading.running + allowed_waiting) / all;
+        uint32_t limit = worker->limit;
+        worker->limit = MIN_OF(limit, (uint32_t)MAX_OF(fitting, 1));
+        worker->limit_step = 1;
+    } else if (reading.waiting <= allowed_waiting / 2) {
+        raise_limit(worker);
+    }
+    pthread_mutex_unlock(&worker->mutex);
+}
+
+static void note_routable(struct router_worker *worker)
+{
+    int64_t now_ms = clock_now_ms();
+    bool was_long_away = !worker->routable && now_ms - worker->routable_ms > BRIEF_ABSENCE_MS;
+    if (worker->routable_ms == 0 || was_long_away)
+        worker->joined_ms = now_ms;
+    worker->routable_ms = now_ms;
+}
+
+void router_worker_end_probe(struct router_worker *worker, struct router_probe_start start,
+                             const struct router_health *report)
+{
+    pthread_mutex_lock(&worker->mutex);
+    if (report->status) {
+        log_new_incidents(worker, report->status);
+        json_object_put(worker->status);
+        worker->status = report->status;
+    }
+    if (report->engine) {
+        worker->engine = report->engine;
+        worker->is_foreign = strcmp(report->engine, "lockstep") != 0;
+    }
+    bool outdated = report->ready && start.failure_count != worker->failure_count;
+    if (!outdated) {
+        if (report->ready)
+            note_routable(worker);
+        worker->fingerprint = report->fingerprint;
+        worker->numerics = report->numerics;
+        worker->routable = report->ready;
+        set_state(worker, report->state, report->detail.message);
+    }
+    pthread_mutex_unlock(&worker->mutex);
+}
+
+bool router_worker_set_roster(struct router_worker *worker, struct router_roster *roster)
+{
+    pthread_mutex_lock(&worker->mutex);
+    struct router_roster old = worker->roster;
+    worker->roster = *roster;
+    pthread_mutex_unlock(&worker->mutex);
+    bool changed = !old.known || old.signature != roster->signature;
+    router_roster_free(&old);
+    *roster = (struct router_roster){0};
+    return changed;
+}
+
+struct router_roster router_worker_roster(struct router_worker *worker)
+{
+    pthread_mutex_lock(&worker->mutex);
+    struct router_roster copy = router_roster_copy(&worker->roster);
+    pthread_mutex_unlock(&worker->mutex);
+    return copy;
+}
+
+static void write_text(struct buffer *out, const char *key, const char *text)
+{
+    buffer_format(out, ",\"%s\":", key);
+    if (text)
+        json_write_string(out, str_from(text));
+    else
+        buffer_append(out, STR("null"));
+}
+
+void router_worker_write(struct buffer *out, struct router_worker *worker, double warmth)
+{
+    pthread_mutex_lock(&worker->mutex);
+    buffer_append(out, STR("{\"url\":"));
+    json_write_string(out, str_from(worker->url));
+    buffer_format(out, ",\"routable\":%s,\"suspected\":%s,\"in_flight\":%u,\"warmth\":%.2f",
+                  worker->routable ? "true" : "false", worker->suspected ? "true" : "false",
+                  (unsigned)worker->in_flight, warmth);
+    bool is_penalised = worker->penalty.is_running && strcmp(worker->state, "ready") == 0;
+    write_text(out, "state", is_penalised ? "penalised" : worker->state);
+    write_text(out, "message",
+               is_penalised ? fault_texts[worker->penalised_for] : worker->detail.message);
+    write_text(out, "engine", worker->engine);
+    write_text(out, "numerics", json_to_str(json_member(worker->status, "numerics")).data);
+    buffer_append(out, STR(",\"models\":["));
+    for (size_t i = 0; i < worker->roster.count; i++) {
+        buffer_append(out, i > 0 ? STR(",") : STR(""));
+        json_write_string(out, str_from(worker->roster.models[i].name));
+    }
+    buffer_append(out, STR("],\"status\":"));
+    router_health_write(out, worker->status);
+    buffer_append_byte(out, '}');
+    pthread_mutex_unlock(&worker->mutex);
+}

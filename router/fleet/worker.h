@@ -1,0 +1,98 @@
+/*
+ * What the router knows of one worker. Any thread may call these, and read the atomics without a
+ * lock. The record lives while anyone holds it, so a worker that leaves the set keeps its streams.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "router/dispatch/policy.h"
+#include "router/fleet/health.h"
+#include "router/fleet/penalty.h"
+#include "router/fleet/roster.h"
+#include "router/fleet/suspicion/traffic.h"
+
+#define ROUTER_NO_LIMIT UINT32_MAX
+
+struct router_worker {
+    char *url;
+    uint64_t id;   /* never 0, never reused */
+    uint64_t hash; /* of the URL, so the same in every router */
+
+    _Atomic bool routable;
+    _Atomic bool is_foreign;       /* it is another engine, and does not speak the wire format */
+    _Atomic bool suspected;        /* by its guard, if it is foreign */
+    _Atomic bool avoided;          /* so it gets only what no other worker could take */
+    _Atomic uint64_t fingerprint;  /* 0 while unknown */
+    _Atomic uint64_t numerics;     /* a hash of them; 0 while unknown */
+    _Atomic uint32_t in_flight;    /* kept by the queue */
+    _Atomic uint32_t limit;        /* how many in flight it is believed to have room for */
+    _Atomic int64_t joined_ms;     /* when its warm-up began */
+    const char *_Atomic engine;    /* a literal; NULL while unknown */
+    struct router_penalty penalty; /* changed under the mutex */
+
+    _Atomic bool holds_salted_prompt; /* in a cache that knows no salts */
+
+    /* private */
+    _Atomic uint32_t holders;
+    _Atomic uint32_t others;
+    _Atomic uint32_t waiting;
+    _Atomic float kv_usage;
+
+    struct foreign_traffic traffic;
+    struct router_probe *probe; /* the monitor's own */
+
+    /* private */
+    pthread_mutex_t mutex; /* for all that follows */
+    uint64_t failure_count;
+    uint32_t limit_step;
+    char state[32];
+    struct error detail;
+    json_object *status;
+    enum router_fault penalised_for;
+    struct router_roster roster;
+    int64_t routable_ms; /* when it last was, or 0 */
+};
+
+/* How things stood when a probe began. */
+struct router_probe_start {
+    uint64_t failure_count;
+    uint32_t in_flight;
+};
+
+/* The caller holds the result. */
+struct router_worker *router_worker_create(const char *url);
+struct router_worker *router_worker_hold(struct router_worker *worker);
+void router_worker_release(struct router_worker *worker);
+
+struct router_load router_worker_load(const struct router_worker *worker);
+
+/* A request has found it broken. It is unroutable until a probe that begins later says ready. */
+void router_worker_fail(struct router_worker *worker, const char *cause);
+/*
+ * It has refused a request, still counted in flight, for lack of room. From now on it gets one for
+ * each that ends, and with each probe a few more: 1, 2, 4 and so on, until it next refuses.
+ */
+void router_worker_note_full(struct router_worker *worker);
+
+/* As in penalty.h. These log a penalty's beginning and its end. */
+bool router_worker_charge(struct router_worker *worker, enum router_fault fault, bool may_begin);
+void router_worker_credit(struct router_worker *worker);
+void router_worker_end_penalty(struct router_worker *worker, int64_t now_ms);
+
+struct router_probe_start router_worker_begin_probe(struct router_worker *worker);
+/* Past `allowed_waiting`, it is held to fewer requests, and the rest wait in the router. */
+void router_worker_note_load(struct router_worker *worker, struct router_probe_start start,
+                             struct router_reading reading, uint32_t allowed_waiting);
+/* Takes the report's status. Logs a change of state, and each incident that is new. */
+void router_worker_end_probe(struct router_worker *worker, struct router_probe_start start,
+                             const struct router_health *report);
+
+/* Takes the roster. Returns whether the worker's models have changed. */
+bool router_worker_set_roster(struct router_worker *worker, struct router_roster *roster);
+/* A copy, for the caller to free. */
+struct router_roster router_worker_roster(struct router_worker *worker);
+
+/* Appends its entry in the router's /status. */
+void router_worker_write(struct buffer *out, struct router_worker *worker, double warmth);

@@ -1,0 +1,24 @@
+/*
+ * The little that routing needs from a request's body, found in one pass with no tree. It checks
+ * nothing: whatever it cannot make out is absent, and the worker will say what is wrong.
+ */
+#pragma once
+
+#include "common/http/tenant.h"
+#include "router/dispatch/policy.h"
+
+struct router_body {
+    uint64_t model;                  /* router_model_hash() of its name, or 0 if it names none */
+    struct tenant tenant;            /* of key and salt */
+    struct router_affinity affinity; /* tenants share no cache, so each has its own */
+    bool has_salt;
+    bool has_prompt; /* or messages, or input */
+    bool streamed;
+    uint32_t max_tokens; /* 0 if not given */
+};
+
+/* For JSON. Of a multipart form it finds the model alone. */
+struct router_body router_body_read(struct str content_type, struct str body,
+                                    struct tenant key_tenant);
+/* Never 0, unless the name is empty. */
+uint64_t router_model_hash(struct str name);

@@ -1,0 +1,78 @@
+#include "router/request/models.h"
+
+#include <stdlib.h>
+
+#include "common/base/memory.h"
+#include "router/request/body.h"
+
+#define MAX_NAMED_MODELS 8
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const struct router_model *)a)->name, ((const struct router_model *)b)->name);
+}
+
+/* Those that have a worker. Free the array, whose texts are borrowed. */
+static struct router_model *sorted_models(const struct router_pools *pools, size_t *count)
+{
+    struct router_model *models = memory_alloc(pools->offer_count, sizeof(*models));
+    *count = 0;
+    for (size_t i = 0; i < pools->offer_count; i++)
+        if (pools->offers[i].pool->count > 0)
+            models[(*count)++] = pools->offers[i].model;
+    qsort(models, *count, sizeof(*models), compare_names);
+    return models;
+}
+
+static bool refuse(const struct router_pools *pools, struct http_problem *problem)
+{
+    size_t count;
+    struct router_model *models = sorted_models(pools, &count);
+    struct buffer names = {0};
+    for (size_t i = 0; i < MIN_OF(count, MAX_NAMED_MODELS); i++)
+        buffer_format(&names, "%s`%.80s`", i > 0 ? ", " : "", models[i].name);
+    http_problem_set(problem, 404, "model_not_found", "model",
+                     "no worker serves that model; there are %s%s", buffer_str(&names).data,
+                     count > MAX_NAMED_MODELS ? " and more at /v1/models" : "");
+    buffer_free(&names);
+    free(models);
+    return false;
+}
+
+bool router_models_check(const struct router_snapshot *set, uint64_t model,
+                         struct http_problem *problem)
+{
+    return router_pools_find(&set->pools, model) || refuse(&set->pools, problem);
+}
+
+static int reply_one(const struct router_pools *pools, struct str name,
+                     struct http_exchange *exchange)
+{
+    const struct router_offer *offer = router_pools_offer(pools, router_model_hash(name));
+    if (offer && offer->pool->count > 0) {
+        http_reply_json(exchange, 200, str_from(offer->model.card));
+        return 200;
+    }
+    struct http_problem problem;
+    refuse(pools, &problem);
+    http_reply_problem(exchange, &problem);
+    return problem.status;
+}
+
+int router_models_reply(const struct router_snapshot *set, struct http_exchange *exchange)
+{
+    struct str name = str_skip(http_path(exchange), strlen("/v1/models/"));
+    if (name.length > 0)
+        return reply_one(&set->pools, name, exchange);
+    size_t count;
+    struct router_model *models = sorted_models(&set->pools, &count);
+    struct buffer body = {0};
+    buffer_append(&body, STR("{\"object\":\"list\",\"data\":["));
+    for (size_t i = 0; i < count; i++)
+        buffer_format(&body, "%s%s", i > 0 ? "," : "", models[i].card);
+    buffer_append(&body, STR("]}"));
+    http_reply_json(exchange, 200, buffer_str(&body));
+    buffer_free(&body);
+    free(models);
+    return 200;
+}

@@ -1,0 +1,355 @@
+#include "router/dispatch/queue.h"
+
+#include "common/base/clock.h"
+#include "common/base/random.h"
+#include "router/attempt/blame.h"
+#include "router/request/body.h"
+#include "tests/support/unit.h"
+
+#define WORKER_COUNT 3
+#define MAX_WAITING 4
+
+static struct {
+    struct router_tuning tuning;
+    struct loop *loop;
+    struct router_fleet *fleet;
+    struct router_queue *queue;
+    struct router_dispatcher *dispatcher;
+    struct router_snapshot *set;
+    struct router_ticket *refused;
+} rig;
+
+static void on_answer(struct router_ticket *ticket)
+{
+    if (!ticket->worker)
+        rig.refused = ticket;
+}
+
+/* One letter for each worker's model, or a space for a worker that names none. */
+static void serve_models(const char *names)
+{
+    for (size_t i = 0; i < WORKER_COUNT; i++) {
+        json_object *status = json_object_new_object();
+        json_object_object_add(status, "model",
+                               json_object_new_string_len(names + i, names[i] != ' '));
+        struct router_roster roster = router_roster_from_status(status);
+        router_fleet_enrol(rig.fleet, rig.set->workers[i], &roster);
+        json_object_put(status);
+    }
+    router_fleet_regroup(rig.fleet);
+}
+
+static int set_up(void **unused)
+{
+    (void)unused;
+    struct error error;
+    rig.loop = loop_create(&error);
+    rig.fleet = router_fleet_create();
+    router_fleet_set(rig.fleet, "test",
+                     &(struct option_list){(char *[]){"a", "b", "c"}, WORKER_COUNT});
+    router_tuning_set(&rig.tuning, &(struct router_settings){.max_queued_requests = MAX_WAITING});
+    rig.queue = router_queue_create(rig.fleet, &rig.tuning);
+    rig.dispatcher = router_dispatcher_create(rig.queue, rig.loop, on_answer);
+    rig.set = NULL;
+    rig.refused = NULL;
+    router_fleet_view(rig.fleet, &rig.set);
+    serve_models("xxx");
+    return 0;
+}
+
+static int tear_down(void **unused)
+{
+    (void)unused;
+    loop_destroy(rig.loop);
+    router_dispatcher_destroy(rig.dispatcher);
+    router_queue_destroy(rig.queue);
+    router_snapshot_release(rig.set);
+    router_fleet_destroy(rig.fleet);
+    return 0;
+}
+
+static void enter(struct router_ticket *ticket)
+{
+    router_dispatcher_enter(rig.dispatcher, ticket);
+    loop_turn(rig.loop, 0);
+}
+
+static void leave(struct router_ticket *ticket)
+{
+    router_dispatcher_leave(rig.dispatcher, ticket);
+    loop_turn(rig.loop, 0);
+}
+
+static struct router_worker *admit(size_t index, uint32_t limit)
+{
+    struct router_worker *worker = rig.set->workers[index];
+    worker->limit = limit;
+    worker->routable = true;
+    router_queue_advance(rig.queue);
+    loop_turn(rig.loop, 0);
+    return worker;
+}
+
+TEST(resumes_go_first_and_the_rest_in_order)
+{
+    struct router_ticket tickets[] = {
+        {.priority = ROUTER_NEW}, {.priority = ROUTER_NEW}, {.priority = ROUTER_RESUME}};
+    for (size_t i = 0; i < COUNT_OF(tickets); i++)
+        enter(&tickets[i]);
+    struct router_worker *worker = admit(0, 1);
+    static const size_t order[] = {2, 0, 1};
+    for (size_t i = 0; i < COUNT_OF(order); i++) {
+        enter(&tickets[order[i]]); /* as when it is handed back: it must keep its place */
+        assert_ptr_equal(tickets[order[i]].worker, worker);
+        assert_int_equal(router_queue_length(rig.queue), 2 - i);
+        leave(&tickets[order[i]]);
+    }
+}
+
+TEST(a_resume_prefers_equal_numerics_but_does_not_wait_for_them)
+{
+    for (size_t i = 0; i < WORKER_COUNT; i++)
+        admit(i, 2)->numerics = 1 + i;
+    struct router_ticket tickets[3];
+    for (size_t i = 0; i < COUNT_OF(tickets); i++) {
+        tickets[i] = (struct router_ticket){.priority = ROUTER_RESUME, .numerics = 2};
+        enter(&tickets[i]);
+        assert_non_null(tickets[i].worker);
+        assert_int_equal(tickets[i].worker->numerics == 2, i < 2);
+    }
+    for (size_t i = 0; i < COUNT_OF(tickets); i++)
+        leave(&tickets[i]);
+}
+
+TEST(a_penalised_worker_comes_after_sound_ones_and_before_those_that_failed_the_request)
+{
+    struct router_worker *penalised = admit(0, 9);
+    assert_true(router_worker_charge(penalised, ROUTER_FAULT_WRONG_VALUES, true));
+    admit(1, 9);
+    admit(2, 9);
+    struct router_ticket ticket = {.priority = ROUTER_NEW};
+    struct router_worker *tried[WORKER_COUNT];
+    for (size_t i = 0; i < WORKER_COUNT; i++) {
+        assert_true(router_dispatcher_has_untried(rig.dispatcher, &ticket));
+        enter(&ticket);
+        tried[i] = ticket.worker;
+        router_blame_note(&ticket, ROUTER_FAULT_ERROR);
+    }
+    assert_ptr_not_equal(tried[0], tried[1]);
+    assert_ptr_equal(tried[2], penalised);
+    assert_false(router_dispatcher_has_untried(rig.dispatcher, &ticket));
+    enter(&ticket); /* it does not wait for a worker that may never come */
+    assert_non_null(ticket.worker);
+    leave(&ticket);
+    router_blame_drop(&ticket);
+}
+
+TEST(overflow_refuses_the_youngest_and_never_a_resume)
+{
+    struct router_ticket returning = {.priority = ROUTER_NEW};
+    struct router_worker *worker = admit(0, 1);
+    enter(&returning);
+    struct router_ticket tickets[MAX_WAITING + 1] = {0};
+    for (size_t i = 0; i < COUNT_OF(tickets); i++) {
+        tickets[i].priority = i < MAX_WAITING ? ROUTER_NEW : ROUTER_RESUME;
+        enter(&tickets[i]);
+    }
+    assert_null(rig.refused);
+    router_worker_note_full(worker);
+    enter(&returning);
+    assert_ptr_equal(rig.refused, &tickets[MAX_WAITING - 1]);
+    leave(&returning);
+    for (size_t i = 0; i < COUNT_OF(tickets); i++)
+        leave(&tickets[i]);
+}
+
+TEST(a_worker_that_leaves_the_set_keeps_its_requests)
+{
+    struct router_ticket running = {.priority = ROUTER_NEW};
+    struct router_ticket later = {.priority = ROUTER_NEW};
+    admit(0, ROUTER_NO_LIMIT);
+    enter(&running);
+    router_fleet_set(rig.fleet, "test", &(struct option_list){0});
+    router_fleet_view(rig.fleet, &rig.set);
+    enter(&later);
+    assert_null(later.worker);
+    assert_string_equal(running.worker->url, "a");
+    assert_int_equal(running.worker->in_flight, 1);
+    leave(&running);
+    leave(&later);
+}
+
+TEST(a_model_that_must_wait_holds_up_no_other)
+{
+    serve_models("xyy");
+    struct router_ticket x = {.priority = ROUTER_NEW, .model = router_model_hash(STR("x"))};
+    struct router_ticket y = {.priority = ROUTER_NEW, .model = router_model_hash(STR("y"))};
+    enter(&x);
+    enter(&y);
+    struct router_worker *worker = admit(2, 5);
+    assert_null(x.worker);
+    assert_ptr_equal(y.worker, worker);
+    worker = admit(0, 5);
+    assert_ptr_equal(x.worker, worker);
+    leave(&x);
+    leave(&y);
+}
+
+TEST(an_unlisted_model_goes_to_a_uniform_fleet_or_to_workers_that_name_none)
+{
+    static const struct {
+        const char *models;
+        size_t worker_count;
+    } cases[] = {{"xxx", 3}, {"xy ", 1}, {"xyy", 0}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        serve_models(cases[i].models);
+        const struct router_pool *pool = router_pools_find(
+            &router_dispatcher_view(rig.dispatcher)->pools, router_model_hash(STR("z")));
+        assert_int_equal(pool ? pool->count : 0, cases[i].worker_count);
+    }
+}
+
+TEST(while_clients_give_up_the_newest_is_served_and_the_oldest_shed)
+{
+    int64_t far_off_ms = clock_now_ms() + 3600000;
+    for (int i = 0; i < 4; i++) {
+        assert_int_equal(router_queue_allowed_waiting(rig.queue, 40), ROUTER_NO_LIMIT);
+        router_queue_note_abandoned(rig.queue, far_off_ms);
+    }
+    assert_int_equal(router_queue_allowed_waiting(rig.queue, 40), 10);
+
+    struct router_ticket resume = {.priority = ROUTER_RESUME};
+    struct router_ticket tickets[MAX_WAITING + 1] = {0};
+    enter(&resume);
+    for (size_t i = 0; i < COUNT_OF(tickets); i++) {
+        tickets[i].priority = ROUTER_NEW;
+        enter(&tickets[i]);
+    }
+    assert_ptr_equal(rig.refused, &tickets[0]);
+    admit(0, 2);
+    assert_non_null(resume.worker);
+    assert_non_null(tickets[MAX_WAITING].worker);
+    assert_int_equal(router_queue_length(rig.queue), MAX_WAITING - 1);
+    leave(&resume);
+    for (size_t i = 0; i < COUNT_OF(tickets); i++)
+        leave(&tickets[i]);
+
+    for (int i = 0; i < 4; i++)
+        router_queue_note_abandoned(rig.queue, clock_now_ms() - 6000);
+    assert_int_equal(router_queue_allowed_waiting(rig.queue, 40), ROUTER_NO_LIMIT);
+}
+
+TEST(a_shed_request_counts_as_abandoned_only_while_clients_give_up)
+{
+    struct router_ticket tickets[MAX_WAITING + 5] = {0};
+    for (size_t i = 0; i < COUNT_OF(tickets); i++)
+        tickets[i].priority = ROUTER_NEW;
+    for (size_t i = 0; i < MAX_WAITING + 4; i++)
+        enter(&tickets[i]);
+    assert_int_equal(router_queue_allowed_waiting(rig.queue, 40), ROUTER_NO_LIMIT);
+
+    /* The fourth last decides. So one more shows, with no waiting, by bringing up the old one. */
+    for (int i = 0; i < 4; i++)
+        router_queue_note_abandoned(rig.queue, clock_now_ms() + (i == 1 ? -6000 : 3600000));
+    assert_int_equal(router_queue_allowed_waiting(rig.queue, 40), 10);
+    enter(&tickets[MAX_WAITING + 4]);
+    assert_int_equal(router_queue_allowed_waiting(rig.queue, 40), ROUTER_NO_LIMIT);
+    for (size_t i = 0; i < COUNT_OF(tickets); i++)
+        leave(&tickets[i]);
+}
+
+static uint64_t model_of(size_t index)
+{
+    return router_model_hash(index == 0 ? STR("x") : STR("y"));
+}
+
+static void take_random_step(struct random *random, struct router_ticket *ticket)
+{
+    struct router_worker *worker = rig.set->workers[random_below(random, WORKER_COUNT)];
+    uint32_t step = random_below(random, 8);
+    if (step == 0) {
+        worker->routable = random_below(random, 3) > 0;
+        worker->limit = random_below(random, 5);
+        router_queue_advance(rig.queue);
+    } else if (step == 1) {
+        loop_turn(rig.loop, 0);
+    } else if (step == 2) {
+        router_dispatcher_leave(rig.dispatcher, ticket);
+        *ticket = (struct router_ticket){0};
+    } else if (step == 3 && ticket->worker && !ticket->dispatcher) {
+        router_dispatcher_acquit(rig.dispatcher, ticket);
+    } else if (!ticket->dispatcher) {
+        ticket->priority = (enum router_priority)random_below(random, 3);
+        ticket->fingerprint = ticket->priority == ROUTER_RESUME ? random_below(random, 3) : 0;
+        ticket->alone = ticket->priority != ROUTER_PLAIN && random_below(random, 3) == 0;
+        ticket->model = random_below(random, 3) ? model_of(random_below(random, 2)) : 0;
+        router_dispatcher_enter(rig.dispatcher, ticket);
+    }
+}
+
+static void check_invariants(const struct router_ticket *tickets, size_t count)
+{
+    const struct router_worker *suspects_worker = NULL;
+    size_t generating = 0;
+    size_t waiting_new = 0;
+    for (const struct router_ticket *ticket = tickets; ticket < tickets + count; ticket++) {
+        waiting_new += ticket->waiting && ticket->priority != ROUTER_RESUME;
+        if (!ticket->worker)
+            continue;
+        generating += ticket->priority != ROUTER_PLAIN;
+        assert_true(!ticket->fingerprint || ticket->fingerprint == ticket->worker->fingerprint);
+        if (ticket->alone) {
+            assert_true(!suspects_worker || suspects_worker == ticket->worker);
+            suspects_worker = ticket->worker;
+        }
+    }
+    assert_in_range(waiting_new, 0, MAX_WAITING);
+    for (size_t w = 0; w < WORKER_COUNT; w++) {
+        const struct router_worker *worker = rig.set->workers[w];
+        generating -= worker->in_flight;
+        /* Nobody waits while a worker could take them. */
+        for (const struct router_ticket *ticket = tickets; ticket < tickets + count; ticket++)
+            assert_false(ticket->waiting && worker->routable &&
+                         (!ticket->model || ticket->model == model_of(w)) &&
+                         (ticket->priority == ROUTER_PLAIN || worker->in_flight < worker->limit) &&
+                         (!ticket->fingerprint || ticket->fingerprint == worker->fingerprint) &&
+                         (!ticket->alone || !suspects_worker || suspects_worker == worker));
+    }
+    assert_int_equal(generating, 0);
+}
+
+TEST(invariants_hold_over_a_seeded_schedule)
+{
+    struct router_ticket tickets[24] = {0};
+    struct random random = {.seed = 1};
+    serve_models("xyy");
+    for (size_t i = 0; i < WORKER_COUNT; i++)
+        rig.set->workers[i]->fingerprint = 1 + i % 2;
+    for (int step = 0; step < 50000; step++) {
+        take_random_step(&random, &tickets[random_below(&random, COUNT_OF(tickets))]);
+        check_invariants(tickets, COUNT_OF(tickets));
+    }
+    for (size_t i = 0; i < COUNT_OF(tickets); i++)
+        leave(&tickets[i]);
+    assert_int_equal(router_queue_length(rig.queue), 0);
+    assert_int_equal(router_queue_in_flight(rig.queue), 0);
+}
+
+#define RIGGED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIGGED(resumes_go_first_and_the_rest_in_order),
+        RIGGED(a_resume_prefers_equal_numerics_but_does_not_wait_for_them),
+        RIGGED(a_penalised_worker_comes_after_sound_ones_and_before_those_that_failed_the_request),
+        RIGGED(overflow_refuses_the_youngest_and_never_a_resume),
+        RIGGED(a_worker_that_leaves_the_set_keeps_its_requests),
+        RIGGED(a_model_that_must_wait_holds_up_no_other),
+        RIGGED(an_unlisted_model_goes_to_a_uniform_fleet_or_to_workers_that_name_none),
+        RIGGED(while_clients_give_up_the_newest_is_served_and_the_oldest_shed),
+        RIGGED(a_shed_request_counts_as_abandoned_only_while_clients_give_up),
+        RIGGED(invariants_hold_over_a_seeded_schedule),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
