@@ -2,7 +2,7 @@
 
 all_stages := lint unit cpu-paths fuzz spills e2e sanitized-e2e tsan cluster
 quick_stages := quick-lint quick-unit quick-e2e
-release_stages := image cuda-builds cuda-image
+release_stages := engines image cuda-builds cuda-image
 stages := python programs modules sanitized-build $(all_stages) $(quick_stages) $(release_stages)
 
 .PHONY: all quick release $(stages)
@@ -21,7 +21,7 @@ lint e2e: python modules
 sanitized-e2e: sanitized-build
 tsan: python
 spills cuda-builds cuda-image: modules
-cluster image quick-lint quick-e2e: python programs
+cluster engines image quick-lint quick-e2e: python programs
 
 # In a whole run, the suites that time real processes go one after another, and the stages that
 # only compute wait for the builds that those suites need. One image is built at a time.
