@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/memory.h"
+#include "router/dispatch/choice.h"
 
 /* Clients count as impatient while so many have given up within this time. */
 #define TELLING_ABANDONMENTS 4
@@ -46,121 +47,14 @@ static struct router_ticket *ticket_at(struct list *node)
     return CONTAINER_OF(node, struct router_ticket, link);
 }
 
-/* From the best. A worker gets a ticket only while none in a better state could take it. */
-enum repute {
-    SOUND,
-    PENALISED,
-    HAS_FAILED_IT,
-    SEEMS_WEDGED,
-};
-
-static enum repute repute_of(const struct router_worker *worker, const struct router_ticket *ticket)
-{
-    if (worker->avoided)
-        return SEEMS_WEDGED;
-    for (size_t i = 0; i < ticket->failure_count; i++)
-        if (ticket->failures[i].worker == worker)
-            return HAS_FAILED_IT;
-    return worker->penalty.is_running ? PENALISED : SOUND;
-}
-
-static bool could_take(const struct router_worker *worker, const struct router_ticket *ticket)
-{
-    return worker->routable &&
-           (ticket->fingerprint == 0 || ticket->fingerprint == worker->fingerprint) &&
-           !(ticket->needs_lockstep && worker->is_foreign);
-}
-
-static bool has_better(const struct router_pool *pool, const struct router_ticket *ticket,
-                       enum repute repute)
-{
-    for (size_t i = 0; pool && repute != SOUND && i < pool->count; i++) {
-        const struct router_worker *worker = pool->workers[i];
-        if (could_take(worker, ticket) && (worker->is_foreign || !ticket->prefers_foreign) &&
-            repute_of(worker, ticket) < repute)
-            return true;
-    }
-    return false;
-}
-
-/* One ticket's search for a worker. */
-struct search {
-    const struct router_queue *queue;
-    const struct router_pool *pool;
-    const struct router_ticket *ticket;
-    uint64_t numerics; /* that the worker must have, or 0 */
-    uint32_t limit;
-    int64_t now_ms;
-};
-
-static bool suits(const struct search *search, const struct router_worker *worker)
-{
-    const struct router_queue *queue = search->queue;
-    const struct router_ticket *ticket = search->ticket;
-    if (!could_take(worker, ticket) || (search->numerics && search->numerics != worker->numerics))
-        return false;
-    if (ticket->alone && queue->isolated_count > 0 && worker->id != queue->isolation_id)
-        return false;
-    if (ticket->spares_last && worker->id != ticket->shunned_id &&
-        !router_pool_has_other(search->pool, worker))
-        return false;
-    if (has_better(search->pool, ticket, repute_of(worker, ticket)))
-        return false;
-    uint32_t in_flight = worker->in_flight;
-    return ticket->priority == ROUTER_PLAIN ||
-           (in_flight < worker->limit && in_flight < search->limit);
-}
-
-static struct router_candidate look_at(const void *context, size_t index)
-{
-    const struct search *search = context;
-    const struct router_worker *worker = search->pool->workers[index];
-    const struct router_ticket *ticket = search->ticket;
-    return (struct router_candidate){
-        .eligible = suits(search, worker),
-        .shunned =
-            worker->id == ticket->shunned_id || (ticket->prefers_foreign && !worker->is_foreign),
-        .in_flight = worker->in_flight,
-        .load = router_worker_load(worker),
-        .age_ms = search->now_ms - worker->joined_ms,
-    };
-}
-
-static struct router_worker *choose(const struct router_queue *queue, struct router_pool *pool,
-                                    const struct router_ticket *ticket, uint64_t numerics)
-{
-    uint32_t limit = (uint32_t)queue->tuning->max_worker_requests;
-    struct search search = {queue,         pool, ticket, numerics, limit ? limit : ROUTER_NO_LIMIT,
-                            clock_now_ms()};
-    _Atomic uint64_t *turn = ticket->priority == ROUTER_PLAIN ? &pool->plain_turn : &pool->turn;
-    struct router_choice choice = router_policy_choose(&(struct router_question){
-        .policy = queue->tuning->policy,
-        .count = pool->count,
-        .look = look_at,
-        .context = &search,
-        .ring = &pool->ring,
-        .affinity = ticket->affinity,
-        .turn = (*turn)++,
-        .warm_up_ms = queue->tuning->warm_up_ms,
-    });
-    if (choice.index == ROUTER_NO_CHOICE) {
-        (*turn)--;
-        return NULL;
-    }
-    if (choice.skipped_turns > 0)
-        *turn += choice.skipped_turns;
-    return pool->workers[choice.index];
-}
-
 /* Needs the mutex only for a suspect. */
 static bool take_worker(struct router_queue *queue, struct router_snapshot **snapshot,
                         struct router_ticket *ticket)
 {
     const struct router_snapshot *set = router_fleet_view(queue->fleet, snapshot);
     struct router_pool *pool = router_pools_find(&set->pools, ticket->model);
-    struct router_worker *worker = pool ? choose(queue, pool, ticket, ticket->numerics) : NULL;
-    if (pool && !worker && ticket->numerics)
-        worker = choose(queue, pool, ticket, 0);
+    uint64_t isolation_id = ticket->alone && queue->isolated_count > 0 ? queue->isolation_id : 0;
+    struct router_worker *worker = router_choice_make(queue->tuning, pool, ticket, isolation_id);
     if (!worker)
         return false;
 
@@ -405,8 +299,8 @@ bool router_dispatcher_has_other(struct router_dispatcher *dispatcher,
 bool router_dispatcher_has_untried(struct router_dispatcher *dispatcher,
                                    const struct router_ticket *ticket)
 {
-    return has_better(router_pools_find(&router_dispatcher_view(dispatcher)->pools, ticket->model),
-                      ticket, HAS_FAILED_IT);
+    return router_choice_has_untried(
+        router_pools_find(&router_dispatcher_view(dispatcher)->pools, ticket->model), ticket);
 }
 
 void router_dispatcher_enter(struct router_dispatcher *dispatcher, struct router_ticket *ticket)

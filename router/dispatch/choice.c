@@ -1,0 +1,124 @@
+#include "router/dispatch/choice.h"
+
+#include "common/base/clock.h"
+
+/* From the best. A worker gets a ticket only while none in a better state could take it. */
+enum repute {
+    SOUND,
+    PENALISED,
+    HAS_FAILED_IT,
+    SEEMS_WEDGED,
+};
+
+static enum repute repute_of(const struct router_worker *worker, const struct router_ticket *ticket)
+{
+    if (worker->avoided)
+        return SEEMS_WEDGED;
+    for (size_t i = 0; i < ticket->failure_count; i++)
+        if (ticket->failures[i].worker == worker)
+            return HAS_FAILED_IT;
+    return worker->penalty.is_running ? PENALISED : SOUND;
+}
+
+static bool could_take(const struct router_worker *worker, const struct router_ticket *ticket)
+{
+    return worker->routable &&
+           (ticket->fingerprint == 0 || ticket->fingerprint == worker->fingerprint) &&
+           !(ticket->needs_lockstep && worker->is_foreign);
+}
+
+static bool has_better(const struct router_pool *pool, const struct router_ticket *ticket,
+                       enum repute repute)
+{
+    for (size_t i = 0; pool && repute != SOUND && i < pool->count; i++) {
+        const struct router_worker *worker = pool->workers[i];
+        if (could_take(worker, ticket) && (worker->is_foreign || !ticket->prefers_foreign) &&
+            repute_of(worker, ticket) < repute)
+            return true;
+    }
+    return false;
+}
+
+/* One ticket's search for a worker. */
+struct search {
+    const struct router_pool *pool;
+    const struct router_ticket *ticket;
+    uint64_t numerics; /* that the worker must have, or 0 */
+    uint64_t isolation_id;
+    uint32_t limit;
+    int64_t now_ms;
+};
+
+static bool suits(const struct search *search, const struct router_worker *worker)
+{
+    const struct router_ticket *ticket = search->ticket;
+    if (!could_take(worker, ticket) || (search->numerics && search->numerics != worker->numerics))
+        return false;
+    if (search->isolation_id && worker->id != search->isolation_id)
+        return false;
+    if (ticket->spares_last && worker->id != ticket->shunned_id &&
+        !router_pool_has_other(search->pool, worker))
+        return false;
+    if (has_better(search->pool, ticket, repute_of(worker, ticket)))
+        return false;
+    uint32_t in_flight = worker->in_flight;
+    return ticket->priority == ROUTER_PLAIN ||
+           (in_flight < worker->limit && in_flight < search->limit);
+}
+
+static struct router_candidate look_at(const void *context, size_t index)
+{
+    const struct search *search = context;
+    const struct router_worker *worker = search->pool->workers[index];
+    const struct router_ticket *ticket = search->ticket;
+    return (struct router_candidate){
+        .eligible = suits(search, worker),
+        .shunned =
+            worker->id == ticket->shunned_id || (ticket->prefers_foreign && !worker->is_foreign),
+        .in_flight = worker->in_flight,
+        .load = router_worker_load(worker),
+        .age_ms = search->now_ms - worker->joined_ms,
+    };
+}
+
+static struct router_worker *choose(const struct router_tuning *tuning, struct router_pool *pool,
+                                    const struct router_ticket *ticket, uint64_t numerics,
+                                    uint64_t isolation_id)
+{
+    uint32_t limit = (uint32_t)tuning->max_worker_requests;
+    struct search search = {
+        pool, ticket, numerics, isolation_id, limit ? limit : ROUTER_NO_LIMIT, clock_now_ms()};
+    _Atomic uint64_t *turn = ticket->priority == ROUTER_PLAIN ? &pool->plain_turn : &pool->turn;
+    struct router_choice choice = router_policy_choose(&(struct router_question){
+        .policy = tuning->policy,
+        .count = pool->count,
+        .look = look_at,
+        .context = &search,
+        .ring = &pool->ring,
+        .affinity = ticket->affinity,
+        .turn = (*turn)++,
+        .warm_up_ms = tuning->warm_up_ms,
+    });
+    if (choice.index == ROUTER_NO_CHOICE) {
+        (*turn)--;
+        return NULL;
+    }
+    if (choice.skipped_turns > 0)
+        *turn += choice.skipped_turns;
+    return pool->workers[choice.index];
+}
+
+struct router_worker *router_choice_make(const struct router_tuning *tuning,
+                                         struct router_pool *pool,
+                                         const struct router_ticket *ticket, uint64_t isolation_id)
+{
+    if (!pool)
+        return NULL;
+    struct router_worker *worker = choose(tuning, pool, ticket, ticket->numerics, isolation_id);
+    return worker || !ticket->numerics ? worker : choose(tuning, pool, ticket, 0, isolation_id);
+}
+
+bool router_choice_has_untried(const struct router_pool *pool, const struct router_ticket *ticket)
+{
+    return has_better(pool, ticket, HAS_FAILED_IT);
+}

@@ -1,0 +1,16 @@
+/* Which of a pool's workers may have a ticket. The policy picks among those. */
+#pragma once
+
+#include "router/dispatch/ticket.h"
+#include "router/fleet/pools.h"
+#include "router/tuning.h"
+
+/*
+ * The worker for a ticket, or NULL if none suits it now. The pool may be NULL. Unless it is 0,
+ * `isolation_id` is the only worker that will do.
+ */
+struct router_worker *router_choice_make(const struct router_tuning *tuning,
+                                         struct router_pool *pool,
+                                         const struct router_ticket *ticket, uint64_t isolation_id);
+/* Whether a worker could take the ticket, now or once it has room, and has not failed it yet. */
+bool router_choice_has_untried(const struct router_pool *pool, const struct router_ticket *ticket);

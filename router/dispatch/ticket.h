@@ -1,0 +1,49 @@
+/* What a request needs of a worker, and its place in the queue. */
+#pragma once
+
+#include "common/base/list.h"
+#include "router/fleet/worker.h"
+
+/* In the order of service. */
+enum router_priority {
+    ROUTER_RESUME, /* has lost a worker that had accepted it; never refused */
+    ROUTER_PLAIN,  /* generates nothing, so it adds no load and a full worker will do */
+    ROUTER_NEW,
+};
+
+#define ROUTER_MAX_FAILURES 3
+
+/* That a worker answered a request with an error. See blame.h. */
+struct router_failure {
+    struct router_worker *worker; /* held */
+    enum router_fault fault;
+};
+
+/* A request's claim. Zero it, and change its needs only just before entering. */
+struct router_ticket {
+    /* The answer, held until the ticket enters again or leaves; NULL if the queue overflowed. */
+    struct router_worker *worker;
+
+    uint64_t model; /* that the worker must serve, by router_model_hash(); or 0 */
+    struct router_affinity affinity;
+    uint64_t fingerprint; /* that the worker must have, or 0 */
+    uint64_t numerics;    /* that it should have, if such a worker has room; or 0 */
+    uint64_t shunned_id;  /* the worker that it last failed on, or 0 */
+    struct router_failure failures[ROUTER_MAX_FAILURES];
+    size_t failure_count;
+    bool needs_lockstep;  /* a Lockstep worker has begun its answer */
+    bool prefers_foreign; /* its route is not one of a Lockstep worker's */
+    enum router_priority priority;
+    bool alone; /* a suspect */
+    /* It has failed alone, so it may not try the only worker left, unless that is where it failed.
+     */
+    bool spares_last;
+
+    /* private */
+    bool waiting;
+    bool counted;  /* in its worker's in_flight */
+    bool isolated; /* among the running suspects */
+    struct list link;
+    uint64_t number;
+    struct router_dispatcher *dispatcher; /* set from entering until the answer is delivered */
+};
