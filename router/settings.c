@@ -76,6 +76,16 @@ const struct option_spec router_settings_specs[] = {
         .help = "How long a request that lost its worker may wait for another",
     },
     {
+        .name = "return-timeout",
+        .kind = OPTION_DURATION,
+        .offset = FIELD(return_timeout_ms),
+        .fallback = "10s",
+        .minimum = 1,
+        .maximum = DAY_MS,
+        .help = "How long a stream waits for a worker that shows no sign of starting, once the "
+                "ready workers of its model all have other weights",
+    },
+    {
         .name = "max-attempts",
         .kind = OPTION_INTEGER,
         .offset = FIELD(max_attempts),

@@ -14,6 +14,7 @@ struct router_settings {
     int64_t max_queued_requests;
     int64_t queue_timeout_ms;
     int64_t resume_timeout_ms;
+    int64_t return_timeout_ms;
     int64_t max_attempts;
     double retry_budget;
 

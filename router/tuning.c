@@ -15,6 +15,7 @@ void router_tuning_set(struct router_tuning *tuning, const struct router_setting
     tuning->max_queued_requests = settings->max_queued_requests;
     tuning->queue_timeout_ms = settings->queue_timeout_ms;
     tuning->resume_timeout_ms = settings->resume_timeout_ms;
+    tuning->return_timeout_ms = settings->return_timeout_ms;
     tuning->max_attempts = settings->max_attempts;
     tuning->retry_budget = settings->retry_budget;
     tuning->stall_timeout_ms = at_least_two_polls(settings->stall_timeout_ms);

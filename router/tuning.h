@@ -14,6 +14,7 @@ struct router_tuning {
     _Atomic int64_t max_queued_requests;
     _Atomic int64_t queue_timeout_ms;
     _Atomic int64_t resume_timeout_ms;
+    _Atomic int64_t return_timeout_ms;
     _Atomic int64_t max_attempts;
     _Atomic double retry_budget;
     _Atomic int64_t stall_timeout_ms;

@@ -1,6 +1,7 @@
 #include "router/fleet/fleet.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
@@ -12,6 +13,7 @@
 struct source {
     char *name;
     struct option_list urls;
+    bool has_pods;
 };
 
 struct router_fleet {
@@ -96,6 +98,14 @@ static const char **sorted_urls(const struct router_fleet *fleet, size_t *count)
     return urls;
 }
 
+static struct router_worker *create_worker(const struct router_snapshot *old, const char *url)
+{
+    struct router_worker *worker = router_worker_create(url);
+    if (router_pools_find(&old->pools, 0)->count == 0)
+        worker->founded_ms = clock_now_ms();
+    return worker;
+}
+
 /* Walks the old set and the new URLs side by side. */
 static struct router_snapshot *merge(const struct router_snapshot *old, const char **urls,
                                      size_t url_count)
@@ -113,7 +123,7 @@ static struct router_snapshot *merge(const struct router_snapshot *old, const ch
         }
         const char *url = urls[at_url];
         merged->workers[merged->count++] =
-            order == 0 ? router_worker_hold(old->workers[at_old++]) : router_worker_create(url);
+            order == 0 ? router_worker_hold(old->workers[at_old++]) : create_worker(old, url);
         while (at_url < url_count && strcmp(urls[at_url], url) == 0)
             at_url++;
     }
@@ -128,12 +138,31 @@ static bool are_equal(const struct option_list *a, const struct option_list *b)
     return equal;
 }
 
+static int compare_url_with_worker(const void *url, const void *worker)
+{
+    return strcmp(url, (*(struct router_worker *const *)worker)->url);
+}
+
+static void mark_pods(const struct router_snapshot *snapshot, const struct source *source)
+{
+    uint64_t service = XXH3_64bits(source->name, strlen(source->name)) | 1;
+    for (size_t i = 0; i < source->urls.count; i++) {
+        struct router_worker **found =
+            bsearch(source->urls.items[i], snapshot->workers, snapshot->count,
+                    sizeof(*snapshot->workers), compare_url_with_worker);
+        (*found)->service = service;
+    }
+}
+
 static void rebuild(struct router_fleet *fleet)
 {
     size_t count;
     const char **urls = sorted_urls(fleet, &count);
     struct router_snapshot *old = fleet->current;
     struct router_snapshot *fresh = merge(old, urls, count);
+    for (size_t i = 0; i < fleet->source_count; i++)
+        if (fleet->sources[i].has_pods)
+            mark_pods(fresh, &fleet->sources[i]);
     fresh->pools = router_pools_build(fresh->workers, fresh->count);
     router_pools_await(&fresh->pools, &old->pools, clock_now_ms());
     pthread_mutex_lock(&fleet->mutex);
@@ -143,11 +172,12 @@ static void rebuild(struct router_fleet *fleet)
     free(urls);
 }
 
-void router_fleet_set(struct router_fleet *fleet, const char *source,
-                      const struct option_list *urls)
+static void set_source(struct router_fleet *fleet, const char *source,
+                       const struct option_list *urls, bool has_pods)
 {
     pthread_mutex_lock(&fleet->writing);
     struct source *kept = find_source(fleet, source);
+    kept->has_pods = has_pods;
     bool is_same = are_equal(&kept->urls, urls);
     if (!is_same) {
         option_list_free(&kept->urls);
@@ -161,6 +191,18 @@ void router_fleet_set(struct router_fleet *fleet, const char *source,
         *kept = fleet->sources[--fleet->source_count];
     }
     pthread_mutex_unlock(&fleet->writing);
+}
+
+void router_fleet_set(struct router_fleet *fleet, const char *source,
+                      const struct option_list *urls)
+{
+    set_source(fleet, source, urls, false);
+}
+
+void router_fleet_set_pods(struct router_fleet *fleet, const char *source,
+                           const struct option_list *urls)
+{
+    set_source(fleet, source, urls, true);
 }
 
 void router_fleet_enrol(struct router_fleet *fleet, struct router_worker *worker,

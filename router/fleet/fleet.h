@@ -22,6 +22,9 @@ void router_fleet_destroy(struct router_fleet *fleet);
 /* Replaces the URLs that `source` gives. A worker that stays keeps its record. */
 void router_fleet_set(struct router_fleet *fleet, const char *source,
                       const struct option_list *urls);
+/* The same for a Service's pods, which Kubernetes keeps starting for as long as it lists them. */
+void router_fleet_set_pods(struct router_fleet *fleet, const char *source,
+                           const struct option_list *urls);
 
 /* Takes a worker's roster. The pools show it at once or, in a large fleet, after regrouping. */
 void router_fleet_enrol(struct router_fleet *fleet, struct router_worker *worker,

@@ -73,7 +73,8 @@ struct router_health router_health_failure(const struct http_result *result, con
         error_set(&report.detail, "it refuses the router's key; check --worker-api-key");
         report.is_not_ours = result->status == 403;
     } else {
-        set_state(&report, STR("unreadable"));
+        /* llama.cpp answers everything with a 503 while it loads. */
+        set_state(&report, result->status == 503 ? STR("unavailable") : STR("unreadable"));
         error_set(&report.detail, "its %s answered HTTP %d", path, result->status);
         report.is_not_ours =
             (result->status < 500 && result->status != 429) || result->status == 501;

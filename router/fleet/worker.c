@@ -50,12 +50,23 @@ struct router_load router_worker_load(const struct router_worker *worker)
     return (struct router_load){worker->others, worker->waiting, worker->kv_usage};
 }
 
+static bool means_starting(const char *state)
+{
+    static const char *const states[] = {"loading",   "restarting",  "stalled",
+                                         "unhealthy", "unavailable", "suspected"};
+    for (size_t i = 0; i < COUNT_OF(states); i++)
+        if (strcmp(state, states[i]) == 0)
+            return true;
+    return false;
+}
+
 static void set_state(struct router_worker *worker, const char *state, const char *detail)
 {
     error_set(&worker->detail, "%s", detail);
     if (strcmp(worker->state, state) == 0)
         return;
     snprintf(worker->state, sizeof(worker->state), "%s", state);
+    worker->is_starting = means_starting(state);
     bool expected =
         !strcmp(state, "ready") || !strcmp(state, "loading") || !strcmp(state, "draining");
     const char *separator = detail[0] ? ": " : "";
@@ -213,6 +224,10 @@ void router_worker_end_probe(struct router_worker *worker, struct router_probe_s
     if (report->engine) {
         worker->engine = report->engine;
         worker->is_foreign = strcmp(report->engine, "lockstep") != 0;
+        if (!worker->is_foreign)
+            worker->role = ROUTER_ROLE_LOCKSTEP;
+        else if (worker->role == ROUTER_ROLE_LOCKSTEP)
+            worker->role = ROUTER_ROLE_UNKNOWN;
     }
     bool outdated = report->ready && start.failure_count != worker->failure_count;
     if (!outdated) {

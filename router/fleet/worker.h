@@ -15,10 +15,24 @@
 
 #define ROUTER_NO_LIMIT UINT32_MAX
 
+/* What kind of request a worker serves. For another engine, the canary that it takes tells. */
+enum router_role {
+    ROUTER_ROLE_UNKNOWN,
+    ROUTER_ROLE_LOCKSTEP,
+    ROUTER_ROLE_GENERATOR,
+    ROUTER_ROLE_EMBEDDER,
+    ROUTER_ROLE_OTHER, /* such as a reranker, or a transcriber */
+};
+
 struct router_worker {
     char *url;
-    uint64_t id;   /* never 0, never reused */
-    uint64_t hash; /* of the URL, so the same in every router */
+    uint64_t id;        /* never 0, never reused */
+    uint64_t hash;      /* of the URL, so the same in every router */
+    int64_t founded_ms; /* when it was listed, if no worker's models were known then; or 0 */
+
+    _Atomic uint64_t service; /* a hash of the Kubernetes Service that lists its pod, or 0 */
+    _Atomic bool is_starting; /* it answers that it is not ready yet */
+    _Atomic enum router_role role;
 
     _Atomic bool routable;
     _Atomic bool is_foreign;       /* it is another engine, and does not speak the wire format */

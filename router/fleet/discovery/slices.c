@@ -75,7 +75,7 @@ static void on_settled(void *context)
     struct router_slices *slices = context;
     struct option_list urls = {0};
     router_slices_read(kube_cache_objects(slices->cache), slices->port, &urls);
-    router_fleet_set(slices->shared->fleet, slices->source, &urls);
+    router_fleet_set_pods(slices->shared->fleet, slices->source, &urls);
     option_list_free(&urls);
     slices->shared->unlisted_services -= !slices->is_listed;
     slices->is_listed = true;

@@ -9,11 +9,14 @@
 static const struct {
     const char *path;
     const char *members;
+    enum router_role role; /* of a worker that takes it */
 } forms[] = {
-    {"/v1/completions", "\"prompt\":\"Hi\",\"max_tokens\":1,\"stream\":false"},
+    {"/v1/completions", "\"prompt\":\"Hi\",\"max_tokens\":1,\"stream\":false",
+     ROUTER_ROLE_GENERATOR},
     {"/v1/chat/completions",
-     "\"messages\":[{\"role\":\"user\",\"content\":\"Hi\"}],\"max_tokens\":1,\"stream\":false"},
-    {"/v1/embeddings", "\"input\":\"Hi\""},
+     "\"messages\":[{\"role\":\"user\",\"content\":\"Hi\"}],\"max_tokens\":1,\"stream\":false",
+     ROUTER_ROLE_GENERATOR},
+    {"/v1/embeddings", "\"input\":\"Hi\"", ROUTER_ROLE_EMBEDDER},
 };
 
 static void send_form(struct foreign_canary *canary);
@@ -29,6 +32,7 @@ static void on_done(void *context, const struct http_result *result)
     if (status == 200) {
         canary->result = FOREIGN_CANARY_PASSED;
         canary->is_form_proven = true;
+        canary->link->worker->role = forms[canary->form].role;
         return;
     }
     if (result->outcome == HTTP_UNREACHABLE || status == 429 || status == 503) {
@@ -50,6 +54,8 @@ static void on_done(void *context, const struct http_result *result)
         }
     }
     canary->result = canary->has_failed ? FOREIGN_CANARY_FAILED : FOREIGN_CANARY_UNSUPPORTED;
+    if (!canary->has_failed)
+        canary->link->worker->role = ROUTER_ROLE_OTHER;
 }
 
 static void send_form(struct foreign_canary *canary)
