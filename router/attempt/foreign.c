@@ -6,15 +6,12 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/memory.h"
-#include "common/wire/delivery.h"
 #include "router/attempt/blame.h"
 #include "router/engines/events.h"
 #include "router/engines/salt.h"
 #include "router/fleet/monitor.h"
-#include "router/request/job.h"
 #include "router/request/skim.h"
 
-#define MAX_ATTEMPTS 3
 /* For a Lockstep worker, which only has to list or to tokenize. */
 #define PLAIN_TIMEOUT_MS 60000
 #define MAX_REPLY_BYTES (256 * MIB)
@@ -40,11 +37,9 @@ enum manner {
     BYTES
 };
 
-struct router_relay {
-    struct router_job *job;
-    int attempt_count;
-    bool has_lost_worker;
-    bool started; /* the client has the head */
+struct router_foreign {
+    struct router_attempt *attempt;
+    bool is_shown; /* the client has some of the answer */
 
     /* Of the present attempt. */
     bool is_foreign;
@@ -57,108 +52,75 @@ struct router_relay {
     struct loop_timer check;
 };
 
-static void end_attempt(struct router_relay *relay)
+void router_foreign_stop(struct router_foreign *foreign)
 {
-    struct router_job *job = relay->job;
-    if (job->call)
-        http_call_cancel(job->call);
-    job->call = NULL;
-    loop_timer_stop(job->thread->loop, &relay->check);
-    foreign_share_leave(&relay->share);
-    buffer_free(&relay->salted_body);
+    if (!foreign)
+        return;
+    router_attempt_hang_up(foreign->attempt);
+    loop_timer_stop(foreign->attempt->thread->loop, &foreign->check);
+    foreign_share_leave(&foreign->share);
+    buffer_free(&foreign->salted_body);
 }
 
-void router_relay_destroy(struct router_relay *relay)
+void router_foreign_destroy(struct router_foreign *foreign)
 {
-    if (relay)
-        end_attempt(relay);
-    free(relay);
+    router_foreign_stop(foreign);
+    free(foreign);
 }
 
-bool router_relay_refuse(struct router_relay *relay, const struct http_problem *problem)
-{
-    if (!relay || !relay->started)
-        return false;
-    struct http_exchange *exchange = relay->job->exchange;
-    if (relay->manner == EVENTS)
-        delivery_fail(&(struct delivery){exchange, .streamed = true, .started = true}, problem);
-    else
-        http_stream_abort(exchange);
-    return true;
-}
-
-static void fail(struct router_relay *relay, int status, const char *code, const char *message)
+static void fail(struct router_foreign *foreign, int status, const char *code, const char *message)
 {
     struct http_problem problem;
     http_problem_set(&problem, status, code, NULL, "%s", message);
-    router_job_fail(relay->job, &problem);
+    router_attempt_fail(foreign->attempt, &problem);
 }
 
-/*
- * A refusal has cost nothing. Nor does it multiply the load to move once from a worker that is then
- * out of use. Any other retry must be affordable, and safe to repeat.
- */
-static bool may_retry(struct router_relay *relay, enum router_setback setback)
+static struct router_outcome outcome_of(const struct router_foreign *foreign,
+                                        enum router_setback setback)
 {
-    struct router_job *job = relay->job;
-    if (relay->started || (setback != ROUTER_UNREACHABLE && relay->attempt_count >= MAX_ATTEMPTS))
-        return false;
-    if (setback == ROUTER_UNREACHABLE || (setback == ROUTER_FULL && job->repeatable))
-        return true;
-    if (!job->repeatable)
-        return false;
-    /* An engine that dies says so in all its streams at once, and no budget would cover those. */
-    bool is_like_a_loss = relay->has_hidden_error && !relay->has_lost_worker;
-    if ((setback == ROUTER_BAD_REPLY && !is_like_a_loss) || !relay->is_foreign)
-        return router_job_spend_retry(job);
-    /* A request that wedges or kills engines is not to be carried round the fleet. */
-    bool is_first_loss = !relay->has_lost_worker;
-    relay->has_lost_worker = true;
-    return is_first_loss;
+    return (struct router_outcome){
+        .kind = foreign->is_foreign ? ROUTER_FOREIGN : ROUTER_RELAYED,
+        .setback = setback,
+        .is_hidden = foreign->has_hidden_error,
+        .was_accepted = foreign->is_shown && foreign->events.begun,
+        .lasted_ms = clock_now_ms() - foreign->moved_ms,
+        .has_tokens = foreign->is_shown,
+        .is_shown = foreign->is_shown,
+        .obstacle = "the router has no record of its tokens",
+    };
 }
 
-static bool try_again(struct router_relay *relay, enum router_setback setback)
+/* Returns false, with nothing changed, if the request cannot go elsewhere. */
+static bool try_to_move(struct router_foreign *foreign, enum router_setback setback, int status)
 {
-    struct router_job *job = relay->job;
-    if (!may_retry(relay, setback))
-        return false;
-    end_attempt(relay);
-    relay->attempt_count -= setback == ROUTER_UNREACHABLE;
-    job->thread->shared->stats.retries[setback]++;
-    job->deadline_ms += setback == ROUTER_UNREACHABLE ? 0 : clock_now_ms() - relay->moved_ms;
-    router_job_retry(job);
-    return true;
+    struct router_outcome outcome = outcome_of(foreign, setback);
+    outcome.error_status = status;
+    return foreign->attempt->hooks->suffer(foreign->attempt, &outcome, true);
 }
 
-static void lose_worker(struct router_relay *relay, enum router_setback setback)
+static void lose_worker(struct router_foreign *foreign, enum router_setback setback)
 {
-    if (try_again(relay, setback))
-        return;
-    if (setback == ROUTER_SILENT)
-        fail(relay, 504, "worker_timeout", "the worker sent nothing for too long");
-    else
-        fail(relay, 502, "workers_failed",
-             relay->started ? "the worker was lost in the middle of this answer"
-                            : "the worker was lost before it answered");
+    struct router_outcome outcome = outcome_of(foreign, setback);
+    foreign->attempt->hooks->suffer(foreign->attempt, &outcome, false);
 }
 
 static void on_check(void *context)
 {
-    struct router_relay *relay = context;
-    struct router_job *job = relay->job;
-    const struct router_worker *worker = job->ticket.worker;
-    int64_t abort_ms = job->thread->shared->tuning.foreign_abort_timeout_ms;
-    if (!relay->is_foreign && !worker->routable) {
-        lose_worker(relay, ROUTER_NOT_READY);
-    } else if (worker->traffic.evacuated && !relay->started &&
-               router_dispatcher_has_other(job->thread->dispatcher, &job->ticket) &&
-               try_again(relay, ROUTER_STALLED)) {
+    struct router_foreign *foreign = context;
+    struct router_attempt *attempt = foreign->attempt;
+    const struct router_worker *worker = attempt->ticket.worker;
+    int64_t abort_ms = attempt->thread->shared->tuning.foreign_abort_timeout_ms;
+    if (!foreign->is_foreign && !worker->routable) {
+        lose_worker(foreign, ROUTER_NOT_READY);
+    } else if (worker->traffic.evacuated &&
+               router_dispatcher_has_other(attempt->thread->dispatcher, &attempt->ticket) &&
+               try_to_move(foreign, ROUTER_STALLED, 0)) {
         return;
-    } else if (worker->traffic.abandoned && clock_now_ms() - relay->moved_ms >= abort_ms) {
-        fail(relay, 504, "worker_stalled", "the worker has stopped generating");
+    } else if (worker->traffic.abandoned && clock_now_ms() - foreign->moved_ms >= abort_ms) {
+        fail(foreign, 504, "worker_stalled", "the worker has stopped generating");
     } else {
-        loop_timer_start(job->thread->loop, &relay->check,
-                         relay->started ? STREAM_CHECK_MS : ROUTER_PROBE_INTERVAL_MS);
+        loop_timer_start(attempt->thread->loop, &foreign->check,
+                         foreign->is_shown ? STREAM_CHECK_MS : ROUTER_PROBE_INTERVAL_MS);
     }
 }
 
@@ -181,53 +143,65 @@ static char *pass_head(struct http_exchange *exchange, struct str head)
     return type.length > 0 ? memory_copy(type.data, type.length) : memory_format(HTTP_JSON);
 }
 
-static void send_bytes(struct router_relay *relay, struct str head, struct str bytes)
+static void send_bytes(struct router_foreign *foreign, struct str head, struct str bytes)
 {
-    struct router_job *job = relay->job;
-    if (!relay->started) {
-        char *type = pass_head(job->exchange, head);
-        http_stream_start(job->exchange, type);
+    struct router_attempt *attempt = foreign->attempt;
+    if (!attempt->delivery.started) {
+        char *type = pass_head(attempt->exchange, head);
+        http_stream_start(attempt->exchange, type);
         free(type);
-        relay->started = true;
-        router_job_note_first_token(job);
+        attempt->delivery.started = true;
+        attempt->delivery.streamed = foreign->manner == EVENTS;
     }
-    http_stream_write(job->exchange, bytes);
+    foreign->is_shown = true;
+    attempt->quiet_since_ms = foreign->moved_ms;
+    router_attempt_note_first_token(attempt);
+    http_stream_write(attempt->exchange, bytes);
 }
 
-static enum manner choose_manner(struct str head)
+/* Once a keep-alive has begun the response, only events can go into it. */
+static enum manner choose_manner(struct str head, bool is_started)
 {
     struct str type = http_head_field(head, "content-type");
     if (str_starts_with(type, STR("text/event-stream")))
         return EVENTS;
     bool is_sized = http_head_field(head, "content-length").data != NULL;
-    return is_sized || str_starts_with(type, STR(HTTP_JSON)) ? WHOLE : BYTES;
+    return is_started || is_sized || str_starts_with(type, STR(HTTP_JSON)) ? WHOLE : BYTES;
 }
 
-static void pass_whole(struct router_relay *relay, const struct http_result *result)
+static void pass_whole(struct router_foreign *foreign, const struct http_result *result)
 {
-    struct router_job *job = relay->job;
-    if (result->status == 200) {
-        foreign_share_progress(&relay->share);
-        router_job_note_first_token(job);
+    struct router_attempt *attempt = foreign->attempt;
+    if (attempt->delivery.started) {
+        struct http_problem problem;
+        http_problem_set(&problem, result->status >= 400 ? result->status : 502, "worker_error",
+                         NULL, "the worker answered HTTP %d and no stream: %.*s", result->status,
+                         STR_ARG(str_take(result->body, KIB)));
+        router_attempt_fail(attempt, &problem);
+        return;
     }
-    char *type = pass_head(job->exchange, result->head);
+    if (result->status == 200) {
+        foreign_share_progress(&foreign->share);
+        router_attempt_note_first_token(attempt);
+    }
+    char *type = pass_head(attempt->exchange, result->head);
     if (strcmp(type, HTTP_JSON) == 0)
-        http_reply_json(job->exchange, result->status, result->body);
+        http_reply_json(attempt->exchange, result->status, result->body);
     else
-        http_respond(job->exchange, result->status, type, result->body);
+        http_respond(attempt->exchange, result->status, type, result->body);
     free(type);
-    router_job_end(job, result->status);
+    attempt->hooks->finish(attempt, result->status);
 }
 
 /* HTTP cannot tell the end of a response from a death, if only the closing connection marks it. */
-static bool ends_properly(const struct router_relay *relay, const struct http_result *result)
+static bool ends_properly(const struct router_foreign *foreign, const struct http_result *result)
 {
-    if (relay->manner != EVENTS)
+    if (foreign->manner != EVENTS)
         return true;
     struct str rest = str_trim(result->body);
-    if (str_ends_with(rest, STR("[DONE]")) || (relay->events.done && rest.length == 0))
+    if (str_ends_with(rest, STR("[DONE]")) || (foreign->events.done && rest.length == 0))
         return true;
-    bool needs_done = relay->job->kind->attempt != NULL;
+    bool needs_done = router_attempt_is_completion(foreign->attempt);
     bool is_framed = http_head_field(result->head, "transfer-encoding").data ||
                      http_head_field(result->head, "content-length").data;
     return rest.length == 0 && (is_framed || !needs_done);
@@ -244,26 +218,22 @@ static bool means_failure(int status)
 }
 
 /* Notes what a status says of the worker, and returns whether the request has gone elsewhere. */
-static bool move_on(struct router_relay *relay, int status)
+static bool move_on(struct router_foreign *foreign, int status)
 {
-    struct router_job *job = relay->job;
-    struct router_dispatcher *dispatcher = job->thread->dispatcher;
-    bool generates = job->ticket.priority != ROUTER_PLAIN;
+    struct router_attempt *attempt = foreign->attempt;
     if (means_full(status)) {
-        if (generates)
-            router_worker_note_full(job->ticket.worker);
-        return (generates || router_dispatcher_has_other(dispatcher, &job->ticket)) &&
-               try_again(relay, ROUTER_FULL);
+        if (attempt->ticket.priority != ROUTER_PLAIN)
+            router_worker_note_full(attempt->ticket.worker);
+        return try_to_move(foreign, ROUTER_FULL, status);
     }
     if (!means_failure(status))
         return false;
-    foreign_share_error(&relay->share);
-    router_blame_note(&job->ticket, ROUTER_FAULT_ERROR);
-    return router_dispatcher_has_untried(dispatcher, &job->ticket) &&
-           try_again(relay, ROUTER_BAD_REPLY);
+    foreign_share_error(&foreign->share);
+    router_blame_note(&attempt->ticket, ROUTER_FAULT_ERROR);
+    return try_to_move(foreign, ROUTER_BAD_REPLY, status);
 }
 
-static void fail_as_reported(struct router_relay *relay, const struct foreign_error *error)
+static void fail_as_reported(struct router_foreign *foreign, const struct foreign_error *error)
 {
     struct buffer storage = {0};
     struct str message = router_skim_string(error->message, &storage);
@@ -271,77 +241,75 @@ static void fail_as_reported(struct router_relay *relay, const struct foreign_er
     http_problem_set(&problem, error->status, "worker_error", NULL, "the worker reports: %.*s",
                      STR_ARG(str_take(message.data ? message : error->json, KIB)));
     buffer_free(&storage);
-    router_job_fail(relay->job, &problem);
+    router_attempt_fail(foreign->attempt, &problem);
 }
 
 /* That a request is bad is hard to believe once its answer has begun, or from one engine alone. */
-static int judge(const struct router_relay *relay, const struct foreign_error *error)
+static int judge(const struct router_foreign *foreign, const struct foreign_error *error)
 {
-    bool is_doubtful = error->may_be_mislabelled && relay->manner == EVENTS &&
-                       (relay->started || relay->job->ticket.failure_count == 0);
+    bool is_doubtful = error->may_be_mislabelled && foreign->manner == EVENTS &&
+                       (foreign->is_shown || foreign->attempt->ticket.failure_count == 0);
     return is_doubtful ? 500 : error->status;
 }
 
 /* Until the client has been sent something, this is as if the engine had used the right status. */
-static void take_hidden_error(struct router_relay *relay, const struct foreign_error *error,
+static void take_hidden_error(struct router_foreign *foreign, const struct foreign_error *error,
                               struct str event)
 {
-    struct router_job *job = relay->job;
-    job->thread->shared->stats.hidden_errors++;
-    relay->has_hidden_error = true;
-    int status = judge(relay, error);
-    if (!relay->started && move_on(relay, status))
+    struct router_attempt *attempt = foreign->attempt;
+    attempt->thread->shared->stats.hidden_errors++;
+    foreign->has_hidden_error = true;
+    int status = judge(foreign, error);
+    if (move_on(foreign, status))
         return;
-    if (relay->started && job->ticket.priority != ROUTER_PLAIN &&
-        (means_failure(status) || means_full(status))) {
-        foreign_share_error(&relay->share);
-        router_blame_at_once(job->thread, &job->ticket);
-    }
+    if (foreign->is_shown && attempt->ticket.priority != ROUTER_PLAIN &&
+        (means_failure(status) || means_full(status)))
+        router_blame_at_once(attempt->thread, &attempt->ticket);
 
-    if (relay->started && error->is_plain) {
-        http_stream_write(job->exchange, event);
-        http_stream_end(job->exchange);
-        router_job_end(job, status);
-    } else if (!relay->started && error->is_wrapped) {
-        http_reply_json(job->exchange, error->status, error->json);
-        router_job_end(job, error->status);
+    if (foreign->is_shown && error->is_plain) {
+        http_stream_write(attempt->exchange, event);
+        http_stream_end(attempt->exchange);
+        attempt->hooks->finish(attempt, status);
+    } else if (!attempt->delivery.started && error->is_wrapped) {
+        http_reply_json(attempt->exchange, error->status, error->json);
+        attempt->hooks->finish(attempt, error->status);
     } else {
-        fail_as_reported(relay, error);
+        fail_as_reported(foreign, error);
     }
 }
 
 static size_t on_bytes(void *context, struct str bytes)
 {
-    struct router_relay *relay = context;
-    struct router_job *job = relay->job;
-    struct str head = http_call_head(job->call);
-    if (relay->manner == UNDECIDED)
-        relay->manner = choose_manner(head);
-    if (relay->manner == WHOLE)
+    struct router_foreign *foreign = context;
+    struct router_attempt *attempt = foreign->attempt;
+    struct str head = http_call_head(attempt->call);
+    if (foreign->manner == UNDECIDED)
+        foreign->manner = choose_manner(head, attempt->delivery.started);
+    if (foreign->manner == WHOLE)
         return 0;
     struct router_batch batch =
-        relay->manner == EVENTS ? router_events_take(&relay->events, bytes)
-                                : (struct router_batch){.length = bytes.length, .has_data = true};
+        foreign->manner == EVENTS ? router_events_take(&foreign->events, bytes)
+                                  : (struct router_batch){.length = bytes.length, .has_data = true};
     if (batch.has_data) {
-        foreign_share_progress(&relay->share);
-        relay->moved_ms = clock_now_ms();
-        if (job->ticket.priority != ROUTER_PLAIN)
-            router_blame_settle(job->thread, &job->ticket);
+        foreign_share_progress(&foreign->share);
+        foreign->moved_ms = clock_now_ms();
+        if (attempt->ticket.priority != ROUTER_PLAIN)
+            router_blame_settle(attempt->thread, &attempt->ticket);
     }
     if (batch.length > 0)
-        send_bytes(relay, head, str_take(bytes, batch.length));
+        send_bytes(foreign, head, str_take(bytes, batch.length));
     if (batch.error.status != 0)
-        take_hidden_error(relay, &batch.error, batch.error_event);
+        take_hidden_error(foreign, &batch.error, batch.error_event);
     return batch.length;
 }
 
 /* In what is left of a 200. Stored state, such as a batch that failed, may well hold an error. */
-static struct foreign_error find_hidden_error(const struct router_relay *relay,
+static struct foreign_error find_hidden_error(const struct router_foreign *foreign,
                                               const struct http_result *result)
 {
-    if (result->status != 200 || relay->job->ticket.priority == ROUTER_PLAIN)
+    if (result->status != 200 || foreign->attempt->ticket.priority == ROUTER_PLAIN)
         return (struct foreign_error){0};
-    if (relay->manner != EVENTS)
+    if (foreign->manner != EVENTS)
         return foreign_error_in_body(result->body);
     /* Clients drop an event that lacks its empty line, and it may be cut short. */
     struct foreign_error error = foreign_error_in_event(result->body);
@@ -349,50 +317,50 @@ static struct foreign_error find_hidden_error(const struct router_relay *relay,
     return error;
 }
 
-static void take_answer(struct router_relay *relay, const struct http_result *result)
+static void take_answer(struct router_foreign *foreign, const struct http_result *result)
 {
-    struct router_job *job = relay->job;
+    struct router_attempt *attempt = foreign->attempt;
     int status = result->status;
-    if (move_on(relay, status))
+    if (move_on(foreign, status))
         return;
 
-    struct foreign_error error = find_hidden_error(relay, result);
+    struct foreign_error error = find_hidden_error(foreign, result);
     if (status < 200 || (status >= 300 && status < 400) || status == 401 || status >= 600) {
-        struct http_problem problem;
-        router_job_blame_setup(&problem, status);
-        router_job_fail(job, &problem);
+        router_attempt_fail_for_setup(attempt, status);
     } else if (error.status != 0) {
-        take_hidden_error(relay, &error, STR(""));
-    } else if (!ends_properly(relay, result)) {
-        lose_worker(relay, ROUTER_CUT);
-    } else if (relay->started) {
-        http_stream_write(job->exchange, result->body);
-        http_stream_end(job->exchange);
-        router_job_end(job, 200);
+        take_hidden_error(foreign, &error, STR(""));
+    } else if (!ends_properly(foreign, result)) {
+        lose_worker(foreign, ROUTER_CUT);
+    } else if (attempt->delivery.started &&
+               (foreign->manner == EVENTS || foreign->manner == BYTES)) {
+        http_stream_write(attempt->exchange, result->body);
+        http_stream_end(attempt->exchange);
+        attempt->hooks->finish(attempt, 200);
     } else {
-        pass_whole(relay, result);
+        pass_whole(foreign, result);
     }
 }
 
 static void on_call_done(void *context, const struct http_result *result)
 {
-    struct router_relay *relay = context;
-    struct router_job *job = relay->job;
-    job->call = NULL;
+    struct router_foreign *foreign = context;
+    struct router_attempt *attempt = foreign->attempt;
+    attempt->call = NULL;
     if (result->outcome == HTTP_ANSWERED) {
-        take_answer(relay, result);
-    } else if (relay->events.done) {
-        http_stream_end(job->exchange);
-        router_job_end(job, 200);
+        take_answer(foreign, result);
+    } else if (foreign->events.done) {
+        http_stream_end(attempt->exchange);
+        attempt->hooks->finish(attempt, 200);
     } else if (result->outcome == HTTP_TIMED_OUT) {
-        lose_worker(relay, ROUTER_SILENT);
-    } else if (job->route == ROUTER_ROUTE_OTHER && relay->manner == EVENTS && !relay->started) {
+        lose_worker(foreign, ROUTER_SILENT);
+    } else if (attempt->route == ROUTER_ROUTE_OTHER && foreign->manner == EVENTS &&
+               !foreign->is_shown) {
         /* vLLM refuses a bad request for a streamed response so. It may well be alive. */
-        router_blame_note(&job->ticket, ROUTER_FAULT_ERROR);
-        lose_worker(relay, ROUTER_CUT);
+        router_blame_note(&attempt->ticket, ROUTER_FAULT_ERROR);
+        lose_worker(foreign, ROUTER_CUT);
     } else {
-        router_worker_fail(job->ticket.worker, result->failure);
-        lose_worker(relay, result->outcome == HTTP_UNREACHABLE ? ROUTER_UNREACHABLE : ROUTER_CUT);
+        router_worker_fail(attempt->ticket.worker, result->failure);
+        lose_worker(foreign, result->outcome == HTTP_UNREACHABLE ? ROUTER_UNREACHABLE : ROUTER_CUT);
     }
 }
 
@@ -409,10 +377,10 @@ static void write_target(struct buffer *target, const struct http_exchange *exch
 }
 
 /* Engines add routes that run the model, so on a route that we do not know a prompt tells. */
-static bool may_use_cache(const struct router_job *job)
+static bool may_use_cache(const struct router_attempt *attempt)
 {
-    return job->ticket.priority != ROUTER_PLAIN ||
-           (job->route == ROUTER_ROUTE_OTHER && job->body.has_prompt);
+    return attempt->ticket.priority != ROUTER_PLAIN ||
+           (attempt->route == ROUTER_ROUTE_OTHER && attempt->body.has_prompt);
 }
 
 /* llama.cpp keeps even a prompt that reused nothing, so no later request may reuse one either. */
@@ -428,97 +396,99 @@ static void note_salted_prompt(struct router_worker *worker)
  * Returns why the engine could not keep this request apart from other tenants', or NULL. Some
  * servers refuse a salt, vLLM's V0 engine among them, so none is added where there is only one key.
  */
-static const char *add_salt(struct router_relay *relay)
+static const char *add_salt(struct router_foreign *foreign)
 {
-    struct router_job *job = relay->job;
-    struct router_worker *worker = job->ticket.worker;
-    struct str path = http_path(job->exchange);
+    struct router_attempt *attempt = foreign->attempt;
+    struct router_worker *worker = attempt->ticket.worker;
+    struct str path = http_path(attempt->exchange);
     bool ignores_salt = str_is(str_from(worker->engine), "llama.cpp");
-    bool is_shared = job->thread->shared->has_several_keys ||
-                     (ignores_salt && (job->body.has_salt || worker->holds_salted_prompt));
-    if (!relay->is_foreign || !may_use_cache(job) || !is_shared)
+    bool is_shared = attempt->thread->shared->has_several_keys ||
+                     (ignores_salt && (attempt->body.has_salt || worker->holds_salted_prompt));
+    if (!foreign->is_foreign || !may_use_cache(attempt) || !is_shared)
         return NULL;
     if (ignores_salt && str_is(path, "/v1/messages"))
         return "on this route llama.cpp would share cached prompts between clients with different "
                "API keys or cache_salt values; use /v1/chat/completions or /v1/responses";
-    if (ignores_salt && job->body.has_salt)
+    if (ignores_salt && attempt->body.has_salt)
         note_salted_prompt(worker);
-    if (foreign_salt_write(&relay->salted_body, http_body(job->exchange), job->body.tenant,
-                           ignores_salt))
+    if (foreign_salt_write(&foreign->salted_body, http_body(attempt->exchange),
+                           attempt->body.tenant, ignores_salt))
         return NULL;
-    buffer_free(&relay->salted_body);
+    buffer_free(&foreign->salted_body);
     /* Those routes take a form with a recording. */
     return str_starts_with(path, STR("/v1/audio/"))
                ? NULL
                : "the request's body must be a JSON object, in uncompressed UTF-8";
 }
 
-static void send_request(struct router_relay *relay)
+static void send_request(struct router_foreign *foreign)
 {
-    struct router_job *job = relay->job;
-    const struct router_tuning *tuning = &job->thread->shared->tuning;
+    struct router_attempt *attempt = foreign->attempt;
+    const struct router_tuning *tuning = &attempt->thread->shared->tuning;
     struct http_field fields[COUNT_OF(request_headers)];
     for (size_t i = 0; i < COUNT_OF(request_headers); i++)
-        fields[i] =
-            (struct http_field){request_headers[i], http_header(job->exchange, request_headers[i])};
-    struct str given_type = http_header(job->exchange, "content-type");
+        fields[i] = (struct http_field){request_headers[i],
+                                        http_header(attempt->exchange, request_headers[i])};
+    struct str given_type = http_header(attempt->exchange, "content-type");
     char *type = given_type.length ? memory_copy(given_type.data, given_type.length) : NULL;
-    struct str method = http_method(job->exchange);
+    struct str method = http_method(attempt->exchange);
     char *method_text = memory_copy(method.data, method.length);
     struct http_request request = {
         .method = str_is(method, "HEAD") ? NULL : method_text,
         .fields = fields,
         .field_count = COUNT_OF(fields),
         .keeps_head = true,
-        .is_sent_once = !job->repeatable,
-        .connect_timeout_ms = relay->is_foreign ? tuning->foreign_stall_timeout_ms : 0,
-        .silence_timeout_ms = relay->is_foreign ? tuning->foreign_request_timeout_ms : 0,
-        .timeout_ms = relay->is_foreign ? 0 : PLAIN_TIMEOUT_MS,
+        .is_sent_once = !attempt->is_repeatable,
+        .connect_timeout_ms = foreign->is_foreign ? tuning->foreign_stall_timeout_ms : 0,
+        .silence_timeout_ms = foreign->is_foreign ? tuning->foreign_request_timeout_ms : 0,
+        .timeout_ms = foreign->is_foreign ? 0 : PLAIN_TIMEOUT_MS,
         .max_held_bytes = MAX_REPLY_BYTES,
         .data = on_bytes,
         .done = on_call_done,
-        .context = relay,
+        .context = foreign,
     };
     bool is_get = str_is(method, "GET") || str_is(method, "HEAD");
-    if (!is_get && (http_body(job->exchange).length > 0 || !str_is(method, "DELETE"))) {
+    if (!is_get && (http_body(attempt->exchange).length > 0 || !str_is(method, "DELETE"))) {
         request.content_type = type ? type : HTTP_JSON;
-        request.body =
-            relay->salted_body.data ? buffer_str(&relay->salted_body) : http_body(job->exchange);
+        request.body = foreign->salted_body.data ? buffer_str(&foreign->salted_body)
+                                                 : http_body(attempt->exchange);
         request.lends_body = true;
     }
     struct buffer target = {0};
-    write_target(&target, job->exchange);
-    router_job_call(job, target.data, request);
+    write_target(&target, attempt->exchange);
+    attempt->call = router_attempt_call(attempt, target.data, request);
     buffer_free(&target);
     free(method_text);
     free(type);
 }
 
-void router_relay_attempt(struct router_job *job)
+struct router_foreign *router_foreign_create(struct router_attempt *attempt)
 {
-    if (!job->relay) {
-        job->relay = memory_alloc(1, sizeof(*job->relay));
-        job->relay->job = job;
-        job->relay->check = (struct loop_timer){.run = on_check, .context = job->relay};
-    }
-    struct router_relay *relay = job->relay;
-    relay->attempt_count++;
-    relay->is_foreign = job->ticket.worker->is_foreign;
-    relay->has_hidden_error = false;
-    relay->manner = UNDECIDED;
-    relay->events = (struct router_events){0};
-    relay->moved_ms = clock_now_ms();
-    const char *refusal = add_salt(relay);
+    struct router_foreign *foreign = memory_alloc(1, sizeof(*foreign));
+    foreign->attempt = attempt;
+    foreign->check = (struct loop_timer){.run = on_check, .context = foreign};
+    return foreign;
+}
+
+void router_foreign_start(struct router_foreign *foreign)
+{
+    struct router_attempt *attempt = foreign->attempt;
+    foreign->is_foreign = attempt->ticket.worker->is_foreign;
+    foreign->has_hidden_error = false;
+    foreign->manner = UNDECIDED;
+    foreign->events = (struct router_events){0};
+    foreign->moved_ms = clock_now_ms();
+    const char *refusal = add_salt(foreign);
     if (refusal) {
-        fail(relay, 400, NULL, refusal);
+        fail(foreign, 400, NULL, refusal);
         return;
     }
-    if (relay->is_foreign && job->ticket.priority != ROUTER_PLAIN)
-        relay->share =
-            foreign_traffic_join(&job->ticket.worker->traffic, http_body(job->exchange).length,
-                                 job->body.streamed     ? 0
-                                 : job->body.max_tokens ? job->body.max_tokens
-                                                        : FOREIGN_UNCAPPED);
-    send_request(relay);
-    loop_timer_start(job->thread->loop, &relay->check, ROUTER_PROBE_INTERVAL_MS);
+    if (foreign->is_foreign && attempt->ticket.priority != ROUTER_PLAIN)
+        foreign->share = foreign_traffic_join(&attempt->ticket.worker->traffic,
+                                              http_body(attempt->exchange).length,
+                                              attempt->body.streamed     ? 0
+                                              : attempt->body.max_tokens ? attempt->body.max_tokens
+                                                                         : FOREIGN_UNCAPPED);
+    send_request(foreign);
+    loop_timer_start(attempt->thread->loop, &foreign->check, ROUTER_PROBE_INTERVAL_MS);
 }

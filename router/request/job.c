@@ -1,47 +1,55 @@
 #include "router/request/job.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/base/clock.h"
+#include "common/base/log.h"
 #include "common/base/memory.h"
 #include "router/attempt/blame.h"
-#include "router/fleet/link.h"
+#include "router/attempt/foreign.h"
+#include "router/attempt/native.h"
+#include "router/request/dead_end.h"
 #include "router/request/models.h"
 
-#define MAX_FIELDS 16
+#define WAITING_KEEP_ALIVE_MS 2000
 
-void router_job_end(struct router_job *job, int status)
+struct router_job {
+    struct router_attempt attempt;
+    struct router_history history;
+    /* Each is NULL until the first attempt of its kind. */
+    struct router_native *native;
+    struct router_foreign *foreign;
+
+    struct list link;
+    struct loop_timer deadline;
+    struct loop_timer pause;
+    bool is_waiting;
+};
+
+static struct router_job *job_of(struct router_attempt *attempt)
 {
-    struct router_thread *thread = job->thread;
-    router_relay_destroy(job->relay);
-    if (job->call)
-        http_call_cancel(job->call);
-    loop_timer_stop(thread->loop, &job->timer);
-    router_stats_count_request(&thread->shared->stats, job->route, status);
-    if (status == 200 && job->ticket.priority != ROUTER_PLAIN) {
-        router_worker_credit(job->ticket.worker);
-        router_blame_settle(thread, &job->ticket);
+    return CONTAINER_OF(attempt, struct router_job, attempt);
+}
+
+static void finish(struct router_attempt *attempt, int status)
+{
+    struct router_job *job = job_of(attempt);
+    struct router_thread *thread = attempt->thread;
+    router_attempt_close(attempt);
+    router_foreign_destroy(job->foreign);
+    router_native_destroy(job->native);
+    loop_timer_stop(thread->loop, &job->deadline);
+    loop_timer_stop(thread->loop, &job->pause);
+    router_stats_count_request(&thread->shared->stats, attempt->route, status);
+    if (status == 200 && attempt->ticket.priority != ROUTER_PLAIN) {
+        router_worker_credit(attempt->ticket.worker);
+        router_blame_settle(thread, &attempt->ticket);
     }
-    router_dispatcher_leave(thread->dispatcher, &job->ticket);
-    router_blame_drop(&job->ticket);
+    router_dispatcher_leave(thread->dispatcher, &attempt->ticket);
+    router_blame_drop(&attempt->ticket);
     list_remove(&job->link);
-    job->kind->destroy(job);
+    free(job);
     thread->shared->job_count--;
-}
-
-void router_job_fail(struct router_job *job, const struct http_problem *problem)
-{
-    if (!router_relay_refuse(job->relay, problem))
-        job->kind->refuse(job, problem);
-    router_job_end(job, problem->status);
-}
-
-void router_job_blame_setup(struct http_problem *problem, int worker_status)
-{
-    http_problem_set(problem, 502, "worker_refused", NULL,
-                     "a worker answered the router with HTTP %d; the two are not set up alike",
-                     worker_status);
 }
 
 static void fail_for_shutdown(struct router_job *job)
@@ -49,170 +57,246 @@ static void fail_for_shutdown(struct router_job *job)
     struct http_problem problem;
     http_problem_set(&problem, 503, "shutting_down", NULL,
                      "the router shut down before this request was finished; send it again");
-    router_job_fail(job, &problem);
+    router_attempt_fail(&job->attempt, &problem);
+}
+
+static void fail_as_poison(struct router_job *job)
+{
+    struct http_problem problem;
+    poison_problem(&problem);
+    job->attempt.thread->shared->stats.poisoned++;
+    router_attempt_fail(&job->attempt, &problem);
 }
 
 static void on_deadline(void *context)
 {
-    struct router_job *job = context;
-    const struct router_shared *shared = job->thread->shared;
-    double queue_s = (double)shared->tuning.queue_timeout_ms / 1000;
+    struct router_attempt *attempt = &((struct router_job *)context)->attempt;
+    const struct router_tuning *tuning = &attempt->thread->shared->tuning;
+    double queue_s = (double)tuning->queue_timeout_ms / 1000;
     struct http_problem problem;
-    if (job->ticket.priority == ROUTER_RESUME)
+    if (attempt->ticket.priority == ROUTER_RESUME)
         http_problem_set(&problem, 503, "resume_timeout", NULL,
                          "this request lost its worker, and no worker with the same model could "
                          "take it over within %g s",
-                         (double)shared->tuning.resume_timeout_ms / 1000);
-    else if (router_dispatcher_has_other(job->thread->dispatcher,
-                                         &(struct router_ticket){.model = job->ticket.model}))
+                         (double)tuning->resume_timeout_ms / 1000);
+    else if (router_dispatcher_has_other(attempt->thread->dispatcher,
+                                         &(struct router_ticket){.model = attempt->ticket.model}))
         http_problem_set(&problem, 429, "workers_full", NULL,
                          "no worker had room for this request within %g s; try again later",
                          queue_s);
     else
         http_problem_set(&problem, 503, "no_worker", NULL,
                          "no worker became ready within %g s; /status shows why", queue_s);
-    router_job_fail(job, &problem);
+    router_attempt_fail(attempt, &problem);
 }
 
 static void on_client_gone(void *context)
 {
     struct router_job *job = context;
+    struct router_attempt *attempt = &job->attempt;
     /* Until the answer is delivered, another thread may be giving the ticket its worker. */
-    bool is_crowded = job->is_waiting || router_worker_load(job->ticket.worker).waiting > 0;
+    bool is_crowded = job->is_waiting || router_worker_load(attempt->ticket.worker).waiting > 0;
     /* One that has been reading for most of its time has just seen enough. */
-    bool mostly_waited = job->first_token_ns == 0 || job->first_token_ns - job->arrived_ns >
-                                                         clock_now_ns() - job->first_token_ns;
-    if (job->ticket.priority == ROUTER_NEW && is_crowded && mostly_waited)
-        router_queue_note_abandoned(job->thread->shared->queue, clock_now_ms());
-    router_job_end(job, ROUTER_CLIENT_GONE);
+    int64_t first_ns = attempt->first_token_ns;
+    bool mostly_waited =
+        first_ns == 0 || first_ns - attempt->arrived_ns > clock_now_ns() - first_ns;
+    if (attempt->ticket.priority == ROUTER_NEW && is_crowded && mostly_waited)
+        router_queue_note_abandoned(attempt->thread->shared->queue, clock_now_ms());
+    finish(attempt, ROUTER_CLIENT_GONE);
 }
 
-static void wait_for_worker(struct router_job *job)
+static void wait_for_worker(void *context)
 {
-    int64_t left_ms = job->deadline_ms - clock_now_ms();
+    struct router_job *job = context;
+    struct router_thread *thread = job->attempt.thread;
+    int64_t left_ms = job->history.deadline_ms - clock_now_ms();
     if (left_ms < 0) {
         on_deadline(job);
         return;
     }
-    loop_timer_start(job->thread->loop, &job->timer, left_ms);
+    loop_timer_start(thread->loop, &job->deadline, left_ms);
     job->is_waiting = true;
-    router_dispatcher_enter(job->thread->dispatcher, &job->ticket);
+    router_dispatcher_enter(thread->dispatcher, &job->attempt.ticket);
 }
 
-void router_job_open(struct router_job *job)
+/* With no tokens to go on from, any worker of its model will do. */
+static void drop_token_needs(struct router_ticket *ticket)
 {
-    struct router_thread *thread = job->thread;
-    thread->shared->job_count++;
-    list_append(&thread->jobs, &job->link);
-    job->timer = (struct loop_timer){.run = on_deadline, .context = job};
-    http_on_gone(job->exchange, on_client_gone, job);
-    job->arrived_ns = clock_now_ns();
-    job->deadline_ms = job->arrived_ns / NS_PER_MS + thread->shared->tuning.queue_timeout_ms;
-    job->body = router_body_read(http_header(job->exchange, "content-type"),
-                                 http_body(job->exchange), http_tenant(job->exchange));
-    job->ticket.model = job->body.model ? job->body.model : job->ticket.model;
-    job->ticket.affinity = job->body.affinity;
+    ticket->fingerprint = ticket->numerics = 0;
+    ticket->needs_lockstep = false;
 }
 
-void router_job_start(struct router_job *job)
+static struct router_choices find_choices(struct router_dispatcher *dispatcher,
+                                          struct router_ticket ticket)
 {
-    struct router_thread *thread = job->thread;
+    bool has_untried = router_dispatcher_has_untried(dispatcher, &ticket);
+    ticket.failure_count = 0;
+    return (struct router_choices){router_dispatcher_has_untried(dispatcher, &ticket), has_untried};
+}
+
+static struct router_decision decide(struct router_job *job, const struct router_outcome *outcome)
+{
+    struct router_attempt *attempt = &job->attempt;
+    struct router_dispatcher *dispatcher = attempt->thread->dispatcher;
+    struct router_shared *shared = attempt->thread->shared;
+    struct router_ticket anew = attempt->ticket;
+    drop_token_needs(&anew);
+    struct router_situation situation = {
+        .now_ms = clock_now_ms(),
+        .resume_timeout_ms = shared->tuning.resume_timeout_ms,
+        .max_attempts = shared->tuning.max_attempts,
+        .is_repeatable = attempt->is_repeatable,
+        .generates = attempt->ticket.priority != ROUTER_PLAIN,
+        .is_poison = attempt->ticket.alone && router_attempt_strikes(attempt) >= POISON_STRIKES,
+        .has_budget = true,
+        .error_count = attempt->ticket.failure_count,
+        .to_resume = find_choices(dispatcher, attempt->ticket),
+        .to_restart = find_choices(dispatcher, anew),
+        .has_other = router_dispatcher_has_other(dispatcher, &attempt->ticket),
+    };
+    struct router_decision decision = router_retry_decide(outcome, &job->history, &situation);
+    /* All threads share the budget, so only spending from it shows whether there is any. */
+    if (!decision.spends_retry || router_budget_spend(&shared->budget, situation.now_ms))
+        return decision;
+    shared->stats.retries_denied++;
+    situation.has_budget = false;
+    return router_retry_decide(outcome, &job->history, &situation);
+}
+
+static void give_up(struct router_job *job, const struct router_outcome *outcome,
+                    const struct router_decision *decision)
+{
+    struct router_attempt *attempt = &job->attempt;
+    struct http_problem problem;
+    router_dead_end_explain(&problem, outcome, decision, attempt->ticket.failure_count);
+    attempt->thread->shared->stats.poisoned += decision->dead_end == ROUTER_POISON;
+    log_warning("request %.*s is given up: %s", STR_ARG(http_request_id(attempt->exchange)),
+                problem.error.message);
+    router_attempt_fail(attempt, &problem);
+}
+
+static void move(struct router_job *job, const struct router_outcome *outcome,
+                 const struct router_decision *decision)
+{
+    struct router_attempt *attempt = &job->attempt;
+    struct router_thread *thread = attempt->thread;
+    router_attempt_hang_up(attempt);
+    router_foreign_stop(job->foreign);
+    job->history = decision->history;
+    attempt->ticket.shunned_id = attempt->ticket.worker->id;
+    if (outcome->was_accepted) {
+        attempt->ticket.priority = ROUTER_RESUME;
+        attempt->quiet_since_ms = clock_now_ms();
+        router_attempt_keep_alive(attempt, WAITING_KEEP_ALIVE_MS);
+    }
+    if (decision->step == ROUTER_STEP_RESTART) {
+        router_native_forget(job->native);
+        drop_token_needs(&attempt->ticket);
+    }
+    if (decision->step == ROUTER_STEP_WAIT) {
+        job->is_waiting = true;
+        router_dispatcher_leave(thread->dispatcher, &attempt->ticket);
+        loop_timer_start(thread->loop, &job->pause, ROUTER_PAUSE_MS);
+    } else {
+        wait_for_worker(job);
+    }
+}
+
+static bool suffer(struct router_attempt *attempt, const struct router_outcome *outcome,
+                   bool has_fallback)
+{
+    struct router_job *job = job_of(attempt);
+    struct router_stats *stats = &attempt->thread->shared->stats;
+    struct router_decision decision = decide(job, outcome);
+    bool moves = decision.step != ROUTER_STEP_FAIL;
+    if (!moves && has_fallback)
+        return false;
+    if (moves || outcome->kind == ROUTER_NATIVE)
+        (outcome->was_accepted ? stats->resumes : stats->retries)[outcome->setback]++;
+    if (moves)
+        move(job, outcome, &decision);
+    else
+        give_up(job, outcome, &decision);
+    return true;
+}
+
+static void start_native(struct router_job *job)
+{
+    struct router_attempt *attempt = &job->attempt;
+    /* Copies of its body may have earned strikes while it waited. */
+    bool is_in_doubt = attempt->ticket.fingerprint == 0 || attempt->ticket.alone;
+    uint32_t strikes = is_in_doubt ? router_attempt_strikes(attempt) : 0;
+    if (strikes >= POISON_STRIKES) {
+        fail_as_poison(job);
+    } else if (strikes > 0 && !attempt->ticket.alone) {
+        attempt->ticket.alone = true;
+        attempt->ticket.shunned_id = attempt->ticket.worker->id;
+        wait_for_worker(job);
+    } else {
+        job->native = job->native ? job->native : router_native_create(attempt);
+        router_native_start(job->native);
+    }
+}
+
+void router_job_on_answer(struct router_ticket *ticket)
+{
+    struct router_attempt *attempt = CONTAINER_OF(ticket, struct router_attempt, ticket);
+    struct router_job *job = job_of(attempt);
+    loop_timer_stop(attempt->thread->loop, &job->deadline);
+    job->is_waiting = false;
+    if (!ticket->worker) {
+        struct http_problem problem;
+        http_problem_set(&problem, 429, "queue_full", NULL,
+                         "no worker is free and the router's queue is full; try again later");
+        router_attempt_fail(attempt, &problem);
+    } else if (router_attempt_is_completion(attempt) &&
+               (ticket->needs_lockstep || !ticket->worker->is_foreign)) {
+        start_native(job);
+    } else {
+        job->foreign = job->foreign ? job->foreign : router_foreign_create(attempt);
+        router_foreign_start(job->foreign);
+    }
+}
+
+static void admit(struct router_job *job)
+{
+    struct router_attempt *attempt = &job->attempt;
+    struct router_thread *thread = attempt->thread;
+    uint32_t strikes = router_attempt_strikes(attempt);
+    attempt->ticket.alone = strikes > 0;
+    if (strikes >= POISON_STRIKES) {
+        fail_as_poison(job);
+        return;
+    }
     router_budget_earn(&thread->shared->budget, thread->shared->tuning.retry_budget);
 
     int64_t admits_until_ms = thread->shared->admits_until_ms;
     struct http_problem problem;
     if (thread->closed || (admits_until_ms != 0 && clock_now_ms() >= admits_until_ms))
         fail_for_shutdown(job);
-    else if (!router_models_check(router_dispatcher_view(thread->dispatcher), job->ticket.model,
+    else if (!router_models_check(router_dispatcher_view(thread->dispatcher), attempt->ticket.model,
                                   &problem))
-        router_job_fail(job, &problem);
+        router_attempt_fail(attempt, &problem);
     else
         wait_for_worker(job);
 }
 
-static void refuse_plainly(struct router_job *job, const struct http_problem *problem)
+void router_job_start(struct router_thread *thread, struct http_exchange *exchange,
+                      enum router_route route, struct router_ticket needs, bool is_repeatable)
 {
-    http_reply_problem(job->exchange, problem);
-}
-
-static void destroy_plainly(struct router_job *job)
-{
-    free(job);
-}
-
-void router_job_relay(struct router_thread *thread, struct http_exchange *exchange,
-                      enum router_route route, struct router_ticket needs, bool repeatable)
-{
-    static const struct router_job_kind kind = {NULL, refuse_plainly, destroy_plainly};
+    static const struct router_attempt_hooks hooks = {finish, suffer};
     struct router_job *job = memory_alloc(1, sizeof(*job));
-    *job = (struct router_job){&kind, thread, exchange, route, needs, .repeatable = repeatable};
-    router_job_open(job);
-    router_job_start(job);
-}
-
-void router_job_call(struct router_job *job, const char *target, struct http_request request)
-{
-    struct str trace = http_traceparent(job->exchange);
-    struct http_field fields[MAX_FIELDS] = {
-        {"x-request-id", http_request_id(job->exchange)},
-        {"traceparent", trace},
-        {"tracestate", trace.length > 0 ? http_header(job->exchange, "tracestate") : trace},
-    };
-    size_t count = 3;
-    for (size_t i = 0; i < request.field_count && count < MAX_FIELDS; i++)
-        fields[count++] = request.fields[i];
-    request.fields = fields;
-    request.field_count = count;
-    struct router_link link = {job->thread->shared, job->thread->client, job->ticket.worker};
-    http_log_note(job->exchange, "worker", str_from(link.worker->url));
-    char text[16];
-    if (++job->call_count > 1)
-        http_log_note(
-            job->exchange, "attempts",
-            (struct str){text, (size_t)snprintf(text, sizeof(text), "%u", job->call_count)});
-    job->call = router_link_call(&link, target, request);
-}
-
-bool router_job_spend_retry(struct router_job *job)
-{
-    struct router_shared *shared = job->thread->shared;
-    bool is_allowed = router_budget_spend(&shared->budget, clock_now_ms());
-    shared->stats.retries_denied += !is_allowed;
-    return is_allowed;
-}
-
-void router_job_note_first_token(struct router_job *job)
-{
-    if (job->first_token_ns != 0)
-        return;
-    job->first_token_ns = clock_now_ns();
-    if (job->kind->attempt)
-        metrics_observe(&job->thread->shared->stats.first_token,
-                        job->first_token_ns - job->arrived_ns);
-}
-
-void router_job_retry(struct router_job *job)
-{
-    job->ticket.shunned_id = job->ticket.worker->id;
-    wait_for_worker(job);
-}
-
-void router_job_on_answer(struct router_ticket *ticket)
-{
-    struct router_job *job = CONTAINER_OF(ticket, struct router_job, ticket);
-    loop_timer_stop(job->thread->loop, &job->timer);
-    job->is_waiting = false;
-    if (ticket->worker) {
-        if (job->kind->attempt && (ticket->needs_lockstep || !ticket->worker->is_foreign))
-            job->kind->attempt(job);
-        else
-            router_relay_attempt(job);
-        return;
-    }
-    struct http_problem problem;
-    http_problem_set(&problem, 429, "queue_full", NULL,
-                     "no worker is free and the router's queue is full; try again later");
-    router_job_fail(job, &problem);
+    job->attempt =
+        (struct router_attempt){&hooks, thread, exchange, route, is_repeatable, .ticket = needs};
+    job->deadline = (struct loop_timer){.run = on_deadline, .context = job};
+    job->pause = (struct loop_timer){.run = wait_for_worker, .context = job};
+    thread->shared->job_count++;
+    list_append(&thread->jobs, &job->link);
+    http_on_gone(exchange, on_client_gone, job);
+    router_attempt_open(&job->attempt);
+    job->history.deadline_ms =
+        job->attempt.arrived_ns / NS_PER_MS + thread->shared->tuning.queue_timeout_ms;
+    admit(job);
 }
 
 void router_job_close_thread(struct router_thread *thread)

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "common/base/clock.h"
-#include "router/attempt/native.h"
 #include "router/request/job.h"
 #include "router/request/models.h"
 #include "router/status_page/page.h"
@@ -16,18 +15,20 @@ static struct router_shared *shared_of(void *context)
 
 static void handle_chat(void *context, struct http_exchange *exchange)
 {
-    router_native_start(context, exchange, WIRE_CHAT);
+    router_job_start(context, exchange, ROUTER_ROUTE_CHAT,
+                     (struct router_ticket){.priority = ROUTER_NEW}, true);
 }
 
 static void handle_completions(void *context, struct http_exchange *exchange)
 {
-    router_native_start(context, exchange, WIRE_COMPLETION);
+    router_job_start(context, exchange, ROUTER_ROUTE_COMPLETIONS,
+                     (struct router_ticket){.priority = ROUTER_NEW}, true);
 }
 
 static void relay_plain(struct router_thread *thread, struct http_exchange *exchange,
                         enum router_route route)
 {
-    router_job_relay(thread, exchange, route, (struct router_ticket){.priority = ROUTER_PLAIN},
+    router_job_start(thread, exchange, route, (struct router_ticket){.priority = ROUTER_PLAIN},
                      true);
 }
 
@@ -81,7 +82,7 @@ static void pass_through(struct router_thread *thread, struct http_exchange *exc
     bool infers = is_inference(exchange);
     struct router_ticket needs = {.priority = infers ? ROUTER_NEW : ROUTER_PLAIN,
                                   .prefers_foreign = true};
-    router_job_relay(thread, exchange, ROUTER_ROUTE_OTHER, needs,
+    router_job_start(thread, exchange, ROUTER_ROUTE_OTHER, needs,
                      infers || str_is(http_method(exchange), "GET"));
 }
 

@@ -1,0 +1,223 @@
+#include "router/attempt/retry.h"
+
+#include "common/base/macros.h"
+#include "common/base/random.h"
+#include "tests/support/unit.h"
+
+#define SEEDS 20000
+#define ANSWER_TOKENS 100
+#define QUEUE_TIMEOUT_MS 30000
+#define RESUME_TIMEOUT_MS 600000
+#define MAX_ATTEMPTS 10
+
+/* One request's life, with what the simulation has seen of it beside what the router knows. */
+struct life {
+    struct random random;
+    struct router_history history;
+    struct router_situation situation;
+    bool is_streamed;
+    const char *obstacle;
+
+    size_t held_tokens;
+    size_t shown_tokens;
+    size_t sent_count; /* attempts that reached a worker */
+    size_t spent_retries;
+};
+
+static bool chance(struct life *life, uint32_t percent)
+{
+    return random_below(&life->random, 100) < percent;
+}
+
+static struct life begin_life(uint64_t seed)
+{
+    struct life life = {
+        .random = {.seed = seed},
+        .history = {.deadline_ms = QUEUE_TIMEOUT_MS},
+        .situation = {.resume_timeout_ms = RESUME_TIMEOUT_MS,
+                      .max_attempts = MAX_ATTEMPTS,
+                      .is_repeatable = true,
+                      .generates = true},
+    };
+    life.is_streamed = chance(&life, 70);
+    return life;
+}
+
+static void shuffle_fleet(struct life *life)
+{
+    struct router_situation *situation = &life->situation;
+    situation->to_restart.has_any = chance(life, 80);
+    situation->to_restart.has_untried = situation->to_restart.has_any && chance(life, 80);
+    situation->to_resume.has_any = situation->to_restart.has_any && chance(life, 70);
+    situation->to_resume.has_untried =
+        situation->to_resume.has_any && situation->to_restart.has_untried;
+    situation->has_other = situation->to_restart.has_any && chance(life, 80);
+    situation->has_budget = chance(life, 80);
+}
+
+/* An attempt makes so many tokens and then fails. Checks what must hold of every decision. */
+static struct router_decision suffer(struct life *life, struct router_outcome outcome)
+{
+    /* An unstreamed answer from another engine comes whole or not at all. */
+    if (outcome.kind != ROUTER_NATIVE && !life->is_streamed)
+        outcome.token_count = 0;
+    life->held_tokens += outcome.token_count;
+    life->shown_tokens += life->is_streamed ? outcome.token_count : 0;
+    life->sent_count += outcome.setback != ROUTER_UNREACHABLE;
+    life->situation.error_count += outcome.setback == ROUTER_BAD_LOGITS;
+    outcome.lasted_ms = 1 + random_below(&life->random, 20000);
+    life->situation.now_ms += outcome.lasted_ms;
+    outcome.was_accepted = outcome.token_count > 0;
+    outcome.has_tokens = life->held_tokens > 0;
+    outcome.is_shown = life->shown_tokens > 0;
+    outcome.obstacle = life->obstacle;
+
+    struct router_decision decision =
+        router_retry_decide(&outcome, &life->history, &life->situation);
+    bool resumes = decision.step == ROUTER_STEP_RESUME || decision.step == ROUTER_STEP_WAIT;
+    assert_false(decision.step == ROUTER_STEP_RESTART && outcome.is_shown);
+    assert_false(resumes && (outcome.obstacle || !outcome.has_tokens));
+    assert_false(decision.spends_retry && (!life->situation.has_budget || outcome.is_shown));
+    assert_false(resumes && !outcome.is_shown && !life->situation.to_resume.has_any &&
+                 life->situation.to_restart.has_any);
+    if (outcome.token_count == 0)
+        assert_true(decision.history.deadline_ms <= life->history.deadline_ms + outcome.lasted_ms);
+
+    life->history = decision.history;
+    life->spent_retries += decision.spends_retry;
+    if (decision.step == ROUTER_STEP_RESTART)
+        life->held_tokens = 0;
+    return decision;
+}
+
+static struct router_outcome any_outcome(struct life *life, enum router_attempt_kind kind)
+{
+    static const enum router_setback relayed[] = {ROUTER_FULL,      ROUTER_UNREACHABLE,
+                                                  ROUTER_CUT,       ROUTER_SILENT,
+                                                  ROUTER_BAD_REPLY, ROUTER_STALLED};
+    struct router_outcome outcome = {.kind = kind};
+    outcome.setback = kind == ROUTER_NATIVE
+                          ? (enum router_setback)random_below(&life->random, ROUTER_SETBACK_COUNT)
+                          : relayed[random_below(&life->random, COUNT_OF(relayed))];
+    bool is_refusal = outcome.setback == ROUTER_FULL || outcome.setback == ROUTER_UNREACHABLE;
+    if (!is_refusal && chance(life, 40))
+        outcome.token_count = 1 + random_below(&life->random, 8);
+    if (outcome.setback == ROUTER_BAD_REPLY && kind != ROUTER_NATIVE) {
+        outcome.error_status = 500;
+        outcome.is_hidden = outcome.token_count > 0 || chance(life, 50);
+    }
+    return outcome;
+}
+
+TEST(whatever_fails_every_request_ends_and_no_token_is_repeated)
+{
+    size_t step_counts[ROUTER_STEP_FAIL + 1] = {0};
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        struct life life = begin_life(seed);
+        life.obstacle = chance(&life, 20) ? "it cannot be continued" : NULL;
+        enum router_attempt_kind kind = ROUTER_NATIVE;
+        for (int attempt = 0; life.held_tokens < ANSWER_TOKENS; attempt++) {
+            assert_true(attempt < 10 * ANSWER_TOKENS);
+            if (life.held_tokens == 0)
+                kind = chance(&life, 50) ? ROUTER_NATIVE : ROUTER_FOREIGN;
+            shuffle_fleet(&life);
+            enum router_step step = suffer(&life, any_outcome(&life, kind)).step;
+            step_counts[step]++;
+            if (step == ROUTER_STEP_FAIL || life.situation.now_ms > life.history.deadline_ms)
+                break;
+        }
+    }
+    for (size_t step = 0; step < COUNT_OF(step_counts); step++)
+        assert_true(step_counts[step] > SEEDS / 10);
+}
+
+TEST(a_stream_that_keeps_moving_survives_any_number_of_losses)
+{
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        struct life life = begin_life(seed);
+        life.is_streamed = true;
+        enum router_attempt_kind kind = chance(&life, 50) ? ROUTER_NATIVE : ROUTER_FOREIGN;
+        while (life.held_tokens < ANSWER_TOKENS) {
+            shuffle_fleet(&life);
+            struct router_outcome loss = {kind, chance(&life, 50) ? ROUTER_CUT : ROUTER_SILENT,
+                                          .token_count = ROUTER_TELLING_TOKENS};
+            assert_int_not_equal(suffer(&life, loss).step, ROUTER_STEP_FAIL);
+            assert_int_equal(life.history.deadline_ms, life.situation.now_ms + RESUME_TIMEOUT_MS);
+            while (chance(&life, 50)) {
+                struct router_outcome refusal = {
+                    kind, chance(&life, 50) ? ROUTER_FULL : ROUTER_UNREACHABLE, .token_count = 0};
+                assert_int_equal(suffer(&life, refusal).step, ROUTER_STEP_RESUME);
+            }
+        }
+    }
+}
+
+TEST(a_request_that_kills_engines_does_not_tour_the_fleet)
+{
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        struct life life = begin_life(seed);
+        size_t death_count = 0;
+        for (bool goes_on = true; goes_on;) {
+            shuffle_fleet(&life);
+            struct router_outcome outcome = {ROUTER_FOREIGN, ROUTER_UNREACHABLE, .token_count = 0};
+            if (chance(&life, 70)) {
+                outcome.setback = chance(&life, 50) ? ROUTER_CUT : ROUTER_STALLED;
+                outcome.token_count = random_below(&life.random, ROUTER_TELLING_TOKENS);
+                death_count++;
+            }
+            goes_on = suffer(&life, outcome).step != ROUTER_STEP_FAIL;
+            assert_true(death_count <= (life.shown_tokens > 0 ? 3U : 2U));
+        }
+    }
+}
+
+TEST(errors_are_retried_only_as_the_budget_allows)
+{
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        struct life life = begin_life(seed);
+        struct router_outcome error = {(enum router_attempt_kind)random_below(&life.random, 3),
+                                       ROUTER_BAD_REPLY, .error_status = 500};
+        do
+            shuffle_fleet(&life);
+        while (suffer(&life, error).step != ROUTER_STEP_FAIL);
+        assert_int_equal(life.sent_count, life.spent_retries + 1);
+        assert_true(life.sent_count <= (error.kind == ROUTER_NATIVE ? MAX_ATTEMPTS : 3U));
+    }
+}
+
+TEST(a_request_that_may_change_something_reaches_one_worker)
+{
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        struct life life = begin_life(seed);
+        life.situation.is_repeatable = life.is_streamed = false;
+        do
+            shuffle_fleet(&life);
+        while (suffer(&life, any_outcome(&life, ROUTER_FOREIGN)).step != ROUTER_STEP_FAIL);
+        assert_int_equal(life.sent_count, 1);
+    }
+}
+
+TEST(a_stream_does_not_go_straight_back_to_the_engine_that_failed_it)
+{
+    struct life life = begin_life(0);
+    life.is_streamed = true;
+    life.situation.to_resume = (struct router_choices){.has_any = true, .has_untried = true};
+    struct router_outcome error = {ROUTER_FOREIGN, ROUTER_BAD_REPLY, 500, .is_hidden = true,
+                                   .token_count = 20};
+    assert_int_equal(suffer(&life, error).step, ROUTER_STEP_RESUME);
+    life.situation.to_resume.has_untried = false;
+    assert_int_equal(suffer(&life, error).step, ROUTER_STEP_WAIT);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(whatever_fails_every_request_ends_and_no_token_is_repeated),
+        cmocka_unit_test(a_stream_that_keeps_moving_survives_any_number_of_losses),
+        cmocka_unit_test(a_request_that_kills_engines_does_not_tour_the_fleet),
+        cmocka_unit_test(errors_are_retried_only_as_the_budget_allows),
+        cmocka_unit_test(a_request_that_may_change_something_reaches_one_worker),
+        cmocka_unit_test(a_stream_does_not_go_straight_back_to_the_engine_that_failed_it),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
