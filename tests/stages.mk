@@ -1,6 +1,6 @@
 # The order of the stages of scripts/test. Each starts as soon as those that it names have passed.
 
-all_stages := lint unit cpu-paths fuzz spills e2e sanitized-e2e tsan cluster
+all_stages := vllm lint unit cpu-paths fuzz spills e2e sanitized-e2e tsan cluster
 quick_stages := quick-lint quick-unit quick-e2e
 release_stages := engines image cuda-builds cuda-image
 stages := python programs modules sanitized-build $(all_stages) $(quick_stages) $(release_stages)
@@ -19,7 +19,7 @@ sanitized-build: python
 unit: sanitized-build
 lint e2e: python modules
 sanitized-e2e: sanitized-build
-tsan: python
+tsan vllm: python
 spills cuda-builds cuda-image: modules
 cluster engines image quick-lint quick-e2e: python programs
 

@@ -6,7 +6,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -34,10 +33,7 @@ ENVIRONMENT = {
 
 
 def install() -> Path:
-    sys.path.append(str(ROOT / "bench"))
-    from speed.install import vllm_environment
-
-    return vllm_environment()
+    return Path(subprocess.check_output([ROOT / "scripts/vllm-env"], text=True).strip())
 
 
 def write_model(folder: Path) -> Path:
