@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <endian.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/base/clock.h"
@@ -156,6 +157,43 @@ void wire_envelope_free(struct wire_envelope *envelope)
     free((void *)envelope->tokens);
     envelope->tokens = NULL;
     envelope->token_count = 0;
+}
+
+struct str wire_stream_header_format(const struct wire_envelope *envelope,
+                                     char text[WIRE_STREAM_TEXT_SIZE])
+{
+    if (!envelope->is_resumable)
+        return STR("");
+    snprintf(text, WIRE_STREAM_TEXT_SIZE, "%016" PRIx64 "%016" PRIx64 "%08" PRIx32,
+             envelope->stream.high, envelope->stream.low, (uint32_t)envelope->unseen_count);
+    return str_from(text);
+}
+
+static uint64_t read_hex(const char *text, size_t length)
+{
+    char digits[17] = "";
+    memcpy(digits, text, length);
+    return strtoull(digits, NULL, 16);
+}
+
+bool wire_stream_header_read(struct str text, struct wire_envelope *envelope, struct error *error)
+{
+    if (text.length == 0)
+        return true;
+    char digits[WIRE_STREAM_TEXT_SIZE] = "";
+    if (text.length == sizeof(digits) - 1)
+        memcpy(digits, text.data, text.length);
+    if (strspn(digits, "0123456789abcdef") != sizeof(digits) - 1)
+        return error_set(error, WIRE_STREAM_HEADER " is not %zu hexadecimal digits in lower case",
+                         sizeof(digits) - 1);
+    uint64_t unseen_count = read_hex(digits + 32, 8);
+    if (unseen_count > envelope->token_count)
+        return error_set(error, WIRE_STREAM_HEADER " asks for %" PRIu64 " tokens again, of %zu",
+                         unseen_count, envelope->token_count);
+    envelope->is_resumable = true;
+    envelope->stream = (struct wire_stream){read_hex(digits + 16, 16), read_hex(digits, 16)};
+    envelope->unseen_count = unseen_count;
+    return true;
 }
 
 void wire_frame_write(struct buffer *out, const struct wire_frame *frame)

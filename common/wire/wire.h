@@ -10,6 +10,12 @@
  * The header WIRE_TENANT_HEADER has the tenant of the client's key, and the body has the salt. The
  * worker narrows the router's own key by the header, so a holder of another key cannot claim it.
  *
+ * For a resumable stream, the header WIRE_STREAM_HEADER has a name under which the worker keeps the
+ * envelope and its tokens. Any router can post an event's id (event_id.h) to WIRE_CLAIM_PATH, with
+ * the tenant's header. It gets that envelope with no body, or a 404; and whichever router still has
+ * the stream from that worker gets an error. A worker that can do this has `stream_store` in its
+ * /status. One that cannot ignores the header, and must be sent no tokens that are unseen.
+ *
  * Integers are little-endian. A frame is: u32 length of the rest, u8 kind, u8 flags, u16 number,
  * u32 token count, the tokens as i32, and bytes. wire_frame_read() skips kinds that it does not
  * know. An envelope is: "LKST", u32 version, u8 endpoint, u8 alone, the id's 32 digits, u64 seed,
@@ -24,12 +30,16 @@
 
 #define WIRE_VERSION 1
 #define WIRE_PATH "/internal/v1/generate"
+#define WIRE_CLAIM_PATH "/internal/v1/claim"
 #define WIRE_CONTENT_TYPE "application/vnd.lockstep.frames"
 #define WIRE_TENANT_HEADER "x-lockstep-tenant"
+#define WIRE_STREAM_HEADER "x-lockstep-stream"
 #define WIRE_HEARTBEAT_MS 250
 #define WIRE_MAX_FRAME_BYTES (256 * MIB)
 /* How far an envelope may exceed the limit on a client's body. */
 #define WIRE_MAX_ENVELOPE_EXTRA_BYTES (16 * MIB)
+/* What an envelope can carry, with room left for its other fields. */
+#define WIRE_MAX_TOKENS ((WIRE_MAX_ENVELOPE_EXTRA_BYTES - KIB) / sizeof(struct wire_token))
 /* More than one, because the first comes from a prefill, and a fault may lie in decoding. */
 #define WIRE_SUSPECT_TOKENS 4
 #define WIRE_ID_SIZE 33 /* 32 hexadecimal digits and a NUL */
@@ -42,6 +52,16 @@ enum wire_endpoint {
 struct wire_token {
     uint32_t choice;
     int32_t id;
+};
+
+static inline bool wire_token_equal(struct wire_token a, struct wire_token b)
+{
+    return a.choice == b.choice && a.id == b.id;
+}
+
+struct wire_stream {
+    uint64_t low;
+    uint64_t high;
 };
 
 struct wire_envelope {
@@ -57,6 +77,11 @@ struct wire_envelope {
     size_t token_count;
     struct str body;
     struct tenant tenant; /* without the salt. It travels in a header, not among the bytes. */
+
+    /* These travel in WIRE_STREAM_HEADER. */
+    bool is_resumable;
+    struct wire_stream stream; /* its name */
+    size_t unseen_count;       /* the last so many tokens' frames are wanted again, in order */
 };
 
 /* Starts the envelope of a new request, with a fresh id and seed, at the present time. */
@@ -68,10 +93,18 @@ void wire_envelope_write_head(struct buffer *out, const struct wire_envelope *en
 bool wire_envelope_read(struct str bytes, struct wire_envelope *envelope, struct error *error);
 void wire_envelope_free(struct wire_envelope *envelope);
 
+#define WIRE_STREAM_TEXT_SIZE 41 /* the name and the unseen count in hexadecimal, and a NUL */
+/* Fills `text` with the value of WIRE_STREAM_HEADER, and returns it: empty, unless resumable. */
+struct str wire_stream_header_format(const struct wire_envelope *envelope,
+                                     char text[WIRE_STREAM_TEXT_SIZE]);
+/* Adds that value to an envelope that has been read. An empty one changes nothing. */
+bool wire_stream_header_read(struct str text, struct wire_envelope *envelope, struct error *error);
+
 enum wire_kind {
     /* Nothing to say; sent when nothing else was for WIRE_HEARTBEAT_MS. */
     WIRE_HEARTBEAT,
-    /* The request is valid and queued. flags: WIRE_STREAMED. bytes: the u64 fingerprint. */
+    /* The request is valid and queued. flags: WIRE_STREAMED, WIRE_KEPT. bytes: the u64 fingerprint.
+     */
     WIRE_ACCEPT,
     /* number: the choice. Its new tokens (at least one), and any whole events for the client. */
     WIRE_DATA,
@@ -102,6 +135,8 @@ enum wire_flag {
     WIRE_FAILED_ALONE = 4,
     /* No token could be chosen. That may be the worker's fault, so another is worth a try. */
     WIRE_BAD_LOGITS = 8,
+    /* The worker has read WIRE_STREAM_HEADER. */
+    WIRE_KEPT = 16,
 };
 
 struct wire_frame {

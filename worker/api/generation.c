@@ -7,7 +7,11 @@
 #include "common/base/log.h"
 #include "common/base/memory.h"
 #include "worker/api/answer/answer.h"
+#include "worker/api/backlog.h"
 #include "worker/api/outlet.h"
+
+/* How long a worker that is draining stays for a client whose resumable stream was cut. */
+#define CLAIM_GRACE_MS 5000
 
 /* A choice's sequence. Its address is the owner that the engine reports results to. */
 struct strand {
@@ -21,7 +25,9 @@ struct generation {
     struct list link;
     struct outlet outlet;
     int64_t started_ns;
-    size_t load; /* its share of the worker's */
+    size_t load;                  /* its share of the worker's */
+    struct stream_record *record; /* NULL unless its tokens are being kept */
+    struct backlog *backlog;      /* NULL unless its client is catching up */
 
     /* While `preparing`, the pool's thread owns all that follows. */
     bool preparing;
@@ -51,6 +57,7 @@ static void destroy(struct generation *generation)
             sequence_destroy(sequence);
     }
     free(generation->strands);
+    backlog_destroy(generation->backlog);
     answer_free(&generation->answer);
     wire_envelope_free(&generation->envelope);
     free(generation->body);
@@ -63,6 +70,8 @@ static void close_as(struct generation *generation, enum request_outcome outcome
     generation->worker->counts.outcomes[outcome]++;
     list_remove(&generation->link);
     set_load(generation, 0);
+    if (generation->record)
+        stream_store_close(generation->worker->streams, generation->record);
     if (generation->preparing)
         atomic_store(&generation->job.abandoned, true);
     else
@@ -95,6 +104,8 @@ static void on_client_gone(void *context)
     if (!generation->preparing)
         suspects_note_departure(generation->worker->suspects, generation->body_hash,
                                 last_step(generation));
+    if (generation->record)
+        generation->worker->awaits_claim_until_ms = clock_now_ms() + CLAIM_GRACE_MS;
     close_as(generation, OUTCOME_CANCELLED);
 }
 
@@ -189,13 +200,27 @@ static void prepare(void *context)
             (struct strand){generation, .sequence = answer_make_sequence(answer, i, envelope)};
 }
 
+static void start_keeping(struct generation *generation)
+{
+    struct worker *worker = generation->worker;
+    struct wire_envelope envelope = generation->envelope;
+    envelope.fingerprint = worker->model->fingerprint;
+    generation->record = stream_store_open(worker->streams, &envelope, generation);
+    if (envelope.unseen_count > 0)
+        generation->backlog = backlog_create(&envelope, generation->answer.choice_count);
+}
+
 static void submit(struct generation *generation)
 {
     struct worker *worker = generation->worker;
+    uint8_t flags = generation->answer.request.stream ? WIRE_STREAMED : 0;
+    if (generation->envelope.is_resumable) {
+        start_keeping(generation);
+        flags |= WIRE_KEPT;
+    }
     uint64_t fingerprint = htole64(worker->model->fingerprint);
     outlet_send(&generation->outlet,
-                &(struct wire_frame){WIRE_ACCEPT,
-                                     generation->answer.request.stream ? WIRE_STREAMED : 0,
+                &(struct wire_frame){WIRE_ACCEPT, flags,
                                      .bytes = {(const char *)&fingerprint, sizeof(fingerprint)}});
     worker->counts.resumed += generation->envelope.token_count > 0;
 
@@ -275,27 +300,95 @@ static void start(struct worker *worker, struct http_exchange *exchange,
         refuse_as_full(generation);
 }
 
+static void start_direct(struct worker *worker, struct http_exchange *exchange,
+                         enum wire_endpoint endpoint)
+{
+    if (!http_header(exchange, "last-event-id").data) {
+        start(worker, exchange, wire_envelope_new(endpoint, http_body(exchange)), false);
+        return;
+    }
+    struct http_problem problem;
+    http_problem_set(&problem, 400, "not_resumable", NULL,
+                     "this is a worker; send a request with Last-Event-ID to a router");
+    worker->counts.outcomes[OUTCOME_INVALID]++;
+    http_reply_problem(exchange, &problem);
+}
+
 void generation_handle_chat(void *worker, struct http_exchange *exchange)
 {
-    start(worker, exchange, wire_envelope_new(WIRE_CHAT, http_body(exchange)), false);
+    start_direct(worker, exchange, WIRE_CHAT);
 }
 
 void generation_handle_completion(void *worker, struct http_exchange *exchange)
 {
-    start(worker, exchange, wire_envelope_new(WIRE_COMPLETION, http_body(exchange)), false);
+    start_direct(worker, exchange, WIRE_COMPLETION);
 }
 
 void generation_handle_envelope(void *worker, struct http_exchange *exchange)
 {
     struct wire_envelope envelope;
     struct http_problem problem = {.status = 400};
-    if (wire_envelope_read(http_body(exchange), &envelope, &problem.error))
+    if (wire_envelope_read(http_body(exchange), &envelope, &problem.error) &&
+        wire_stream_header_read(http_header(exchange, WIRE_STREAM_HEADER), &envelope,
+                                &problem.error)) {
         start(worker, exchange, envelope, true);
-    else
+        return;
+    }
+    wire_envelope_free(&envelope);
+    http_reply_problem(exchange, &problem);
+}
+
+void generation_handle_claim(void *context, struct http_exchange *exchange)
+{
+    struct worker *worker = context;
+    struct tenant tenant = find_tenant(exchange, true);
+    struct http_problem problem;
+    struct event_id id;
+    const struct wire_envelope *kept = event_id_read(http_body(exchange), &id)
+                                           ? stream_store_find(worker->streams, tenant, &id)
+                                           : NULL;
+    if (!kept) {
+        http_problem_set(&problem, 404, NULL, NULL, "this worker keeps no such stream");
         http_reply_problem(exchange, &problem);
+        return;
+    }
+    struct buffer reply = {0};
+    wire_envelope_write_head(&reply, kept);
+    http_respond(exchange, 200, WIRE_CONTENT_TYPE, buffer_str(&reply));
+    buffer_free(&reply);
+    worker->counts.claimed++;
+
+    /* The client has left the old connection, whatever its router believes. */
+    http_problem_set(&problem, 409, "stream_claimed", NULL,
+                     "a request with Last-Event-ID has taken this stream over");
+    for (struct generation *old;
+         (old = stream_store_find_owner(worker->streams, tenant, id.stream));) {
+        outlet_fail(&old->outlet, 0, &problem);
+        close_as(old, OUTCOME_CANCELLED);
+    }
 }
 
 /* Running */
+
+static void send_data(struct generation *generation, const struct wire_frame *frame)
+{
+    if (generation->record &&
+        !stream_store_add(generation->worker->streams, generation->record,
+                          (struct wire_token){frame->number, wire_frame_token(frame, 0)}))
+        generation->record = NULL;
+    outlet_send(&generation->outlet, frame);
+}
+
+static void send_in_turn(struct generation *generation, const struct wire_frame *frame)
+{
+    backlog_put(generation->backlog, frame);
+    for (struct wire_frame next; backlog_take(generation->backlog, &next);)
+        send_data(generation, &next);
+    if (backlog_is_cleared(generation->backlog)) {
+        backlog_destroy(generation->backlog);
+        generation->backlog = NULL;
+    }
+}
 
 static void send_token(struct strand *strand, uint32_t choice, int32_t token, struct str events)
 {
@@ -309,8 +402,11 @@ static void send_token(struct strand *strand, uint32_t choice, int32_t token, st
     strand->token_ns = now_ns;
 
     uint32_t stored = htole32((uint32_t)token);
-    outlet_send(&generation->outlet,
-                &(struct wire_frame){WIRE_DATA, 0, (uint16_t)choice, &stored, 1, events});
+    struct wire_frame frame = {WIRE_DATA, 0, (uint16_t)choice, &stored, 1, events};
+    if (generation->backlog)
+        send_in_turn(generation, &frame);
+    else
+        send_data(generation, &frame);
 }
 
 static void fail_for_logits(struct generation *generation, uint32_t position)

@@ -191,6 +191,7 @@ void report_status(void *context, struct http_exchange *exchange)
     buffer_format(&body, "{\"state\":\"%s\",\"pid\":%d,\"version\":\"%s\",\"wire_version\":%d",
                   worker_state_name(state), getpid(), LOCKSTEP_VERSION, WIRE_VERSION);
     buffer_append(&body, STR(",\"separates_tenants\":true"));
+    buffer_format(&body, ",\"stream_store\":%" PRIu32, stream_store_id(worker->streams));
     write_model(&body, worker);
     if (worker->model)
         report_transport(&body, &worker->model->setup.ladder);
@@ -233,6 +234,21 @@ static void write_request_metrics(struct buffer *out, const struct request_count
                       NULL, &counts->between_tokens);
     metrics_histogram(out, "lockstep_request_duration_seconds", "Of completed requests.", NULL,
                       &counts->duration);
+}
+
+static void write_stream_metrics(struct buffer *out, const struct worker *worker)
+{
+    struct stream_store_counts counts = stream_store_counts(worker->streams);
+    metrics_gauge(out, "lockstep_resumable_streams", "Resumable streams whose tokens are kept.",
+                  NULL, (double)counts.records);
+    metrics_gauge(out, "lockstep_resumable_bytes", "The memory that those take.", NULL,
+                  (double)counts.bytes);
+    metrics_counter(out, "lockstep_resumable_evictions_total",
+                    "Resumable streams that were dropped early, for lack of memory.", NULL,
+                    (double)counts.evictions);
+    metrics_counter(out, "lockstep_resumable_claims_total",
+                    "Times that a router fetched a kept stream for its client.", NULL,
+                    (double)worker->counts.claimed);
 }
 
 static void write_engine_metrics(struct buffer *out, const struct load *load, const char *model)
@@ -311,6 +327,7 @@ void report_metrics(void *context, struct http_exchange *exchange)
         metrics_sample(&body, "lockstep_worker_state", LABELS("state", worker_state_name(i)),
                        i == state);
     write_request_metrics(&body, &worker->counts);
+    write_stream_metrics(&body, worker);
     write_engine_metrics(&body, &load, served_model_name(&worker->settings->engine));
     write_group_metrics(&body, &worker->group);
     if (worker->model)

@@ -4,6 +4,7 @@
 #include "common/metrics/metrics.h"
 #include "worker/api/loader.h"
 #include "worker/api/pool.h"
+#include "worker/api/stream_store.h"
 #include "worker/api/suspects.h"
 #include "worker/api/worker.h"
 #include "worker/engine/engine.h"
@@ -32,6 +33,7 @@ enum request_outcome {
 struct request_counts {
     uint64_t outcomes[OUTCOME_COUNT];
     uint64_t resumed;
+    uint64_t claimed;
     uint64_t bad_logits;
     struct metrics_histogram first_token;
     struct metrics_histogram between_tokens;
@@ -45,6 +47,7 @@ struct worker {
     struct http_server *server;
     struct pool *pool;
     struct suspects *suspects;
+    struct stream_store *streams;
 
     struct loader loader;
     struct served_model *model; /* NULL until the loader is done */
@@ -65,6 +68,7 @@ struct worker {
     struct loop_watch signals;
     struct loop_timer drain_timer;
     int64_t drain_deadline_ms; /* 0 unless draining */
+    int64_t awaits_claim_until_ms;
     bool stopping;
     bool failed;
     struct error failure;

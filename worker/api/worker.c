@@ -19,6 +19,7 @@ static void handle(void *worker, struct http_exchange *exchange)
 {
     static const struct http_route routes[] = {
         {"POST", WIRE_PATH, generation_handle_envelope},
+        {"POST", WIRE_CLAIM_PATH, generation_handle_claim},
         {"POST", "/v1/chat/completions", generation_handle_chat},
         {"POST", "/v1/completions", generation_handle_completion},
         {"POST", "/tokenize", tokenize_handle_encode},
@@ -111,7 +112,8 @@ static void on_model_loaded(void *context)
 static void check_drain(void *context)
 {
     struct worker *worker = context;
-    bool is_busy = !list_is_empty(&worker->generations) || worker->tokenize_calls > 0;
+    bool is_busy = !list_is_empty(&worker->generations) || worker->tokenize_calls > 0 ||
+                   clock_now_ms() < worker->awaits_claim_until_ms;
     if (is_busy && clock_now_ms() < worker->drain_deadline_ms) {
         loop_timer_start(worker->loop, &worker->drain_timer, DRAIN_CHECK_MS);
         return;
@@ -152,6 +154,9 @@ static bool start(struct worker *worker, struct error *error)
     worker->loader.loop = worker->loop;
     worker->loader.done = (struct loop_task){on_model_loaded, .context = worker};
     worker->suspects = suspects_create();
+    worker->streams =
+        stream_store_create(worker->loop, worker->settings->engine.resumable_timeout_ms,
+                            (size_t)worker->settings->engine.resumable_bytes);
 
     if (!loop_watch_start(worker->loop, &worker->signals, worker->signal_fd, EPOLLIN))
         return error_set_errno(error, "cannot watch for signals");
@@ -176,6 +181,7 @@ static void clean_up(struct worker *worker)
     worker->engine = NULL;
     /* Lets the pool's last jobs free themselves. */
     loop_turn(worker->loop, 0);
+    stream_store_destroy(worker->streams);
     loop_destroy(worker->loop);
     served_model_free(worker->model);
     suspects_destroy(worker->suspects);

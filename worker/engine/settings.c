@@ -88,6 +88,11 @@ const struct option_spec engine_settings_specs[] = {
      .help = "How long the trial of a transport between GPUs may make no progress."},
     {"max-restarts", {0}, OPTION_INTEGER, AT(max_restarts), "5", 0, 1000000,
      .help = "Restarts of the ranks, with no healthy minute between, before the worker exits."},
+    {"resumable-timeout", {0}, OPTION_DURATION, AT(resumable_timeout_ms), "5m", 500, HOUR_MS,
+     .help = "How long a worker keeps the tokens of a resumable stream that has ended or was cut."},
+    {"resumable-memory", {0}, OPTION_SIZE, AT(resumable_bytes), "64MiB", 0, 0x1p40,
+     .help = "Memory in each worker for the tokens of resumable streams, at 8 bytes each. The "
+             "oldest streams make way."},
     {"trust-remote-code", {0}, OPTION_IGNORED,
      .help = "Lockstep never runs a model's own code."},
     {"enable-auto-tool-choice", {0}, OPTION_IGNORED,

@@ -65,6 +65,8 @@ struct engine_settings {
     int64_t startup_timeout_ms;
     int64_t transport_timeout_ms;
     int64_t max_restarts;
+    int64_t resumable_timeout_ms;
+    int64_t resumable_bytes;
     /* Internal: how many workers share this machine, which divides the automatic sizes. */
     int64_t local_workers;
     int64_t local_worker_index; /* internal: which of them this is, and so which GPUs it takes */

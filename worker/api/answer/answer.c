@@ -163,13 +163,27 @@ static void write_token_events(struct answer *answer, uint32_t index, struct buf
     }
 }
 
-static bool replay(struct answer *answer, const struct wire_envelope *envelope,
-                   struct http_problem *problem)
+static struct choice *start_choices(const struct answer *answer)
 {
-    for (size_t i = 0; i < envelope->token_count; i++) {
-        struct wire_token token = envelope->tokens[i];
-        struct choice *choice =
-            token.choice < answer->choice_count ? &answer->choices[token.choice] : NULL;
+    struct choice *choices = memory_alloc(answer->choice_count, sizeof(*choices));
+    for (uint32_t i = 0; i < answer->choice_count; i++)
+        choice_start(&choices[i], &answer->request, answer->model, answer->request_id, i);
+    return choices;
+}
+
+static void free_choices(const struct answer *answer, struct choice *choices)
+{
+    for (uint32_t i = 0; choices && i < answer->choice_count; i++)
+        choice_free(&choices[i]);
+    free(choices);
+}
+
+static bool add_tokens(const struct answer *answer, struct choice *choices,
+                       const struct wire_token *tokens, size_t count, struct http_problem *problem)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct wire_token token = tokens[i];
+        struct choice *choice = token.choice < answer->choice_count ? &choices[token.choice] : NULL;
         if (!choice || choice->finish_reason ||
             (uint32_t)token.id >= answer->model->config->vocab_size)
             return http_problem_set(problem, 400, NULL, NULL,
@@ -177,6 +191,20 @@ static bool replay(struct answer *answer, const struct wire_envelope *envelope,
                                     "request or this worker's limits",
                                     i);
         choice_add_token(choice, &answer->request, answer->model->tokenizer, token.id);
+    }
+    return true;
+}
+
+static bool replay(struct answer *answer, const struct wire_envelope *envelope,
+                   struct http_problem *problem)
+{
+    size_t seen_count = envelope->token_count - envelope->unseen_count;
+    if (!add_tokens(answer, answer->choices, envelope->tokens, seen_count, problem))
+        return false;
+    if (envelope->unseen_count > 0) {
+        answer->ahead = start_choices(answer);
+        if (!add_tokens(answer, answer->ahead, envelope->tokens, envelope->token_count, problem))
+            return false;
     }
     /* A streamed client has seen all that these tokens produced. */
     struct buffer seen = {0};
@@ -189,10 +217,16 @@ static bool replay(struct answer *answer, const struct wire_envelope *envelope,
     return true;
 }
 
+/* The engine takes unseen tokens as given. It scores them, and so their events are made again. */
+static struct choice *choice_for_engine(const struct answer *answer, uint32_t index)
+{
+    return answer->ahead ? &answer->ahead[index] : &answer->choices[index];
+}
+
 static bool start_matchers(struct answer *answer, struct http_problem *problem)
 {
     for (uint32_t i = 0; answer->request.grammar && i < answer->choice_count; i++) {
-        struct choice *choice = &answer->choices[i];
+        struct choice *choice = choice_for_engine(answer, i);
         if (choice->finish_reason)
             continue;
         struct error error;
@@ -214,18 +248,15 @@ bool answer_start(struct answer *answer, const struct served_model *model,
         return false;
     memcpy(answer->request_id, envelope->id, sizeof(answer->request_id));
     answer->choice_count = request->prompt_count * request->choices_per_prompt;
-    answer->choices = memory_alloc(answer->choice_count, sizeof(*answer->choices));
-    for (uint32_t i = 0; i < answer->choice_count; i++)
-        choice_start(&answer->choices[i], request, model, answer->request_id, i);
+    answer->choices = start_choices(answer);
     write_opening(answer, envelope);
     return replay(answer, envelope, problem) && start_matchers(answer, problem);
 }
 
 void answer_free(struct answer *answer)
 {
-    for (uint32_t i = 0; i < answer->choice_count; i++)
-        choice_free(&answer->choices[i]);
-    free(answer->choices);
+    free_choices(answer, answer->choices);
+    free_choices(answer, answer->ahead);
     buffer_free(&answer->opening);
     request_free(&answer->request);
 }
@@ -242,7 +273,7 @@ struct sequence *answer_make_sequence(struct answer *answer, uint32_t index,
                                       const struct wire_envelope *envelope)
 {
     const struct request *request = &answer->request;
-    struct choice *choice = &answer->choices[index];
+    struct choice *choice = choice_for_engine(answer, index);
     const struct token_list *prompt = &choice->prompt->tokens;
     struct sequence_spec spec = {
         .sampling = &request->sampling,
@@ -253,7 +284,7 @@ struct sequence *answer_make_sequence(struct answer *answer, uint32_t index,
         .token_count = choice_length(choice),
         .prompt_count = (uint32_t)prompt->count,
         .token_limit = choice->finish_reason ? choice_length(choice) : choice->token_limit,
-        .first_reported = first_position_wanted(request, choice),
+        .first_reported = first_position_wanted(request, &answer->choices[index]),
         .root_hash = {request->tenant.low, request->tenant.high},
         .resumed = envelope->token_count > 0,
         .alone = envelope->alone,

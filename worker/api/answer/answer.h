@@ -16,6 +16,8 @@ struct answer {
     struct request request;
     char request_id[WIRE_ID_SIZE];
     struct choice *choices;
+    /* The choices as the envelope's unseen tokens will leave them; NULL if it has none. */
+    struct choice *ahead;
     uint32_t choice_count;
     struct buffer opening; /* what every object of the answer starts with, up to its choices */
     size_t unsent_bytes;   /* of log-probabilities */
@@ -34,8 +36,8 @@ struct sequence *answer_make_sequence(struct answer *answer, uint32_t index,
                                       const struct wire_envelope *envelope);
 
 enum answer_step {
-    ANSWER_SCORED,    /* a token that was already known */
-    ANSWER_GENERATED, /* a new one; `events` has its events, if the answer is streamed */
+    ANSWER_SCORED,    /* a token that the client has had */
+    ANSWER_GENERATED, /* a new or unseen one; `events` has its events, if the answer is streamed */
     ANSWER_TOO_LARGE,
 };
 

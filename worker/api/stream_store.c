@@ -1,0 +1,240 @@
+#include "worker/api/stream_store.h"
+
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "common/base/list.h"
+#include "common/base/memory.h"
+#include "common/base/random.h"
+
+#define BUCKET_COUNT 4096
+#define LEAST_GROWTH_TOKENS 64
+
+struct stream_record {
+    struct list bucket_link;
+    struct list closed_link;
+    struct wire_envelope envelope; /* its tokens are `tokens` */
+    struct wire_token *tokens;
+    size_t capacity;
+    size_t sent_count; /* fewer than it has, while those that the client missed are sent again */
+    void *owner;       /* NULL once closed */
+    int64_t expires_ms;
+};
+
+struct stream_store {
+    struct loop *loop;
+    int64_t timeout_ms;
+    size_t max_bytes;
+    uint32_t id;
+    struct stream_store_counts counts;
+    size_t closed_bytes;
+    struct list closed; /* in the order in which they expire */
+    struct loop_timer timer;
+    struct list buckets[BUCKET_COUNT];
+};
+
+static struct list *bucket_of(struct stream_store *store, struct wire_stream name)
+{
+    return &store->buckets[name.low % BUCKET_COUNT];
+}
+
+/* The record at a node of a bucket, if it is of this stream. */
+static struct stream_record *match(struct list *node, struct tenant tenant, struct wire_stream name)
+{
+    struct stream_record *record = CONTAINER_OF(node, struct stream_record, bucket_link);
+    const struct wire_envelope *envelope = &record->envelope;
+    bool is_same = envelope->stream.low == name.low && envelope->stream.high == name.high &&
+                   envelope->tenant.low == tenant.low && envelope->tenant.high == tenant.high;
+    return is_same ? record : NULL;
+}
+
+static size_t bytes_for(size_t token_count)
+{
+    return sizeof(struct stream_record) + token_count * sizeof(struct wire_token);
+}
+
+static void drop(struct stream_store *store, struct stream_record *record)
+{
+    store->counts.records--;
+    store->counts.bytes -= bytes_for(record->capacity);
+    store->closed_bytes -= record->owner ? 0 : bytes_for(record->capacity);
+    list_remove(&record->bucket_link);
+    list_remove(&record->closed_link);
+    free(record->tokens);
+    free(record);
+}
+
+static struct stream_record *closed_at(struct list *node)
+{
+    return CONTAINER_OF(node, struct stream_record, closed_link);
+}
+
+static void expire(void *context)
+{
+    struct stream_store *store = context;
+    int64_t now_ms = clock_now_ms();
+    LIST_FOR_EACH (node, &store->closed) {
+        struct stream_record *record = closed_at(node);
+        if (record->expires_ms > now_ms) {
+            loop_timer_start(store->loop, &store->timer, record->expires_ms - now_ms);
+            return;
+        }
+        drop(store, record);
+    }
+}
+
+static void start_time(struct stream_store *store, struct stream_record *record)
+{
+    list_remove(&record->closed_link);
+    if (list_is_empty(&store->closed))
+        loop_timer_start(store->loop, &store->timer, store->timeout_ms);
+    list_append(&store->closed, &record->closed_link);
+    record->expires_ms = clock_now_ms() + store->timeout_ms;
+}
+
+/* Drops no record unless that makes enough room. */
+static bool make_room(struct stream_store *store, size_t bytes)
+{
+    if (store->counts.bytes - store->closed_bytes + bytes > store->max_bytes)
+        return false;
+    LIST_FOR_EACH (node, &store->closed) {
+        if (store->counts.bytes + bytes <= store->max_bytes)
+            break;
+        drop(store, closed_at(node));
+        store->counts.evictions++;
+    }
+    return true;
+}
+
+static void resize(struct stream_store *store, struct stream_record *record, size_t capacity)
+{
+    store->counts.bytes += bytes_for(capacity) - bytes_for(record->capacity);
+    record->capacity = capacity;
+    record->tokens = memory_resize(record->tokens, capacity, sizeof(*record->tokens));
+    record->envelope.tokens = record->tokens;
+}
+
+struct stream_store *stream_store_create(struct loop *loop, int64_t timeout_ms, size_t max_bytes)
+{
+    struct stream_store *store = memory_alloc(1, sizeof(*store));
+    store->loop = loop;
+    store->timeout_ms = timeout_ms;
+    store->max_bytes = max_bytes;
+    store->id = (uint32_t)random_entropy() | 1;
+    store->timer = (struct loop_timer){.run = expire, .context = store};
+    list_init(&store->closed);
+    for (size_t i = 0; i < BUCKET_COUNT; i++)
+        list_init(&store->buckets[i]);
+    return store;
+}
+
+void stream_store_destroy(struct stream_store *store)
+{
+    loop_timer_stop(store->loop, &store->timer);
+    LIST_FOR_EACH (node, &store->closed)
+        drop(store, closed_at(node));
+    assert(store->counts.records == 0);
+    free(store);
+}
+
+uint32_t stream_store_id(const struct stream_store *store)
+{
+    return store->id;
+}
+
+struct stream_store_counts stream_store_counts(const struct stream_store *store)
+{
+    return store->counts;
+}
+
+static bool begins_with(const struct wire_envelope *whole, const struct wire_envelope *part)
+{
+    size_t bytes = part->token_count * sizeof(*part->tokens);
+    return part->token_count <= whole->token_count &&
+           (bytes == 0 || memcmp(whole->tokens, part->tokens, bytes) == 0);
+}
+
+struct stream_record *stream_store_open(struct stream_store *store,
+                                        const struct wire_envelope *envelope, void *owner)
+{
+    /* So a stream takes no more memory for being claimed again and again. */
+    struct list *bucket = bucket_of(store, envelope->stream);
+    LIST_FOR_EACH (node, bucket) {
+        struct stream_record *old = match(node, envelope->tenant, envelope->stream);
+        if (old && !old->owner && begins_with(envelope, &old->envelope))
+            drop(store, old);
+    }
+    if (!make_room(store, bytes_for(envelope->token_count))) {
+        store->counts.evictions++;
+        return NULL;
+    }
+
+    struct stream_record *record = memory_alloc(1, sizeof(*record));
+    record->envelope = *envelope;
+    record->envelope.body = (struct str){0};
+    record->sent_count = envelope->token_count - envelope->unseen_count;
+    record->owner = owner;
+    list_append(bucket, &record->bucket_link);
+    list_init(&record->closed_link);
+    store->counts.records++;
+    store->counts.bytes += bytes_for(0);
+    resize(store, record, envelope->token_count);
+    for (size_t i = 0; i < envelope->token_count; i++)
+        record->tokens[i] = envelope->tokens[i];
+    return record;
+}
+
+bool stream_store_add(struct stream_store *store, struct stream_record *record,
+                      struct wire_token token)
+{
+    size_t index = record->sent_count++;
+    if (index < record->envelope.token_count && wire_token_equal(record->tokens[index], token))
+        return true;
+    if (index == record->capacity) {
+        size_t growth = MAX_OF(index / 4, LEAST_GROWTH_TOKENS);
+        growth = MIN_OF(growth, WIRE_MAX_TOKENS - MIN_OF(index, WIRE_MAX_TOKENS));
+        if (growth == 0 || !make_room(store, growth * sizeof(token))) {
+            drop(store, record);
+            store->counts.evictions++;
+            return false;
+        }
+        resize(store, record, index + growth);
+    }
+    record->tokens[index] = token;
+    record->envelope.token_count = index + 1;
+    return true;
+}
+
+void stream_store_close(struct stream_store *store, struct stream_record *record)
+{
+    resize(store, record, record->envelope.token_count);
+    record->owner = NULL;
+    store->closed_bytes += bytes_for(record->capacity);
+    start_time(store, record);
+}
+
+const struct wire_envelope *stream_store_find(struct stream_store *store, struct tenant tenant,
+                                              const struct event_id *id)
+{
+    struct stream_record *best = NULL;
+    LIST_FOR_EACH (node, bucket_of(store, id->stream)) {
+        struct stream_record *record = match(node, tenant, id->stream);
+        if (record && (!best || record->envelope.token_count > best->envelope.token_count) &&
+            event_id_fits(id, &record->envelope))
+            best = record;
+    }
+    if (best && !best->owner)
+        start_time(store, best);
+    return best ? &best->envelope : NULL;
+}
+
+void *stream_store_find_owner(struct stream_store *store, struct tenant tenant,
+                              struct wire_stream name)
+{
+    LIST_FOR_EACH (node, bucket_of(store, name)) {
+        const struct stream_record *record = match(node, tenant, name);
+        if (record && record->owner)
+            return record->owner;
+    }
+    return NULL;
+}
