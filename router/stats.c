@@ -82,6 +82,9 @@ void router_stats_write(struct buffer *out, const struct router_stats *stats)
     metrics_counter(out, "lockstep_router_suspicions_total",
                     "Times that another engine was found to have stopped generating.", NULL,
                     (double)stats->suspicions);
+    metrics_counter(out, "lockstep_router_wedged_requests_total",
+                    "Requests that another engine left behind while it served others.", NULL,
+                    (double)stats->wedged_requests);
     const char *name = "lockstep_router_reloads_total";
     metrics_family(out, name, "counter", "Times that the config file was read after a change.");
     metrics_sample(out, name, LABELS("outcome", "refused"), (double)stats->reloads[false]);

@@ -44,6 +44,7 @@ struct router_stats {
     _Atomic uint64_t penalties;
     _Atomic uint64_t poisoned;
     _Atomic uint64_t suspicions;
+    _Atomic uint64_t wedged_requests;
     _Atomic uint64_t reloads[2]; /* that failed, and that did not */
     struct metrics_histogram first_token;
 };

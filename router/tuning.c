@@ -24,3 +24,13 @@ void router_tuning_set(struct router_tuning *tuning, const struct router_setting
     tuning->foreign_request_timeout_ms = at_least_two_polls(settings->foreign_request_timeout_ms);
     tuning->foreign_prefill_rate = MAX_OF(settings->foreign_prefill_rate, 1);
 }
+
+struct foreign_limits router_tuning_foreign(const struct router_tuning *tuning)
+{
+    return (struct foreign_limits){
+        .stall_ms = tuning->foreign_stall_timeout_ms,
+        .abort_ms = tuning->foreign_abort_timeout_ms,
+        .prefill_bytes_per_s = tuning->foreign_prefill_rate,
+        .observe_only = tuning->observe_only,
+    };
+}

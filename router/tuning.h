@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "router/fleet/suspicion/timeouts.h"
 #include "router/settings.h"
 
 struct router_tuning {
@@ -25,3 +26,4 @@ struct router_tuning {
 };
 
 void router_tuning_set(struct router_tuning *tuning, const struct router_settings *settings);
+struct foreign_limits router_tuning_foreign(const struct router_tuning *tuning);

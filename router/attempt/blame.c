@@ -1,24 +1,11 @@
 #include "router/attempt/blame.h"
 
-/* Faults that are spread over a whole fleet must not drive all its load onto one worker. */
-static bool can_spare(const struct router_pool *pool, const struct router_worker *worker)
-{
-    size_t routable = 0;
-    size_t penalised = 0;
-    for (size_t i = 0; pool && i < pool->count; i++) {
-        const struct router_worker *member = pool->workers[i];
-        routable += member->routable;
-        penalised += member->routable && member->penalty.is_running;
-    }
-    return 2 * penalised < routable && router_pool_has_other(pool, worker);
-}
-
 static void charge(struct router_thread *thread, uint64_t model, struct router_failure failure)
 {
     const struct router_pool *pool =
         router_pools_find(&router_dispatcher_view(thread->dispatcher)->pools, model);
     bool is_observed = failure.worker->is_foreign && thread->shared->tuning.observe_only;
-    bool may_begin = !is_observed && can_spare(pool, failure.worker);
+    bool may_begin = !is_observed && router_pool_can_spare(pool, failure.worker);
     thread->shared->stats.penalties +=
         router_worker_charge(failure.worker, failure.fault, may_begin);
 }

@@ -10,13 +10,12 @@
 #include "router/engines/events.h"
 #include "router/engines/salt.h"
 #include "router/fleet/monitor.h"
+#include "router/fleet/suspicion/progress.h"
 #include "router/request/skim.h"
 
 /* For a Lockstep worker, which only has to list or to tokenize. */
 #define PLAIN_TIMEOUT_MS 60000
 #define MAX_REPLY_BYTES (256 * MIB)
-/* For a stream under way, which only the much longer abort timeout concerns. */
-#define STREAM_CHECK_MS 1000
 
 static const char *const request_headers[] = {
     "accept",         "content-encoding",  "openai-beta",    "openai-organization",
@@ -47,7 +46,7 @@ struct router_foreign {
     struct buffer salted_body;
     enum manner manner;
     struct router_events events;
-    struct foreign_share share;
+    struct foreign_progress progress;
     int64_t moved_ms;
     struct loop_timer check;
 };
@@ -58,7 +57,7 @@ void router_foreign_stop(struct router_foreign *foreign)
         return;
     router_attempt_hang_up(foreign->attempt);
     loop_timer_stop(foreign->attempt->thread->loop, &foreign->check);
-    foreign_share_leave(&foreign->share);
+    foreign_progress_stop(&foreign->progress);
     buffer_free(&foreign->salted_body);
 }
 
@@ -104,24 +103,36 @@ static void lose_worker(struct router_foreign *foreign, enum router_setback setb
     foreign->attempt->hooks->suffer(foreign->attempt, &outcome, false);
 }
 
+/* Returns whether the request has gone elsewhere. One that cannot loses nothing by this. */
+static bool follow_verdict(struct router_foreign *foreign, enum foreign_verdict verdict)
+{
+    struct router_attempt *attempt = foreign->attempt;
+    const struct router_worker *worker = attempt->ticket.worker;
+    if (verdict == FOREIGN_STAY)
+        return false;
+    bool has_place = (verdict == FOREIGN_WEDGED && worker->routable && !worker->avoided) ||
+                     router_dispatcher_has_other(attempt->thread->dispatcher, &attempt->ticket);
+    return has_place && try_to_move(foreign, ROUTER_STALLED, 0);
+}
+
 static void on_check(void *context)
 {
     struct router_foreign *foreign = context;
     struct router_attempt *attempt = foreign->attempt;
-    const struct router_worker *worker = attempt->ticket.worker;
-    int64_t abort_ms = attempt->thread->shared->tuning.foreign_abort_timeout_ms;
-    if (!foreign->is_foreign && !worker->routable) {
+    if (!foreign->is_foreign && !attempt->ticket.worker->routable) {
         lose_worker(foreign, ROUTER_NOT_READY);
-    } else if (worker->traffic.evacuated &&
-               router_dispatcher_has_other(attempt->thread->dispatcher, &attempt->ticket) &&
-               try_to_move(foreign, ROUTER_STALLED, 0)) {
         return;
-    } else if (worker->traffic.abandoned && clock_now_ms() - foreign->moved_ms >= abort_ms) {
-        fail(foreign, 504, "worker_stalled", "the worker has stopped generating");
-    } else {
-        loop_timer_start(attempt->thread->loop, &foreign->check,
-                         foreign->is_shown ? STREAM_CHECK_MS : ROUTER_PROBE_INTERVAL_MS);
     }
+    struct foreign_limits limits = router_tuning_foreign(&attempt->thread->shared->tuning);
+    enum foreign_verdict verdict =
+        foreign_progress_check(&foreign->progress, &limits, clock_now_ms());
+    if (follow_verdict(foreign, verdict))
+        return;
+    if (verdict == FOREIGN_ABANDONED)
+        fail(foreign, 504, "worker_stalled", "the worker has stopped generating");
+    else
+        loop_timer_start(attempt->thread->loop, &foreign->check,
+                         foreign_progress_delay_ms(&foreign->progress));
 }
 
 /* Returns the content type. Free it. */
@@ -181,7 +192,7 @@ static void pass_whole(struct router_foreign *foreign, const struct http_result 
         return;
     }
     if (result->status == 200) {
-        foreign_share_progress(&foreign->share);
+        foreign_progress_note(&foreign->progress, clock_now_ms());
         router_attempt_note_first_token(attempt);
     }
     char *type = pass_head(attempt->exchange, result->head);
@@ -228,7 +239,7 @@ static bool move_on(struct router_foreign *foreign, int status)
     }
     if (!means_failure(status))
         return false;
-    foreign_share_error(&foreign->share);
+    foreign_progress_error(&foreign->progress);
     router_blame_note(&attempt->ticket, ROUTER_FAULT_ERROR);
     return try_to_move(foreign, ROUTER_BAD_REPLY, status);
 }
@@ -291,8 +302,8 @@ static size_t on_bytes(void *context, struct str bytes)
         foreign->manner == EVENTS ? router_events_take(&foreign->events, bytes)
                                   : (struct router_batch){.length = bytes.length, .has_data = true};
     if (batch.has_data) {
-        foreign_share_progress(&foreign->share);
         foreign->moved_ms = clock_now_ms();
+        foreign_progress_note(&foreign->progress, foreign->moved_ms);
         if (attempt->ticket.priority != ROUTER_PLAIN)
             router_blame_settle(attempt->thread, &attempt->ticket);
     }
@@ -470,6 +481,20 @@ struct router_foreign *router_foreign_create(struct router_attempt *attempt)
     return foreign;
 }
 
+static void start_progress(struct router_foreign *foreign)
+{
+    struct router_attempt *attempt = foreign->attempt;
+    struct foreign_limits limits = router_tuning_foreign(&attempt->thread->shared->tuning);
+    struct foreign_demand demand = {
+        .prompt_bytes = http_body(attempt->exchange).length,
+        .max_tokens = attempt->body.max_tokens,
+        .streamed = attempt->body.streamed,
+        .may_go_quiet = attempt->body.may_go_quiet,
+    };
+    foreign_progress_start(&foreign->progress, &attempt->ticket.worker->traffic, &limits, demand,
+                           foreign->moved_ms);
+}
+
 void router_foreign_start(struct router_foreign *foreign)
 {
     struct router_attempt *attempt = foreign->attempt;
@@ -484,11 +509,7 @@ void router_foreign_start(struct router_foreign *foreign)
         return;
     }
     if (foreign->is_foreign && attempt->ticket.priority != ROUTER_PLAIN)
-        foreign->share = foreign_traffic_join(&attempt->ticket.worker->traffic,
-                                              http_body(attempt->exchange).length,
-                                              attempt->body.streamed     ? 0
-                                              : attempt->body.max_tokens ? attempt->body.max_tokens
-                                                                         : FOREIGN_UNCAPPED);
+        start_progress(foreign);
     send_request(foreign);
     loop_timer_start(attempt->thread->loop, &foreign->check, ROUTER_PROBE_INTERVAL_MS);
 }

@@ -16,7 +16,8 @@ enum meaning {
     WAITING,
     KV_USAGE,
     ACTIVITY,
-    LIVE_ACTIVITY
+    LIVE_ACTIVITY,
+    DECODING, /* live too; but if it has a `mode`, that must be decode */
 };
 
 static const struct series {
@@ -29,14 +30,14 @@ static const struct series {
     {"vllm:kv_cache_usage_perc", "vllm", KV_USAGE},
     {"vllm:gpu_cache_usage_perc", "vllm", KV_USAGE}, /* its older name */
     {"vllm:prompt_tokens_total", "vllm", ACTIVITY},
-    {"vllm:generation_tokens_total", "vllm", LIVE_ACTIVITY},
+    {"vllm:generation_tokens_total", "vllm", DECODING},
 
     {"sglang:num_running_reqs", "sglang", RUNNING},
     {"sglang:num_queue_reqs", "sglang", WAITING},
     {"sglang:token_usage", "sglang", KV_USAGE},
     {"sglang:prompt_tokens_total", "sglang", ACTIVITY},
     {"sglang:generation_tokens_total", "sglang", ACTIVITY},
-    {"sglang:realtime_tokens_total", "sglang", LIVE_ACTIVITY},
+    {"sglang:realtime_tokens_total", "sglang", DECODING},
     {"sglang:num_used_tokens", "sglang", LIVE_ACTIVITY},
 
     {"llamacpp:requests_processing", "llama.cpp", RUNNING},
@@ -44,7 +45,7 @@ static const struct series {
     {"llamacpp:kv_cache_usage_ratio", "llama.cpp", KV_USAGE},
     {"llamacpp:prompt_tokens_total", "llama.cpp", ACTIVITY},
     {"llamacpp:tokens_predicted_total", "llama.cpp", ACTIVITY},
-    {"llamacpp:n_decode_total", "llama.cpp", LIVE_ACTIVITY},
+    {"llamacpp:n_decode_total", "llama.cpp", DECODING},
 };
 
 /* Some exporters write an underscore for the colon. */
@@ -125,6 +126,31 @@ static void add_requests(struct tally *tally, uint64_t hash, double count)
     tally->replica_count = MAX_OF(tally->replica_count, at + 1);
 }
 
+/* Its value without the quotes, or nothing. */
+static struct str find_label(struct str labels, const char *wanted)
+{
+    while (labels.length > 0) {
+        struct str name = str_trim(str_split(&labels, '='));
+        struct str value = router_skim_value(&labels);
+        str_split(&labels, ',');
+        if (value.length >= 2 && str_is(name, wanted))
+            return str_skip(str_take(value, value.length - 1), 1);
+    }
+    return STR("");
+}
+
+static struct foreign_replica *find_replica(struct foreign_gauges *gauges, struct str labels,
+                                            struct foreign_replica *fallback)
+{
+    double rank;
+    bool is_vllm = strcmp(gauges->engine, "vllm") == 0;
+    if (!read_value(find_label(labels, is_vllm ? "engine" : "dp_rank"), &rank) ||
+        rank >= FOREIGN_MAX_REPLICAS)
+        return fallback;
+    gauges->replica_count = MAX_OF(gauges->replica_count, (size_t)rank + 1);
+    return &gauges->replicas[(size_t)rank];
+}
+
 static void read_line(struct foreign_gauges *gauges, struct tally tallies[], struct str line)
 {
     size_t name_length = 0;
@@ -141,18 +167,31 @@ static void read_line(struct foreign_gauges *gauges, struct tally tallies[], str
         return;
 
     gauges->engine = series->engine;
+    struct str labels = str_skip(str_take(line, value_at), name_length + 1);
+    struct foreign_replica unranked = {0};
+    struct foreign_replica *replica = find_replica(gauges, labels, &unranked);
     if (series->meaning == RUNNING || series->meaning == WAITING) {
-        struct str labels = str_skip(str_take(line, value_at), name_length + 1);
-        add_requests(&tallies[series->meaning],
-                     hash_replica(labels, strcmp(series->engine, "sglang") == 0), value);
-    } else if (series->meaning == KV_USAGE) {
-        gauges->kv_usage = fmax(gauges->kv_usage, fmin(value, 1));
-    } else if (series->meaning >= ACTIVITY) {
-        uint64_t bits;
-        memcpy(&bits, &value, sizeof(bits));
-        gauges->activity += value > 0 ? random_at(bits, (uint64_t)(series - known)) : 0;
-        gauges->is_live |= series->meaning == LIVE_ACTIVITY;
+        struct tally *tally = &tallies[series->meaning];
+        double before = tally->total;
+        add_requests(tally, hash_replica(labels, strcmp(series->engine, "sglang") == 0), value);
+        *(series->meaning == RUNNING ? &replica->running : &replica->waiting) +=
+            tally->total - before;
+        return;
     }
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof(bits));
+    uint64_t mark = value > 0 ? random_at(bits, (uint64_t)(series - known)) : 0;
+    if (series->meaning == KV_USAGE) {
+        gauges->kv_usage = fmax(gauges->kv_usage, fmin(value, 1));
+        /* Nothing else shows vLLM's steps through a long prompt. */
+        mark = strcmp(series->engine, "vllm") == 0 ? mark : 0;
+    }
+    gauges->activity += mark;
+    replica->activity += mark;
+    gauges->is_live |= series->meaning >= LIVE_ACTIVITY;
+    struct str mode = find_label(labels, "mode");
+    if (series->meaning == DECODING && (mode.length == 0 || str_is(mode, "decode")))
+        gauges->decoding += mark;
 }
 
 struct foreign_gauges foreign_gauges_read(struct str text)

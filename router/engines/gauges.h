@@ -3,6 +3,15 @@
 
 #include "common/base/str.h"
 
+#define FOREIGN_MAX_REPLICAS 64
+
+/* One data-parallel replica of the model, which has a scheduler of its own. */
+struct foreign_replica {
+    double running;
+    double waiting;
+    uint64_t activity;
+};
+
 struct foreign_gauges {
     const char *engine; /* a literal, or NULL if no known series was there */
     double running;
@@ -12,6 +21,10 @@ struct foreign_gauges {
     uint64_t activity;
     /* It changes while requests run, and not only as they end. */
     bool is_live;
+    uint64_t decoding; /* the same as `activity`, but a prefill alone does not change it */
+    /* By their ranks. One of a higher rank counts only in the figures above. */
+    size_t replica_count;
+    struct foreign_replica replicas[FOREIGN_MAX_REPLICAS];
 };
 
 struct foreign_gauges foreign_gauges_read(struct str text);

@@ -15,9 +15,14 @@ bool router_penalty_charge(struct router_penalty *penalty, enum router_fault fau
         return false;
     int64_t length_ms = MAX_OF(2 * penalty->length_ms, ROUTER_FIRST_PENALTY_MS);
     penalty->length_ms = MIN_OF(length_ms, ROUTER_LONGEST_PENALTY_MS);
-    penalty->ends_ms = now_ms + penalty->length_ms;
-    penalty->is_running = true;
+    router_penalty_impose(penalty, now_ms + penalty->length_ms);
     return true;
+}
+
+void router_penalty_impose(struct router_penalty *penalty, int64_t ends_ms)
+{
+    penalty->ends_ms = ends_ms;
+    penalty->is_running = true;
 }
 
 void router_penalty_credit(struct router_penalty *penalty)

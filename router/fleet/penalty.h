@@ -18,6 +18,7 @@
 enum router_fault {
     ROUTER_FAULT_ERROR,        /* three bring a penalty, and so in time does one answer in four */
     ROUTER_FAULT_WRONG_VALUES, /* one does */
+    ROUTER_FAULT_WEDGES,       /* suspicion/wedges.h keeps the record of these */
 };
 
 /* Zeroed is a clean record. The atomics may be read at any time. */
@@ -31,6 +32,8 @@ struct router_penalty {
 /* Returns whether a penalty begins. Without `may_begin` the fault is only recorded. */
 bool router_penalty_charge(struct router_penalty *penalty, enum router_fault fault, bool may_begin,
                            int64_t now_ms);
+/* Begins one whatever the record, and leaves the record alone. */
+void router_penalty_impose(struct router_penalty *penalty, int64_t ends_ms);
 void router_penalty_credit(struct router_penalty *penalty);
 /* Ends a penalty whose time is up, and returns whether it did. */
 bool router_penalty_expire(struct router_penalty *penalty, int64_t now_ms);

@@ -189,3 +189,16 @@ bool router_pool_has_other(const struct router_pool *pool, const struct router_w
             return true;
     return false;
 }
+
+/* Faults that are spread over a whole fleet must not drive all its load onto one worker. */
+bool router_pool_can_spare(const struct router_pool *pool, const struct router_worker *worker)
+{
+    size_t routable = 0;
+    size_t penalised = 0;
+    for (size_t i = 0; pool && i < pool->count; i++) {
+        const struct router_worker *member = pool->workers[i];
+        routable += member->routable;
+        penalised += member->routable && member->penalty.is_running;
+    }
+    return 2 * penalised < routable && router_pool_has_other(pool, worker);
+}

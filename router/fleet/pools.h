@@ -49,3 +49,5 @@ const struct router_offer *router_pools_offer(const struct router_pools *pools, 
 struct router_pool *router_pools_find(const struct router_pools *pools, uint64_t model);
 /* Whether it has a routable worker, not avoided, other than this. Both may be NULL. */
 bool router_pool_has_other(const struct router_pool *pool, const struct router_worker *worker);
+/* Whether the worker may be given a penalty: half of a pool, rounded up, may have one. */
+bool router_pool_can_spare(const struct router_pool *pool, const struct router_worker *worker);

@@ -98,19 +98,33 @@ void router_worker_note_full(struct router_worker *worker)
 static const char *const fault_texts[] = {
     [ROUTER_FAULT_ERROR] = "it fails too many requests",
     [ROUTER_FAULT_WRONG_VALUES] = "its logits were not finite where another worker's were",
+    [ROUTER_FAULT_WEDGES] = "it leaves some requests without an answer while it serves others",
 };
+
+static void note_penalty(struct router_worker *worker, enum router_fault fault, int64_t length_ms)
+{
+    worker->penalised_for = fault;
+    log_warning("worker %s is penalised for %d s, and gets only what no other could take: %s",
+                worker->url, (int)(length_ms / 1000), fault_texts[fault]);
+}
 
 bool router_worker_charge(struct router_worker *worker, enum router_fault fault, bool may_begin)
 {
     pthread_mutex_lock(&worker->mutex);
     bool begins = router_penalty_charge(&worker->penalty, fault, may_begin, clock_now_ms());
-    if (begins) {
-        worker->penalised_for = fault;
-        log_warning("worker %s is penalised for %d s, and gets only what no other could take: %s",
-                    worker->url, (int)(worker->penalty.length_ms / 1000), fault_texts[fault]);
-    }
+    if (begins)
+        note_penalty(worker, fault, worker->penalty.length_ms);
     pthread_mutex_unlock(&worker->mutex);
     return begins;
+}
+
+void router_worker_penalise(struct router_worker *worker, enum router_fault fault,
+                            int64_t length_ms)
+{
+    pthread_mutex_lock(&worker->mutex);
+    router_penalty_impose(&worker->penalty, clock_now_ms() + length_ms);
+    note_penalty(worker, fault, length_ms);
+    pthread_mutex_unlock(&worker->mutex);
 }
 
 void router_worker_credit(struct router_worker *worker)

@@ -92,6 +92,8 @@ void router_worker_note_full(struct router_worker *worker);
 
 /* As in penalty.h. These log a penalty's beginning and its end. */
 bool router_worker_charge(struct router_worker *worker, enum router_fault fault, bool may_begin);
+void router_worker_penalise(struct router_worker *worker, enum router_fault fault,
+                            int64_t length_ms);
 void router_worker_credit(struct router_worker *worker);
 void router_worker_end_penalty(struct router_worker *worker, int64_t now_ms);
 

@@ -13,7 +13,7 @@
 
 /* The values of the top-level members, as they were written. */
 struct members {
-    struct str model, stream, max_tokens, max_completion_tokens, cache_salt;
+    struct str model, stream, max_tokens, max_completion_tokens, cache_salt, include_reasoning;
     struct str messages, prompt, tools, instructions;
 };
 
@@ -35,6 +35,7 @@ static struct members find_members(struct str body)
         {STR("max_completion_tokens"), &found.max_completion_tokens},
         {STR("max_output_tokens"), &found.max_completion_tokens},
         {STR("cache_salt"), &found.cache_salt},
+        {STR("include_reasoning"), &found.include_reasoning},
         {STR("messages"), &found.messages},
         {STR("prompt"), &found.prompt},
         {STR("input"), &found.prompt},
@@ -187,6 +188,8 @@ struct router_body router_body_read(struct str content_type, struct str body,
         .has_salt = memcmp(&tenant, &key_tenant, sizeof(tenant)) != 0,
         .has_prompt = members.messages.length > 0 || members.prompt.length > 0,
         .streamed = str_is(members.stream, "true"),
+        .may_go_quiet =
+            members.tools.length > strlen("[]") || str_is(members.include_reasoning, "false"),
         .max_tokens = read_count(cap.length > 0 ? cap : members.max_tokens),
     };
 }

@@ -14,6 +14,7 @@ struct router_body {
     bool has_salt;
     bool has_prompt; /* or messages, or input */
     bool streamed;
+    bool may_go_quiet;   /* an engine may hold back a tool call, or hide its reasoning */
     uint32_t max_tokens; /* 0 if not given */
 };
 

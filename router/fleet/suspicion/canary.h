@@ -2,7 +2,7 @@
 #pragma once
 
 #include "router/fleet/link.h"
-#include "router/fleet/suspicion/watch.h"
+#include "router/fleet/suspicion/signs.h"
 
 /* Set `link` and zero the rest. It must not move while a call is out. */
 struct foreign_canary {

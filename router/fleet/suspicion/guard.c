@@ -7,6 +7,7 @@
 #include "common/base/memory.h"
 #include "router/fleet/suspicion/canary.h"
 #include "router/fleet/suspicion/survey.h"
+#include "router/fleet/suspicion/wedges.h"
 
 #define MAX_INCIDENTS 16
 
@@ -15,6 +16,8 @@ struct foreign_guard {
     struct foreign_survey survey;
     struct foreign_canary canary;
     struct foreign_watch watch;
+    struct foreign_gathering gathering;
+    struct foreign_wedges wedges;
     bool is_lost;
     const char *engine; /* NULL until it has been ready */
     struct error suspicion;
@@ -39,7 +42,7 @@ void foreign_guard_destroy(struct foreign_guard *guard)
         return;
     struct router_worker *worker = guard->link->worker;
     worker->suspected = worker->avoided = false;
-    worker->traffic.evacuated = worker->traffic.abandoned = false;
+    worker->traffic.evidence.stuck = worker->traffic.evidence.abandoned = false;
     foreign_survey_stop(&guard->survey);
     foreign_canary_stop(&guard->canary);
     for (size_t i = 0; i < MAX_INCIDENTS; i++)
@@ -57,25 +60,24 @@ void foreign_guard_resume(struct foreign_guard *guard)
     guard->is_lost = false;
 }
 
-static struct foreign_signs gather_signs(struct foreign_guard *guard, int64_t stall_ms,
-                                         int64_t now_ms)
+static struct foreign_signs gather_signs(struct foreign_guard *guard)
 {
-    struct foreign_survey *survey = &guard->survey;
+    const struct foreign_survey *survey = &guard->survey;
     struct foreign_signs signs = foreign_traffic_take(&guard->link->worker->traffic);
-    /* SGLang's counters go on when its detokenizer hangs, and its /health knows. */
-    signs.counted = survey->moved && survey->reachable;
-    survey->moved = false;
-    if (survey->reachable && now_ms - survey->gauges_ms < stall_ms) {
-        signs.has_work |= survey->gauges.running + survey->gauges.waiting > 0;
-        signs.has_queue = survey->gauges.waiting > 0;
-    }
-    if (survey->gauges.is_live) {
-        signs.unseen_tokens = 0;
-        signs.is_uncapped = false;
-    }
     signs.reachable = survey->reachable;
+    signs.gauges = survey->gauges.engine ? &survey->gauges : NULL;
+    signs.gauges_ms = survey->gauges_ms;
     signs.canary = foreign_canary_take(&guard->canary);
     return signs;
+}
+
+static void record_incident(struct foreign_guard *guard, const char *reason, const char *message)
+{
+    size_t at = guard->incident_count++ % MAX_INCIDENTS;
+    clock_format(clock_wall_ms(), guard->incidents[at].time);
+    guard->incidents[at].reason = reason;
+    free(guard->incidents[at].message);
+    guard->incidents[at].message = memory_format("%s", message);
 }
 
 static void record_suspicion(struct foreign_guard *guard)
@@ -83,28 +85,54 @@ static void record_suspicion(struct foreign_guard *guard)
     const struct foreign_watch *watch = &guard->watch;
     if (watch->stuck)
         error_set(&guard->suspicion, "it generated nothing for %.1f s while it had work",
-                  (double)watch->quiet_ms / 1000);
+                  (double)watch->stall.quiet_ms / 1000);
     else
         error_set(&guard->suspicion, "its requests for one token fail: %s",
                   guard->canary.failure.message);
-    size_t at = guard->incident_count++ % MAX_INCIDENTS;
-    clock_format(clock_wall_ms(), guard->incidents[at].time);
-    guard->incidents[at].reason = watch->stuck ? "engine_stalled" : "canary_failed";
-    free(guard->incidents[at].message);
-    guard->incidents[at].message = memory_format("%s", guard->suspicion.message);
+    record_incident(guard, watch->stuck ? "engine_stalled" : "canary_failed",
+                    guard->suspicion.message);
     guard->link->shared->stats.suspicions++;
 }
 
-/* Whether each of its models has another worker. */
-static bool is_dispensable(struct router_worker *worker, const struct router_snapshot *set)
+/* Whether this holds for the pool of each of its models. */
+static bool in_every_pool(struct router_worker *worker, const struct router_snapshot *set,
+                          bool (*holds)(const struct router_pool *, const struct router_worker *))
 {
     struct router_roster roster = router_worker_roster(worker);
-    bool has_peers = router_pool_has_other(router_pools_find(&set->pools, 0), worker);
-    for (size_t i = 0; i < roster.count && has_peers; i++)
-        has_peers =
-            router_pool_has_other(router_pools_find(&set->pools, roster.models[i].hash), worker);
+    bool all = holds(router_pools_find(&set->pools, 0), worker);
+    for (size_t i = 0; i < roster.count && all; i++)
+        all = holds(router_pools_find(&set->pools, roster.models[i].hash), worker);
     router_roster_free(&roster);
-    return has_peers;
+    return all;
+}
+
+/* A model that only this worker has loses nothing by a penalty. */
+static bool can_bear_penalty(const struct router_pool *pool, const struct router_worker *worker)
+{
+    return !router_pool_has_other(pool, worker) || router_pool_can_spare(pool, worker);
+}
+
+static void take_wedges(struct foreign_guard *guard, const struct router_snapshot *set,
+                        const struct foreign_limits *limits, uint32_t count, int64_t now_ms)
+{
+    struct router_worker *worker = guard->link->worker;
+    struct router_stats *stats = &guard->link->shared->stats;
+    bool can_spare = count > 0 && !limits->observe_only &&
+                     router_pool_has_other(router_pools_find(&set->pools, 0), worker) &&
+                     in_every_pool(worker, set, can_bear_penalty);
+    struct foreign_reproach reproach = foreign_wedges_step(
+        &guard->wedges, limits, count, worker->penalty.is_running, can_spare, now_ms);
+    stats->wedged_requests += count;
+    if (reproach.reported_count > 0) {
+        struct error text;
+        error_set(&text, "it sent nothing for %u request%s while it served others",
+                  (unsigned)reproach.reported_count, reproach.reported_count > 1 ? "s" : "");
+        record_incident(guard, "requests_wedged", text.message);
+    }
+    if (reproach.penalty_ms > 0) {
+        router_worker_penalise(worker, ROUTER_FAULT_WEDGES, reproach.penalty_ms);
+        stats->penalties++;
+    }
 }
 
 static void add_text(json_object *object, const char *key, const char *text)
@@ -166,26 +194,26 @@ static void publish(struct foreign_guard *guard, bool is_ejected)
 void foreign_guard_tick(struct foreign_guard *guard, const struct router_snapshot *set,
                         int64_t now_ms)
 {
-    const struct router_tuning *tuning = &guard->link->shared->tuning;
     struct router_worker *worker = guard->link->worker;
     struct foreign_watch *watch = &guard->watch;
-    struct foreign_limits limits = {tuning->foreign_stall_timeout_ms,
-                                    tuning->foreign_abort_timeout_ms, tuning->foreign_prefill_rate};
-    struct foreign_signs signs = gather_signs(guard, limits.stall_ms, now_ms);
+    struct foreign_limits limits = router_tuning_foreign(&guard->link->shared->tuning);
+    struct foreign_signs signs = gather_signs(guard);
     bool was_suspected = watch->suspected;
     if (foreign_watch_step(watch, &limits, &signs, now_ms))
         foreign_canary_send(&guard->canary, guard->survey.model);
     if (watch->suspected && !was_suspected)
         record_suspicion(guard);
+    take_wedges(guard, set, &limits, signs.wedged_count, now_ms);
 
-    bool acts = !tuning->observe_only;
-    bool is_ejected = watch->suspected && acts && is_dispensable(worker, set);
+    bool acts = !limits.observe_only;
+    bool is_ejected = watch->suspected && acts && in_every_pool(worker, set, router_pool_has_other);
     worker->avoided = watch->suspected && acts;
     worker->suspected = watch->suspected;
     if (guard->survey.report.state[0] != '\0')
         publish(guard, is_ejected);
-    worker->traffic.evacuated = acts && watch->stuck;
-    worker->traffic.abandoned = acts && watch->abandoned;
+    /* Last, so that a request which moves does not come straight back. */
+    foreign_evidence_gather(&worker->traffic.evidence, &guard->gathering, watch, &limits, &signs,
+                            now_ms);
 
     if (guard->survey.is_lost) {
         guard->is_lost = true;

@@ -1,7 +1,8 @@
 /*
  * Keeps watch over one foreign worker, which is any OpenAI-compatible server but our own. It runs
- * on the monitor's thread: survey.c and traffic.c give the signs, watch.c judges them, and this
- * acts on the judgement.
+ * on the monitor's thread: survey.c and traffic.c give the signs, watch.c and wedges.c judge the
+ * worker by them, and this acts on the judgement. It also leaves the evidence by which each attempt
+ * judges its own silence (progress.h).
  */
 #pragma once
 

@@ -95,8 +95,6 @@ static void on_metrics(void *context, const struct http_result *result)
         return;
     bool is_read = result->outcome == HTTP_ANSWERED && result->status == 200;
     struct foreign_gauges gauges = foreign_gauges_read(is_read ? result->body : STR(""));
-    survey->moved |=
-        gauges.engine && survey->gauges.engine && gauges.activity != survey->gauges.activity;
     survey->engine = gauges.engine ? gauges.engine : survey->engine;
     survey->gauges = gauges;
     survey->gauges_ms = clock_now_ms();

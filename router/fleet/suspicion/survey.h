@@ -26,7 +26,6 @@ struct foreign_survey {
     const char *engine; /* a literal, by its metrics or its models; NULL if neither has told */
     struct foreign_gauges gauges;
     int64_t gauges_ms;
-    bool moved;  /* its counters have; for the reader to clear */
     char *model; /* the first that it lists, or NULL */
 
     /* private */

@@ -1,7 +1,5 @@
 #include "router/fleet/suspicion/traffic.h"
 
-#include "common/base/macros.h"
-
 /* Engines prefill a batch at a time, of about this much or else of one large prompt. */
 #define BATCH_BYTES (64 * KIB)
 #define TELLING_ERRORS 3
@@ -15,12 +13,6 @@ static size_t size_class(size_t bytes)
     return bits;
 }
 
-static _Atomic uint32_t *unstreamed_count(struct foreign_traffic *traffic, uint32_t tokens)
-{
-    return tokens == FOREIGN_UNCAPPED ? &traffic->uncapped
-                                      : &traffic->unstreamed[size_class(tokens - 1)];
-}
-
 /* The power of two that bounds the largest, or 0 if there is none. */
 static uint64_t largest_of(const _Atomic uint32_t *counts)
 {
@@ -30,57 +22,19 @@ static uint64_t largest_of(const _Atomic uint32_t *counts)
     return 0;
 }
 
-struct foreign_share foreign_traffic_join(struct foreign_traffic *traffic, size_t prompt_bytes,
-                                          uint32_t unstreamed_tokens)
+void foreign_traffic_count_prompt(struct foreign_traffic *traffic, size_t bytes, int change)
 {
-    if (prompt_bytes > 0) {
-        traffic->prompt_bytes += prompt_bytes;
-        traffic->prompts[size_class(prompt_bytes)]++;
-    }
-    if (unstreamed_tokens > 0)
-        (*unstreamed_count(traffic, unstreamed_tokens))++;
-    traffic->requests++;
-    return (struct foreign_share){traffic, prompt_bytes, unstreamed_tokens};
+    traffic->prompt_bytes += (uint64_t)change * bytes;
+    traffic->prompts[size_class(bytes)] += (uint32_t)change;
 }
 
-static void end_prefill(struct foreign_share *share)
+void foreign_traffic_count_unstreamed(struct foreign_traffic *traffic, uint32_t max_tokens,
+                                      int change)
 {
-    if (share->prompt_bytes == 0)
-        return;
-    share->traffic->prompt_bytes -= share->prompt_bytes;
-    share->traffic->prompts[size_class(share->prompt_bytes)]--;
-    share->prompt_bytes = 0;
-}
-
-void foreign_share_progress(struct foreign_share *share)
-{
-    struct foreign_traffic *traffic = share->traffic;
-    if (!traffic)
-        return;
-    /* Reading first keeps the threads from fighting over the line at every event. */
-    if (!traffic->moved)
-        traffic->moved = true;
-    if (traffic->errors_in_a_row)
-        traffic->errors_in_a_row = 0;
-    end_prefill(share);
-}
-
-void foreign_share_error(struct foreign_share *share)
-{
-    if (share->traffic)
-        share->traffic->errors_in_a_row++;
-}
-
-void foreign_share_leave(struct foreign_share *share)
-{
-    struct foreign_traffic *traffic = share->traffic;
-    if (!traffic)
-        return;
-    end_prefill(share);
-    if (share->unstreamed_tokens > 0)
-        (*unstreamed_count(traffic, share->unstreamed_tokens))--;
-    traffic->requests--;
-    *share = (struct foreign_share){0};
+    if (max_tokens == 0)
+        traffic->uncapped += (uint32_t)change;
+    else
+        traffic->unstreamed[size_class(max_tokens - 1)] += (uint32_t)change;
 }
 
 struct foreign_signs foreign_traffic_take(struct foreign_traffic *traffic)
@@ -94,8 +48,14 @@ struct foreign_signs foreign_traffic_take(struct foreign_traffic *traffic)
     if (erring)
         traffic->errors_in_a_row = 0;
     return (struct foreign_signs){
+        .has_requests = traffic->requests > 0,
         .moved = atomic_exchange(&traffic->moved, false),
-        .has_work = traffic->requests > 0,
+        .decoded = atomic_exchange(&traffic->decoded, false),
+        .wants_canary = atomic_exchange(&traffic->wants_canary, false),
+        .has_long_prompt = traffic->long_prompts > 0,
+        .has_steady_stream = traffic->steady_streams > 0,
+        .flowing_count = traffic->flowing_streams,
+        .wedged_count = atomic_exchange(&traffic->wedged_count, 0),
         .erring = erring,
         .prompt_bytes = MIN_OF(prompt_bytes, batch_bytes),
         .unseen_tokens = is_uncapped ? MAX_OF(tokens, USUAL_TOKENS) : tokens,

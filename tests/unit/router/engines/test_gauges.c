@@ -1,6 +1,7 @@
 #include "router/engines/gauges.h"
 
 #include "common/base/buffer.h"
+#include "common/base/macros.h"
 #include "tests/support/unit.h"
 
 static void assert_gauges(const char *text, const char *engine, int running, int waiting, double kv)
@@ -72,6 +73,43 @@ TEST(tokens_are_activity_and_a_growing_queue_is_not)
     assert_false(foreign_gauges_read(STR("sglang:generation_tokens_total 5")).is_live);
 }
 
+TEST(a_prefill_is_activity_but_no_decoding)
+{
+    const char *const texts[][2] = {
+        {"vllm:kv_cache_usage_perc 0.25", "vllm:kv_cache_usage_perc 0.5"},
+        {"vllm:prompt_tokens_total 1", "vllm:prompt_tokens_total 2"},
+        {"sglang:realtime_tokens_total{a=\"\",mode=\"prefill_compute\"} 1",
+         "sglang:realtime_tokens_total{a=\"\",mode=\"prefill_compute\"} 2"},
+    };
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        struct foreign_gauges before = foreign_gauges_read(str_from(texts[i][0]));
+        struct foreign_gauges after = foreign_gauges_read(str_from(texts[i][1]));
+        assert_int_not_equal(before.activity, after.activity);
+        assert_int_equal(before.decoding, after.decoding);
+    }
+    assert_true(foreign_gauges_read(STR("vllm:generation_tokens_total 5")).decoding);
+    assert_true(foreign_gauges_read(STR("llamacpp:n_decode_total 5")).decoding);
+    assert_true(
+        foreign_gauges_read(STR("sglang:realtime_tokens_total{mode=\"decode\"} 5")).decoding);
+}
+
+TEST(each_replica_has_its_own_figures)
+{
+    struct foreign_gauges gauges =
+        foreign_gauges_read(STR("vllm:num_requests_running{engine=\"0\"} 2\n"
+                                "vllm:num_requests_waiting{m=\"x\",engine=\"2\"} 3\n"
+                                "vllm:num_requests_waiting{engine=\"64\"} 4\n"
+                                "vllm:generation_tokens_total{engine=\"2\"} 9\n"));
+    assert_int_equal(gauges.replica_count, 3);
+    assert_true(gauges.replicas[0].running == 2 && gauges.replicas[0].activity == 0);
+    assert_true(gauges.replicas[2].waiting == 3 && gauges.replicas[2].activity != 0);
+    assert_true(gauges.waiting == 7);
+
+    gauges = foreign_gauges_read(STR("sglang:num_running_reqs{dp_rank=\"1\",tp_rank=\"2\"} 4\n"
+                                     "sglang:num_running_reqs{dp_rank=\"1\",tp_rank=\"3\"} 4\n"));
+    assert_true(gauges.replica_count == 2 && gauges.replicas[1].running == 4);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -79,6 +117,8 @@ int main(void)
         cmocka_unit_test(sglangs_requests_count_once_however_many_series_repeat_them),
         cmocka_unit_test(nonsense_is_passed_over),
         cmocka_unit_test(tokens_are_activity_and_a_growing_queue_is_not),
+        cmocka_unit_test(a_prefill_is_activity_but_no_decoding),
+        cmocka_unit_test(each_replica_has_its_own_figures),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,54 @@
+/*
+ * Whether an engine that serves others has left one request behind: a pure function of the
+ * request's silence, the evidence on its worker, and a given time.
+ *
+ * A healthy engine keeps a request silent for two reasons. It has the request in its queue, new or
+ * preempted, and then its gauge shows a queue. Or it is prefilling, and then it neither decodes nor
+ * begins a later request quickly. So silence counts only while neither can be the reason, and a
+ * verdict also takes proof that the engine has served somebody else since.
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "router/fleet/suspicion/evidence.h"
+
+/* What a request asks of its worker. */
+struct foreign_demand {
+    size_t prompt_bytes;
+    uint32_t max_tokens; /* 0 if it has no cap */
+    bool streamed;
+    bool may_go_quiet; /* the engine may generate for this stream and send nothing */
+};
+
+enum foreign_finding {
+    FOREIGN_IN_ORDER,
+    FOREIGN_IN_DOUBT,    /* a canary would settle it */
+    FOREIGN_PASSED_OVER, /* for long, but in a queue, which need be no fault of the engine */
+    FOREIGN_LEFT_BEHIND,
+};
+
+/* The time since a request was sent, or since its last event. */
+struct foreign_silence {
+    bool has_begun;
+    int64_t since_ms;
+    int64_t quiet_ms; /* without the times when the router was not running */
+    bool may_prefill; /* the engine may have the request's prompt still to do, or again */
+
+    /* private */
+    bool was_queued;
+    int64_t last_ms;
+    int64_t first_prefill_ms; /* the evidence's, as the silence began; -1 until the first step */
+    int64_t excused_ms;       /* when the silence last had a reason */
+    int64_t unexcused_ms;
+    int64_t absent_ms;    /* for how long the engine's gauges have had no place for it */
+    int64_t overtaken_ms; /* for how long a later request has been served */
+    int64_t running_ms;   /* for how long the engine has decoded with no queue */
+};
+
+struct foreign_silence foreign_silence_begin(bool has_begun, int64_t since_ms);
+/* Call it at least each second. */
+enum foreign_finding foreign_silence_step(struct foreign_silence *silence,
+                                          const struct foreign_demand *demand,
+                                          const struct foreign_evidence *evidence,
+                                          const struct foreign_limits *limits, int64_t now_ms);
