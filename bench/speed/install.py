@@ -65,5 +65,5 @@ def llama_driver() -> Path:
 
 def vllm_environment() -> Path:
     """The one that the tests run."""
-    script = HERE.parents[1] / "scripts/vllm-env"
-    return Path(subprocess.check_output([script], text=True, timeout=INSTALL_TIMEOUT_S).strip())
+    command = [str(HERE.parents[1] / "scripts/engine-env"), "vllm"]
+    return Path(subprocess.check_output(command, text=True, timeout=INSTALL_TIMEOUT_S).strip())

@@ -8,8 +8,9 @@ import contextlib
 import re
 import socket
 import threading
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -26,6 +27,7 @@ class Exchange:
     method: str
     path: str
     body: bytes
+    sent_at: float = field(default_factory=time.monotonic)
     is_stream: bool = False
     events: int = 0
     is_done: bool = False
