@@ -122,6 +122,25 @@ static void write_ranks(struct buffer *out, const struct view_worker *workers, s
     terminal_table_finish(&table, out);
 }
 
+static void write_waiting(struct buffer *out, const json_object *groups)
+{
+    if (json_count(groups) == 0)
+        return;
+    buffer_append(out, STR("\nWaiting in the router:\n"));
+    struct terminal_table table = {.alignment = "rrllll"};
+    terminal_headings(&table, "REQUESTS|LONGEST|MODEL|FOR|WORKER|WHY");
+    for (size_t i = 0; i < json_count(groups); i++) {
+        const json_object *group = json_object_array_get_idx(groups, i);
+        add_field(&table, group, "count");
+        add_measure(&table, json_member(group, "longest_s"), 1, "s");
+        add_field(&table, group, "model");
+        add_field(&table, group, "reason");
+        add_field(&table, group, "worker");
+        add_field(&table, group, "message");
+    }
+    terminal_table_finish(&table, out);
+}
+
 static const char *time_of(const struct view_incident *incident)
 {
     struct str time = json_to_str(json_member(incident->fields, "time"));
@@ -209,6 +228,9 @@ void status_write_view(struct buffer *out, const char *url, const json_object *s
     if (count > 0) {
         write_workers(out, workers, count, is_router(status));
         write_messages(out, workers, count);
+    }
+    write_waiting(out, json_member(status, "waiting"));
+    if (count > 0) {
         write_ranks(out, workers, count);
         write_incidents(out, workers, count);
     }

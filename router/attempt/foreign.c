@@ -237,6 +237,8 @@ static bool move_on(struct router_foreign *foreign, int status)
             router_worker_note_full(attempt->ticket.worker);
         return try_to_move(foreign, ROUTER_FULL, status);
     }
+    if (!foreign->is_shown && (status == 404 || status == 405 || status == 501))
+        return try_to_move(foreign, ROUTER_OTHER_MODEL, status);
     if (!means_failure(status))
         return false;
     foreign_progress_error(&foreign->progress);

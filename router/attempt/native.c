@@ -113,10 +113,11 @@ static void take_bad_logits(struct router_native *native, const struct wire_fram
 static void take_hand_back(struct router_native *native, const struct wire_frame *frame)
 {
     struct router_attempt *attempt = native->attempt;
-    if (frame->flags & WIRE_FAILED_ALONE)
+    if (frame->flags & WIRE_FAILED_ALONE) {
         poison_strike(attempt->thread->shared->poison, router_attempt_hash(attempt),
                       clock_now_ms());
-    attempt->ticket.spares_last = frame->flags & WIRE_FAILED_ALONE;
+        attempt->ticket.failed_alone_id = attempt->ticket.worker->id;
+    }
     if (frame->flags & WIRE_SUSPECT)
         attempt->ticket.alone = true;
     suffer(native, setback_of(&attempt->ticket, frame->number), frame->bytes);

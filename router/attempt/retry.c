@@ -1,5 +1,11 @@
 #include "router/attempt/retry.h"
 
+/* Another engine has answered a request that names no model with a 404 or the like. */
+static bool lacks_route(const struct router_outcome *outcome)
+{
+    return outcome->kind != ROUTER_NATIVE && outcome->setback == ROUTER_OTHER_MODEL;
+}
+
 /* The worker has done nothing with the request. */
 static bool is_refusal(const struct router_outcome *outcome)
 {
@@ -37,7 +43,8 @@ static struct router_history record(const struct router_outcome *outcome,
     history.fruitless_count += is_fruitless(outcome);
     history.loss_count += is_loss(outcome, history.loss_count);
 
-    bool is_relayed = outcome->kind != ROUTER_NATIVE && outcome->setback != ROUTER_UNREACHABLE;
+    bool is_relayed = outcome->kind != ROUTER_NATIVE && outcome->setback != ROUTER_UNREACHABLE &&
+                      !lacks_route(outcome);
     history.relayed_count += is_relayed && !outcome->is_shown;
 
     if (outcome->was_accepted && (!history.is_resume || outcome->token_count > 0))
@@ -46,6 +53,7 @@ static struct router_history record(const struct router_outcome *outcome,
              (is_fruitless(outcome) || (is_relayed && !outcome->is_shown)))
         history.deadline_ms += outcome->lasted_ms; /* that was no time spent waiting */
     history.is_resume |= outcome->was_accepted;
+    history.vain_since_ms = 0;
     return history;
 }
 
@@ -125,6 +133,8 @@ static struct router_decision after_unbegun_relay(const struct router_outcome *o
 {
     if (outcome->setback == ROUTER_UNREACHABLE)
         return take(ROUTER_STEP_RESTART);
+    if (lacks_route(outcome))
+        return situation->has_other_model ? take(ROUTER_STEP_RESTART) : fail(ROUTER_NO_RETRY);
     if (!situation->is_repeatable || history->relayed_count >= ROUTER_MAX_ERRORS)
         return fail(ROUTER_NO_RETRY);
     if (outcome->setback == ROUTER_FULL)
@@ -156,4 +166,42 @@ struct router_decision router_retry_decide(const struct router_outcome *outcome,
         decision = after_unbegun_relay(outcome, history, &after, situation);
     decision.history = after;
     return decision;
+}
+
+/*
+ * Silence alone is no sign, since a sole worker's replacement may be pending, or loading behind a
+ * closed port. It is one once other workers are ready and serve in the lost one's place.
+ */
+static bool is_in_vain(const struct router_outlook *outlook)
+{
+    return !outlook->has_starter &&
+           (outlook->wait == ROUTER_WAIT_WEIGHTS || outlook->wait == ROUTER_WAIT_MODEL ||
+            outlook->wait == ROUTER_WAIT_SECOND_WORKER);
+}
+
+static enum router_verdict judge(const struct router_standing *standing,
+                                 const struct router_history *history)
+{
+    enum router_wait wait = standing->outlook.wait;
+    if (standing->now_ms > history->deadline_ms)
+        return ROUTER_VERDICT_TIMED_OUT;
+    if (!standing->is_shown && standing->has_tokens && standing->outlook.has_substitute)
+        return ROUTER_VERDICT_RESTART;
+    if (!standing->is_shown && wait == ROUTER_WAIT_MODEL)
+        return ROUTER_VERDICT_UNSERVED;
+    if (history->vain_since_ms == 0 ||
+        standing->now_ms - history->vain_since_ms < standing->return_timeout_ms)
+        return ROUTER_VERDICT_WAIT;
+    return wait == ROUTER_WAIT_SECOND_WORKER ? ROUTER_VERDICT_TAKE_LAST : ROUTER_VERDICT_STRANDED;
+}
+
+struct router_review router_retry_review(const struct router_standing *standing,
+                                         const struct router_history *history)
+{
+    struct router_history after = *history;
+    if (!is_in_vain(&standing->outlook))
+        after.vain_since_ms = 0;
+    else if (after.vain_since_ms == 0)
+        after.vain_since_ms = standing->now_ms;
+    return (struct router_review){judge(standing, &after), after};
 }

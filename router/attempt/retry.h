@@ -1,6 +1,7 @@
 /*
- * What follows an attempt that did not finish its request, on any kind of worker. This is a pure
- * function of how the attempt ended, the job's history and how things stand.
+ * What follows an attempt that did not finish its request, on any kind of worker, and whether a
+ * request that waits for a worker should go on waiting. Both are pure functions of the job's
+ * history and how things stand.
  *
  * Three things must never happen. The client must not get a token twice. A request that may change
  * something must not be sent twice. And failures must not multiply the load, or carry a request
@@ -8,6 +9,7 @@
  */
 #pragma once
 
+#include "router/dispatch/wait.h"
 #include "router/stats.h"
 
 /* Workers that may answer one request with an error. */
@@ -48,6 +50,7 @@ struct router_history {
     uint32_t relayed_count;   /* attempts that reached a worker, with nothing shown */
     uint32_t fruitless_count; /* failures since the last token, of those that have no other bound */
     uint32_t loss_count;      /* other engines lost since it last made ROUTER_TELLING_TOKENS */
+    int64_t vain_since_ms;    /* since when it has waited with no sign of a worker to come; or 0 */
 };
 
 /* Among the routable workers. */
@@ -67,7 +70,8 @@ struct router_situation {
     size_t error_count; /* workers that have answered it with an error */
     struct router_choices to_resume;
     struct router_choices to_restart;
-    bool has_other; /* a worker of its model but the last one, and not suspected */
+    bool has_other;       /* a worker of its model but the last one, and not suspected */
+    bool has_other_model; /* it names no model, and one that it has not tried may have its route */
 };
 
 enum router_step {
@@ -95,3 +99,30 @@ struct router_decision {
 struct router_decision router_retry_decide(const struct router_outcome *outcome,
                                            const struct router_history *history,
                                            const struct router_situation *situation);
+
+/* How things stand for a request that has no worker. */
+struct router_standing {
+    int64_t now_ms;
+    int64_t return_timeout_ms;
+    struct router_outlook outlook;
+    bool has_tokens; /* so it needs the weights that made them */
+    bool is_shown;
+};
+
+enum router_verdict {
+    ROUTER_VERDICT_WAIT,
+    ROUTER_VERDICT_RESTART,   /* drop its tokens, and take any worker of the model */
+    ROUTER_VERDICT_TAKE_LAST, /* it may have the last ready worker after all */
+    ROUTER_VERDICT_TIMED_OUT,
+    ROUTER_VERDICT_STRANDED, /* no present or starting worker could continue it */
+    ROUTER_VERDICT_UNSERVED, /* its model is gone */
+};
+
+struct router_review {
+    enum router_verdict verdict;
+    struct router_history history;
+};
+
+/* Ask every so often, for as long as the request waits. */
+struct router_review router_retry_review(const struct router_standing *standing,
+                                         const struct router_history *history);

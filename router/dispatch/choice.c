@@ -20,11 +20,26 @@ static enum repute repute_of(const struct router_worker *worker, const struct ro
     return worker->penalty.is_running ? PENALISED : SOUND;
 }
 
-static bool could_take(const struct router_worker *worker, const struct router_ticket *ticket)
+bool router_choice_could_take(const struct router_worker *worker,
+                              const struct router_ticket *ticket)
 {
     return worker->routable &&
            (ticket->fingerprint == 0 || ticket->fingerprint == worker->fingerprint) &&
-           !(ticket->needs_lockstep && worker->is_foreign);
+           router_choice_is_of_kind(worker, ticket);
+}
+
+bool router_choice_is_of_kind(const struct router_worker *worker,
+                              const struct router_ticket *ticket)
+{
+    return !(ticket->needs_lockstep && worker->is_foreign) &&
+           !(ticket->barred_roles & (1U << worker->role));
+}
+
+bool router_choice_spares(const struct router_pool *pool, const struct router_worker *worker,
+                          const struct router_ticket *ticket)
+{
+    return ticket->failed_alone_id != 0 && worker->id != ticket->failed_alone_id &&
+           !router_pool_has_other(pool, worker);
 }
 
 static bool has_better(const struct router_pool *pool, const struct router_ticket *ticket,
@@ -32,8 +47,8 @@ static bool has_better(const struct router_pool *pool, const struct router_ticke
 {
     for (size_t i = 0; pool && repute != SOUND && i < pool->count; i++) {
         const struct router_worker *worker = pool->workers[i];
-        if (could_take(worker, ticket) && (worker->is_foreign || !ticket->prefers_foreign) &&
-            repute_of(worker, ticket) < repute)
+        if (router_choice_could_take(worker, ticket) &&
+            (worker->is_foreign || !ticket->prefers_foreign) && repute_of(worker, ticket) < repute)
             return true;
     }
     return false;
@@ -52,12 +67,12 @@ struct search {
 static bool suits(const struct search *search, const struct router_worker *worker)
 {
     const struct router_ticket *ticket = search->ticket;
-    if (!could_take(worker, ticket) || (search->numerics && search->numerics != worker->numerics))
+    if (!router_choice_could_take(worker, ticket) ||
+        (search->numerics && search->numerics != worker->numerics))
         return false;
     if (search->isolation_id && worker->id != search->isolation_id)
         return false;
-    if (ticket->spares_last && worker->id != ticket->shunned_id &&
-        !router_pool_has_other(search->pool, worker))
+    if (router_choice_spares(search->pool, worker, ticket))
         return false;
     if (has_better(search->pool, ticket, repute_of(worker, ticket)))
         return false;

@@ -14,3 +14,13 @@ struct router_worker *router_choice_make(const struct router_tuning *tuning,
                                          const struct router_ticket *ticket, uint64_t isolation_id);
 /* Whether a worker could take the ticket, now or once it has room, and has not failed it yet. */
 bool router_choice_has_untried(const struct router_pool *pool, const struct router_ticket *ticket);
+
+/* Whether it is routable and has what the ticket needs, be it full or not. */
+bool router_choice_could_take(const struct router_worker *worker,
+                              const struct router_ticket *ticket);
+/* Whether its engine and role are right for the ticket, whatever its state and weights. */
+bool router_choice_is_of_kind(const struct router_worker *worker,
+                              const struct router_ticket *ticket);
+/* Whether it is the pool's last ready worker, and the ticket is to be kept from it. */
+bool router_choice_spares(const struct router_pool *pool, const struct router_worker *worker,
+                          const struct router_ticket *ticket);

@@ -106,6 +106,7 @@ static void start_waiting(struct router_queue *queue, struct router_ticket *tick
     }
     list_insert_before(position, &ticket->link);
     ticket->waiting = true;
+    ticket->entered_ms = clock_now_ms();
     queue->length++;
     queue->resume_count += ticket->priority == ROUTER_RESUME;
 }
@@ -140,12 +141,15 @@ static bool needs_as_much(const struct router_ticket *ticket, const struct route
            (other->priority == ROUTER_PLAIN || ticket->priority != ROUTER_PLAIN) &&
            (other->fingerprint == 0 || ticket->fingerprint == other->fingerprint) &&
            ticket->needs_lockstep >= other->needs_lockstep && ticket->alone >= other->alone &&
-           !other->spares_last && other->failure_count == 0;
+           (other->barred_roles & ~ticket->barred_roles) == 0 && other->failed_alone_id == 0 &&
+           other->failure_count == 0;
 }
 
 /* Returns false if no new request, whatever its needs, could be served either. */
 static bool serve(struct router_queue *queue, struct router_ticket *ticket, struct unmet *unmet)
 {
+    if (ticket->not_before_ms != 0 && clock_now_ms() < ticket->not_before_ms)
+        return true;
     for (size_t i = 0; i < MIN_OF(unmet->count, MAX_UNMET); i++)
         if (needs_as_much(ticket, unmet->tickets[i]))
             return true;
@@ -156,6 +160,7 @@ static bool serve(struct router_queue *queue, struct router_ticket *ticket, stru
     unmet->tickets[unmet->count++ % MAX_UNMET] = ticket;
     const struct router_pools *pools = &queue->snapshot->pools;
     return ticket->priority != ROUTER_NEW || ticket->alone || ticket->failure_count > 0 ||
+           ticket->barred_roles != 0 ||
            router_pools_find(pools, ticket->model) != router_pools_find(pools, 0);
 }
 
@@ -250,6 +255,14 @@ size_t router_queue_in_flight(const struct router_queue *queue)
     return queue->in_flight;
 }
 
+void router_queue_visit(struct router_queue *queue, router_visitor *visit, void *context)
+{
+    pthread_mutex_lock(&queue->mutex);
+    LIST_FOR_EACH (node, &queue->waiting)
+        visit(context, ticket_at(node), ticket_at(node)->entered_ms);
+    pthread_mutex_unlock(&queue->mutex);
+}
+
 void router_queue_note_abandoned(struct router_queue *queue, int64_t now_ms)
 {
     uint64_t number = queue->abandonment_count++;
@@ -329,7 +342,8 @@ void router_dispatcher_acquit(struct router_dispatcher *dispatcher, struct route
 {
     if (!ticket->alone)
         return;
-    ticket->alone = ticket->spares_last = false;
+    ticket->alone = false;
+    ticket->failed_alone_id = 0;
     pthread_mutex_lock(&dispatcher->queue->mutex);
     end_isolation(dispatcher->queue, ticket);
     serve_waiting(dispatcher->queue);

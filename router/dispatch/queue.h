@@ -20,6 +20,7 @@ struct router_queue;
 struct router_dispatcher;
 
 typedef void router_answer(struct router_ticket *ticket);
+typedef void router_visitor(void *context, const struct router_ticket *ticket, int64_t entered_ms);
 
 struct router_queue *router_queue_create(struct router_fleet *fleet,
                                          const struct router_tuning *tuning);
@@ -30,6 +31,8 @@ void router_queue_advance(struct router_queue *queue);
 size_t router_queue_length(const struct router_queue *queue);
 /* Tickets that have a worker. */
 size_t router_queue_in_flight(const struct router_queue *queue);
+/* Shows each waiting ticket, in order. The queue is locked meanwhile, so `visit` must be quick. */
+void router_queue_visit(struct router_queue *queue, router_visitor *visit, void *context);
 
 /* A client has left after spending most of its time in this queue or a worker's. */
 void router_queue_note_abandoned(struct router_queue *queue, int64_t now_ms);

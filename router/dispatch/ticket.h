@@ -31,13 +31,14 @@ struct router_ticket {
     uint64_t shunned_id;  /* the worker that it last failed on, or 0 */
     struct router_failure failures[ROUTER_MAX_FAILURES];
     size_t failure_count;
-    bool needs_lockstep;  /* a Lockstep worker has begun its answer */
-    bool prefers_foreign; /* its route is not one of a Lockstep worker's */
+    uint32_t barred_roles; /* a bit for each enum router_role that the worker must not have */
+    bool needs_lockstep;   /* a Lockstep worker has begun its answer */
+    bool prefers_foreign;  /* its route is not one of a Lockstep worker's */
     enum router_priority priority;
     bool alone; /* a suspect */
-    /* It has failed alone, so it may not try the only worker left, unless that is where it failed.
-     */
-    bool spares_last;
+    /* The worker on which it has failed alone, or 0. No other gets it while it is the last one. */
+    uint64_t failed_alone_id;
+    int64_t not_before_ms; /* until then it gets no worker; 0 for a ticket that has never entered */
 
     /* private */
     bool waiting;
@@ -45,5 +46,6 @@ struct router_ticket {
     bool isolated; /* among the running suspects */
     struct list link;
     uint64_t number;
+    int64_t entered_ms;
     struct router_dispatcher *dispatcher; /* set from entering until the answer is delivered */
 };

@@ -17,16 +17,22 @@ struct router_offer {
     struct router_model model;
     struct router_pool *pool;
     int64_t awaited_until_ms; /* for a model that has lost its workers; otherwise 0 */
+    bool was_foreign;         /* the last of those */
+    bool is_default; /* a worker lists it first, so it answers requests that name no model */
 };
 
 struct router_pools {
     struct router_offer *offers; /* one for each name, in the order of their hashes */
     size_t offer_count;
     bool uniform; /* no two workers differ in their models */
+    /* The workers that have never answered. They are in no other pool, and may serve anything. */
+    struct router_pool *unheard;
 
     /* private */
     struct router_pool *all;      /* the workers whose models are known */
     struct router_pool *nameless; /* those of them that name none */
+    struct router_pool *empty;
+    int64_t doubt_until_ms; /* until then, an unheard worker is not presumed to be a replica */
     struct router_pool **distinct;
     size_t distinct_count;
 };
@@ -34,17 +40,20 @@ struct router_pools {
 /* Release the result with router_pools_free(). */
 struct router_pools router_pools_build(struct router_worker *const *workers, size_t count);
 /*
- * Keeps, with no workers, each model in `old` whose foreign workers have all left. While one is
+ * Keeps, with no workers, each model in `old` whose workers have all left. While one is
  * being replaced, its requests must wait, and not go to an engine that would take any name.
  */
 void router_pools_await(struct router_pools *pools, const struct router_pools *old, int64_t now_ms);
 void router_pools_free(struct router_pools *pools);
 
+/* Whether it has lost its workers, and not so long ago that none is expected. */
+bool router_offer_is_awaited(const struct router_offer *offer);
 /* The offer of a model by its hash, or NULL. */
 const struct router_offer *router_pools_offer(const struct router_pools *pools, uint64_t model);
 /*
  * The workers for a model (0 for any), or NULL if it is not served. A uniform fleet gets names that
  * it does not list too, since some engines take any name or an alias, and the rest say no best.
+ * But a name that may be an unheard worker's gets an empty pool, in which to wait for that worker.
  */
 struct router_pool *router_pools_find(const struct router_pools *pools, uint64_t model);
 /* Whether it has a routable worker, not avoided, other than this. Both may be NULL. */

@@ -1,6 +1,7 @@
 #include "router/request/dead_end.h"
 
 #include "common/wire/poison.h"
+#include "router/dispatch/outlook.h"
 
 static void explain_loss(struct http_problem *problem, const struct router_outcome *outcome)
 {
@@ -41,4 +42,33 @@ void router_dead_end_explain(struct http_problem *problem, const struct router_o
                          error_count);
     else
         explain_loss(problem, outcome);
+}
+
+void router_dead_end_explain_wait(struct http_problem *problem, const struct router_review *review,
+                                  enum router_wait wait, const struct router_tuning *tuning)
+{
+    const char *cause = router_wait_cause(wait);
+    double queue_s = (double)tuning->queue_timeout_ms / 1000;
+    if (review->verdict == ROUTER_VERDICT_UNSERVED)
+        http_problem_set(problem, 404, "model_not_found", "model",
+                         "this request cannot be answered: %s", cause);
+    else if (review->verdict == ROUTER_VERDICT_STRANDED)
+        http_problem_set(problem, 503, "cannot_resume", NULL,
+                         "this request lost its worker, and no present or starting worker can "
+                         "continue it: %s; send it again",
+                         cause);
+    else if (review->history.is_resume)
+        http_problem_set(problem, 503, "resume_timeout", NULL,
+                         "this request lost its worker, and no worker with the same model could "
+                         "take it over within %g s: %s",
+                         (double)tuning->resume_timeout_ms / 1000, cause);
+    else if (wait == ROUTER_WAIT_ROOM || wait == ROUTER_WAIT_ISOLATION)
+        http_problem_set(problem, 429, "workers_full", NULL,
+                         "no worker had room for this request within %g s; try again later",
+                         queue_s);
+    else
+        http_problem_set(
+            problem, 503, "no_worker", NULL,
+            "no worker became ready for this request within %g s: %s; /status shows more", queue_s,
+            cause);
 }

@@ -10,20 +10,19 @@
 #include "router/attempt/native.h"
 #include "router/request/dead_end.h"
 #include "router/request/models.h"
+#include "router/request/waiting.h"
 
 #define WAITING_KEEP_ALIVE_MS 2000
 
 struct router_job {
     struct router_attempt attempt;
     struct router_history history;
+    struct router_waiting waiting;
     /* Each is NULL until the first attempt of its kind. */
     struct router_native *native;
     struct router_foreign *foreign;
 
     struct list link;
-    struct loop_timer deadline;
-    struct loop_timer pause;
-    bool is_waiting;
 };
 
 static struct router_job *job_of(struct router_attempt *attempt)
@@ -38,8 +37,7 @@ static void finish(struct router_attempt *attempt, int status)
     router_attempt_close(attempt);
     router_foreign_destroy(job->foreign);
     router_native_destroy(job->native);
-    loop_timer_stop(thread->loop, &job->deadline);
-    loop_timer_stop(thread->loop, &job->pause);
+    router_waiting_end(&job->waiting);
     router_stats_count_request(&thread->shared->stats, attempt->route, status);
     if (status == 200 && attempt->ticket.priority != ROUTER_PLAIN) {
         router_worker_credit(attempt->ticket.worker);
@@ -68,34 +66,13 @@ static void fail_as_poison(struct router_job *job)
     router_attempt_fail(&job->attempt, &problem);
 }
 
-static void on_deadline(void *context)
-{
-    struct router_attempt *attempt = &((struct router_job *)context)->attempt;
-    const struct router_tuning *tuning = &attempt->thread->shared->tuning;
-    double queue_s = (double)tuning->queue_timeout_ms / 1000;
-    struct http_problem problem;
-    if (attempt->ticket.priority == ROUTER_RESUME)
-        http_problem_set(&problem, 503, "resume_timeout", NULL,
-                         "this request lost its worker, and no worker with the same model could "
-                         "take it over within %g s",
-                         (double)tuning->resume_timeout_ms / 1000);
-    else if (router_dispatcher_has_other(attempt->thread->dispatcher,
-                                         &(struct router_ticket){.model = attempt->ticket.model}))
-        http_problem_set(&problem, 429, "workers_full", NULL,
-                         "no worker had room for this request within %g s; try again later",
-                         queue_s);
-    else
-        http_problem_set(&problem, 503, "no_worker", NULL,
-                         "no worker became ready within %g s; /status shows why", queue_s);
-    router_attempt_fail(attempt, &problem);
-}
-
 static void on_client_gone(void *context)
 {
     struct router_job *job = context;
     struct router_attempt *attempt = &job->attempt;
     /* Until the answer is delivered, another thread may be giving the ticket its worker. */
-    bool is_crowded = job->is_waiting || router_worker_load(attempt->ticket.worker).waiting > 0;
+    bool is_crowded =
+        job->waiting.is_active || router_worker_load(attempt->ticket.worker).waiting > 0;
     /* One that has been reading for most of its time has just seen enough. */
     int64_t first_ns = attempt->first_token_ns;
     bool mostly_waited =
@@ -105,25 +82,17 @@ static void on_client_gone(void *context)
     finish(attempt, ROUTER_CLIENT_GONE);
 }
 
-static void wait_for_worker(void *context)
-{
-    struct router_job *job = context;
-    struct router_thread *thread = job->attempt.thread;
-    int64_t left_ms = job->history.deadline_ms - clock_now_ms();
-    if (left_ms < 0) {
-        on_deadline(job);
-        return;
-    }
-    loop_timer_start(thread->loop, &job->deadline, left_ms);
-    job->is_waiting = true;
-    router_dispatcher_enter(thread->dispatcher, &job->attempt.ticket);
-}
-
 /* With no tokens to go on from, any worker of its model will do. */
 static void drop_token_needs(struct router_ticket *ticket)
 {
     ticket->fingerprint = ticket->numerics = 0;
     ticket->needs_lockstep = false;
+}
+
+static void forget_tokens(struct router_attempt *attempt)
+{
+    router_native_forget(job_of(attempt)->native);
+    drop_token_needs(&attempt->ticket);
 }
 
 static struct router_choices find_choices(struct router_dispatcher *dispatcher,
@@ -153,6 +122,7 @@ static struct router_decision decide(struct router_job *job, const struct router
         .to_resume = find_choices(dispatcher, attempt->ticket),
         .to_restart = find_choices(dispatcher, anew),
         .has_other = router_dispatcher_has_other(dispatcher, &attempt->ticket),
+        .has_other_model = router_waiting_has_other_model(&job->waiting),
     };
     struct router_decision decision = router_retry_decide(outcome, &job->history, &situation);
     /* All threads share the budget, so only spending from it shows whether there is any. */
@@ -179,7 +149,6 @@ static void move(struct router_job *job, const struct router_outcome *outcome,
                  const struct router_decision *decision)
 {
     struct router_attempt *attempt = &job->attempt;
-    struct router_thread *thread = attempt->thread;
     router_attempt_hang_up(attempt);
     router_foreign_stop(job->foreign);
     job->history = decision->history;
@@ -189,17 +158,14 @@ static void move(struct router_job *job, const struct router_outcome *outcome,
         attempt->quiet_since_ms = clock_now_ms();
         router_attempt_keep_alive(attempt, WAITING_KEEP_ALIVE_MS);
     }
-    if (decision->step == ROUTER_STEP_RESTART) {
-        router_native_forget(job->native);
-        drop_token_needs(&attempt->ticket);
-    }
-    if (decision->step == ROUTER_STEP_WAIT) {
-        job->is_waiting = true;
-        router_dispatcher_leave(thread->dispatcher, &attempt->ticket);
-        loop_timer_start(thread->loop, &job->pause, ROUTER_PAUSE_MS);
-    } else {
-        wait_for_worker(job);
-    }
+    if (outcome->kind != ROUTER_NATIVE && outcome->setback == ROUTER_OTHER_MODEL)
+        router_waiting_pass_model(&job->waiting);
+    if (decision->step == ROUTER_STEP_RESTART)
+        forget_tokens(attempt);
+    if (decision->step == ROUTER_STEP_WAIT)
+        attempt->ticket.not_before_ms = clock_now_ms() + ROUTER_PAUSE_MS;
+    job->waiting.is_shown = outcome->is_shown;
+    router_waiting_begin(&job->waiting);
 }
 
 static bool suffer(struct router_attempt *attempt, const struct router_outcome *outcome,
@@ -231,7 +197,7 @@ static void start_native(struct router_job *job)
     } else if (strikes > 0 && !attempt->ticket.alone) {
         attempt->ticket.alone = true;
         attempt->ticket.shunned_id = attempt->ticket.worker->id;
-        wait_for_worker(job);
+        router_waiting_begin(&job->waiting);
     } else {
         job->native = job->native ? job->native : router_native_create(attempt);
         router_native_start(job->native);
@@ -242,8 +208,7 @@ void router_job_on_answer(struct router_ticket *ticket)
 {
     struct router_attempt *attempt = CONTAINER_OF(ticket, struct router_attempt, ticket);
     struct router_job *job = job_of(attempt);
-    loop_timer_stop(attempt->thread->loop, &job->deadline);
-    job->is_waiting = false;
+    router_waiting_end(&job->waiting);
     if (!ticket->worker) {
         struct http_problem problem;
         http_problem_set(&problem, 429, "queue_full", NULL,
@@ -278,18 +243,24 @@ static void admit(struct router_job *job)
                                   &problem))
         router_attempt_fail(attempt, &problem);
     else
-        wait_for_worker(job);
+        router_waiting_begin(&job->waiting);
 }
 
 void router_job_start(struct router_thread *thread, struct http_exchange *exchange,
-                      enum router_route route, struct router_ticket needs, bool is_repeatable)
+                      struct router_order order)
 {
     static const struct router_attempt_hooks hooks = {finish, suffer};
     struct router_job *job = memory_alloc(1, sizeof(*job));
     job->attempt =
-        (struct router_attempt){&hooks, thread, exchange, route, is_repeatable, .ticket = needs};
-    job->deadline = (struct loop_timer){.run = on_deadline, .context = job};
-    job->pause = (struct loop_timer){.run = wait_for_worker, .context = job};
+        (struct router_attempt){&hooks,
+                                thread,
+                                exchange,
+                                order.route,
+                                order.is_repeatable,
+                                .ticket = {.priority = order.priority,
+                                           .prefers_foreign = order.route == ROUTER_ROUTE_OTHER}};
+    job->waiting = (struct router_waiting){&job->attempt, &job->history, order.task,
+                                           .forget_tokens = forget_tokens};
     thread->shared->job_count++;
     list_append(&thread->jobs, &job->link);
     http_on_gone(exchange, on_client_gone, job);

@@ -4,11 +4,19 @@
  */
 #pragma once
 
+#include "router/request/task.h"
 #include "router/shared.h"
 
-/* `needs` has the ticket's priority and preferences; the body gives the rest. */
+/* What a request's route says of it. Its body gives the rest. */
+struct router_order {
+    enum router_route route;
+    enum router_task task;
+    enum router_priority priority;
+    bool is_repeatable; /* it does no harm if a worker has acted on it already */
+};
+
 void router_job_start(struct router_thread *thread, struct http_exchange *exchange,
-                      enum router_route route, struct router_ticket needs, bool is_repeatable);
+                      struct router_order order);
 
 /* For router_dispatcher_create(). */
 void router_job_on_answer(struct router_ticket *ticket);

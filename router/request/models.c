@@ -42,7 +42,12 @@ static bool refuse(const struct router_pools *pools, struct http_problem *proble
 bool router_models_check(const struct router_snapshot *set, uint64_t model,
                          struct http_problem *problem)
 {
-    return router_pools_find(&set->pools, model) || refuse(&set->pools, problem);
+    const struct router_pools *pools = &set->pools;
+    const struct router_offer *offer = router_pools_offer(pools, model);
+    /* A Lockstep worker tells its model as soon as it runs, so one in its place would be known. */
+    bool is_withdrawn = offer && router_offer_is_awaited(offer) && !offer->was_foreign &&
+                        pools->unheard->count == 0 && router_pools_find(pools, 0)->count > 0;
+    return (router_pools_find(pools, model) && !is_withdrawn) || refuse(pools, problem);
 }
 
 static int reply_one(const struct router_pools *pools, struct str name,

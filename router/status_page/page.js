@@ -128,6 +128,16 @@ function drawTotals(status) {
   document.title = `${share} workers · Lockstep`;
 }
 
+function drawWaiting(groups) {
+  byId("queue").hidden = groups.length === 0;
+  draw(byId("waiting"), groups.slice(0, PAGE_ROWS).map(group => ["tr", {},
+    ["td", {class: "number short"}, count(group.count)],
+    ["td", {class: "number short"}, `${count(group.longest_s)} s`],
+    ["td", {class: "address"}, text(group.model) || "–"],
+    ["td", {class: "short"}, pill("busy", text(group.reason))],
+    ["td", {class: "message"}, text(group.message), ["div", {class: "detail"}, text(group.worker)]]]));
+}
+
 function rankView(worker, rank) {
   const isCulprit = worker.culprit !== null && rank.rank === worker.culprit;
   const title = joined([
@@ -195,6 +205,7 @@ function showStatus(status) {
   const tone = status.state === "ready" ? "good" : status.state === "draining" ? "busy" : "bad";
   draw(byId("router"), [pill(tone, text(status.state)), ["span", {class: "faint"}, text(status.version)]]);
   drawTotals(status);
+  drawWaiting(list(status.waiting));
   drawTables();
   byId("updated").textContent = `Updated ${page.heardAt.toLocaleTimeString()}`;
   byId("view").classList.remove("stale");

@@ -1,0 +1,122 @@
+#include "router/dispatch/outlook.h"
+
+#include "common/base/clock.h"
+#include "router/dispatch/choice.h"
+
+static const struct {
+    const char *name;
+    const char *cause;
+} waits[ROUTER_WAIT_COUNT] = {
+    [ROUTER_WAIT_ROOM] = {"room", "every worker that could take it is full"},
+    [ROUTER_WAIT_PAUSE] =
+        {"health_check",
+         "an engine has just failed it, and may be about to fail its next health check"},
+    [ROUTER_WAIT_ISOLATION] =
+        {"isolation",
+         "it was in a step that failed, and such requests run on one worker at a time"},
+    [ROUTER_WAIT_SECOND_WORKER] =
+        {"second_worker", "it has made a worker fail, and is kept from the last ready one"},
+    [ROUTER_WAIT_START] = {"starting_worker", "a worker that may be able to take it is starting"},
+    [ROUTER_WAIT_RETURN] = {"any_worker",
+                            "no worker that could take it is ready or known to be starting"},
+    [ROUTER_WAIT_WEIGHTS] = {"same_weights", "the ready workers of its model have other weights or "
+                                             "settings than the one that began its answer"},
+    [ROUTER_WAIT_LISTING] = {"unknown_worker",
+                             "no worker lists its model, but one has not yet said what it serves"},
+    [ROUTER_WAIT_MODEL] = {"model", "no worker serves its model any more"},
+};
+
+const char *router_wait_name(enum router_wait wait)
+{
+    return waits[wait].name;
+}
+
+const char *router_wait_cause(enum router_wait wait)
+{
+    return waits[wait].cause;
+}
+
+/* What the workers that are of no use now might still do for a ticket. */
+struct findings {
+    bool has_spared;
+    bool has_substitute;
+    const struct router_worker *starter;
+    const struct router_worker *absent; /* it may be starting too, but nothing shows that */
+};
+
+/* Other engines do not listen while they load, so a pod's silence does not count against it. */
+static void note_unready(struct findings *findings, const struct router_worker *worker,
+                         const struct router_ticket *ticket)
+{
+    uint64_t fingerprint = worker->fingerprint;
+    if (!router_choice_is_of_kind(worker, ticket) ||
+        (ticket->fingerprint != 0 && fingerprint != 0 && fingerprint != ticket->fingerprint))
+        return;
+    if (worker->is_starting || worker->service != 0)
+        findings->starter = worker;
+    else
+        findings->absent = worker;
+}
+
+/* Returns true, at once, if a worker could take the ticket. */
+static bool search(struct findings *findings, const struct router_pool *pool,
+                   const struct router_ticket *ticket)
+{
+    struct router_ticket anew = {.barred_roles = ticket->barred_roles};
+    for (size_t i = 0; pool && i < pool->count; i++) {
+        const struct router_worker *worker = pool->workers[i];
+        if (!worker->routable)
+            note_unready(findings, worker, ticket);
+        else if (!router_choice_could_take(worker, ticket))
+            findings->has_substitute |= router_choice_could_take(worker, &anew);
+        else if (router_choice_spares(pool, worker, ticket))
+            findings->has_spared = true;
+        else
+            return true;
+    }
+    return false;
+}
+
+static enum router_wait judge(const struct findings *findings, const struct router_pools *pools,
+                              const struct router_pool *pool, const struct router_ticket *ticket)
+{
+    if (findings->has_spared)
+        return ROUTER_WAIT_SECOND_WORKER;
+    if (!pool)
+        return ROUTER_WAIT_MODEL;
+    if (findings->starter)
+        return ROUTER_WAIT_START;
+    if (findings->has_substitute)
+        return ROUTER_WAIT_WEIGHTS;
+    bool is_unlisted = pool->count == 0 && router_pools_find(pools, 0)->count > 0 &&
+                       !router_pools_offer(pools, ticket->model);
+    if (!is_unlisted)
+        return ROUTER_WAIT_RETURN;
+    /* A model that has begun an answer was listed then, so its worker now serves another. */
+    return ticket->fingerprint != 0 ? ROUTER_WAIT_MODEL : ROUTER_WAIT_LISTING;
+}
+
+struct router_outlook router_outlook_find(const struct router_pools *pools,
+                                          const struct router_ticket *ticket,
+                                          const struct router_worker **awaited)
+{
+    const struct router_pool *pool = router_pools_find(pools, ticket->model);
+    struct findings findings = {0};
+    if (awaited)
+        *awaited = NULL;
+    if (clock_now_ms() < ticket->not_before_ms)
+        return (struct router_outlook){.wait = ROUTER_WAIT_PAUSE};
+    if (search(&findings, pool, ticket))
+        return (struct router_outlook){.wait = ticket->alone ? ROUTER_WAIT_ISOLATION
+                                                             : ROUTER_WAIT_ROOM};
+
+    struct findings unheard = {0};
+    for (size_t i = 0; i < pools->unheard->count; i++)
+        note_unready(&unheard, pools->unheard->workers[i], ticket);
+    findings.starter = findings.starter ? findings.starter : unheard.starter;
+    findings.absent = findings.absent ? findings.absent : unheard.absent;
+    if (awaited)
+        *awaited = findings.starter ? findings.starter : findings.absent;
+    return (struct router_outlook){judge(&findings, pools, pool, ticket), findings.has_substitute,
+                                   findings.starter != NULL};
+}

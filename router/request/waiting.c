@@ -1,0 +1,138 @@
+#include "router/request/waiting.h"
+
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "router/dispatch/outlook.h"
+#include "router/request/dead_end.h"
+
+#define REVIEW_MS 500
+
+static const struct router_pools *pools_of(const struct router_waiting *waiting)
+{
+    return &router_dispatcher_view(waiting->attempt->thread->dispatcher)->pools;
+}
+
+static bool has_tokens(const struct router_ticket *ticket)
+{
+    return ticket->fingerprint != 0 || ticket->needs_lockstep;
+}
+
+/* Other threads read the needs of a ticket that is in the queue, so it leaves before they change.
+ */
+static void withdraw(struct router_waiting *waiting)
+{
+    router_dispatcher_leave(waiting->attempt->thread->dispatcher, &waiting->attempt->ticket);
+}
+
+/* For a request that names no model. Returns whether the ticket has changed, and left the queue. */
+static bool follow_default(struct router_waiting *waiting)
+{
+    struct router_ticket *ticket = &waiting->attempt->ticket;
+    if (waiting->attempt->body.model != 0 || has_tokens(ticket))
+        return false;
+    struct router_default found =
+        router_default_find(pools_of(waiting), waiting->task, &waiting->passed);
+    if (found.model == ticket->model && found.barred_roles == ticket->barred_roles)
+        return false;
+    if (waiting->is_active)
+        withdraw(waiting);
+    ticket->model = found.model;
+    ticket->barred_roles = found.barred_roles;
+    return true;
+}
+
+static void give_up(struct router_waiting *waiting, const struct router_review *review,
+                    enum router_wait wait)
+{
+    struct router_attempt *attempt = waiting->attempt;
+    struct http_problem problem;
+    router_dead_end_explain_wait(&problem, review, wait, &attempt->thread->shared->tuning);
+    if (review->history.is_resume)
+        log_warning("request %.*s is given up: %s", STR_ARG(http_request_id(attempt->exchange)),
+                    problem.error.message);
+    router_attempt_fail(attempt, &problem);
+}
+
+static void schedule_review(struct router_waiting *waiting)
+{
+    int64_t left_ms = waiting->history->deadline_ms + 1 - clock_now_ms();
+    loop_timer_start(waiting->attempt->thread->loop, &waiting->review,
+                     MAX_OF(MIN_OF(left_ms, REVIEW_MS), 0));
+}
+
+static void enter(struct router_waiting *waiting)
+{
+    schedule_review(waiting);
+    waiting->is_active = true;
+    router_dispatcher_enter(waiting->attempt->thread->dispatcher, &waiting->attempt->ticket);
+}
+
+static void on_review(void *context)
+{
+    struct router_waiting *waiting = context;
+    struct router_attempt *attempt = waiting->attempt;
+    bool has_left = follow_default(waiting);
+    struct router_standing standing = {
+        .now_ms = clock_now_ms(),
+        .return_timeout_ms = attempt->thread->shared->tuning.return_timeout_ms,
+        .outlook = router_outlook_find(pools_of(waiting), &attempt->ticket, NULL),
+        .has_tokens = has_tokens(&attempt->ticket),
+        .is_shown = waiting->is_shown,
+    };
+    struct router_review review = router_retry_review(&standing, waiting->history);
+    *waiting->history = review.history;
+    switch (review.verdict) {
+    case ROUTER_VERDICT_WAIT:
+        if (has_left)
+            enter(waiting);
+        else
+            schedule_review(waiting);
+        break;
+    case ROUTER_VERDICT_RESTART:
+        withdraw(waiting);
+        waiting->forget_tokens(attempt);
+        follow_default(waiting);
+        enter(waiting);
+        break;
+    case ROUTER_VERDICT_TAKE_LAST:
+        withdraw(waiting);
+        attempt->ticket.failed_alone_id = 0;
+        enter(waiting);
+        break;
+    default:
+        give_up(waiting, &review, standing.outlook.wait);
+    }
+}
+
+void router_waiting_begin(struct router_waiting *waiting)
+{
+    waiting->review = (struct loop_timer){.run = on_review, .context = waiting};
+    if (clock_now_ms() > waiting->history->deadline_ms) {
+        on_review(waiting);
+        return;
+    }
+    follow_default(waiting);
+    enter(waiting);
+}
+
+void router_waiting_end(struct router_waiting *waiting)
+{
+    loop_timer_stop(waiting->attempt->thread->loop, &waiting->review);
+    waiting->is_active = false;
+}
+
+bool router_waiting_has_other_model(const struct router_waiting *waiting)
+{
+    const struct router_attempt *attempt = waiting->attempt;
+    struct router_passed_models passed = waiting->passed;
+    if (attempt->body.model != 0 || attempt->ticket.model == 0 ||
+        passed.count == ROUTER_MAX_PASSED_MODELS)
+        return false;
+    passed.models[passed.count++] = attempt->ticket.model;
+    return router_default_find(pools_of(waiting), waiting->task, &passed).model != 0;
+}
+
+void router_waiting_pass_model(struct router_waiting *waiting)
+{
+    waiting->passed.models[waiting->passed.count++] = waiting->attempt->ticket.model;
+}
