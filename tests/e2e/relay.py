@@ -10,7 +10,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -27,7 +27,7 @@ class Exchange:
     method: str
     path: str
     body: bytes
-    sent_at: float = field(default_factory=time.monotonic)
+    sent_at: float
     is_stream: bool = False
     events: int = 0
     is_done: bool = False
@@ -49,6 +49,7 @@ class Link:
     def __init__(self, relay: "Relay", client: socket.socket):
         self.relay, self.client = relay, client
         self.engine = socket.socket()
+        self.accepted_at = time.monotonic()
         self.exchange: Exchange | None = None
         self.is_frozen = self.is_cut = False
         self.request = b""
@@ -105,7 +106,9 @@ class Link:
         length = LENGTH.search(head)
         if has_ended and len(body) >= (int(length[1]) if length else 0):
             method, path, _ = head.decode("latin-1").split(" ", 2)
-            self.exchange = Exchange(method, path, body)
+            # A connection's first request is not read until a freeze ends.
+            sent_at = time.monotonic() if self.exchange else self.accepted_at
+            self.exchange = Exchange(method, path, body, sent_at)
             self.request, self.unparsed, self.has_head = b"", b"", False
             if method == "POST":
                 self.relay.posts.append(self.exchange)

@@ -1,0 +1,1 @@
+"""Faults in a fleet of Lockstep's own workers."""
