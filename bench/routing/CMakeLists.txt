@@ -1,5 +1,5 @@
 # The programs that bench/router drives. NAME_main.c becomes bench/routing/NAME.
-add_library(bench_routing STATIC script.c)
+add_library(bench_routing STATIC script.c vllm_ids.c)
 target_link_libraries(bench_routing PUBLIC common_wire)
 
 add_custom_target(router_bench DEPENDS lockstep)

@@ -17,6 +17,7 @@ class Settings:
     rounds: int | None
     scale: float
     wedge_cap_s: float
+    baseline: Path | None
 
     def turns(self, contenders: Sequence[T], rounds: int) -> Iterator[T]:
         """Each contender once a round, with another going first each time."""

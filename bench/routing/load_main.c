@@ -191,6 +191,12 @@ static bool take_event(struct client *client, struct str event)
 {
     struct buffer *expected = &client->load->expected;
     buffer_truncate(expected, 0);
+    if (client->position == 0) {
+        script_write_opening(expected, &client->script);
+        if (str_equal(event, buffer_str(expected)))
+            return true;
+        buffer_truncate(expected, 0);
+    }
     if (client->position < client->script.token_count)
         script_write_event(expected, &client->script, client->position);
     else if (client->position == client->script.token_count)

@@ -1,7 +1,7 @@
 /*
  * A worker that follows the script in each prompt and computes nothing. It is either a Lockstep
- * worker or, with --plain, an OpenAI-style server with vLLM's metrics. After SIGUSR1 it is wedged:
- * it answers probes and takes requests, but makes no more tokens.
+ * worker or, with --plain, a stand-in for vLLM, with its metrics and token ids. After SIGUSR1 it is
+ * wedged: it answers probes and takes requests, but makes no more tokens.
  */
 #include <inttypes.h>
 #include <signal.h>
@@ -14,6 +14,7 @@
 #include "common/http/reply.h"
 #include "common/wire/wire.h"
 #include "script.h"
+#include "vllm_ids.h"
 
 #define FINGERPRINT UINT64_C(0xF1)
 
@@ -23,6 +24,7 @@ struct mock {
     struct loop *loop;
     struct buffer text, frame; /* scratch */
     uint64_t running_count, token_count;
+    uint64_t asked_for_ids_count, continued_token_count; /* of scripted requests */
 };
 
 struct generation {
@@ -30,6 +32,7 @@ struct generation {
     struct http_exchange *exchange;
     struct script script;
     uint32_t position;
+    bool sends_ids;
     int64_t due_ms; /* of the next token */
     struct loop_timer timer;
 };
@@ -57,6 +60,8 @@ static void send_token(struct generation *generation)
     buffer_truncate(&mock->text, 0);
     if (generation->script.streamed)
         script_write_event(&mock->text, &generation->script, generation->position);
+    if (generation->sends_ids)
+        vllm_ids_add_token(&mock->text, generation->position);
     if (!mock->plain)
         send_frame(generation, (struct wire_frame){.kind = WIRE_DATA,
                                                    .tokens = &token,
@@ -130,15 +135,27 @@ static void on_timer(void *context)
         finish(generation);
 }
 
-static void generate(struct mock *mock, struct http_exchange *exchange, struct str body,
-                     uint32_t position)
+static void open_plain_stream(struct generation *generation)
+{
+    struct buffer *text = &generation->mock->text;
+    buffer_truncate(text, 0);
+    script_write_opening(text, &generation->script);
+    if (generation->sends_ids)
+        vllm_ids_add_prompt(text, http_body(generation->exchange), &generation->script);
+    http_stream_start(generation->exchange, "text/event-stream");
+    http_stream_write(generation->exchange, buffer_str(text));
+}
+
+static void generate(struct mock *mock, struct http_exchange *exchange, struct script asked,
+                     uint32_t position, bool sends_ids)
 {
     struct generation *generation = memory_alloc(1, sizeof(*generation));
     *generation = (struct generation){
         .mock = mock,
         .exchange = exchange,
-        .script = script_read_request(body),
+        .script = asked,
         .position = position,
+        .sends_ids = sends_ids && asked.streamed,
         .timer = {.run = on_timer, .context = generation},
     };
     const struct script *script = &generation->script;
@@ -152,7 +169,7 @@ static void generate(struct mock *mock, struct http_exchange *exchange, struct s
                                        .flags = script->streamed ? WIRE_STREAMED : 0,
                                        .bytes = {(const char *)&fingerprint, sizeof(fingerprint)}});
     } else if (script->streamed) {
-        http_stream_start(exchange, "text/event-stream");
+        open_plain_stream(generation);
     }
 
     if (wedged)
@@ -170,7 +187,24 @@ static void generate(struct mock *mock, struct http_exchange *exchange, struct s
 
 static void serve_request(void *context, struct http_exchange *exchange)
 {
-    generate(context, exchange, http_body(exchange), 0);
+    struct mock *mock = context;
+    struct script script = script_read_request(http_body(exchange));
+    struct vllm_ids ids;
+    if (!vllm_ids_read_request(&ids, http_body(exchange), &script)) {
+        http_reply_json(exchange, 400, STR("{\"error\":{\"message\":\"wrong token ids\"}}"));
+        return;
+    }
+    mock->asked_for_ids_count += ids.are_wanted && script.prompt_bytes > 0;
+    mock->continued_token_count += ids.position;
+    generate(mock, exchange, script, ids.position, ids.are_wanted);
+}
+
+static void serve_text(void *context, struct http_exchange *exchange)
+{
+    struct mock *mock = context;
+    buffer_truncate(&mock->text, 0);
+    vllm_ids_write_text(&mock->text, http_body(exchange));
+    http_reply_json(exchange, 200, buffer_str(&mock->text));
 }
 
 static void serve_envelope(void *context, struct http_exchange *exchange)
@@ -181,7 +215,8 @@ static void serve_envelope(void *context, struct http_exchange *exchange)
         http_reply_problem(exchange, &problem);
         return;
     }
-    generate(context, exchange, envelope.body, (uint32_t)envelope.token_count);
+    generate(context, exchange, script_read_request(envelope.body), (uint32_t)envelope.token_count,
+             false);
     wire_envelope_free(&envelope);
 }
 
@@ -228,8 +263,11 @@ static void serve_metrics(void *context, struct http_exchange *exchange)
                   "vllm:num_requests_running{model_name=\"" SCRIPT_MODEL "\"} %" PRIu64 "\n"
                   "vllm:num_requests_waiting{model_name=\"" SCRIPT_MODEL "\"} 0\n"
                   "vllm:kv_cache_usage_perc{model_name=\"" SCRIPT_MODEL "\"} 0\n"
-                  "vllm:generation_tokens_total{model_name=\"" SCRIPT_MODEL "\"} %" PRIu64 "\n",
-                  mock->running_count, mock->token_count);
+                  "vllm:generation_tokens_total{model_name=\"" SCRIPT_MODEL "\"} %" PRIu64 "\n"
+                  "mock:asked_for_ids_total %" PRIu64 "\n"
+                  "mock:continued_tokens_total %" PRIu64 "\n",
+                  mock->running_count, mock->token_count, mock->asked_for_ids_count,
+                  mock->continued_token_count);
     http_respond(exchange, 200, "text/plain; version=0.0.4", buffer_str(&mock->text));
 }
 
@@ -244,6 +282,7 @@ static void serve(void *context, struct http_exchange *exchange)
     static const struct http_route plain_routes[] = {
         {"POST", "/v1/chat/completions", serve_request},
         {"POST", "/v1/completions", serve_request},
+        {"POST", "/detokenize", serve_text},
         {"GET", "/health", serve_health},
         {"GET", "/v1/models", serve_models},
         {"GET", "/metrics", serve_metrics},

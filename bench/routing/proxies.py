@@ -75,8 +75,10 @@ def program(name: str) -> Path:
     return (install.python_program if name in LLM_ROUTERS else install.distribution_program)(name)
 
 
-def start_lockstep(rig: Rig, name: str, workers: Sequence[Server], flags: str) -> Server:
-    command = [rig.build / "lockstep", "router", "--router-threads=1", "--warm-up=0"]
+def start_lockstep(
+    rig: Rig, name: str, workers: Sequence[Server], flags: str, build: Path | None = None
+) -> Server:
+    command = [(build or rig.build) / "lockstep", "router", "--router-threads=1", "--warm-up=0"]
     command += [*flags.split(), *(f"--worker={worker.url}" for worker in workers)]
     router = rig.start_listening(name, pinned(PROXY_CORES, command))
 

@@ -61,19 +61,31 @@ struct script script_read_request(struct str body)
         .streamed =
             mentions_stream(str_take(body, start)) || mentions_stream(str_skip(rest, length)),
         .hash = XXH3_64bits(rest.data, length),
+        .prompt_bytes = length,
     };
     script.interval_ms = (uint32_t)strtoul(next, NULL, 10);
     return script;
 }
 
-void script_write_event(struct buffer *out, const struct script *script, uint32_t position)
+static void start_event(struct buffer *out, const struct script *script)
 {
     buffer_format(out, "data: {\"id\":\"chatcmpl-%032" PRIx64, script->hash);
     buffer_append(out, STR("\",\"object\":\"chat.completion.chunk\",\"created\":1700000000,"
-                           "\"model\":\"" SCRIPT_MODEL "\",\"choices\":[{\"index\":0,"
-                           "\"delta\":{\"content\":\""));
-    buffer_format(out, " %u", position);
-    buffer_append(out, STR("\"},\"logprobs\":null,\"finish_reason\":null}]}\n\n"));
+                           "\"model\":\"" SCRIPT_MODEL "\",\"choices\":[{\"index\":0,\"delta\":{"));
+}
+
+void script_write_opening(struct buffer *out, const struct script *script)
+{
+    start_event(out, script);
+    buffer_append(out, STR("\"role\":\"assistant\",\"content\":\"\"},\"logprobs\":null,"
+                           "\"finish_reason\":null}]}\n\n"));
+}
+
+void script_write_event(struct buffer *out, const struct script *script, uint32_t position)
+{
+    start_event(out, script);
+    buffer_format(out, "\"content\":\" %u\"},\"logprobs\":null,\"finish_reason\":%s}]}\n\n",
+                  position, position + 1 < script->token_count ? "null" : "\"length\"");
 }
 
 void script_write_answer(struct buffer *out, const struct script *script)

@@ -17,7 +17,8 @@ struct script {
     uint32_t token_count;
     uint32_t interval_ms; /* before each token; with 0, all come at once */
     bool streamed;
-    uint64_t hash; /* of the prompt */
+    uint64_t hash;       /* of the prompt */
+    size_t prompt_bytes; /* 0 if the body had no script; only a reader sets it */
 };
 
 /*
@@ -29,6 +30,8 @@ void script_write_request(struct buffer *out, struct script *script, uint64_t nu
 /* A body without a script, such as a router's canary, gets one token. */
 struct script script_read_request(struct str body);
 
+/* The event with which a plain server begins a chat, before any token. */
+void script_write_opening(struct buffer *out, const struct script *script);
 void script_write_event(struct buffer *out, const struct script *script, uint32_t position);
 /* The body of an answer that is not streamed. */
 void script_write_answer(struct buffer *out, const struct script *script);
