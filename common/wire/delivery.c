@@ -61,6 +61,7 @@ void delivery_fail(struct delivery *delivery, const struct http_problem *problem
 
 void delivery_keep_alive(struct delivery *delivery)
 {
+    /* Once the openai SDK has seen an id, it takes a blank line for an event, and fails on it. */
     if (delivery->streamed)
-        stream(delivery, STR(": keep-alive\n\n"));
+        stream(delivery, delivery->has_ids ? STR(": keep-alive\n") : STR(": keep-alive\n\n"));
 }

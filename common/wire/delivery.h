@@ -18,6 +18,7 @@ struct delivery {
     struct http_exchange *exchange;
     bool streamed; /* known from the first WIRE_ACCEPT */
     bool started;  /* the head has gone out */
+    bool has_ids;  /* its events do */
 };
 
 /*

@@ -21,18 +21,18 @@ struct wire_stream event_id_new_secret(void)
     return secret;
 }
 
-struct wire_stream event_id_stream_name(struct wire_stream secret,
-                                        const struct wire_envelope *envelope)
+struct wire_stream event_id_stream_name(struct wire_stream secret, enum wire_endpoint endpoint,
+                                        struct tenant tenant, struct str body)
 {
-    uint8_t endpoint = (uint8_t)envelope->endpoint;
+    uint8_t route = (uint8_t)endpoint;
     unsigned char digest[EVP_MAX_MD_SIZE];
     EVP_MD_CTX *context = EVP_MD_CTX_new();
     /* These fail only for lack of memory, and no stream may stand in for another. */
     if (!context || !EVP_DigestInit_ex(context, EVP_sha256(), NULL) ||
         !EVP_DigestUpdate(context, &secret, sizeof(secret)) ||
-        !EVP_DigestUpdate(context, &envelope->tenant, sizeof(envelope->tenant)) ||
-        !EVP_DigestUpdate(context, &endpoint, sizeof(endpoint)) ||
-        !EVP_DigestUpdate(context, envelope->body.data, envelope->body.length) ||
+        !EVP_DigestUpdate(context, &tenant, sizeof(tenant)) ||
+        !EVP_DigestUpdate(context, &route, sizeof(route)) ||
+        !EVP_DigestUpdate(context, body.data, body.length) ||
         !EVP_DigestFinal_ex(context, digest, NULL))
         abort();
     EVP_MD_CTX_free(context);

@@ -23,8 +23,8 @@ struct event_id {
 
 struct wire_stream event_id_new_secret(void);
 /* What workers keep a stream under. With another key or body, a secret names nothing. */
-struct wire_stream event_id_stream_name(struct wire_stream secret,
-                                        const struct wire_envelope *envelope);
+struct wire_stream event_id_stream_name(struct wire_stream secret, enum wire_endpoint endpoint,
+                                        struct tenant tenant, struct str body);
 
 /* A hash of a stream's tokens starts as its envelope's seed, and takes each token in turn. */
 uint64_t event_id_hash_token(uint64_t hash, struct wire_token token);

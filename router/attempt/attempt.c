@@ -83,6 +83,11 @@ bool router_attempt_is_completion(const struct router_attempt *attempt)
     return attempt->route == ROUTER_ROUTE_CHAT || attempt->route == ROUTER_ROUTE_COMPLETIONS;
 }
 
+enum wire_endpoint router_attempt_endpoint(const struct router_attempt *attempt)
+{
+    return attempt->route == ROUTER_ROUTE_CHAT ? WIRE_CHAT : WIRE_COMPLETION;
+}
+
 void router_attempt_note_first_token(struct router_attempt *attempt)
 {
     if (attempt->first_token_ns != 0)

@@ -10,6 +10,7 @@
 #include "router/shared.h"
 
 struct router_attempt;
+struct router_resumable;
 
 struct router_attempt_hooks {
     /* The exchange is over, and counts under `status`. This frees the attempt. */
@@ -33,7 +34,8 @@ struct router_attempt {
     struct router_body body;
     /* Started but not streamed, it is a response in plain bytes. */
     struct delivery delivery;
-    struct http_call *call; /* or NULL */
+    struct router_resumable *resumable; /* NULL unless the client has asked; see resumable.h */
+    struct http_call *call;             /* or NULL */
     int64_t arrived_ns;
     int64_t first_token_ns; /* 0 until then */
     int64_t quiet_since_ms; /* when the client was last sent something */
@@ -57,6 +59,8 @@ void router_attempt_hang_up(struct router_attempt *attempt);
 
 /* Whether the route is chat or completions. */
 bool router_attempt_is_completion(const struct router_attempt *attempt);
+/* Of such a route. */
+enum wire_endpoint router_attempt_endpoint(const struct router_attempt *attempt);
 /* Only the first call counts. */
 void router_attempt_note_first_token(struct router_attempt *attempt);
 /* From now on, a stream that has been quiet for this long gets a comment. */

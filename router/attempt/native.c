@@ -6,16 +6,14 @@
 #include "common/base/log.h"
 #include "common/base/memory.h"
 #include "router/attempt/blame.h"
-
-/* What an envelope can carry, with room left for its other fields. */
-#define MAX_TOKENS ((WIRE_MAX_ENVELOPE_EXTRA_BYTES - KIB) / sizeof(struct wire_token))
+#include "router/attempt/resumable.h"
 
 struct router_native {
     struct router_attempt *attempt;
     struct wire_envelope envelope; /* what never changes; each attempt adds the rest */
 
     struct wire_token *tokens;
-    size_t token_count; /* past MAX_TOKENS they are only counted, and a resume is impossible */
+    size_t token_count; /* past WIRE_MAX_TOKENS they are only counted, and cannot be resumed */
     size_t token_capacity;
     bool has_shown_tokens; /* in events, to the client */
 
@@ -63,7 +61,7 @@ static struct router_outcome outcome_of(const struct router_native *native,
         .lasted_ms = clock_now_ms() - native->started_ms,
         .has_tokens = native->token_count > 0,
         .is_shown = native->has_shown_tokens,
-        .obstacle = native->token_count > MAX_TOKENS ? "it is too long to move" : NULL,
+        .obstacle = native->token_count > WIRE_MAX_TOKENS ? "it is too long to move" : NULL,
     };
 }
 
@@ -152,7 +150,7 @@ static void take_accept(struct router_native *native, const struct wire_frame *f
 static void note_numerics(struct router_native *native)
 {
     struct router_ticket *ticket = &native->attempt->ticket;
-    if (native->resumed_at > 0 && native->numerics != ticket->numerics) {
+    if (native->resumed_at > 0 && ticket->numerics != 0 && native->numerics != ticket->numerics) {
         native->attempt->thread->shared->stats.inexact_resumes++;
         log_warning("request %s has an inexact resume: worker %s has other numerics than the one "
                     "before it, so the rest may differ from an undisturbed answer",
@@ -169,7 +167,7 @@ static void take_data(struct router_native *native, const struct wire_frame *fra
     if (first == native->resumed_at)
         note_numerics(native);
     native->token_count += frame->token_count;
-    if (native->token_count <= MAX_TOKENS) {
+    if (native->token_count <= WIRE_MAX_TOKENS) {
         native->tokens = memory_grow(native->tokens, &native->token_capacity, native->token_count,
                                      sizeof(*native->tokens));
         for (uint32_t i = 0; i < frame->token_count; i++)
@@ -205,6 +203,24 @@ static const char *find_fault(const struct router_native *native, const struct w
     return NULL;
 }
 
+/* For a resumable stream. Returns false if that has ended the attempt. */
+static bool adapt(struct router_native *native, struct wire_frame *frame)
+{
+    struct router_attempt *attempt = native->attempt;
+    struct http_problem problem;
+    if (frame->kind == WIRE_ACCEPT && !router_resumable_accept(attempt->resumable, frame)) {
+        suffer(native, ROUTER_BAD_REPLY, STR("it no longer keeps streams"));
+        return false;
+    }
+    bool has_events =
+        attempt->delivery.streamed && (frame->kind == WIRE_DATA || frame->kind == WIRE_END);
+    if (has_events && !router_resumable_stamp(attempt->resumable, frame, &problem)) {
+        router_attempt_fail(attempt, &problem);
+        return false;
+    }
+    return true;
+}
+
 static size_t on_bytes(void *context, struct str bytes)
 {
     struct router_native *native = context;
@@ -218,6 +234,8 @@ static size_t on_bytes(void *context, struct str bytes)
             suffer(native, ROUTER_BAD_REPLY, str_from(fault));
             break;
         }
+        if (native->attempt->resumable && !adapt(native, &frame))
+            break;
         if (frame.kind == WIRE_END || frame.kind == WIRE_ERROR || frame.kind == WIRE_HAND_BACK) {
             take_last_frame(native, &frame);
             break;
@@ -276,14 +294,21 @@ void router_native_start(struct router_native *native)
     envelope.alone = attempt->ticket.alone;
     envelope.tokens = native->tokens;
     envelope.token_count = native->token_count;
+    if (attempt->resumable)
+        router_resumable_prepare(attempt->resumable, &envelope);
     struct buffer head = {0};
     wire_envelope_write_head(&head, &envelope);
 
-    char text[TENANT_TEXT_SIZE];
+    char tenant[TENANT_TEXT_SIZE];
+    char stream[WIRE_STREAM_TEXT_SIZE];
+    const struct http_field fields[] = {
+        {WIRE_TENANT_HEADER, tenant_format(envelope.tenant, tenant)},
+        {WIRE_STREAM_HEADER, wire_stream_header_format(&envelope, stream)},
+    };
     struct http_request request = {
         .content_type = WIRE_CONTENT_TYPE,
-        .fields = &(struct http_field){WIRE_TENANT_HEADER, tenant_format(envelope.tenant, text)},
-        .field_count = 1,
+        .fields = fields,
+        .field_count = COUNT_OF(fields),
         .body_prefix = buffer_str(&head),
         .body = envelope.body,
         .lends_body = true,
@@ -306,14 +331,25 @@ void router_native_forget(struct router_native *native)
         native->token_count = 0;
 }
 
+static void take_over(struct router_native *native, struct wire_envelope claimed)
+{
+    memcpy(native->envelope.id, claimed.id, sizeof(claimed.id));
+    native->envelope.seed = claimed.seed;
+    native->envelope.created_s = claimed.created_s;
+    native->tokens = memory_copy(claimed.tokens, claimed.token_count * sizeof(*claimed.tokens));
+    native->token_count = native->token_capacity = claimed.token_count;
+    native->has_shown_tokens = true;
+}
+
 struct router_native *router_native_create(struct router_attempt *attempt)
 {
     struct router_native *native = memory_alloc(1, sizeof(*native));
     native->attempt = attempt;
     native->envelope =
-        wire_envelope_new(attempt->route == ROUTER_ROUTE_CHAT ? WIRE_CHAT : WIRE_COMPLETION,
-                          http_body(attempt->exchange));
+        wire_envelope_new(router_attempt_endpoint(attempt), http_body(attempt->exchange));
     native->envelope.tenant = http_tenant(attempt->exchange);
+    if (router_resumable_is_claim(attempt->resumable))
+        take_over(native, router_resumable_claimed(attempt->resumable));
     return native;
 }
 

@@ -81,6 +81,14 @@ static bool suits(const struct search *search, const struct router_worker *worke
            (in_flight < worker->limit && in_flight < search->limit);
 }
 
+static bool is_last_resort(const struct router_worker *worker, const struct router_ticket *ticket)
+{
+    if (ticket->favoured_id != 0)
+        return worker->id != ticket->favoured_id;
+    return worker->id == ticket->shunned_id || (ticket->prefers_foreign && !worker->is_foreign) ||
+           (ticket->prefers_stream_store && worker->stream_store == 0);
+}
+
 static struct router_candidate look_at(const void *context, size_t index)
 {
     const struct search *search = context;
@@ -88,8 +96,7 @@ static struct router_candidate look_at(const void *context, size_t index)
     const struct router_ticket *ticket = search->ticket;
     return (struct router_candidate){
         .eligible = suits(search, worker),
-        .shunned =
-            worker->id == ticket->shunned_id || (ticket->prefers_foreign && !worker->is_foreign),
+        .shunned = is_last_resort(worker, ticket),
         .in_flight = worker->in_flight,
         .load = router_worker_load(worker),
         .age_ms = search->now_ms - worker->joined_ms,

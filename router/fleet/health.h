@@ -19,7 +19,8 @@ struct router_health {
     char state[32];
     struct error detail; /* more about it, or empty */
     uint64_t fingerprint;
-    uint64_t numerics; /* a hash of their text, or 0 */
+    uint64_t numerics;     /* a hash of their text, or 0 */
+    uint32_t stream_store; /* 0 if it keeps no resumable streams */
     struct router_reading reading;
     json_object *status; /* NULL if it gave none. The caller releases it. */
 };

@@ -234,6 +234,7 @@ void router_worker_end_probe(struct router_worker *worker, struct router_probe_s
         log_new_incidents(worker, report->status);
         json_object_put(worker->status);
         worker->status = report->status;
+        worker->stream_store = report->stream_store;
     }
     if (report->engine) {
         worker->engine = report->engine;

@@ -40,6 +40,7 @@ struct router_worker {
     _Atomic bool avoided;          /* so it gets only what no other worker could take */
     _Atomic uint64_t fingerprint;  /* 0 while unknown */
     _Atomic uint64_t numerics;     /* a hash of them; 0 while unknown */
+    _Atomic uint32_t stream_store; /* as in its last /status; 0 if it keeps no streams */
     _Atomic uint32_t in_flight;    /* kept by the queue */
     _Atomic uint32_t limit;        /* how many in flight it is believed to have room for */
     _Atomic int64_t joined_ms;     /* when its warm-up began */

@@ -8,6 +8,7 @@
 #include "router/attempt/blame.h"
 #include "router/attempt/foreign.h"
 #include "router/attempt/native.h"
+#include "router/attempt/resumable.h"
 #include "router/request/dead_end.h"
 #include "router/request/models.h"
 #include "router/request/waiting.h"
@@ -37,6 +38,7 @@ static void finish(struct router_attempt *attempt, int status)
     router_attempt_close(attempt);
     router_foreign_destroy(job->foreign);
     router_native_destroy(job->native);
+    router_resumable_destroy(attempt->resumable);
     router_waiting_end(&job->waiting);
     router_stats_count_request(&thread->shared->stats, attempt->route, status);
     if (status == 200 && attempt->ticket.priority != ROUTER_PLAIN) {
@@ -52,6 +54,8 @@ static void finish(struct router_attempt *attempt, int status)
 
 static void fail_for_shutdown(struct router_job *job)
 {
+    if (router_resumable_let_go(job->attempt.resumable))
+        return;
     struct http_problem problem;
     http_problem_set(&problem, 503, "shutting_down", NULL,
                      "the router shut down before this request was finished; send it again");
@@ -71,8 +75,8 @@ static void on_client_gone(void *context)
     struct router_job *job = context;
     struct router_attempt *attempt = &job->attempt;
     /* Until the answer is delivered, another thread may be giving the ticket its worker. */
-    bool is_crowded =
-        job->waiting.is_active || router_worker_load(attempt->ticket.worker).waiting > 0;
+    bool is_crowded = job->waiting.is_active || !attempt->ticket.worker ||
+                      router_worker_load(attempt->ticket.worker).waiting > 0;
     /* One that has been reading for most of its time has just seen enough. */
     int64_t first_ns = attempt->first_token_ns;
     bool mostly_waited =
@@ -223,6 +227,16 @@ void router_job_on_answer(struct router_ticket *ticket)
     }
 }
 
+/* From here on it is like a stream that has lost its worker. */
+static void on_claimed(struct router_attempt *attempt)
+{
+    struct router_job *job = job_of(attempt);
+    job->history.is_resume = job->waiting.is_shown = true;
+    job->history.deadline_ms = clock_now_ms() + attempt->thread->shared->tuning.resume_timeout_ms;
+    router_attempt_keep_alive(attempt, WAITING_KEEP_ALIVE_MS);
+    router_waiting_begin(&job->waiting);
+}
+
 static void admit(struct router_job *job)
 {
     struct router_attempt *attempt = &job->attempt;
@@ -239,9 +253,12 @@ static void admit(struct router_job *job)
     struct http_problem problem;
     if (thread->closed || (admits_until_ms != 0 && clock_now_ms() >= admits_until_ms))
         fail_for_shutdown(job);
-    else if (!router_models_check(router_dispatcher_view(thread->dispatcher), attempt->ticket.model,
+    else if (!router_resumable_open(attempt, &problem) ||
+             !router_models_check(router_dispatcher_view(thread->dispatcher), attempt->ticket.model,
                                   &problem))
         router_attempt_fail(attempt, &problem);
+    else if (router_resumable_is_claim(attempt->resumable))
+        router_resumable_claim(attempt->resumable, on_claimed);
     else
         router_waiting_begin(&job->waiting);
 }

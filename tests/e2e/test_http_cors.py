@@ -37,6 +37,7 @@ def test_an_allowed_page_needs_no_key_to_ask_and_can_read_every_answer(start):
         assert response.headers.get_all("access-control-allow-origin") == [PAGE]
         assert response.headers["vary"] == "Origin"
         assert "x-request-id, retry-after" in response.headers["access-control-expose-headers"]
+        assert "x-resumed" in response.headers["access-control-expose-headers"]
         assert response.headers["x-request-id"]
         assert "access-control-allow-credentials" not in response.headers
 

@@ -85,17 +85,17 @@ TEST(no_character_of_an_id_can_be_changed)
 TEST(a_name_depends_on_secret_key_route_and_body)
 {
     struct wire_stream secret = event_id_new_secret();
-    const struct wire_envelope request = {.body = STR("{}")};
-    struct wire_stream name = event_id_stream_name(secret, &request);
-    assert_true(same_stream(name, event_id_stream_name(secret, &request)));
-    assert_false(same_stream(name, event_id_stream_name(event_id_new_secret(), &request)));
-    const struct wire_envelope others[] = {
-        {.body = STR("{ }")},
-        {.body = STR("{}"), .endpoint = WIRE_COMPLETION},
-        {.body = STR("{}"), .tenant = tenant_of_key(STR("k"))},
+    struct tenant key = tenant_of_key(STR("k"));
+    struct wire_stream name = event_id_stream_name(secret, WIRE_CHAT, key, STR("{}"));
+    assert_true(same_stream(name, event_id_stream_name(secret, WIRE_CHAT, key, STR("{}"))));
+    const struct wire_stream others[] = {
+        event_id_stream_name(event_id_new_secret(), WIRE_CHAT, key, STR("{}")),
+        event_id_stream_name(secret, WIRE_COMPLETION, key, STR("{}")),
+        event_id_stream_name(secret, WIRE_CHAT, (struct tenant){0}, STR("{}")),
+        event_id_stream_name(secret, WIRE_CHAT, key, STR("{ }")),
     };
     for (size_t i = 0; i < COUNT_OF(others); i++)
-        assert_false(same_stream(name, event_id_stream_name(secret, &others[i])));
+        assert_false(same_stream(name, others[i]));
 }
 
 TEST(the_header_for_a_worker_is_checked)

@@ -1,0 +1,167 @@
+"""Resumable streams in fleets that also have other engines, or workers that keep no streams."""
+
+import json
+import re
+import socket
+import struct
+
+import httpx2
+import openai
+import pytest
+from fake_engine import FakeEngine, whole_stream
+from fake_worker import ENVELOPE, Kind, Reason, frame, healthy
+
+CHAT = "/v1/chat/completions"
+BODY = json.dumps({"stream": True, "max_tokens": 8})
+ID_LINE = re.compile(rb"id: (\S+)\n")
+SOME_ID = "A" * 44
+
+
+def ask(rig):
+    return rig.post(CHAT, BODY, {"X-Resumable": "1"})
+
+
+def claim(rig, last_id, path=CHAT):
+    return rig.post(path, BODY, {"Last-Event-ID": last_id})
+
+
+def refusal(call):
+    status, error = call.error()
+    return status, error["code"]
+
+
+def keeper(rig, script=healthy):
+    """A worker that answers any claim with all the tokens of its first attempt."""
+
+    def answer_claim(handler, _):
+        first = worker.attempts[0]
+        fields = (first.id.encode(), first.seed, first.created, worker.fingerprint)
+        head = ENVELOPE.pack(b"LKST", 1, first.endpoint, False, *fields, 8, 0)
+        handler.reply(200, head + b"".join(struct.pack("<Ii", *first.token(i)) for i in range(8)))
+
+    worker = rig.worker(script, stream_store=7)
+    worker.plain_script = answer_claim
+    return worker
+
+
+def engine(rig):
+    rig.workers.append(FakeEngine())
+    return rig.workers[-1]
+
+
+def test_a_worker_that_keeps_streams_is_preferred(rig):
+    engine(rig), rig.worker()
+    new = keeper(rig)
+    rig.start("--policy=round-robin")
+    for count in range(1, 7):
+        assert len(ID_LINE.findall(ask(rig).result()[1])) == 9
+        assert len(new.attempts) == count
+
+
+def test_another_engine_gives_no_ids_and_is_never_asked_to_start_again(rig):
+    other = engine(rig)
+    rig.start()
+    assert ask(rig).result() == (200, whole_stream(8))
+    assert refusal(claim(rig, SOME_ID)) == (410, "stream_gone")
+    assert refusal(claim(rig, SOME_ID, "/v1/responses")) == (400, "not_resumable")
+    assert len(other.attempts) == 1
+
+
+def test_a_worker_that_keeps_no_streams_serves_them_all_the_same(rig):
+    old = rig.worker()
+    rig.start()
+    _, body = ask(rig).result()
+    assert ID_LINE.sub(b"", body) == old.attempts[0].answer()
+    assert refusal(claim(rig, ID_LINE.findall(body)[2])) == (410, "stream_gone")
+    assert not old.plain_requests
+
+
+def test_its_clients_get_an_error_when_the_router_shuts_down(rig):
+    rig.worker(lambda attempt: attempt.accept().emit(2).hold())
+    rig.start("--drain-timeout=0s")
+    call = ask(rig)
+    assert call.response.status == 200
+    rig.process.terminate()
+    assert b'"shutting_down"' in call.result()[1]
+
+
+def test_a_router_that_has_never_heard_from_a_worker_asks_for_patience(rig):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        rig.start(f"--worker={url}", "--stall-timeout=500ms", discover=True)
+        assert refusal(claim(rig, SOME_ID)) == (503, "stream_unreachable")
+
+
+def skip_what_was_missed(attempt):
+    """As an older worker would, which has taken the keeper's address since the last probe."""
+    attempt.worker.status["stream_store"] = None
+    attempt.accept().finish()
+
+
+@pytest.mark.parametrize(
+    "then", [lambda each: each.hand_back(Reason.DRAINED), skip_what_was_missed]
+)
+def test_a_worker_that_keeps_no_streams_makes_the_missed_tokens_anew(rig, then):
+    new, old = keeper(rig), rig.worker()
+    rig.start()
+    _, body = ask(rig).result()
+    new.script = then
+    status, rest = claim(rig, ID_LINE.findall(body)[2]).result()
+    assert [len(each.tokens) for each in (new.attempts[1], old.attempts[0])] == [8, 3]
+    seen = b"".join(map(new.attempts[0].event, range(3)))
+    assert (status, seen + ID_LINE.sub(b"", rest)) == (200, new.attempts[0].answer())
+
+
+@pytest.mark.parametrize("offset", [0, 1], ids=["same token", "another token"])
+def test_the_rest_of_a_frame_comes_only_from_the_same_token(rig, offset):
+    def two_events(attempt, offset=0):
+        tokens = [attempt.accept().token(0)[1] + offset]
+        attempt.send(frame(Kind.DATA, b"data: a\n\ndata: b\n\n", tokens))
+        attempt.last(frame(Kind.END, b"data: [DONE]\n\n"))
+
+    new = keeper(rig, two_events)
+    rig.worker(lambda attempt: two_events(attempt, offset))
+    rig.start()
+    last_id = ID_LINE.findall(ask(rig).result()[1])[0]
+    new.script = lambda attempt: attempt.hand_back(Reason.DRAINED)
+    call = claim(rig, last_id)
+    if offset:
+        assert refusal(call) == (503, "stream_unreachable")
+    else:
+        assert ID_LINE.sub(b"", call.result()[1]) == b"data: b\n\ndata: [DONE]\n\n"
+
+
+def test_the_sdk_can_read_a_keep_alive_between_events_with_ids(rig):
+    def leave(attempt):
+        worker.status["state"] = "restarting"
+        attempt.accept().emit(2).hand_back(Reason.GROUP_FAILED)
+
+    worker = rig.worker(leave)
+    rig.start()
+    call = ask(rig)
+    while (line := call.response.readline()) != b": keep-alive\n":
+        assert line
+        call.received += line
+    worker.script, worker.status["state"] = healthy, "ready"
+    body = call.received + line + call.response.read()
+
+    events = httpx2.MockTransport(lambda _: httpx2.Response(200, content=body))
+    client = openai.OpenAI(
+        base_url="http://127.0.0.1", api_key="none", http_client=httpx2.Client(transport=events)
+    )
+    assert len(list(client.chat.completions.create(model="m", messages=[], stream=True))) == 8
+
+
+def test_a_record_that_does_not_fit_the_id_is_not_believed(rig):
+    new = keeper(rig)
+    rig.start()
+    ask(rig).result()
+    assert refusal(claim(rig, ID_LINE.findall(ask(rig).result()[1])[2])) == (410, "stream_gone")
+    assert len(new.attempts) == 2
+
+
+def test_a_search_asks_every_worker_once(rig):
+    workers = [rig.worker(stream_store=number) for number in range(1, 21)]
+    rig.start()
+    assert refusal(claim(rig, SOME_ID)) == (410, "stream_gone")
+    assert all(each.plain_requests == ["/internal/v1/claim"] for each in workers)
