@@ -276,6 +276,12 @@ struct router_roster router_worker_roster(struct router_worker *worker)
     return copy;
 }
 
+static const char *const role_names[] = {
+    [ROUTER_ROLE_UNKNOWN] = NULL,          [ROUTER_ROLE_LOCKSTEP] = "generator",
+    [ROUTER_ROLE_GENERATOR] = "generator", [ROUTER_ROLE_EMBEDDER] = "embedder",
+    [ROUTER_ROLE_OTHER] = "other",
+};
+
 static void write_text(struct buffer *out, const char *key, const char *text)
 {
     buffer_format(out, ",\"%s\":", key);
@@ -298,6 +304,7 @@ void router_worker_write(struct buffer *out, struct router_worker *worker, doubl
     write_text(out, "message",
                is_penalised ? fault_texts[worker->penalised_for] : worker->detail.message);
     write_text(out, "engine", worker->engine);
+    write_text(out, "role", role_names[worker->role]);
     write_text(out, "numerics", json_to_str(json_member(worker->status, "numerics")).data);
     buffer_append(out, STR(",\"models\":["));
     for (size_t i = 0; i < worker->roster.count; i++) {
