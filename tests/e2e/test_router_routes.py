@@ -4,7 +4,7 @@ import json
 
 import pytest
 from fake_engine import FakeEngine, Handler, Request
-from router_rig import Call, wait_for_probes
+from router_rig import Call
 from waiting import wait_until
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
@@ -47,9 +47,7 @@ def start(rig, *flags, **options):
 
 
 def wait_for_canaries(rig):
-    for engine in rig.workers:
-        if engine.server and isinstance(engine, Engine):
-            wait_for_probes(engine, 1)
+    wait_until(lambda: all(entry["role"] for entry in rig.status()["workers"] if entry["routable"]))
 
 
 def who(rig, path, **body):
@@ -169,7 +167,7 @@ def test_lockstep_workers_alone_have_none_of_these_routes(rig):
     assert worker.plain_requests == []
 
 
-def test_an_inference_route_waits_while_there_is_no_worker(rig, tmp_path):
+def test_an_inference_route_waits_while_its_engine_is_replaced(rig, tmp_path):
     old, new = add(rig, "m"), add(rig, "m")
     ours = rig.worker(model="z")
     path = tmp_path / "router.yaml"

@@ -99,6 +99,7 @@ def test_empty_and_mistyped_documents_are_shown(server):
 def test_text_from_a_server_stays_text(server, flags):
     inner = worker(state=HOSTILE, model=HOSTILE, message=HOSTILE, incidents=[incident(1, HOSTILE)])
     status = {"state": HOSTILE, "workers": [{"url": HOSTILE, "status": inner}]}
+    status["waiting"] = [dict.fromkeys(["reason", "model", "worker", "message"], HOSTILE), None]
     text = show(server, status, *flags)
     assert text.replace("\n", "").isprintable()
     assert "\nforged" not in text

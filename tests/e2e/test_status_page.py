@@ -91,6 +91,20 @@ def test_text_from_a_worker_stays_text(browser, rig):
     browser.problems.clear()
 
 
+def test_the_page_says_what_requests_wait_for(browser, rig):
+    worker = rig.worker(model=MARKUP, state="loading")
+    rig.start(routable=0)
+    browser.open(f"http://127.0.0.1:{rig.port}/")
+    wait_until(lambda: browser.texts("#workers .pill") == ["loading"])
+    call = rig.chat(model=MARKUP)
+    wait_until(lambda: browser.texts("#waiting .pill") == ["starting_worker"])
+    requests, _, model, _, why = browser.texts("#waiting td")
+    assert (requests, model) == ("1", MARKUP) and worker.url in why
+    worker.status["state"] = "ready"
+    assert call.result()[0] == 200
+    wait_until(lambda: not browser.texts("#queue"))
+
+
 def test_with_an_api_key_the_page_loads_and_asks_for_it(browser, rig):
     rig.worker(model="private-name")
     rig.start(f"--api-key={KEY}")

@@ -8,6 +8,8 @@
 #define ANSWER_TOKENS 100
 #define QUEUE_TIMEOUT_MS 30000
 #define RESUME_TIMEOUT_MS 600000
+#define RETURN_TIMEOUT_MS 10000
+#define REVIEW_MS 500
 #define MAX_ATTEMPTS 10
 
 /* One request's life, with what the simulation has seen of it beside what the router knows. */
@@ -209,6 +211,104 @@ TEST(a_stream_does_not_go_straight_back_to_the_engine_that_failed_it)
     assert_int_equal(suffer(&life, error).step, ROUTER_STEP_WAIT);
 }
 
+TEST(a_request_with_no_model_tries_each_model_for_its_route_at_no_cost)
+{
+    struct life life = begin_life(0);
+    struct router_outcome not_found = {ROUTER_FOREIGN, ROUTER_OTHER_MODEL, .error_status = 404};
+    life.situation.has_other_model = true;
+    for (int i = 0; i < 2 * ROUTER_MAX_ERRORS; i++)
+        assert_int_equal(suffer(&life, not_found).step, ROUTER_STEP_RESTART);
+    assert_int_equal(life.spent_retries + life.history.relayed_count + life.history.loss_count, 0);
+    life.situation.has_other_model = false;
+    assert_int_equal(suffer(&life, not_found).step, ROUTER_STEP_FAIL);
+}
+
+#define HOPEFUL_FLEETS 8 /* the first of these */
+
+/* Each state of a fleet that has no worker for a request, and whether waiting in it is of use. */
+static const struct {
+    struct router_outlook outlook;
+    bool has_hope;
+} fleets[] = {
+    {{ROUTER_WAIT_ROOM, false, false}, true},
+    {{ROUTER_WAIT_PAUSE, false, false}, true},
+    {{ROUTER_WAIT_ISOLATION, false, false}, true},
+    {{ROUTER_WAIT_RETURN, false, false}, true},
+    {{ROUTER_WAIT_LISTING, false, false}, true},
+    {{ROUTER_WAIT_START, false, true}, true},
+    {{ROUTER_WAIT_START, true, true}, true},
+    {{ROUTER_WAIT_SECOND_WORKER, false, true}, true},
+    {{ROUTER_WAIT_SECOND_WORKER, false, false}, false},
+    {{ROUTER_WAIT_WEIGHTS, true, false}, false},
+    {{ROUTER_WAIT_MODEL, false, false}, false},
+};
+
+/* A request with tokens waits while its fleet changes. Checks what must hold of every review. */
+static enum router_verdict wait_until_verdict(struct life *life)
+{
+    struct router_standing standing = {1, RETURN_TIMEOUT_MS, .has_tokens = true,
+                                       .is_shown = life->is_streamed};
+    size_t kind_count = chance(life, 20) ? HOPEFUL_FLEETS : COUNT_OF(fleets);
+    size_t fleet = random_below(&life->random, kind_count);
+    for (int64_t hopeless_ms = 0;; standing.now_ms += REVIEW_MS) {
+        if (chance(life, 5))
+            fleet = random_below(&life->random, kind_count);
+        standing.outlook = fleets[fleet].outlook;
+        hopeless_ms = fleets[fleet].has_hope ? 0 : hopeless_ms + REVIEW_MS;
+        struct router_review review = router_retry_review(&standing, &life->history);
+        enum router_verdict verdict = review.verdict;
+        assert_int_equal(review.history.deadline_ms, life->history.deadline_ms);
+        life->history = review.history;
+
+        assert_int_equal(verdict == ROUTER_VERDICT_TIMED_OUT,
+                         standing.now_ms > life->history.deadline_ms);
+        if (verdict == ROUTER_VERDICT_TIMED_OUT)
+            return verdict;
+        assert_int_equal(verdict == ROUTER_VERDICT_RESTART,
+                         !standing.is_shown && standing.outlook.has_substitute);
+        assert_int_equal(verdict == ROUTER_VERDICT_UNSERVED,
+                         !standing.is_shown && standing.outlook.wait == ROUTER_WAIT_MODEL);
+        assert_false(verdict == ROUTER_VERDICT_STRANDED &&
+                     (!standing.is_shown || standing.outlook.wait == ROUTER_WAIT_SECOND_WORKER));
+        if (verdict == ROUTER_VERDICT_STRANDED || verdict == ROUTER_VERDICT_TAKE_LAST)
+            assert_true(hopeless_ms > RETURN_TIMEOUT_MS);
+        if (verdict != ROUTER_VERDICT_WAIT)
+            return verdict;
+        assert_true(hopeless_ms <= RETURN_TIMEOUT_MS);
+    }
+}
+
+TEST(a_wait_lasts_while_there_is_hope_and_little_longer)
+{
+    size_t verdict_counts[ROUTER_VERDICT_UNSERVED + 1] = {0};
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        struct life life = begin_life(seed);
+        life.history.deadline_ms = 2 * QUEUE_TIMEOUT_MS;
+        verdict_counts[wait_until_verdict(&life)]++;
+    }
+    for (size_t verdict = ROUTER_VERDICT_WAIT + 1; verdict < COUNT_OF(verdict_counts); verdict++)
+        assert_true(verdict_counts[verdict] > SEEDS / 100);
+}
+
+TEST(each_lost_worker_is_given_the_whole_return_timeout)
+{
+    struct life life = begin_life(0);
+    life.is_streamed = true;
+    struct router_outcome loss = {ROUTER_NATIVE, ROUTER_CUT, .token_count = 1};
+    for (int i = 0; i < 3; i++) {
+        life.situation.now_ms += RETURN_TIMEOUT_MS;
+        suffer(&life, loss);
+        struct router_standing standing = {life.situation.now_ms,
+                                           RETURN_TIMEOUT_MS,
+                                           {ROUTER_WAIT_WEIGHTS, true, false},
+                                           true,
+                                           true};
+        struct router_review review = router_retry_review(&standing, &life.history);
+        assert_int_equal(review.verdict, ROUTER_VERDICT_WAIT);
+        life.history = review.history;
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -218,6 +318,9 @@ int main(void)
         cmocka_unit_test(errors_are_retried_only_as_the_budget_allows),
         cmocka_unit_test(a_request_that_may_change_something_reaches_one_worker),
         cmocka_unit_test(a_stream_does_not_go_straight_back_to_the_engine_that_failed_it),
+        cmocka_unit_test(a_request_with_no_model_tries_each_model_for_its_route_at_no_cost),
+        cmocka_unit_test(a_wait_lasts_while_there_is_hope_and_little_longer),
+        cmocka_unit_test(each_lost_worker_is_given_the_whole_return_timeout),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/random.h"
 #include "router/attempt/blame.h"
+#include "router/dispatch/outlook.h"
 #include "router/request/body.h"
 #include "tests/support/unit.h"
 
@@ -209,6 +210,42 @@ TEST(an_unlisted_model_goes_to_a_uniform_fleet_or_to_workers_that_name_none)
     }
 }
 
+TEST(a_ticket_that_pauses_keeps_its_place_and_holds_up_no_other)
+{
+    struct router_worker *worker = admit(0, 2);
+    struct router_ticket pausing = {.priority = ROUTER_RESUME};
+    struct router_ticket later = {.priority = ROUTER_NEW};
+    enter(&pausing);
+    pausing.not_before_ms = clock_now_ms() + 3600000;
+    enter(&pausing);
+    enter(&later);
+    assert_null(pausing.worker);
+    assert_ptr_equal(later.worker, worker);
+    assert_int_equal(
+        router_outlook_find(&router_dispatcher_view(rig.dispatcher)->pools, &pausing, NULL).wait,
+        ROUTER_WAIT_PAUSE);
+    pausing.not_before_ms = clock_now_ms();
+    admit(0, 2);
+    assert_ptr_equal(pausing.worker, worker);
+    leave(&pausing);
+    leave(&later);
+}
+
+TEST(a_ticket_that_bars_a_role_holds_up_no_other)
+{
+    struct router_ticket choosy = {.priority = ROUTER_NEW,
+                                   .barred_roles = 1U << ROUTER_ROLE_EMBEDDER};
+    struct router_ticket easy = {.priority = ROUTER_NEW};
+    enter(&choosy);
+    enter(&easy);
+    rig.set->workers[0]->role = ROUTER_ROLE_EMBEDDER;
+    admit(0, 2);
+    assert_null(choosy.worker);
+    assert_non_null(easy.worker);
+    leave(&choosy);
+    leave(&easy);
+}
+
 TEST(while_clients_give_up_the_newest_is_served_and_the_oldest_shed)
 {
     int64_t far_off_ms = clock_now_ms() + 3600000;
@@ -347,6 +384,8 @@ int main(void)
         RIGGED(a_worker_that_leaves_the_set_keeps_its_requests),
         RIGGED(a_model_that_must_wait_holds_up_no_other),
         RIGGED(an_unlisted_model_goes_to_a_uniform_fleet_or_to_workers_that_name_none),
+        RIGGED(a_ticket_that_pauses_keeps_its_place_and_holds_up_no_other),
+        RIGGED(a_ticket_that_bars_a_role_holds_up_no_other),
         RIGGED(while_clients_give_up_the_newest_is_served_and_the_oldest_shed),
         RIGGED(a_shed_request_counts_as_abandoned_only_while_clients_give_up),
         RIGGED(invariants_hold_over_a_seeded_schedule),
