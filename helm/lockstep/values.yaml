@@ -117,7 +117,7 @@ ingress:
   # Empty matches every host.
   host: ""
   # Prefixes. /metrics and /status stay inside the cluster.
-  paths: [/v1, /tokenize, /detokenize]
+  paths: [/v1, /tokenize, /detokenize, /rerank, /v2/rerank, /score, /pooling, /classify]
   # As in an Ingress: [{hosts: [llm.example.com], secretName: llm-tls}].
   tls: []
 
