@@ -33,7 +33,7 @@ static void count_requests(struct foreign_evidence *evidence,
     int64_t stopped_ms = 0;
     for (size_t i = 0; gauges->replica_count > 1 && i < gauges->replica_count; i++) {
         int64_t moved_ms = gathering->replicas[i].moved_ms;
-        if (!gauges->is_live || gathering->gauges_ms - moved_ms < limits->stall_ms / 4)
+        if (!gauges->is_live || gathering->gauges_ms - moved_ms < foreign_recent_ms(limits))
             continue;
         stopped_ms = MAX_OF(stopped_ms, moved_ms);
         if (evidence->prefill_ms == 0) {
@@ -42,8 +42,11 @@ static void count_requests(struct foreign_evidence *evidence,
         }
     }
     evidence->stopped_ms = stopped_ms;
+    evidence->has_replicas = gauges->replica_count > 1;
     evidence->queue = waiting > 0 ? FOREIGN_QUEUE_IN_USE : FOREIGN_QUEUE_EMPTY;
-    evidence->holds_only_flowing = waiting <= 0 && running <= signs->flowing_count;
+    /* A replica counts a request only once the step is over in which it arrived. */
+    bool may_lag = evidence->has_replicas && evidence->prefill_ms > 0;
+    evidence->holds_only_flowing = !may_lag && waiting <= 0 && running <= signs->flowing_count;
 }
 
 void foreign_evidence_gather(struct foreign_evidence *evidence, struct foreign_gathering *gathering,
@@ -52,6 +55,7 @@ void foreign_evidence_gather(struct foreign_evidence *evidence, struct foreign_g
 {
     evidence->stuck = watch->stuck;
     evidence->abandoned = watch->abandoned;
+    evidence->one_token_count = signs->one_token_count;
     if (signs->canary == FOREIGN_CANARY_PASSED)
         foreign_evidence_note_served(evidence, gathering->canary_sent_ms,
                                      now_ms - gathering->canary_sent_ms <=
@@ -65,7 +69,7 @@ void foreign_evidence_gather(struct foreign_evidence *evidence, struct foreign_g
     else if (signs->gauges_ms != gathering->gauges_ms)
         take_reading(evidence, gathering, signs->gauges, signs->gauges_ms);
 
-    if (signs->gauges && now_ms - signs->gauges_ms <= limits->stall_ms / 3) {
+    if (signs->gauges && now_ms - signs->gauges_ms <= foreign_recent_ms(limits)) {
         count_requests(evidence, gathering, limits, signs);
     } else {
         evidence->queue = FOREIGN_QUEUE_UNKNOWN;

@@ -20,10 +20,12 @@ struct foreign_evidence {
     _Atomic int64_t gathered_ms;
     _Atomic bool stuck, abandoned; /* as in the watch */
     _Atomic enum foreign_queue queue;
-    _Atomic bool holds_only_flowing; /* it counts no more requests than we see flowing */
-    _Atomic int64_t prefill_ms;      /* see foreign_watch_prefill_ms() */
-    _Atomic int64_t decoded_ms;      /* when it last decoded, for anybody */
-    _Atomic int64_t stopped_ms;      /* when a replica that has work stopped; or 0 */
+    _Atomic bool has_replicas;
+    _Atomic bool holds_only_flowing;  /* it counts no more requests than we see flowing */
+    _Atomic uint32_t one_token_count; /* as in the signs */
+    _Atomic int64_t prefill_ms;       /* see foreign_watch_prefill_ms() */
+    _Atomic int64_t decoded_ms;       /* when it last decoded, for anybody */
+    _Atomic int64_t stopped_ms;       /* when a replica that has work stopped; or 0 */
     /* When the latest request was sent that it has begun to answer, and that it did so quickly. */
     _Atomic int64_t served_sent_ms;
     _Atomic int64_t quickly_served_sent_ms;

@@ -26,7 +26,7 @@ void foreign_progress_start(struct foreign_progress *progress, struct foreign_tr
     *progress = (struct foreign_progress){
         .traffic = traffic,
         .demand = demand,
-        .silence = foreign_silence_begin(false, now_ms),
+        .silence = foreign_silence_begin(0, now_ms),
         .quick_ms = foreign_quick_ms(limits),
         .moved_ms = now_ms,
     };
@@ -44,20 +44,23 @@ void foreign_progress_stop(struct foreign_progress *progress)
     count_prompt(progress, false, false);
     count(&traffic->steady_streams, &progress->counts_steady, false);
     count(&traffic->flowing_streams, &progress->counts_flowing, false);
+    count(&traffic->one_token_streams, &progress->counts_one_token, false);
     if (!progress->demand.streamed)
         foreign_traffic_count_unstreamed(traffic, progress->demand.max_tokens, -1);
     traffic->requests--;
     *progress = (struct foreign_progress){0};
 }
 
-static void begin(struct foreign_progress *progress, int64_t now_ms)
+static void count_early_event(struct foreign_progress *progress, int64_t now_ms)
 {
     struct foreign_traffic *traffic = progress->traffic;
-    foreign_evidence_note_served(&traffic->evidence, progress->moved_ms,
-                                 now_ms - progress->moved_ms <= progress->quick_ms);
-    count(&traffic->steady_streams, &progress->counts_steady,
-          progress->demand.streamed && !progress->demand.may_go_quiet);
-    progress->has_begun = true;
+    bool is_first = ++progress->event_count == 1;
+    bool is_steady = progress->demand.streamed && !progress->demand.may_go_quiet;
+    if (is_first)
+        foreign_evidence_note_served(&traffic->evidence, progress->moved_ms,
+                                     now_ms - progress->moved_ms <= progress->quick_ms);
+    count(&traffic->steady_streams, &progress->counts_steady, is_steady);
+    count(&traffic->one_token_streams, &progress->counts_one_token, is_steady && is_first);
 }
 
 void foreign_progress_note(struct foreign_progress *progress, int64_t now_ms)
@@ -70,10 +73,10 @@ void foreign_progress_note(struct foreign_progress *progress, int64_t now_ms)
         traffic->moved = true;
     if (traffic->errors_in_a_row)
         traffic->errors_in_a_row = 0;
-    if (!progress->has_begun)
-        begin(progress, now_ms);
-    else if (!traffic->decoded)
+    if (progress->event_count > 0 && !traffic->decoded)
         traffic->decoded = true;
+    if (progress->event_count < 2)
+        count_early_event(progress, now_ms);
     if (progress->counts_prompt)
         count_prompt(progress, false, false);
     progress->moved_ms = now_ms;
@@ -90,15 +93,16 @@ static enum foreign_finding step_silence(struct foreign_progress *progress,
 {
     struct foreign_traffic *traffic = progress->traffic;
     struct foreign_silence *silence = &progress->silence;
-    if (silence->since_ms != progress->moved_ms || silence->has_begun != progress->has_begun) {
-        *silence = foreign_silence_begin(progress->has_begun, progress->moved_ms);
+    bool has_begun = progress->event_count > 0;
+    if (silence->since_ms != progress->moved_ms || silence->has_begun != has_begun) {
+        *silence = foreign_silence_begin(progress->event_count, progress->moved_ms);
         progress->is_reported = false;
     }
     enum foreign_finding finding =
         foreign_silence_step(silence, &progress->demand, &traffic->evidence, limits, now_ms);
     count(&traffic->flowing_streams, &progress->counts_flowing,
-          progress->has_begun && now_ms - progress->moved_ms < limits->stall_ms / 10);
-    count_prompt(progress, silence->may_prefill || !progress->has_begun,
+          has_begun && now_ms - progress->moved_ms < limits->stall_ms / 10);
+    count_prompt(progress, silence->may_prefill || !has_begun,
                  silence->may_prefill &&
                      foreign_prompt_is_long(limits, progress->demand.prompt_bytes));
     return finding;

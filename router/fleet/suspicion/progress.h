@@ -23,10 +23,10 @@ struct foreign_progress {
     struct foreign_silence silence;
     int64_t quick_ms;
     int64_t moved_ms;
-    bool has_begun;
-    bool is_reported; /* this silence, as a wedge */
+    uint32_t event_count; /* up to 2 */
+    bool is_reported;     /* this silence, as a wedge */
     /* What it has added to the traffic. */
-    bool counts_prompt, counts_long_prompt, counts_steady, counts_flowing;
+    bool counts_prompt, counts_long_prompt, counts_steady, counts_one_token, counts_flowing;
 };
 
 /* `traffic` must last until foreign_progress_stop(). */

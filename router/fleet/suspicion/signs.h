@@ -14,17 +14,18 @@ enum foreign_canary_result {
 struct foreign_signs {
     /* From this router's requests. */
     bool has_requests;
-    bool moved;             /* a stream or an answer */
-    bool decoded;           /* a stream has gone on past its first event */
-    bool erring;            /* several requests in a row got a 5xx */
-    bool wants_canary;      /* to settle whether one request has been left behind */
-    bool has_long_prompt;   /* among `prompt_bytes` */
-    bool has_steady_stream; /* one that has begun, and shows every token */
-    bool is_uncapped;       /* `unseen_tokens` is a guess, and it may be any number more */
-    uint32_t flowing_count; /* streams that have had an event lately */
-    uint32_t wedged_count;  /* requests newly found to be left behind */
-    uint64_t prompt_bytes;  /* that it may be prefilling */
-    uint64_t unseen_tokens; /* that it may generate before anything shows it */
+    bool moved;               /* a stream or an answer */
+    bool decoded;             /* a stream has gone on past its first event */
+    bool erring;              /* several requests in a row got a 5xx */
+    bool wants_canary;        /* to settle whether one request has been left behind */
+    bool has_long_prompt;     /* among `prompt_bytes` */
+    bool has_steady_stream;   /* one that has begun, and shows every token */
+    bool is_uncapped;         /* `unseen_tokens` is a guess, and it may be any number more */
+    uint32_t flowing_count;   /* streams that have had an event lately */
+    uint32_t one_token_count; /* streams that have had their first event and no other */
+    uint32_t wedged_count;    /* requests newly found to be left behind */
+    uint64_t prompt_bytes;    /* that it may be prefilling */
+    uint64_t unseen_tokens;   /* that it may generate before anything shows it */
 
     /* From its probes. */
     bool reachable;

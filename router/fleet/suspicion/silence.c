@@ -11,19 +11,21 @@ struct inquiry {
     const struct foreign_limits *limits;
     enum foreign_queue queue;
     bool is_decoding;
+    bool stopped_with_replica;
     bool is_excused;
     int64_t own_prefill_ms;
 };
 
-struct foreign_silence foreign_silence_begin(bool has_begun, int64_t since_ms)
+struct foreign_silence foreign_silence_begin(uint32_t event_count, int64_t since_ms)
 {
     return (struct foreign_silence){
-        .has_begun = has_begun,
+        .has_begun = event_count > 0,
+        .has_one_token = event_count == 1,
         .since_ms = since_ms,
-        .may_prefill = !has_begun,
+        .may_prefill = event_count == 0,
         .last_ms = since_ms,
-        .first_prefill_ms = -1,
         .excused_ms = since_ms,
+        .lined_up_ms = since_ms,
     };
 }
 
@@ -32,27 +34,65 @@ static bool shows_tokens(const struct foreign_demand *demand)
     return demand->streamed && !demand->may_go_quiet;
 }
 
-/* A stream that stopped together with a replica is that replica's, and in no other's queue. */
-static enum foreign_queue find_queue(const struct foreign_silence *silence,
-                                     const struct foreign_evidence *evidence,
-                                     const struct foreign_limits *limits)
+static bool stopped_with_replica(const struct foreign_silence *silence,
+                                 const struct foreign_evidence *evidence,
+                                 const struct foreign_limits *limits)
 {
     int64_t later_ms = evidence->stopped_ms - silence->since_ms;
-    bool stopped_together = later_ms >= -limits->stall_ms / 8 && later_ms <= limits->stall_ms / 5;
-    return silence->has_begun && stopped_together ? FOREIGN_QUEUE_EMPTY : evidence->queue;
+    return silence->has_begun && later_ms >= -limits->stall_ms / 8 &&
+           later_ms <= limits->stall_ms / 5;
+}
+
+/* A request that has long been in no queue is not in one that has only just formed. */
+static bool may_be_queued(const struct inquiry *inquiry, int64_t elapsed_ms)
+{
+    struct foreign_silence *silence = inquiry->silence;
+    int64_t stall_ms = inquiry->limits->stall_ms;
+    bool is_in_use = inquiry->queue == FOREIGN_QUEUE_IN_USE;
+    silence->was_queued |= is_in_use;
+    silence->queued_ms = is_in_use ? silence->queued_ms + elapsed_ms : 0;
+    silence->unqueued_ms = is_in_use ? 0 : silence->unqueued_ms + elapsed_ms;
+    bool was_long_out = MIN_OF(silence->running_ms, silence->unexcused_ms) >= stall_ms / 2 &&
+                        inquiry->is_decoding && !inquiry->evidence->has_replicas;
+    return is_in_use && (!was_long_out || silence->queued_ms > stall_ms / 3);
 }
 
 /*
- * SGLang decodes nothing while it has anything to prefill. If the engine does decode, only the
- * request's own replica can be held up, and only by a prompt that was there when it fell silent.
+ * SGLang decodes nothing while it has anything to prefill, so each long prompt adds its time. But a
+ * prompt that arrives late is no excuse if the engine decodes, unless another replica does that.
  */
-static bool may_wait_for_prefill(const struct inquiry *inquiry)
+static bool may_wait_for_prefill(const struct inquiry *inquiry, bool is_first_step)
 {
-    const struct foreign_silence *silence = inquiry->silence;
-    int64_t prefill_ms = inquiry->evidence->prefill_ms;
-    if (inquiry->is_decoding)
-        prefill_ms = MIN_OF(prefill_ms, silence->first_prefill_ms);
-    return prefill_ms > 0 && silence->quiet_ms < inquiry->limits->stall_ms + prefill_ms;
+    struct foreign_silence *silence = inquiry->silence;
+    const struct foreign_evidence *evidence = inquiry->evidence;
+    int64_t prefill_ms = evidence->prefill_ms;
+    bool may_be_new_cause = is_first_step || !inquiry->is_decoding ||
+                            (evidence->has_replicas && !inquiry->stopped_with_replica);
+    if (may_be_new_cause && prefill_ms > silence->prefill_ms)
+        silence->allowance_ms = MIN_OF(silence->allowance_ms + prefill_ms - silence->prefill_ms,
+                                       FOREIGN_MAX_ALLOWANCE_MS);
+    silence->prefill_ms = may_be_new_cause ? prefill_ms : MIN_OF(prefill_ms, silence->prefill_ms);
+    if (silence->prefill_ms > 0 &&
+        silence->quiet_ms < inquiry->limits->stall_ms + silence->allowance_ms)
+        return true;
+    /* With no gauges, a run of short prefills shows only in streams that stop after one token. */
+    return inquiry->queue == FOREIGN_QUEUE_UNKNOWN && !inquiry->is_decoding &&
+           evidence->one_token_count > silence->has_one_token;
+}
+
+/* Whether the engine has begun a later request, and is now doing what would move this one too. */
+static bool is_overtaken(const struct inquiry *inquiry, int64_t now_ms)
+{
+    const struct foreign_evidence *evidence = inquiry->evidence;
+    int64_t stall_ms = inquiry->limits->stall_ms;
+    /* Requests that are sent close together may reach the engine's queue in either order. */
+    if (evidence->served_sent_ms <= inquiry->silence->lined_up_ms + stall_ms / 2)
+        return false;
+    /* Each replica has a queue of its own, and a busy engine is slow with unseen tokens. */
+    if ((evidence->has_replicas || !shows_tokens(inquiry->demand)) &&
+        (inquiry->queue == FOREIGN_QUEUE_IN_USE || evidence->prefill_ms > 0))
+        return false;
+    return inquiry->is_decoding || now_ms - evidence->quickly_served_sent_ms <= stall_ms;
 }
 
 static void run_clocks(const struct inquiry *inquiry, int64_t elapsed_ms, int64_t now_ms)
@@ -65,8 +105,10 @@ static void run_clocks(const struct inquiry *inquiry, int64_t elapsed_ms, int64_
     if (inquiry->is_excused)
         silence->excused_ms = now_ms;
     silence->absent_ms = evidence->holds_only_flowing ? silence->absent_ms + elapsed_ms : 0;
-    /* Requests that are sent close together may reach the engine's queue in either order. */
-    if (evidence->served_sent_ms > silence->since_ms + inquiry->limits->stall_ms / 2)
+    /* A stream that prefills have paused may be preempted as they end. */
+    if (silence->has_begun && inquiry->is_excused && !inquiry->is_decoding)
+        silence->lined_up_ms = now_ms;
+    if (is_overtaken(inquiry, now_ms))
         silence->overtaken_ms += elapsed_ms;
     if (inquiry->is_decoding && inquiry->queue == FOREIGN_QUEUE_EMPTY)
         silence->running_ms += elapsed_ms;
@@ -81,6 +123,9 @@ static void guess_prefill(const struct inquiry *inquiry)
         silence->may_prefill &= silence->running_ms <= inquiry->own_prefill_ms;
     else if (inquiry->queue == FOREIGN_QUEUE_IN_USE && shows_tokens(inquiry->demand))
         silence->may_prefill |= served_for_ms > inquiry->limits->stall_ms / 10;
+    else if (silence->has_begun &&
+             silence->unqueued_ms > inquiry->own_prefill_ms + inquiry->limits->stall_ms)
+        silence->may_prefill = false;
 }
 
 /* A canary is worth sending once a verdict is near, and lacks only the proof. */
@@ -97,7 +142,7 @@ static enum foreign_finding judge_stream(const struct inquiry *inquiry)
     const struct foreign_silence *silence = inquiry->silence;
     const struct foreign_evidence *evidence = inquiry->evidence;
     int64_t stall_ms = inquiry->limits->stall_ms;
-    bool has_gauges = inquiry->queue == FOREIGN_QUEUE_EMPTY;
+    bool has_gauges = inquiry->queue != FOREIGN_QUEUE_UNKNOWN;
     /* A server with no gauges may be loading a model, or be a proxy for several engines. */
     if (!shows_tokens(inquiry->demand) || inquiry->is_excused ||
         !(has_gauges || silence->has_begun))
@@ -143,25 +188,28 @@ enum foreign_finding foreign_silence_step(struct foreign_silence *silence,
                                           const struct foreign_limits *limits, int64_t now_ms)
 {
     int64_t elapsed_ms = foreign_elapsed_ms(silence->last_ms, now_ms);
+    bool is_first_step = silence->last_ms == silence->since_ms;
     silence->last_ms = now_ms;
     silence->quiet_ms += elapsed_ms;
     if (now_ms - evidence->gathered_ms > FOREIGN_MAX_GAP_MS)
         return FOREIGN_IN_ORDER;
-    if (silence->first_prefill_ms < 0)
-        silence->first_prefill_ms = evidence->prefill_ms;
 
     struct inquiry inquiry = {
         .silence = silence,
         .demand = demand,
         .evidence = evidence,
         .limits = limits,
-        .queue = find_queue(silence, evidence, limits),
-        .is_decoding = now_ms - evidence->decoded_ms <= limits->stall_ms / 4,
+        .queue = evidence->queue,
+        .is_decoding = now_ms - evidence->decoded_ms <= foreign_recent_ms(limits),
+        .stopped_with_replica = stopped_with_replica(silence, evidence, limits),
     };
+    /* It is then that replica's, and in no other's queue. */
+    if (inquiry.stopped_with_replica)
+        inquiry.queue = FOREIGN_QUEUE_EMPTY;
     if (foreign_prompt_is_long(limits, demand->prompt_bytes))
         inquiry.own_prefill_ms = foreign_prefill_ms(limits, demand->prompt_bytes);
-    inquiry.is_excused = inquiry.queue == FOREIGN_QUEUE_IN_USE || may_wait_for_prefill(&inquiry);
-    silence->was_queued |= inquiry.queue == FOREIGN_QUEUE_IN_USE;
+    inquiry.is_excused = may_be_queued(&inquiry, elapsed_ms);
+    inquiry.is_excused |= may_wait_for_prefill(&inquiry, is_first_step);
     run_clocks(&inquiry, elapsed_ms, now_ms);
     guess_prefill(&inquiry);
 

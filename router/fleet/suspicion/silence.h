@@ -36,17 +36,22 @@ struct foreign_silence {
     bool may_prefill; /* the engine may have the request's prompt still to do, or again */
 
     /* private */
+    bool has_one_token;
     bool was_queued;
     int64_t last_ms;
-    int64_t first_prefill_ms; /* the evidence's, as the silence began; -1 until the first step */
-    int64_t excused_ms;       /* when the silence last had a reason */
+    int64_t prefill_ms;             /* of the prompts that may be holding it up now */
+    int64_t allowance_ms;           /* for all that may have done so */
+    int64_t queued_ms, unqueued_ms; /* for how long on end the engine has had a queue, or none */
+    int64_t excused_ms;             /* when the silence last had a reason */
+    int64_t lined_up_ms;            /* when it may have gone to the end of the queue */
     int64_t unexcused_ms;
     int64_t absent_ms;    /* for how long the engine's gauges have had no place for it */
     int64_t overtaken_ms; /* for how long a later request has been served */
     int64_t running_ms;   /* for how long the engine has decoded with no queue */
 };
 
-struct foreign_silence foreign_silence_begin(bool has_begun, int64_t since_ms);
+/* `event_count` is of the events before it; any number over 1 will do for more. */
+struct foreign_silence foreign_silence_begin(uint32_t event_count, int64_t since_ms);
 /* Call it at least each second. */
 enum foreign_finding foreign_silence_step(struct foreign_silence *silence,
                                           const struct foreign_demand *demand,

@@ -38,5 +38,11 @@ static inline bool foreign_prompt_is_long(const struct foreign_limits *limits, u
 /* An engine that begins an answer this soon has room, and is in no long step. */
 static inline int64_t foreign_quick_ms(const struct foreign_limits *limits)
 {
-    return limits->stall_ms / 5;
+    return MAX_OF(limits->stall_ms / 5, 400);
+}
+
+/* What was seen this lately still holds: it spans two polls, and the ticks that read them. */
+static inline int64_t foreign_recent_ms(const struct foreign_limits *limits)
+{
+    return MAX_OF(limits->stall_ms / 4, 1000);
 }

@@ -55,6 +55,7 @@ struct foreign_signs foreign_traffic_take(struct foreign_traffic *traffic)
         .has_long_prompt = traffic->long_prompts > 0,
         .has_steady_stream = traffic->steady_streams > 0,
         .flowing_count = traffic->flowing_streams,
+        .one_token_count = traffic->one_token_streams,
         .wedged_count = atomic_exchange(&traffic->wedged_count, 0),
         .erring = erring,
         .prompt_bytes = MIN_OF(prompt_bytes, batch_bytes),

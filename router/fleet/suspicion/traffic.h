@@ -25,6 +25,7 @@ struct foreign_traffic {
     _Atomic uint32_t requests;
     _Atomic uint32_t steady_streams;
     _Atomic uint32_t flowing_streams;
+    _Atomic uint32_t one_token_streams;
     _Atomic uint32_t long_prompts;
 
     /* private */
