@@ -12,7 +12,7 @@ def preflight(server, origin):
     headers = {
         "Origin": origin,
         "Access-Control-Request-Method": "POST",
-        "Access-Control-Request-Headers": "authorization,content-type,x-stainless-os",
+        "Access-Control-Request-Headers": "authorization,content-type,x-resumable,last-event-id",
     }
     return server.ask("OPTIONS", "/echo", None, headers)
 
@@ -23,6 +23,7 @@ def test_an_allowed_page_needs_no_key_to_ask_and_can_read_every_answer(start):
     assert asked.status == 200
     assert asked.headers["access-control-allow-methods"] == "POST"
     assert asked.headers["access-control-allow-headers"].startswith("authorization,content-type,")
+    assert asked.headers["access-control-allow-headers"].endswith(",x-resumable,last-event-id")
 
     keyless, keyed = {"Origin": PAGE}, {"Origin": PAGE, **bearer(KEY)}
     responses = [

@@ -4,12 +4,14 @@ import json
 import re
 import socket
 import struct
+import threading
 
 import httpx2
 import openai
 import pytest
 from fake_engine import FakeEngine, whole_stream
-from fake_worker import ENVELOPE, Kind, Reason, frame, healthy
+from fake_worker import ENVELOPE, PATIENCE_S, Kind, Reason, frame, healthy
+from waiting import wait_until
 
 CHAT = "/v1/chat/completions"
 BODY = json.dumps({"stream": True, "max_tokens": 8})
@@ -158,6 +160,35 @@ def test_a_record_that_does_not_fit_the_id_is_not_believed(rig):
     ask(rig).result()
     assert refusal(claim(rig, ID_LINE.findall(ask(rig).result()[1])[2])) == (410, "stream_gone")
     assert len(new.attempts) == 2
+
+
+def test_claims_wait_for_their_model_and_only_so_many(rig):
+    new = keeper(rig)
+    rig.worker(fingerprint=0xF2)
+    rig.start("--max-queued-requests=1")
+    last_id = ID_LINE.findall(ask(rig).result()[1])[2]
+    new.status["state"] = "restarting"
+    rig.wait_routable(1)
+    calls = []
+    for count in [1, 2, 3]:
+        calls.append(claim(rig, last_id))
+        rig.wait_queued(count)
+    assert refusal(claim(rig, last_id)) == (429, "queue_full")
+    assert calls[0].response.status == 200 and not rig.workers[1].attempts
+    for call in calls:
+        call.leave()
+    rig.wait_idle()
+
+
+def test_a_client_may_leave_while_its_claim_is_made(rig):
+    asked, release = threading.Event(), threading.Event()
+    rig.worker(stream_store=7).plain_script = lambda *_: (asked.set(), release.wait(PATIENCE_S))
+    rig.start()
+    call = claim(rig, SOME_ID)
+    assert asked.wait(PATIENCE_S)
+    call.leave()
+    wait_until(lambda: rig.metric("requests_total", status="499") == 1)
+    release.set()
 
 
 def test_a_search_asks_every_worker_once(rig):

@@ -98,15 +98,20 @@ static bool is_poison(const struct generation *generation, struct http_problem *
     return true;
 }
 
-static void on_client_gone(void *context)
+static void cancel(struct generation *generation)
 {
-    struct generation *generation = context;
     if (!generation->preparing)
         suspects_note_departure(generation->worker->suspects, generation->body_hash,
                                 last_step(generation));
+    close_as(generation, OUTCOME_CANCELLED);
+}
+
+static void on_client_gone(void *context)
+{
+    struct generation *generation = context;
     if (generation->record)
         generation->worker->awaits_claim_until_ms = clock_now_ms() + CLAIM_GRACE_MS;
-    close_as(generation, OUTCOME_CANCELLED);
+    cancel(generation);
 }
 
 static void fail(struct generation *generation, const struct http_problem *problem)
@@ -364,7 +369,7 @@ void generation_handle_claim(void *context, struct http_exchange *exchange)
     for (struct generation *old;
          (old = stream_store_find_owner(worker->streams, tenant, id.stream));) {
         outlet_fail(&old->outlet, 0, &problem);
-        close_as(old, OUTCOME_CANCELLED);
+        cancel(old);
     }
 }
 
@@ -395,7 +400,8 @@ static void send_token(struct strand *strand, uint32_t choice, int32_t token, st
     struct generation *generation = strand->generation;
     struct request_counts *counts = &generation->worker->counts;
     int64_t now_ns = clock_now_ns();
-    if (strand->token_ns != 0)
+    /* Tokens that are sent again come in bursts, which say nothing of the model's speed. */
+    if (strand->token_ns != 0 && !generation->backlog)
         metrics_observe(&counts->between_tokens, now_ns - strand->token_ns);
     else if (generation->envelope.token_count == 0)
         metrics_observe(&counts->first_token, now_ns - generation->started_ns);

@@ -10,7 +10,7 @@
 void generation_handle_chat(void *worker, struct http_exchange *exchange);
 void generation_handle_completion(void *worker, struct http_exchange *exchange);
 void generation_handle_envelope(void *worker, struct http_exchange *exchange);
-void generation_handle_claim(void *worker, struct http_exchange *exchange);
+void generation_handle_claim(void *context, struct http_exchange *exchange);
 
 /* Callbacks for the worker's results task and heartbeat timer, with the same context. */
 void generation_take_results(void *context);
