@@ -5,11 +5,11 @@ import os
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from http.client import IncompleteRead
+from http.client import HTTPConnection, IncompleteRead
 
 import pytest
-from kube import attempt, condition, eventually, fetch, holds, name_of, names
-from load import LONG_TOKENS, SHORT_TOKENS, Load, answer, undisturbed_answers
+from kube import DEADLINE_S, PORT, attempt, condition, eventually, fetch, holds, name_of, names
+from load import LONG_TOKENS, SHORT_TOKENS, Load, answer, chat_body, undisturbed_answers
 from release import Release, is_leaving, processes, small_spec
 
 RESUMES = "lockstep_router_resumes_total"
@@ -160,6 +160,32 @@ def test_a_killed_router_cuts_its_streams_and_the_load_notices(chat, expected):
     # Restarted in place, they can answer before the Service hears of their deaths and drops them.
     chat.namespace.kubectl("delete", "pod", *names(chat.pods("router")))
     chat.wait_settled()
+
+
+def test_a_resumable_stream_outlives_every_router_pod(chat, expected):
+    body = json.dumps(chat_body(1, LONG_TOKENS, stream=True))
+
+    def send(headers):
+        link = HTTPConnection(chat.host(), PORT, timeout=DEADLINE_S)
+        link.request("POST", "/v1/chat/completions", body, chat.headers | headers)
+        response = link.getresponse()
+        assert response.status == 200, response.read()
+        return response
+
+    with send({"X-Resumable": "1"}) as response:
+        seen = b"".join(response.readline() for _ in range(30)).decode()
+        routers = chat.pods("router")
+        for router in routers:
+            os.kill(processes(router)[1], signal.SIGKILL)
+    chat.namespace.kubectl("delete", "pod", *names(routers))
+    chat.wait_settled()
+    with send({"Last-Event-ID": re.findall("(?m)^id: (.*)", seen)[-1]}) as response:
+        *events, done = re.findall("(?m)^data: (.*)", seen + response.read().decode())
+
+    chunks = list(map(json.loads, events))
+    assert done == "[DONE]" and len({chunk["id"] for chunk in chunks}) == 1
+    text = "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks)
+    assert text == expected[1, LONG_TOKENS]
 
 
 def test_operator_restart_touches_nothing(chat, expected):
