@@ -170,6 +170,7 @@ static void clean_up(struct worker *worker)
 {
     struct error unused;
     worker->stopping = true;
+    loop_timer_stop(worker->loop, &worker->drain_timer);
     if (worker->server)
         http_server_destroy(worker->server);
     if (worker->loader.running)
