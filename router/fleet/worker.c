@@ -279,7 +279,7 @@ struct router_roster router_worker_roster(struct router_worker *worker)
 static const char *const role_names[] = {
     [ROUTER_ROLE_UNKNOWN] = NULL,          [ROUTER_ROLE_LOCKSTEP] = "generator",
     [ROUTER_ROLE_GENERATOR] = "generator", [ROUTER_ROLE_EMBEDDER] = "embedder",
-    [ROUTER_ROLE_OTHER] = "other",
+    [ROUTER_ROLE_BOTH] = "both",           [ROUTER_ROLE_OTHER] = "other",
 };
 
 static void write_text(struct buffer *out, const char *key, const char *text)

@@ -21,6 +21,7 @@ enum router_role {
     ROUTER_ROLE_LOCKSTEP,
     ROUTER_ROLE_GENERATOR,
     ROUTER_ROLE_EMBEDDER,
+    ROUTER_ROLE_BOTH,  /* it was set up for embeddings, and can generate too */
     ROUTER_ROLE_OTHER, /* such as a reranker, or a transcriber */
 };
 

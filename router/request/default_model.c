@@ -1,16 +1,17 @@
 #include "router/request/default_model.h"
 
 #define ROLE(name) (1U << ROUTER_ROLE_##name)
+#define EMBEDDERS (ROLE(EMBEDDER) | ROLE(BOTH))
 #define MAX_PREFERENCES 3
 
 /* The roles for each task, from the best. An embedding server can rerank too, if not as well. */
 static const uint32_t preferences[][MAX_PREFERENCES] = {
     [ROUTER_TASK_ANY] = {0},
-    [ROUTER_TASK_COMPLETE] = {ROLE(LOCKSTEP) | ROLE(GENERATOR)},
-    [ROUTER_TASK_TOKENIZE] = {ROLE(LOCKSTEP) | ROLE(GENERATOR), ROLE(EMBEDDER), ROLE(OTHER)},
-    [ROUTER_TASK_GENERATE] = {ROLE(GENERATOR)},
-    [ROUTER_TASK_EMBED] = {ROLE(EMBEDDER), ROLE(GENERATOR) | ROLE(OTHER)},
-    [ROUTER_TASK_OTHER] = {ROLE(OTHER), ROLE(EMBEDDER), ROLE(GENERATOR)},
+    [ROUTER_TASK_COMPLETE] = {ROLE(LOCKSTEP) | ROLE(GENERATOR), ROLE(BOTH)},
+    [ROUTER_TASK_TOKENIZE] = {ROLE(LOCKSTEP) | ROLE(GENERATOR), EMBEDDERS, ROLE(OTHER)},
+    [ROUTER_TASK_GENERATE] = {ROLE(GENERATOR), ROLE(BOTH)},
+    [ROUTER_TASK_EMBED] = {EMBEDDERS, ROLE(GENERATOR) | ROLE(OTHER)},
+    [ROUTER_TASK_OTHER] = {ROLE(OTHER), EMBEDDERS, ROLE(GENERATOR)},
 };
 
 /* How well a pool suits a request, from the worst. */

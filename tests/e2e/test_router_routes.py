@@ -37,8 +37,8 @@ class Engine(FakeEngine):
     reply_status = 200
 
 
-def add(rig, name, paths=None):
-    rig.workers.append(Engine(models=[name], paths=paths))
+def add(rig, name, paths=None, **settings):
+    rig.workers.append(Engine(models=[name], paths=paths, **settings))
     return rig.workers[-1]
 
 
@@ -79,6 +79,15 @@ def test_that_holds_among_workers_with_one_name(rig):
     wait_for_canaries(rig)
     for path in ["/v1/chat/completions"] * 4 + ["/v1/embeddings"] * 4:
         assert who(rig, path) == "m"
+
+
+def test_a_llama_cpp_that_embeds_gets_no_such_chat_although_it_would_answer(rig):
+    add(rig, "a", CHAT + EMBEDDING, owner="llamacpp", has_metrics=False)
+    add(rig, "z", CHAT, owner="llamacpp", has_metrics=False)
+    start(rig)
+    wait_for_canaries(rig)
+    assert [rig.entry(engine)["role"] for engine in rig.workers] == ["both", "generator"]
+    assert (who(rig, "/v1/chat/completions"), who(rig, "/v1/embeddings")) == ("z", "a")
 
 
 @pytest.mark.parametrize("is_down_at_start", [False, True])

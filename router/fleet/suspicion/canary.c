@@ -19,7 +19,29 @@ static const struct {
     {"/v1/embeddings", "\"input\":\"Hi\"", ROUTER_ROLE_EMBEDDER},
 };
 
-static void send_form(struct foreign_canary *canary);
+#define EMBEDDING_FORM 2
+
+static void send_form(struct foreign_canary *canary, size_t form,
+                      void (*done)(void *context, const struct http_result *result));
+
+static void on_embedded(void *context, const struct http_result *result)
+{
+    struct foreign_canary *canary = context;
+    canary->call = NULL;
+    if (result->outcome == HTTP_ANSWERED)
+        canary->link->worker->role =
+            result->status == 200 ? ROUTER_ROLE_BOTH : ROUTER_ROLE_GENERATOR;
+}
+
+/* llama.cpp generates even with a model that it runs for embeddings, so it is asked for one too. */
+static void learn_role(struct foreign_canary *canary)
+{
+    struct router_worker *worker = canary->link->worker;
+    if (canary->form == EMBEDDING_FORM || !str_is(str_from(worker->engine), "llama.cpp"))
+        worker->role = forms[canary->form].role;
+    else if (!canary->is_form_proven || worker->role == ROUTER_ROLE_UNKNOWN)
+        send_form(canary, EMBEDDING_FORM, on_embedded);
+}
 
 static void on_done(void *context, const struct http_result *result)
 {
@@ -31,8 +53,8 @@ static void on_done(void *context, const struct http_result *result)
     status = hidden_status ? hidden_status : status;
     if (status == 200) {
         canary->result = FOREIGN_CANARY_PASSED;
+        learn_role(canary);
         canary->is_form_proven = true;
-        canary->link->worker->role = forms[canary->form].role;
         return;
     }
     if (result->outcome == HTTP_UNREACHABLE || status == 429 || status == 503) {
@@ -49,7 +71,7 @@ static void on_done(void *context, const struct http_result *result)
         canary->is_form_proven = false;
         canary->form = (canary->form + 1) % COUNT_OF(forms);
         if (++canary->refusal_count < COUNT_OF(forms)) {
-            send_form(canary);
+            send_form(canary, canary->form, on_done);
             return;
         }
     }
@@ -58,7 +80,8 @@ static void on_done(void *context, const struct http_result *result)
         canary->link->worker->role = ROUTER_ROLE_OTHER;
 }
 
-static void send_form(struct foreign_canary *canary)
+static void send_form(struct foreign_canary *canary, size_t form,
+                      void (*done)(void *context, const struct http_result *result))
 {
     struct buffer body = {0};
     buffer_append_byte(&body, '{');
@@ -67,17 +90,17 @@ static void send_form(struct foreign_canary *canary)
         json_write_string(&body, str_from(canary->model));
         buffer_append_byte(&body, ',');
     }
-    buffer_format(&body, "%s}", forms[canary->form].members);
+    buffer_format(&body, "%s}", forms[form].members);
     struct http_request request = {
         .content_type = "application/json",
         .body = buffer_str(&body),
         .fields = &(struct http_field){"x-lockstep-canary", STR("1")},
         .field_count = 1,
         .timeout_ms = canary->link->shared->tuning.foreign_request_timeout_ms,
-        .done = on_done,
+        .done = done,
         .context = canary,
     };
-    canary->call = router_link_call(canary->link, forms[canary->form].path, request);
+    canary->call = router_link_call(canary->link, forms[form].path, request);
     buffer_free(&body);
 }
 
@@ -87,7 +110,7 @@ void foreign_canary_send(struct foreign_canary *canary, const char *model)
     canary->model = model ? memory_format("%s", model) : NULL;
     canary->refusal_count = 0;
     canary->has_failed = false;
-    send_form(canary);
+    send_form(canary, canary->form, on_done);
 }
 
 enum foreign_canary_result foreign_canary_take(struct foreign_canary *canary)
