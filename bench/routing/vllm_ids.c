@@ -98,7 +98,7 @@ void vllm_ids_write_text(struct buffer *out, struct str body)
         if (id >= FIRST_ANSWER_ID)
             buffer_format(&text, " %u", id - FIRST_ANSWER_ID);
         else
-            buffer_append_byte(&text, id < FIRST_PROMPT_ID ? (char)id : '?');
+            buffer_append_byte(&text, (char)(id < FIRST_PROMPT_ID ? id : '?'));
     }
     buffer_append(out, STR("{\"prompt\":"));
     json_write_string(out, buffer_str(&text));

@@ -4,7 +4,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 from faults.foreign.answers import Answer
-from faults.foreign.fleet import Fleet, Request
+from faults.foreign.fleet import Fleet
 from faults.foreign.report import HANG_TARGET_S
 from faults.foreign.workload import COMPLETIONS, Case, ask_undisturbed, make_body
 
@@ -16,11 +16,6 @@ FIRST_DEPTH, MAX_DEPTH = 240, 1000
 
 def longest_wait(answers: list[Answer]) -> float:
     return max((end - start for each in answers for start, end in each.gaps), default=0)
-
-
-def send_all(fleet: Fleet, cases: list[Case]) -> list[Request]:
-    with ThreadPoolExecutor(len(cases)) as pool:
-        return list(pool.map(fleet.send, cases))
 
 
 def long_case(url: str, source: random.Random) -> Case:
@@ -39,7 +34,8 @@ def long_case(url: str, source: random.Random) -> Case:
 def deep_queue(fleet: Fleet, cases: list[Case], source: random.Random) -> tuple[int, float]:
     streams, depth = [case for case in cases if case.body["stream"]], FIRST_DEPTH
     while True:
-        requests = send_all(fleet, source.choices(streams, k=depth))
+        with ThreadPoolExecutor(depth) as pool:
+            requests = list(pool.map(fleet.send, source.choices(streams, k=depth)))
         wait_s = longest_wait([request.answer for request in requests])
         if wait_s > WAIT_S or depth == MAX_DEPTH:
             return depth, wait_s
@@ -52,7 +48,6 @@ def run(fleet: Fleet, url: str, cases: list[Case], source: random.Random) -> dic
     size = f"{long.expected.usages[0]['prompt_tokens']:,} tokens"
     waits = {f"A prompt of {size}, alone": longest_wait([fleet.send(long).answer])}
     with fleet.loaded(cases, source):
-        requests = send_all(fleet, [long, long])
-    waits["Two such prompts, among streams"] = longest_wait([each.answer for each in requests])
+        waits["That prompt, among streams"] = longest_wait([fleet.send(long).answer])
     depth, wait_s = deep_queue(fleet, cases, source)
     return waits | {f"{depth} streams at once": wait_s}
