@@ -205,6 +205,13 @@ const struct option_spec router_foreign_specs[] = {
         .help = "How long one request may get nothing, even while others do",
     },
     {
+        .name = "continue-streams",
+        .kind = OPTION_SWITCH,
+        .offset = FIELD(continue_streams),
+        .fallback = "true",
+        .help = "Continue a lost stream on another worker; this adds to requests' bodies",
+    },
+    {
         .name = "observe-only",
         .kind = OPTION_SWITCH,
         .offset = FIELD(observe_only),

@@ -33,6 +33,7 @@ struct router_settings {
     int64_t foreign_request_timeout_ms;
     int64_t foreign_prefill_rate; /* bytes a second */
     bool observe_only;
+    bool continue_streams;
 
     struct kube_settings kube; /* kube_settings_specs, for --service */
 };

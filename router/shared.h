@@ -5,6 +5,7 @@
 #include "common/wire/poison.h"
 #include "router/dispatch/budget.h"
 #include "router/dispatch/queue.h"
+#include "router/engines/likeness.h"
 #include "router/stats.h"
 
 struct router_shared {
@@ -16,6 +17,7 @@ struct router_shared {
     struct router_fleet *fleet;
     struct router_queue *queue;
     struct poison_list *poison;
+    struct foreign_kinds kinds; /* the monitor's own */
     struct router_stats stats;
     _Atomic size_t job_count;
     _Atomic bool draining;

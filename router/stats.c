@@ -64,6 +64,9 @@ void router_stats_write(struct buffer *out, const struct router_stats *stats)
     metrics_counter(out, "lockstep_router_inexact_resumes_total",
                     "Answers that went on under other numerics, and so may have changed.", NULL,
                     (double)stats->inexact_resumes);
+    metrics_counter(out, "lockstep_router_regenerations_total",
+                    "Answers that another engine generated again, to continue them.", NULL,
+                    (double)stats->regenerations);
     metrics_counter(out, "lockstep_router_hidden_errors_total",
                     "Errors that other engines reported under the status 200.", NULL,
                     (double)stats->hidden_errors);

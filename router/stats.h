@@ -39,6 +39,7 @@ struct router_stats {
     _Atomic uint64_t retries[ROUTER_SETBACK_COUNT]; /* it had not */
     _Atomic uint64_t retries_denied;
     _Atomic uint64_t inexact_resumes;
+    _Atomic uint64_t regenerations;
     _Atomic uint64_t hidden_errors; /* under another engine's status 200 */
     _Atomic uint64_t bad_logits;
     _Atomic uint64_t penalties;

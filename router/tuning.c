@@ -10,6 +10,7 @@ void router_tuning_set(struct router_tuning *tuning, const struct router_setting
     tuning->policy = settings->policy;
     tuning->ready_without_workers = settings->ready_without_workers;
     tuning->observe_only = settings->observe_only;
+    tuning->continue_streams = settings->continue_streams;
     tuning->warm_up_ms = settings->warm_up_ms;
     tuning->max_worker_requests = settings->max_worker_requests;
     tuning->max_queued_requests = settings->max_queued_requests;

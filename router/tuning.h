@@ -10,6 +10,7 @@ struct router_tuning {
     _Atomic enum router_policy policy;
     _Atomic bool ready_without_workers;
     _Atomic bool observe_only;
+    _Atomic bool continue_streams;
     _Atomic int64_t warm_up_ms;
     _Atomic int64_t max_worker_requests;
     _Atomic int64_t max_queued_requests;

@@ -60,6 +60,8 @@ routerOnly:
   abortTimeoutSeconds: 60
   # Only report such workers.
   observeOnly: false
+  # Continue a lost stream on another worker. This adds to the bodies of requests.
+  continueStreams: true
   # How long a stopping router may go on with its requests.
   drainTimeoutSeconds: 300
   # Set it to null under an autoscaler.

@@ -1,32 +1,16 @@
 #include "router/attempt/foreign.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/memory.h"
 #include "router/attempt/blame.h"
-#include "router/engines/events.h"
-#include "router/engines/salt.h"
+#include "router/attempt/foreign_reply.h"
+#include "router/attempt/foreign_send.h"
+#include "router/attempt/foreign_stream.h"
 #include "router/fleet/monitor.h"
 #include "router/fleet/suspicion/progress.h"
-#include "router/request/skim.h"
-
-/* For a Lockstep worker, which only has to list or to tokenize. */
-#define PLAIN_TIMEOUT_MS 60000
-#define MAX_REPLY_BYTES (256 * MIB)
-
-static const char *const request_headers[] = {
-    "accept",         "content-encoding",  "openai-beta",    "openai-organization",
-    "openai-project", "anthropic-version", "anthropic-beta",
-};
-static const char *const response_headers[] = {
-    "retry-after",
-    "x-should-retry",
-    "content-disposition",
-    "content-encoding",
-};
 
 /* How a 200 is passed on. */
 enum manner {
@@ -39,17 +23,24 @@ enum manner {
 struct router_foreign {
     struct router_attempt *attempt;
     bool is_shown; /* the client has some of the answer */
+    struct foreign_stream stream;
 
     /* Of the present attempt. */
     bool is_foreign;
+    bool goes_on;      /* with an answer that an earlier attempt began */
+    size_t shown_before; /* by foreign_continuation_shown() */
     bool has_hidden_error; /* one under the status 200 */
     struct buffer salted_body;
+    struct loop_timer check;
+
+    /* Of its present call. */
     enum manner manner;
     struct router_events events;
     struct foreign_progress progress;
     int64_t moved_ms;
-    struct loop_timer check;
 };
+
+static void make_move(struct router_foreign *foreign, int status, struct str answer);
 
 void router_foreign_stop(struct router_foreign *foreign)
 {
@@ -64,6 +55,8 @@ void router_foreign_stop(struct router_foreign *foreign)
 void router_foreign_destroy(struct router_foreign *foreign)
 {
     router_foreign_stop(foreign);
+    if (foreign)
+        foreign_stream_close(&foreign->stream);
     free(foreign);
 }
 
@@ -74,24 +67,68 @@ static void fail(struct router_foreign *foreign, int status, const char *code, c
     router_attempt_fail(foreign->attempt, &problem);
 }
 
+static void send_bytes(struct router_foreign *foreign, struct str head, struct str bytes)
+{
+    if (bytes.length == 0)
+        return;
+    if (!foreign->is_shown && foreign->stream.continuation)
+        foreign->attempt->ticket.fingerprint = foreign->stream.fingerprint;
+    foreign->is_shown = true;
+    foreign->attempt->quiet_since_ms = foreign->moved_ms;
+    foreign_reply_bytes(foreign->attempt, head, foreign->manner != BYTES, bytes);
+}
+
+/* Sends what the continuation has written. */
+static void send_output(struct router_foreign *foreign, struct str head)
+{
+    struct buffer *out = &foreign->stream.out;
+    send_bytes(foreign, head, buffer_str(out));
+    buffer_truncate(out, 0);
+    if (out->capacity > KIB)
+        buffer_free(out);
+}
+
+static void end_stream(struct router_foreign *foreign)
+{
+    http_stream_end(foreign->attempt->exchange);
+    foreign->attempt->hooks->finish(foreign->attempt, 200);
+}
+
+/* A worker that fails after the last token has nothing left to give. Returns whether it was so. */
+static bool conclude(struct router_foreign *foreign)
+{
+    struct foreign_stream *stream = &foreign->stream;
+    if (!foreign->is_shown || !stream->continuation ||
+        !foreign_continuation_conclude(stream->continuation, &stream->out))
+        return false;
+    send_output(foreign, STR(""));
+    end_stream(foreign);
+    return true;
+}
+
 static struct router_outcome outcome_of(const struct router_foreign *foreign,
                                         enum router_setback setback)
 {
+    const struct foreign_continuation *continuation = foreign->stream.continuation;
+    size_t shown = continuation ? foreign_continuation_shown(continuation) : 0;
     return (struct router_outcome){
         .kind = foreign->is_foreign ? ROUTER_FOREIGN : ROUTER_RELAYED,
         .setback = setback,
         .is_hidden = foreign->has_hidden_error,
-        .was_accepted = foreign->is_shown && foreign->events.begun,
+        .was_accepted = foreign->is_shown && (!foreign->goes_on || shown > foreign->shown_before),
+        .token_count = shown - MIN_OF(shown, foreign->shown_before),
         .lasted_ms = clock_now_ms() - foreign->moved_ms,
         .has_tokens = foreign->is_shown,
         .is_shown = foreign->is_shown,
-        .obstacle = "the router has no record of its tokens",
+        .obstacle = foreign_stream_obstacle(&foreign->stream),
     };
 }
 
 /* Returns false, with nothing changed, if the request cannot go elsewhere. */
 static bool try_to_move(struct router_foreign *foreign, enum router_setback setback, int status)
 {
+    if (conclude(foreign))
+        return true;
     struct router_outcome outcome = outcome_of(foreign, setback);
     outcome.error_status = status;
     return foreign->attempt->hooks->suffer(foreign->attempt, &outcome, true);
@@ -99,6 +136,8 @@ static bool try_to_move(struct router_foreign *foreign, enum router_setback setb
 
 static void lose_worker(struct router_foreign *foreign, enum router_setback setback)
 {
+    if (conclude(foreign))
+        return;
     struct router_outcome outcome = outcome_of(foreign, setback);
     foreign->attempt->hooks->suffer(foreign->attempt, &outcome, false);
 }
@@ -110,9 +149,31 @@ static bool follow_verdict(struct router_foreign *foreign, enum foreign_verdict 
     const struct router_worker *worker = attempt->ticket.worker;
     if (verdict == FOREIGN_STAY)
         return false;
-    bool has_place = (verdict == FOREIGN_WEDGED && worker->routable && !worker->avoided) ||
-                     router_dispatcher_has_other(attempt->thread->dispatcher, &attempt->ticket);
-    return has_place && try_to_move(foreign, ROUTER_STALLED, 0);
+    bool has_other = foreign->is_shown ? foreign_stream_has_other(&foreign->stream, attempt)
+                     : router_dispatcher_has_other(attempt->thread->dispatcher, &attempt->ticket);
+    bool has_place = has_other || (verdict == FOREIGN_WEDGED && worker->routable && !worker->avoided);
+    return has_place ? try_to_move(foreign, ROUTER_STALLED, 0) : conclude(foreign);
+}
+
+static void fail_as_stalled(struct router_foreign *foreign)
+{
+    const char *obstacle = foreign->is_shown ? foreign_stream_obstacle(&foreign->stream) : NULL;
+    struct http_problem problem;
+    http_problem_set(&problem, 504, "worker_stalled", NULL, "the worker has stopped generating%s%s",
+                     obstacle ? ", and no other could continue: " : "", obstacle ? obstacle : "");
+    router_attempt_fail(foreign->attempt, &problem);
+}
+
+static void fail_to_go_on(struct router_foreign *foreign, const char *obstacle)
+{
+    struct http_problem problem;
+    http_problem_set(&problem, 502, "workers_failed", NULL,
+                     "the worker was lost in the middle of this answer, and no other could "
+                     "continue: %s",
+                     obstacle);
+    log_warning("request %.*s is given up: %s", STR_ARG(http_request_id(foreign->attempt->exchange)),
+                problem.error.message);
+    router_attempt_fail(foreign->attempt, &problem);
 }
 
 static void on_check(void *context)
@@ -129,45 +190,10 @@ static void on_check(void *context)
     if (follow_verdict(foreign, verdict))
         return;
     if (verdict == FOREIGN_ABANDONED)
-        fail(foreign, 504, "worker_stalled", "the worker has stopped generating");
+        fail_as_stalled(foreign);
     else
         loop_timer_start(attempt->thread->loop, &foreign->check,
                          foreign_progress_delay_ms(&foreign->progress));
-}
-
-/* Returns the content type. Free it. */
-static char *pass_head(struct http_exchange *exchange, struct str head)
-{
-    for (size_t i = 0; i < COUNT_OF(response_headers); i++) {
-        struct str value = http_head_field(head, response_headers[i]);
-        if (value.data)
-            http_add_header(exchange, response_headers[i], value);
-    }
-    struct str type = http_head_field(head, "content-type");
-    for (size_t i = 0; i < type.length; i++)
-        if (!isprint((unsigned char)type.data[i]))
-            type.length = 0;
-    /* The status page shares this origin, so nothing from a worker may run as a page. */
-    if (str_find(type, STR("json")) == STR_NOT_FOUND && type.length > 0 &&
-        !str_starts_with(type, STR("text/event-stream")))
-        http_add_header(exchange, "content-security-policy", STR("sandbox"));
-    return type.length > 0 ? memory_copy(type.data, type.length) : memory_format(HTTP_JSON);
-}
-
-static void send_bytes(struct router_foreign *foreign, struct str head, struct str bytes)
-{
-    struct router_attempt *attempt = foreign->attempt;
-    if (!attempt->delivery.started) {
-        char *type = pass_head(attempt->exchange, head);
-        http_stream_start(attempt->exchange, type);
-        free(type);
-        attempt->delivery.started = true;
-        attempt->delivery.streamed = foreign->manner == EVENTS;
-    }
-    foreign->is_shown = true;
-    attempt->quiet_since_ms = foreign->moved_ms;
-    router_attempt_note_first_token(attempt);
-    http_stream_write(attempt->exchange, bytes);
 }
 
 /* Once a keep-alive has begun the response, only events can go into it. */
@@ -180,28 +206,10 @@ static enum manner choose_manner(struct str head, bool is_started)
     return is_started || is_sized || str_starts_with(type, STR(HTTP_JSON)) ? WHOLE : BYTES;
 }
 
-static void pass_whole(struct router_foreign *foreign, const struct http_result *result)
+static bool has_sent_done(const struct router_foreign *foreign)
 {
-    struct router_attempt *attempt = foreign->attempt;
-    if (attempt->delivery.started) {
-        struct http_problem problem;
-        http_problem_set(&problem, result->status >= 400 ? result->status : 502, "worker_error",
-                         NULL, "the worker answered HTTP %d and no stream: %.*s", result->status,
-                         STR_ARG(str_take(result->body, KIB)));
-        router_attempt_fail(attempt, &problem);
-        return;
-    }
-    if (result->status == 200) {
-        foreign_progress_note(&foreign->progress, clock_now_ms());
-        router_attempt_note_first_token(attempt);
-    }
-    char *type = pass_head(attempt->exchange, result->head);
-    if (strcmp(type, HTTP_JSON) == 0)
-        http_reply_json(attempt->exchange, result->status, result->body);
-    else
-        http_respond(attempt->exchange, result->status, type, result->body);
-    free(type);
-    attempt->hooks->finish(attempt, result->status);
+    const struct foreign_continuation *continuation = foreign->stream.continuation;
+    return continuation ? foreign_continuation_is_stream_done(continuation) : foreign->events.done;
 }
 
 /* HTTP cannot tell the end of a response from a death, if only the closing connection marks it. */
@@ -210,8 +218,13 @@ static bool ends_properly(const struct router_foreign *foreign, const struct htt
     if (foreign->manner != EVENTS)
         return true;
     struct str rest = str_trim(result->body);
-    if (str_ends_with(rest, STR("[DONE]")) || (foreign->events.done && rest.length == 0))
+    if (str_ends_with(rest, STR("[DONE]")) || (has_sent_done(foreign) && rest.length == 0))
         return true;
+    /* The engines that we know always say why a choice ends. A proxy may end a stream neatly. */
+    const struct foreign_stream *stream = &foreign->stream;
+    if (stream->continuation && stream->is_known_engine &&
+        !foreign_continuation_is_stream_whole(stream->continuation))
+        return false;
     bool needs_done = router_attempt_is_completion(foreign->attempt);
     bool is_framed = http_head_field(result->head, "transfer-encoding").data ||
                      http_head_field(result->head, "content-length").data;
@@ -246,17 +259,6 @@ static bool move_on(struct router_foreign *foreign, int status)
     return try_to_move(foreign, ROUTER_BAD_REPLY, status);
 }
 
-static void fail_as_reported(struct router_foreign *foreign, const struct foreign_error *error)
-{
-    struct buffer storage = {0};
-    struct str message = router_skim_string(error->message, &storage);
-    struct http_problem problem;
-    http_problem_set(&problem, error->status, "worker_error", NULL, "the worker reports: %.*s",
-                     STR_ARG(str_take(message.data ? message : error->json, KIB)));
-    buffer_free(&storage);
-    router_attempt_fail(foreign->attempt, &problem);
-}
-
 /* That a request is bad is hard to believe once its answer has begun, or from one engine alone. */
 static int judge(const struct router_foreign *foreign, const struct foreign_error *error)
 {
@@ -275,6 +277,10 @@ static void take_hidden_error(struct router_foreign *foreign, const struct forei
     int status = judge(foreign, error);
     if (move_on(foreign, status))
         return;
+    if (foreign->goes_on && !means_failure(status) && !means_full(status)) {
+        make_move(foreign, status, STR(""));
+        return;
+    }
     if (foreign->is_shown && attempt->ticket.priority != ROUTER_PLAIN &&
         (means_failure(status) || means_full(status)))
         router_blame_at_once(attempt->thread, &attempt->ticket);
@@ -287,8 +293,36 @@ static void take_hidden_error(struct router_foreign *foreign, const struct forei
         http_reply_json(attempt->exchange, error->status, error->json);
         attempt->hooks->finish(attempt, error->status);
     } else {
-        fail_as_reported(foreign, error);
+        foreign_reply_error(attempt, error);
     }
+}
+
+static void note_data(struct router_foreign *foreign)
+{
+    struct router_attempt *attempt = foreign->attempt;
+    foreign->moved_ms = clock_now_ms();
+    foreign_progress_note(&foreign->progress, foreign->moved_ms);
+    if (attempt->ticket.priority != ROUTER_PLAIN)
+        router_blame_settle(attempt->thread, &attempt->ticket);
+}
+
+/* Returns how many bytes it has taken. The attempt may be over by then. */
+static size_t take_continuable(struct router_foreign *foreign, struct str head, struct str bytes)
+{
+    struct foreign_stream *stream = &foreign->stream;
+    struct router_batch batch = foreign_continuation_take(stream->continuation, bytes, &stream->out);
+    if (batch.has_data)
+        note_data(foreign);
+    if (batch.has_data && stream->out.length == 0 && !stream->keeps_alive) {
+        stream->keeps_alive = foreign->attempt->delivery.streamed = true;
+        router_attempt_keep_alive(foreign->attempt, DELIVERY_KEEP_ALIVE_MS);
+    }
+    send_output(foreign, head);
+    if (batch.error.status != 0)
+        take_hidden_error(foreign, &batch.error, batch.error_event);
+    else if (foreign_continuation_has_misfit(stream->continuation))
+        make_move(foreign, 200, STR(""));
+    return batch.length;
 }
 
 static size_t on_bytes(void *context, struct str bytes)
@@ -300,17 +334,16 @@ static size_t on_bytes(void *context, struct str bytes)
         foreign->manner = choose_manner(head, attempt->delivery.started);
     if (foreign->manner == WHOLE)
         return 0;
+    if (foreign->manner == BYTES && foreign->stream.continuation)
+        foreign_stream_give_up(&foreign->stream, "it is not a stream of events");
+    if (foreign->stream.continuation)
+        return take_continuable(foreign, head, bytes);
     struct router_batch batch =
         foreign->manner == EVENTS ? router_events_take(&foreign->events, bytes)
                                   : (struct router_batch){.length = bytes.length, .has_data = true};
-    if (batch.has_data) {
-        foreign->moved_ms = clock_now_ms();
-        foreign_progress_note(&foreign->progress, foreign->moved_ms);
-        if (attempt->ticket.priority != ROUTER_PLAIN)
-            router_blame_settle(attempt->thread, &attempt->ticket);
-    }
-    if (batch.length > 0)
-        send_bytes(foreign, head, str_take(bytes, batch.length));
+    if (batch.has_data)
+        note_data(foreign);
+    send_bytes(foreign, head, str_take(bytes, batch.length));
     if (batch.error.status != 0)
         take_hidden_error(foreign, &batch.error, batch.error_event);
     return batch.length;
@@ -344,13 +377,20 @@ static void take_answer(struct router_foreign *foreign, const struct http_result
         take_hidden_error(foreign, &error, STR(""));
     } else if (!ends_properly(foreign, result)) {
         lose_worker(foreign, ROUTER_CUT);
+    } else if (foreign->stream.continuation && foreign->manner == EVENTS) {
+        foreign_stream_take_rest(&foreign->stream, result->body);
+        send_output(foreign, result->head);
+        make_move(foreign, 200, STR(""));
+    } else if (foreign->goes_on) {
+        make_move(foreign, status == 200 ? 502 : status, STR(""));
     } else if (attempt->delivery.started &&
                (foreign->manner == EVENTS || foreign->manner == BYTES)) {
         http_stream_write(attempt->exchange, result->body);
-        http_stream_end(attempt->exchange);
-        attempt->hooks->finish(attempt, 200);
+        end_stream(foreign);
     } else {
-        pass_whole(foreign, result);
+        if (status == 200)
+            foreign_progress_note(&foreign->progress, clock_now_ms());
+        foreign_reply_whole(attempt, result);
     }
 }
 
@@ -361,9 +401,10 @@ static void on_call_done(void *context, const struct http_result *result)
     attempt->call = NULL;
     if (result->outcome == HTTP_ANSWERED) {
         take_answer(foreign, result);
-    } else if (foreign->events.done) {
-        http_stream_end(attempt->exchange);
-        attempt->hooks->finish(attempt, 200);
+    } else if (has_sent_done(foreign) && foreign->stream.continuation) {
+        make_move(foreign, 200, STR(""));
+    } else if (has_sent_done(foreign)) {
+        end_stream(foreign);
     } else if (result->outcome == HTTP_TIMED_OUT) {
         lose_worker(foreign, ROUTER_SILENT);
     } else if (attempt->route == ROUTER_ROUTE_OTHER && foreign->manner == EVENTS &&
@@ -377,102 +418,74 @@ static void on_call_done(void *context, const struct http_result *result)
     }
 }
 
-/* The server has decoded the path and resolved its dot segments; the worker must read the same. */
-static void write_target(struct buffer *target, const struct http_exchange *exchange)
+static void on_question_done(void *context, const struct http_result *result)
 {
-    buffer_append_escaped(target, http_path(exchange), "/-._~:");
-    struct str query = http_target(exchange);
-    str_split(&query, '?');
-    if (query.length > 0) {
-        buffer_append_byte(target, '?');
-        buffer_append_escaped(target, query, "/-._~:%&=+,;@!$'()*?[]");
+    struct router_foreign *foreign = context;
+    if (result->outcome != HTTP_ANSWERED) {
+        on_call_done(foreign, result);
+        return;
     }
+    foreign->attempt->call = NULL;
+    if (!move_on(foreign, result->status))
+        make_move(foreign, result->status, result->body);
 }
 
-/* Engines add routes that run the model, so on a route that we do not know a prompt tells. */
-static bool may_use_cache(const struct router_attempt *attempt)
+static void begin_call(struct router_foreign *foreign)
 {
-    return attempt->ticket.priority != ROUTER_PLAIN ||
-           (attempt->route == ROUTER_ROUTE_OTHER && attempt->body.has_prompt);
+    router_attempt_hang_up(foreign->attempt);
+    foreign_progress_stop(&foreign->progress);
+    foreign->manner = UNDECIDED;
+    foreign->events = (struct router_events){0};
+    foreign->moved_ms = clock_now_ms();
 }
 
-/* llama.cpp keeps even a prompt that reused nothing, so no later request may reuse one either. */
-static void note_salted_prompt(struct router_worker *worker)
-{
-    if (!atomic_exchange(&worker->holds_salted_prompt, true))
-        log_info("worker %s is llama.cpp, which has no cache_salt; since a request has sent one, "
-                 "it reuses no prompt from now on",
-                 worker->url);
-}
-
-/*
- * Returns why the engine could not keep this request apart from other tenants', or NULL. Some
- * servers refuse a salt, vLLM's V0 engine among them, so none is added where there is only one key.
- */
-static const char *add_salt(struct router_foreign *foreign)
+static void send_request(struct router_foreign *foreign, const char *path,
+                         const struct foreign_edit *edit)
 {
     struct router_attempt *attempt = foreign->attempt;
-    struct router_worker *worker = attempt->ticket.worker;
-    struct str path = http_path(attempt->exchange);
-    bool ignores_salt = str_is(str_from(worker->engine), "llama.cpp");
-    bool is_shared = attempt->thread->shared->has_several_keys ||
-                     (ignores_salt && (attempt->body.has_salt || worker->holds_salted_prompt));
-    if (!foreign->is_foreign || !may_use_cache(attempt) || !is_shared)
-        return NULL;
-    if (ignores_salt && str_is(path, "/v1/messages"))
-        return "on this route llama.cpp would share cached prompts between clients with different "
-               "API keys or cache_salt values; use /v1/chat/completions or /v1/responses";
-    if (ignores_salt && attempt->body.has_salt)
-        note_salted_prompt(worker);
-    if (foreign_salt_write(&foreign->salted_body, http_body(attempt->exchange),
-                           attempt->body.tenant, ignores_salt))
-        return NULL;
-    buffer_free(&foreign->salted_body);
-    /* Those routes take a form with a recording. */
-    return str_starts_with(path, STR("/v1/audio/"))
-               ? NULL
-               : "the request's body must be a JSON object, in uncompressed UTF-8";
-}
-
-static void send_request(struct router_foreign *foreign)
-{
-    struct router_attempt *attempt = foreign->attempt;
-    const struct router_tuning *tuning = &attempt->thread->shared->tuning;
-    struct http_field fields[COUNT_OF(request_headers)];
-    for (size_t i = 0; i < COUNT_OF(request_headers); i++)
-        fields[i] = (struct http_field){request_headers[i],
-                                        http_header(attempt->exchange, request_headers[i])};
-    struct str given_type = http_header(attempt->exchange, "content-type");
-    char *type = given_type.length ? memory_copy(given_type.data, given_type.length) : NULL;
-    struct str method = http_method(attempt->exchange);
-    char *method_text = memory_copy(method.data, method.length);
-    struct http_request request = {
-        .method = str_is(method, "HEAD") ? NULL : method_text,
-        .fields = fields,
-        .field_count = COUNT_OF(fields),
-        .keeps_head = true,
-        .is_sent_once = !attempt->is_repeatable,
-        .connect_timeout_ms = foreign->is_foreign ? tuning->foreign_stall_timeout_ms : 0,
-        .silence_timeout_ms = foreign->is_foreign ? tuning->foreign_request_timeout_ms : 0,
-        .timeout_ms = foreign->is_foreign ? 0 : PLAIN_TIMEOUT_MS,
-        .max_held_bytes = MAX_REPLY_BYTES,
-        .data = on_bytes,
-        .done = on_call_done,
-        .context = foreign,
+    const struct foreign_continuation *continuation = foreign->stream.continuation;
+    struct http_request request = {.data = on_bytes, .done = on_call_done, .context = foreign};
+    size_t size =
+        foreign_send(attempt, (struct foreign_sending){request, path, edit, &foreign->salted_body});
+    if (!foreign->is_foreign || attempt->ticket.priority == ROUTER_PLAIN)
+        return;
+    struct foreign_limits limits = router_tuning_foreign(&attempt->thread->shared->tuning);
+    struct foreign_demand demand = {
+        .prompt_bytes = size,
+        .max_tokens = attempt->body.max_tokens,
+        .streamed = attempt->body.streamed,
+        .may_go_quiet = continuation ? foreign_continuation_may_go_quiet(continuation)
+                                     : attempt->body.may_go_quiet,
     };
-    bool is_get = str_is(method, "GET") || str_is(method, "HEAD");
-    if (!is_get && (http_body(attempt->exchange).length > 0 || !str_is(method, "DELETE"))) {
-        request.content_type = type ? type : HTTP_JSON;
-        request.body = foreign->salted_body.data ? buffer_str(&foreign->salted_body)
-                                                 : http_body(attempt->exchange);
-        request.lends_body = true;
+    foreign_progress_start(&foreign->progress, &attempt->ticket.worker->traffic, &limits, demand,
+                           foreign->moved_ms);
+}
+
+/* Does what the continuation needs next. The arguments are how its last call ended, if any has. */
+static void make_move(struct router_foreign *foreign, int status, struct str answer)
+{
+    struct router_attempt *attempt = foreign->attempt;
+    struct foreign_stream *stream = &foreign->stream;
+    struct foreign_move move = {0};
+    foreign_continuation_next(stream->continuation, status, answer, &move, &stream->out);
+    begin_call(foreign);
+    send_output(foreign, STR("content-type: text/event-stream\r\n"));
+    if (move.kind == FOREIGN_STREAM) {
+        attempt->thread->shared->stats.regenerations +=
+            foreign_continuation_is_regenerating(stream->continuation);
+        send_request(foreign, move.path, &move.edit);
+    } else if (move.kind == FOREIGN_QUESTION) {
+        foreign_send_question(attempt, move.path, move.body,
+                              (struct http_request){.done = on_question_done, .context = foreign});
+    } else if (move.kind == FOREIGN_IMPOSSIBLE) {
+        fail_to_go_on(foreign, foreign_stream_obstacle(stream));
+    } else if (attempt->delivery.started) {
+        end_stream(foreign);
+    } else {
+        http_respond(attempt->exchange, 200, "text/event-stream", STR(""));
+        attempt->hooks->finish(attempt, 200);
     }
-    struct buffer target = {0};
-    write_target(&target, attempt->exchange);
-    attempt->call = router_attempt_call(attempt, target.data, request);
-    buffer_free(&target);
-    free(method_text);
-    free(type);
+    foreign_edit_free(&move.edit);
 }
 
 struct router_foreign *router_foreign_create(struct router_attempt *attempt)
@@ -483,35 +496,30 @@ struct router_foreign *router_foreign_create(struct router_attempt *attempt)
     return foreign;
 }
 
-static void start_progress(struct router_foreign *foreign)
-{
-    struct router_attempt *attempt = foreign->attempt;
-    struct foreign_limits limits = router_tuning_foreign(&attempt->thread->shared->tuning);
-    struct foreign_demand demand = {
-        .prompt_bytes = http_body(attempt->exchange).length,
-        .max_tokens = attempt->body.max_tokens,
-        .streamed = attempt->body.streamed,
-        .may_go_quiet = attempt->body.may_go_quiet,
-    };
-    foreign_progress_start(&foreign->progress, &attempt->ticket.worker->traffic, &limits, demand,
-                           foreign->moved_ms);
-}
-
 void router_foreign_start(struct router_foreign *foreign)
 {
     struct router_attempt *attempt = foreign->attempt;
+    struct foreign_stream *stream = &foreign->stream;
     foreign->is_foreign = attempt->ticket.worker->is_foreign;
     foreign->has_hidden_error = false;
-    foreign->manner = UNDECIDED;
-    foreign->events = (struct router_events){0};
-    foreign->moved_ms = clock_now_ms();
-    const char *refusal = add_salt(foreign);
+    foreign->goes_on = foreign->is_shown;
+    if (!foreign->goes_on)
+        foreign_stream_open(stream, attempt);
+    foreign->shown_before = foreign->goes_on ? foreign_continuation_shown(stream->continuation) : 0;
+    begin_call(foreign);
+    if (foreign->goes_on && !foreign_stream_resume(stream, attempt)) {
+        if (!foreign_stream_has_other(stream, attempt) || !try_to_move(foreign, ROUTER_NOT_READY, 0))
+            fail_to_go_on(foreign, "the other workers have other weights under its model's name");
+        return;
+    }
+    const char *refusal = foreign_send_salt(attempt, &foreign->salted_body);
     if (refusal) {
         fail(foreign, 400, NULL, refusal);
         return;
     }
-    if (foreign->is_foreign && attempt->ticket.priority != ROUTER_PLAIN)
-        start_progress(foreign);
-    send_request(foreign);
     loop_timer_start(attempt->thread->loop, &foreign->check, ROUTER_PROBE_INTERVAL_MS);
+    if (stream->continuation)
+        make_move(foreign, 0, STR(""));
+    else
+        send_request(foreign, NULL, NULL);
 }

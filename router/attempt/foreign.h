@@ -1,7 +1,7 @@
 /*
- * Attempts that pass a request to a worker as it came, but for a tenant's salt, and the answer
- * back as it comes. Other engines get all their requests so, and Lockstep workers those that
- * generate nothing.
+ * Attempts that pass a client's request to a worker, and the answer back. Other engines get all
+ * their requests so, and Lockstep workers those that generate nothing. A streamed chat or
+ * completion goes through a continuation, which can carry it on at another worker.
  */
 #pragma once
 

@@ -6,8 +6,7 @@
 #define MAX_OPENINGS 4
 #define MAX_OPENING_BYTES (4 * KIB)
 
-/* The offset after the first empty line ending at or after `from`, or 0. `bytes` starts a line. */
-static size_t find_end(struct str bytes, size_t from)
+size_t router_events_find_end(struct str bytes, size_t from)
 {
     for (const char *feed;
          from < bytes.length && (feed = memchr(bytes.data + from, '\n', bytes.length - from));) {
@@ -26,9 +25,14 @@ static bool contains(struct str event, const char *part)
     return str_find(event, str_from(part)) != STR_NOT_FOUND;
 }
 
-static bool has_data(struct str event)
+bool router_event_has_data(struct str event)
 {
     return str_starts_with(event, STR("data:")) || contains(event, "\ndata:");
+}
+
+bool router_event_is_done(struct str event)
+{
+    return event.length < 24 && contains(event, "[DONE]");
 }
 
 static bool has_empty(struct str event, const char *key)
@@ -55,18 +59,18 @@ struct router_batch router_events_take(struct router_events *events, struct str 
 {
     struct router_batch batch = {0};
     size_t start = events->held;
-    for (size_t end; (end = find_end(bytes, MAX_OF(start, events->scanned))) != 0; start = end) {
+    for (size_t end; (end = router_events_find_end(bytes, MAX_OF(start, events->scanned))) != 0; start = end) {
         struct str event = str_skip(str_take(bytes, end), start);
         batch.error = foreign_error_in_event(event);
         if (batch.error.status != 0) {
             batch.error_event = event;
             break;
         }
-        if (!has_data(event) ||
+        if (!router_event_has_data(event) ||
             (!events->begun && events->opening_count++ < MAX_OPENINGS && is_opening(event)))
             continue;
         events->begun = batch.has_data = true;
-        events->done = event.length < 24 && contains(event, "[DONE]");
+        events->done = router_event_is_done(event);
     }
     batch.length = events->begun ? start : 0;
     events->held = start - batch.length;

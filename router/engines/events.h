@@ -27,3 +27,8 @@ struct router_batch {
  * has begun: an engine that is wedged can still open an answer, and the request can still move.
  */
 struct router_batch router_events_take(struct router_events *events, struct str bytes);
+
+/* The offset after the first empty line ending at or after `from`, or 0. `bytes` starts a line. */
+size_t router_events_find_end(struct str bytes, size_t from);
+bool router_event_has_data(struct str event);
+bool router_event_is_done(struct str event);

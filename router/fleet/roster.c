@@ -1,6 +1,7 @@
 #include "router/fleet/roster.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "common/base/clock.h"
 #include "common/base/memory.h"
@@ -17,6 +18,35 @@ static bool has_model(const struct router_roster *roster, uint64_t model_hash)
     return false;
 }
 
+static uint64_t fold(uint64_t hash, json_object *value)
+{
+    struct str text = str_from(json_object_get_string(value));
+    return XXH3_64bits_withSeed(text.data, text.length, hash);
+}
+
+/* vLLM gives a path as `root`, and llama.cpp gives sizes in `meta`. */
+static struct router_model_facts read_facts(const json_object *card)
+{
+    static const char *const sizes[] = {"n_params", "size", "n_vocab", "n_embd"};
+    json_object *root = json_member(card, "root");
+    const json_object *meta = json_member(card, "meta");
+    uint64_t source = fold(0, root || meta ? root : json_member(card, "id"));
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        source = fold(source, json_member(meta, sizes[i]));
+    int64_t context = 0;
+    bool has_context = json_to_integer(json_member(card, "max_model_len"), &context) &&
+                       context > 0 && context <= UINT32_MAX;
+    return (struct router_model_facts){source | 1, has_context ? (uint32_t)context : 0};
+}
+
+struct router_model_facts router_roster_facts(const struct router_roster *roster, uint64_t model)
+{
+    for (size_t i = 0; i < roster->count; i++)
+        if (roster->models[i].hash == model)
+            return roster->models[i].facts;
+    return roster->count > 0 ? roster->models[0].facts : (struct router_model_facts){0};
+}
+
 struct router_roster router_roster_read(const json_object *cards)
 {
     size_t count = MIN_OF(json_count(cards), MAX_MODELS);
@@ -30,7 +60,7 @@ struct router_roster router_roster_read(const json_object *cards)
         struct buffer text = {0};
         router_health_write(&text, card);
         roster.models[roster.count++] =
-            (struct router_model){hash, memory_copy(name.data, name.length), text.data};
+            (struct router_model){hash, memory_copy(name.data, name.length), text.data, read_facts(card)};
         roster.signature += hash;
     }
     return roster;
@@ -67,7 +97,7 @@ struct router_roster router_roster_copy(const struct router_roster *roster)
     for (size_t i = 0; i < roster->count; i++) {
         const struct router_model *model = &roster->models[i];
         copy.models[i] = (struct router_model){model->hash, memory_format("%s", model->name),
-                                               memory_format("%s", model->card)};
+                                               memory_format("%s", model->card), model->facts};
     }
     return copy;
 }

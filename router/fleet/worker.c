@@ -268,6 +268,14 @@ bool router_worker_set_roster(struct router_worker *worker, struct router_roster
     return changed;
 }
 
+struct router_model_facts router_worker_facts(struct router_worker *worker, uint64_t model)
+{
+    pthread_mutex_lock(&worker->mutex);
+    struct router_model_facts facts = router_roster_facts(&worker->roster, model);
+    pthread_mutex_unlock(&worker->mutex);
+    return facts;
+}
+
 struct router_roster router_worker_roster(struct router_worker *worker)
 {
     pthread_mutex_lock(&worker->mutex);

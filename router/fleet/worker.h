@@ -42,6 +42,7 @@ struct router_worker {
     _Atomic uint64_t fingerprint;  /* 0 while unknown */
     _Atomic uint64_t numerics;     /* a hash of them; 0 while unknown */
     _Atomic uint32_t stream_store; /* as in its last /status; 0 if it keeps no streams */
+    _Atomic uint32_t abilities;    /* of another engine, as enum foreign_ability */
     _Atomic uint32_t in_flight;    /* kept by the queue */
     _Atomic uint32_t limit;        /* how many in flight it is believed to have room for */
     _Atomic int64_t joined_ms;     /* when its warm-up began */
@@ -109,6 +110,7 @@ void router_worker_end_probe(struct router_worker *worker, struct router_probe_s
 
 /* Takes the roster. Returns whether the worker's models have changed. */
 bool router_worker_set_roster(struct router_worker *worker, struct router_roster *roster);
+struct router_model_facts router_worker_facts(struct router_worker *worker, uint64_t model);
 /* A copy, for the caller to free. */
 struct router_roster router_worker_roster(struct router_worker *worker);
 

@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#include "common/base/json.h"
+#include "common/base/utf8.h"
 
 #define BYTE_ORDER_MARK STR("\xEF\xBB\xBF")
 #define ESCAPE_BYTES 6 /* the longest spelling of an ASCII character */
@@ -59,21 +59,83 @@ struct str router_skim_object(struct str text)
     return router_skim_inside(str_trim(text), '{');
 }
 
+/* Takes a \uXXXX, or returns -1. */
+static int32_t take_code_unit(struct str *rest)
+{
+    if (rest->length < ESCAPE_BYTES || !str_starts_with(*rest, STR("\\u")))
+        return -1;
+    int32_t unit = 0;
+    for (size_t i = 2; i < ESCAPE_BYTES; i++) {
+        int digit = tolower((unsigned char)rest->data[i]);
+        if (!isxdigit(digit))
+            return -1;
+        unit = unit * 16 + (isdigit(digit) ? digit - '0' : digit - 'a' + 10);
+    }
+    *rest = str_skip(*rest, ESCAPE_BYTES);
+    return unit;
+}
+
+/* `rest` begins with a backslash. */
+static bool take_escape(struct str *rest, struct buffer *out)
+{
+    static const char letters[] = "\"\\/bfnrt";
+    const char *letter = rest->length > 1 ? memchr(letters, rest->data[1], strlen(letters)) : NULL;
+    if (letter) {
+        buffer_append_byte(out, "\"\\/\b\f\n\r\t"[letter - letters]);
+        *rest = str_skip(*rest, 2);
+        return true;
+    }
+    int32_t unit = take_code_unit(rest);
+    if (unit < 0)
+        return false;
+    struct str after = *rest;
+    int32_t low = unit >> 10 == 0xD800 >> 10 ? take_code_unit(&after) : -1;
+    if (low >= 0 && low >> 10 == 0xDC00 >> 10) {
+        unit = 0x10000 + ((unit & 0x3FF) << 10) + (low & 0x3FF);
+        *rest = after;
+    }
+    utf8_append(out, unit);
+    return true;
+}
+
 struct str router_skim_string(struct str value, struct buffer *storage)
 {
     if (value.length < 2 || value.data[0] != '"')
         return (struct str){0};
-    if (!memchr(value.data, '\\', value.length))
-        return str_take(str_skip(value, 1), value.length - 2);
-    buffer_format(storage, "[%.*s]", STR_ARG(value));
-    struct error ignored;
-    json_object *array = json_parse(buffer_str(storage), &ignored);
-    bool is_valid = json_count(array) > 0;
-    buffer_truncate(storage, 0);
-    if (is_valid)
-        buffer_append(storage, json_to_str(json_object_array_get_idx(array, 0)));
-    json_object_put(array);
-    return is_valid ? buffer_str(storage) : (struct str){0};
+    struct str rest = str_take(str_skip(value, 1), value.length - 2);
+    const char *slash = memchr(rest.data, '\\', rest.length);
+    if (!slash)
+        return rest;
+    for (; slash; slash = memchr(rest.data, '\\', rest.length)) {
+        size_t plain_length = (size_t)(slash - rest.data);
+        buffer_append(storage, str_take(rest, plain_length));
+        rest = str_skip(rest, plain_length);
+        if (!take_escape(&rest, storage))
+            return (struct str){0};
+    }
+    buffer_append(storage, rest);
+    return buffer_str(storage);
+}
+
+bool router_skim_count(struct str value, uint32_t *count)
+{
+    uint64_t number = 0;
+    for (size_t i = 0; i < value.length; i++) {
+        number = number * 10 + (uint64_t)(value.data[i] - '0');
+        if (value.data[i] < '0' || value.data[i] > '9' || number > UINT32_MAX)
+            return false;
+    }
+    if (value.length > 0)
+        *count = (uint32_t)number;
+    return value.length > 0;
+}
+
+size_t router_skim_length(struct str list)
+{
+    size_t length = 0;
+    for (struct str rest = router_skim_inside(list, '['); router_skim_value(&rest).length > 0;)
+        length++;
+    return length;
 }
 
 /* Takes one character of a string's inside, if it is `wanted`, which has no escape but \u00XX. */
@@ -114,4 +176,9 @@ struct str router_skim_member(struct str inside, struct str name)
             found = str_is(value, "null") ? (struct str){0} : value;
     }
     return found;
+}
+
+struct str router_skim_field(struct str object, struct str name)
+{
+    return router_skim_member(router_skim_inside(object, '{'), name);
 }

@@ -106,6 +106,8 @@ class Handler(WorkerHandler):
             self.reply(200, engine.metrics())
         elif self.path == "/v1/models" or not self.path.startswith("/v1/"):
             self.reply(404, {"detail": "Not Found"})
+        elif self.headers["x-lockstep-probe"]:
+            self.reply(404, {})
         elif self.headers["x-lockstep-canary"]:
             engine.canaries.append(request)
             engine.canary_script(request)

@@ -54,6 +54,9 @@ spec:
             - --foreign-stall-timeout={{ $settings.stallTimeoutSeconds }}s
             - --foreign-abort-timeout={{ $settings.abortTimeoutSeconds }}s
             - --drain-timeout={{ int $settings.drainTimeoutSeconds }}s
+            {{- if eq (toString $settings.continueStreams) "false" }}
+            - --no-continue-streams
+            {{- end }}
             {{- if $settings.observeOnly }}
             - --observe-only
             {{- end }}

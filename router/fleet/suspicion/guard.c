@@ -164,6 +164,7 @@ static json_object *make_status(const struct foreign_guard *guard, const char *s
     json_object *status = json_object_new_object();
     add_text(status, "state", state);
     add_text(status, "model", guard->survey.model);
+    foreign_survey_describe(&guard->survey, status);
     json_object_object_add(status, "load", load);
     json_object_object_add(status, "incidents", incidents);
     return status;

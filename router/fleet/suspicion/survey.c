@@ -1,5 +1,6 @@
 #include "router/fleet/suspicion/survey.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -13,12 +14,13 @@
 #define MAX_MODELS_BYTES (4 * MIB)
 /* As many as a Lockstep worker holds by default. These engines would queue without bound. */
 #define MAX_WAITING 128
+#define RETRIAL_MS 60000
 
 static void conclude(struct foreign_survey *survey, const char *state)
 {
     snprintf(survey->report.state, sizeof(survey->report.state), "%s", state);
     survey->report.ready = strcmp(state, "ready") == 0;
-    survey->report_start = survey->models.start;
+    survey->report_start = survey->listed_start;
 }
 
 static void read_owner(struct foreign_survey *survey, const json_object *card)
@@ -30,6 +32,67 @@ static void read_owner(struct foreign_survey *survey, const json_object *card)
             survey->engine = engines[i][1];
 }
 
+static int64_t interval_of(const struct foreign_survey *survey)
+{
+    int64_t timeout_ms = survey->link->shared->tuning.foreign_stall_timeout_ms;
+    return MIN_OF(timeout_ms / 10, MAX_INTERVAL_MS);
+}
+
+/*
+ * An answer can be continued only if its worker's trial was over when it began. So a worker waits
+ * for its trial, but not for long: a busy engine may keep those requests in its queue.
+ *
+ * One that has only lost a connection is most likely the same as before. Its fingerprint stands
+ * until the new trial ends.
+ */
+static void try_if_due(struct foreign_survey *survey, uint64_t source)
+{
+    const struct router_tuning *tuning = &survey->link->shared->tuning;
+    int64_t now_ms = clock_now_ms();
+    uint64_t failure_count = survey->listed_start.failure_count;
+    bool is_new = survey->tried.started_ms == 0 || survey->tried.source != source ||
+                  survey->tried.engine != survey->engine;
+    bool has_failed = survey->tried.failure_count != failure_count;
+    bool is_stale = survey->trial.fingerprint != 0 && survey->trial.has_doubt &&
+                    now_ms - survey->tried.started_ms >= RETRIAL_MS;
+    if (!tuning->continue_streams || !(is_new || has_failed || is_stale))
+        return;
+    if (is_new)
+        survey->report.fingerprint = 0;
+    if (is_new || has_failed)
+        survey->held_until_ms =
+            now_ms + (is_new ? tuning->foreign_stall_timeout_ms / 2 : interval_of(survey));
+    survey->tried.source = source;
+    survey->tried.engine = survey->engine;
+    survey->tried.failure_count = failure_count;
+    survey->tried.started_ms = now_ms;
+    foreign_trial_start(&survey->trial, survey->link, survey->engine, survey->model, source);
+}
+
+/* For a worker that says it is ready. */
+static void admit(struct foreign_survey *survey, int64_t now_ms)
+{
+    if (survey->trial.fingerprint != 0) {
+        survey->link->worker->abilities = survey->trial.abilities;
+        survey->report.fingerprint = survey->trial.fingerprint;
+    }
+    if (!foreign_trial_is_prompt(&survey->trial) || now_ms >= survey->held_until_ms) {
+        survey->report.detail.message[0] = '\0';
+        conclude(survey, "ready");
+    } else if (survey->report.fingerprint == 0) {
+        error_set(&survey->report.detail, "the router is probing what it can do");
+        conclude(survey, "loading");
+    }
+}
+
+/* Another engine, or another model, may be there when it is back. */
+static void forget_trial(struct foreign_survey *survey)
+{
+    foreign_trial_stop(&survey->trial);
+    survey->report.fingerprint = 0;
+    survey->tried.started_ms = 0;
+}
+
 static void read_models(struct foreign_survey *survey, const json_object *cards)
 {
     if (json_count(cards) > 0 && !survey->gauges.engine)
@@ -37,6 +100,7 @@ static void read_models(struct foreign_survey *survey, const json_object *cards)
     struct router_roster roster = router_roster_read(cards);
     free(survey->model);
     survey->model = roster.count > 0 ? memory_format("%s", roster.models[0].name) : NULL;
+    try_if_due(survey, router_roster_facts(&roster, 0).source);
     router_fleet_enrol(survey->link->shared->fleet, survey->link->worker, &roster);
 }
 
@@ -45,8 +109,10 @@ static void on_models(void *context, const struct http_result *result)
     struct foreign_survey *survey = context;
     struct error *detail = &survey->report.detail;
     survey->models.call = NULL;
+    survey->listed_start = survey->models.start;
     survey->reachable = false;
     if (result->outcome != HTTP_ANSWERED || result->status == 401 || result->status == 403) {
+        forget_trial(survey);
         survey->report = router_health_failure(result, "/v1/models");
         survey->is_lost = result->outcome != HTTP_ANSWERED;
         return;
@@ -60,14 +126,16 @@ static void on_models(void *context, const struct http_result *result)
         bool by_health = result->status < 500;
         error_set(detail, "its %s answers HTTP %d", by_health ? "/health" : "/v1/models",
                   by_health ? survey->health.status : result->status);
+        forget_trial(survey);
         conclude(survey, "unhealthy");
     } else if (is_listed || (is_unlisted && survey->health.status == 200)) {
         read_models(survey, cards);
         survey->reachable = true;
-        conclude(survey, "ready");
+        admit(survey, clock_now_ms());
     } else if (result->status != 429 && !(is_unlisted && survey->health.call)) {
         error_set(detail, "it answers neither /status as a Lockstep worker does, nor /v1/models as "
                           "an OpenAI server does");
+        forget_trial(survey);
         conclude(survey, "unreadable");
         survey->is_lost = true;
     }
@@ -96,6 +164,8 @@ static void on_metrics(void *context, const struct http_result *result)
     bool is_read = result->outcome == HTTP_ANSWERED && result->status == 200;
     struct foreign_gauges gauges = foreign_gauges_read(is_read ? result->body : STR(""));
     survey->engine = gauges.engine ? gauges.engine : survey->engine;
+    if (survey->tried.started_ms != 0)
+        try_if_due(survey, survey->tried.source);
     survey->gauges = gauges;
     survey->gauges_ms = clock_now_ms();
 
@@ -104,12 +174,6 @@ static void on_metrics(void *context, const struct http_result *result)
     uint32_t allowed = router_queue_allowed_waiting(link->shared->queue, reading.running);
     router_worker_note_load(link->worker, survey->metrics.start, reading,
                             MIN_OF(allowed, MAX_WAITING));
-}
-
-static int64_t interval_of(const struct foreign_survey *survey)
-{
-    int64_t timeout_ms = survey->link->shared->tuning.foreign_stall_timeout_ms;
-    return MIN_OF(timeout_ms / 10, MAX_INTERVAL_MS);
 }
 
 static void poll_if_due(struct foreign_survey *survey, struct foreign_poll *poll, const char *path,
@@ -136,6 +200,9 @@ static bool would_generate(const struct foreign_survey *survey)
 
 void foreign_survey_tick(struct foreign_survey *survey, int64_t now_ms)
 {
+    foreign_trial_tick(&survey->trial, now_ms);
+    if (survey->reachable)
+        admit(survey, now_ms);
     int64_t delay_ms = would_generate(survey) ? IDLE_HEALTH_INTERVALS * interval_of(survey) : 0;
     if (now_ms >= survey->health.due_ms + delay_ms)
         poll_if_due(
@@ -149,8 +216,26 @@ void foreign_survey_tick(struct foreign_survey *survey, int64_t now_ms)
                 now_ms);
 }
 
+void foreign_survey_describe(const struct foreign_survey *survey, json_object *status)
+{
+    if (survey->report.fingerprint == 0)
+        return;
+    uint32_t abilities = survey->link->worker->abilities;
+    const char *fallback = abilities & FOREIGN_TAKES_SEED ? "regenerates" : "regenerates_if_repeatable";
+    json_object *ways = json_object_new_object();
+    json_object_object_add(ways, "chat",
+                           json_object_new_string(abilities & FOREIGN_EXTENDS_CHAT ? "extends" : fallback));
+    json_object_object_add(ways, "completions",
+                           json_object_new_string(abilities & FOREIGN_EXTENDS_COMPLETIONS ? "extends" : fallback));
+    json_object_object_add(status, "continues", ways);
+    char text[17];
+    snprintf(text, sizeof(text), "%016" PRIx64, survey->report.fingerprint);
+    json_object_object_add(status, "fingerprint", json_object_new_string(text));
+}
+
 void foreign_survey_stop(struct foreign_survey *survey)
 {
+    foreign_trial_stop(&survey->trial);
     struct foreign_poll *polls[] = {&survey->models, &survey->health, &survey->metrics};
     for (size_t i = 0; i < COUNT_OF(polls); i++)
         if (polls[i]->call)

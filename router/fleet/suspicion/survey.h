@@ -6,7 +6,7 @@
 #pragma once
 
 #include "router/engines/gauges.h"
-#include "router/fleet/link.h"
+#include "router/fleet/trial.h"
 
 struct foreign_poll {
     struct http_call *call;
@@ -30,8 +30,19 @@ struct foreign_survey {
 
     /* private */
     struct foreign_poll models, health, metrics;
+    struct router_probe_start listed_start; /* of the last poll of its models to end */
+    struct foreign_trial trial;
+    struct {
+        uint64_t source;
+        const char *engine;
+        uint64_t failure_count;
+        int64_t started_ms; /* 0 if there has been none */
+    } tried;
+    int64_t held_until_ms; /* it is not called ready before its trial ends, or this time */
 };
 
 /* Starts the polls that are due. */
 void foreign_survey_tick(struct foreign_survey *survey, int64_t now_ms);
+/* Adds to a worker's status how it can continue an answer. */
+void foreign_survey_describe(const struct foreign_survey *survey, json_object *status);
 void foreign_survey_stop(struct foreign_survey *survey);

@@ -1,0 +1,79 @@
+#include "router/attempt/foreign_reply.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "common/base/memory.h"
+#include "router/request/skim.h"
+
+static const char *const response_headers[] = {
+    "retry-after",
+    "x-should-retry",
+    "content-disposition",
+    "content-encoding",
+};
+
+/* Returns the content type. Free it. */
+static char *pass_head(struct http_exchange *exchange, struct str head)
+{
+    for (size_t i = 0; i < COUNT_OF(response_headers); i++) {
+        struct str value = http_head_field(head, response_headers[i]);
+        if (value.data)
+            http_add_header(exchange, response_headers[i], value);
+    }
+    struct str type = http_head_field(head, "content-type");
+    for (size_t i = 0; i < type.length; i++)
+        if (!isprint((unsigned char)type.data[i]))
+            type.length = 0;
+    /* The status page shares this origin, so nothing from a worker may run as a page. */
+    if (str_find(type, STR("json")) == STR_NOT_FOUND && type.length > 0 &&
+        !str_starts_with(type, STR("text/event-stream")))
+        http_add_header(exchange, "content-security-policy", STR("sandbox"));
+    return type.length > 0 ? memory_copy(type.data, type.length) : memory_format(HTTP_JSON);
+}
+
+void foreign_reply_bytes(struct router_attempt *attempt, struct str head, bool are_events,
+                         struct str bytes)
+{
+    if (!attempt->delivery.started) {
+        char *type = pass_head(attempt->exchange, head);
+        http_stream_start(attempt->exchange, type);
+        free(type);
+        attempt->delivery.started = true;
+        attempt->delivery.streamed = are_events;
+    }
+    router_attempt_note_first_token(attempt);
+    http_stream_write(attempt->exchange, bytes);
+}
+
+void foreign_reply_whole(struct router_attempt *attempt, const struct http_result *result)
+{
+    if (attempt->delivery.started) {
+        struct http_problem problem;
+        http_problem_set(&problem, result->status >= 400 ? result->status : 502, "worker_error",
+                         NULL, "the worker answered HTTP %d and no stream: %.*s", result->status,
+                         STR_ARG(str_take(result->body, KIB)));
+        router_attempt_fail(attempt, &problem);
+        return;
+    }
+    if (result->status == 200)
+        router_attempt_note_first_token(attempt);
+    char *type = pass_head(attempt->exchange, result->head);
+    if (strcmp(type, HTTP_JSON) == 0)
+        http_reply_json(attempt->exchange, result->status, result->body);
+    else
+        http_respond(attempt->exchange, result->status, type, result->body);
+    free(type);
+    attempt->hooks->finish(attempt, result->status);
+}
+
+void foreign_reply_error(struct router_attempt *attempt, const struct foreign_error *error)
+{
+    struct buffer storage = {0};
+    struct str message = router_skim_string(error->message, &storage);
+    struct http_problem problem;
+    http_problem_set(&problem, error->status, "worker_error", NULL, "the worker reports: %.*s",
+                     STR_ARG(str_take(message.data ? message : error->json, KIB)));
+    buffer_free(&storage);
+    router_attempt_fail(attempt, &problem);
+}

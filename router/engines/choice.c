@@ -1,0 +1,73 @@
+#include "router/engines/choice.h"
+
+#include <stdlib.h>
+
+#include "common/base/memory.h"
+#include "router/request/skim.h"
+
+/* As FNV-1a, which needs no state but its result. Events are a few bytes each. */
+void foreign_digest_add(struct foreign_digest *digest, struct str text)
+{
+    uint64_t hash = digest->length > 0 ? digest->hash : UINT64_C(0xCBF29CE484222325);
+    for (size_t i = 0; i < text.length; i++)
+        hash = (hash ^ (unsigned char)text.data[i]) * UINT64_C(0x100000001B3);
+    digest->length += text.length;
+    digest->hash = digest->length > 0 ? hash : 0;
+}
+
+void foreign_mark_add_text(struct foreign_mark *mark, enum foreign_channel channel,
+                           struct str text)
+{
+    foreign_digest_add(&mark->texts[channel], text);
+    text = str_skip(text, text.length - MIN_OF(text.length, FOREIGN_ANCHOR_BYTES));
+    size_t had = channel == mark->channel ? mark->anchor_length : 0;
+    size_t kept = MIN_OF(had, FOREIGN_ANCHOR_BYTES - text.length);
+    memmove(mark->anchor, mark->anchor + had - kept, kept);
+    memcpy(mark->anchor + kept, text.data, text.length);
+    mark->anchor_length = (uint8_t)(kept + text.length);
+    mark->channel = channel;
+}
+
+/* Growing by half keeps a token within 6 bytes. */
+static void reserve(struct foreign_ids *ids, size_t added)
+{
+    if (ids->count + added <= ids->capacity)
+        return;
+    ids->capacity = MAX_OF(ids->count + added, ids->capacity + ids->capacity / 2 + 16);
+    ids->data = memory_resize(ids->data, ids->capacity, sizeof(*ids->data));
+}
+
+void foreign_ids_add(struct foreign_ids *ids, uint32_t id)
+{
+    reserve(ids, 1);
+    ids->data[ids->count++] = id;
+}
+
+bool foreign_ids_read(struct foreign_ids *ids, struct str list)
+{
+    size_t commas = 0;
+    for (size_t i = 0; i < list.length; i++)
+        commas += list.data[i] == ',';
+    reserve(ids, commas + 1);
+    struct str rest = router_skim_inside(list, '[');
+    for (struct str value; (value = router_skim_value(&rest)).length > 0;) {
+        uint32_t id;
+        if (!router_skim_count(value, &id))
+            return false;
+        foreign_ids_add(ids, id);
+    }
+    return str_is(rest, "]");
+}
+
+void foreign_ids_write(struct buffer *out, const struct foreign_ids *ids, size_t from, size_t to)
+{
+    for (size_t i = from; i < to; i++)
+        buffer_format(out, "%s%u", str_ends_with(buffer_str(out), STR("[")) ? "" : ",",
+                      ids->data[i]);
+}
+
+void foreign_ids_free(struct foreign_ids *ids)
+{
+    free(ids->data);
+    *ids = (struct foreign_ids){0};
+}

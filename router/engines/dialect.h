@@ -1,0 +1,117 @@
+/*
+ * What differs between engines in continuing an answer. There are two ways to continue.
+ *
+ * To *extend* a choice is to send its prompt and all that it has generated as a new prompt. That
+ * costs one prefill and suits any sampling, but each engine has its own way to be told.
+ *
+ * To *regenerate* is to send the request again, check that the answer begins as before, and pass
+ * on the rest. That suits any request and any engine, if sampling is greedy or seeded.
+ *
+ * A dialect does no I/O. Where it needs a worker's answer, it fills in a question and is called
+ * again.
+ */
+#pragma once
+
+#include "router/engines/edit.h"
+#include "router/engines/choice.h"
+#include "router/engines/request.h"
+
+/* What a probe has found that a worker can do. */
+enum foreign_ability {
+    FOREIGN_EXTENDS_CHAT = 1 << 0,
+    FOREIGN_EXTENDS_COMPLETIONS = 1 << 1,
+    FOREIGN_TAKES_SEED = 1 << 2, /* so the router may add one, to be able to regenerate */
+    FOREIGN_OWN_ABILITY = 1 << 8, /* this bit and those above are the dialect's */
+};
+
+/* A small request to the worker, and then its answer. */
+struct foreign_question {
+    unsigned round;     /* how many have been answered */
+    const char *path;   /* a literal */
+    struct buffer body; /* is empty at each call; left so, it makes a GET */
+    int status;         /* of the last answer. Outages and 5xx never get here. */
+    struct str answer;  /* its whole body, even if that was a stream */
+};
+
+struct foreign_findings {
+    struct str model; /* the name to ask for, as a JSON string; or empty */
+    uint32_t abilities;
+    /* Add what tells models apart and is the same on every replica, such as a text's ids. */
+    struct foreign_digest identity;
+    struct foreign_ids ids; /* the dialect's, between rounds */
+    unsigned stage;         /* likewise */
+};
+
+/* How a stream is to be read, given what the dialect has added to its request. */
+struct foreign_reading {
+    bool has_ids;             /* as `token_ids` and `prompt_token_ids` */
+    bool has_running_usage;   /* each event's `usage` counts its own choice's tokens */
+    bool hides_ids;           /* these three are what the client did not ask for */
+    bool hides_running_usage; /* of events that have a choice */
+    bool hides_usage;
+    bool keeps_text;        /* in foreign_choice, for an engine that gives no ids */
+    bool resumes_grammar;   /* a schema goes on from where the prompt leaves it */
+    bool resumes_penalties; /* they count the prompt's tokens too */
+    bool needs_seed;        /* extending may well fail, so be ready to regenerate */
+};
+
+/* Where one choice is to go on. */
+struct foreign_seam {
+    const struct foreign_request *request;
+    const struct foreign_choice *choice;
+    uint32_t abilities;
+    bool is_last_resort; /* the answer cannot be regenerated */
+
+    /* How many generated tokens go into the prompt. It starts as `choice->shown.tokens`. */
+    uint32_t tokens;
+    /* If that is fewer, the shown text that the engine will write again. It is checked. */
+    struct buffer repeated;
+    /*
+     * For an engine whose ids run ahead of its text: how the text of those tokens ends, and how
+     * many of its last bytes the client has not seen. The router sends those, and watches for a
+     * stop string that begins in this text, adding to `tokens` as it does so.
+     */
+    struct buffer ending;
+    size_t unsent;
+    /* The engine's parser is known to be in the thought, if the choice is. Else that is checked. */
+    bool resumes_thought;
+    uint32_t prompt_tokens; /* that the engine must then report, if it is not 0 */
+    struct buffer notes;    /* the dialect's own */
+};
+
+enum foreign_study {
+    FOREIGN_ASK,     /* the question is filled in */
+    FOREIGN_SETTLED, /* nothing more to ask */
+    FOREIGN_UNCLEAR, /* this choice cannot be extended */
+};
+
+struct foreign_dialect {
+    const char *engine;
+    uint32_t default_completion_tokens; /* for a completion with no max_tokens; 0 for no limit */
+    /* Members, each with a comma after it, by which no cache could change a probe's answer. */
+    const char *uncached;
+
+    /* Returns whether it has asked something. Engines ignore unknown members, so try each way. */
+    bool (*probe)(struct foreign_findings *findings, struct foreign_question *question);
+    /*
+     * Adds what the engine needs to report its progress, to the first request and to every later
+     * one. Returns NULL, or why this request cannot be extended; it then changes nothing. It is
+     * called only if the worker extends on the request's route, and the request has no obstacle.
+     */
+    const char *(*prepare)(const struct foreign_request *request, uint32_t abilities,
+                           struct foreign_edit *edit, struct foreign_reading *reading);
+    /* Optional. Fills in the seam, with the help of the worker that is to go on. */
+    enum foreign_study (*study)(struct foreign_seam *seam, struct foreign_question *question);
+    /*
+     * Turns the request into one that goes on from the seam, and returns its route. The router has
+     * set n, the limits, a list's prompt and the seed. A completion's events can serve a chat.
+     */
+    enum foreign_route (*extend)(const struct foreign_seam *seam, struct foreign_edit *edit);
+    /* Optional. The seed for one choice by itself, after so many tokens. */
+    int64_t (*seed)(int64_t seed, uint32_t choice, uint32_t tokens);
+};
+
+extern const struct foreign_dialect foreign_vllm;
+
+/* For NULL or an unknown engine, a dialect with no functions: it can only regenerate. */
+const struct foreign_dialect *foreign_dialect_find(const char *engine);

@@ -1,0 +1,500 @@
+#include "router/engines/part.h"
+
+#include <stdio.h>
+
+#include "common/base/json.h"
+#include "common/base/memory.h"
+#include "router/engines/repair.h"
+#include "router/request/skim.h"
+
+/* Some 60,000 tokens of tool calls. */
+#define MAX_HELD_BYTES (16 * MIB)
+#define MAX_COMMENT_BYTES (64 * KIB)
+#define MAX_LEAD_BYTES KIB
+#define MAX_TOKENS (1u << 24)
+
+#define DIFFERS "the answer came out differently when it was generated again"
+
+/* An event on its way through. */
+struct passage {
+    struct foreign_part *part;
+    struct foreign_answer *answer;
+    struct foreign_track *track;
+    struct foreign_chunk chunk;
+    struct foreign_splices splices;
+    uint32_t tokens_before;
+    bool has_text;   /* that the client has not seen */
+    bool has_extras; /* likewise ids or logprobs, that it has asked for */
+};
+
+static bool is_behind(const struct foreign_track *track)
+{
+    return track->repeated[FOREIGN_THOUGHT].length < track->expected[FOREIGN_THOUGHT].length ||
+           track->repeated[FOREIGN_CONTENT].length < track->expected[FOREIGN_CONTENT].length;
+}
+
+static void release_all(struct foreign_answer *answer, struct buffer *out)
+{
+    foreign_answer_begin(answer, out);
+    for (uint32_t i = 0; i < answer->choice_count; i++)
+        if (!is_behind(&answer->tracks[i]))
+            foreign_answer_release(answer, &answer->tracks[i], out);
+}
+
+static char *copy_value(struct foreign_member member)
+{
+    return member.value.length > 0 ? memory_copy(member.value.data, member.value.length) : NULL;
+}
+
+static void learn_names(struct foreign_part *part, const struct foreign_chunk *chunk)
+{
+    struct foreign_answer *answer = part->answer;
+    if (part->kind != FOREIGN_FIRST || part->lead.length > 0 || !chunk->has_choice)
+        return;
+    if (!answer->id && !answer->object && !answer->created && !answer->model) {
+        answer->id = copy_value(chunk->id);
+        answer->object = copy_value(chunk->object);
+        answer->created = copy_value(chunk->created);
+        answer->model = copy_value(chunk->model);
+    }
+    /* Members in a known lead are not read again, so it must have none that matter. */
+    const char *end = chunk->lead.data + chunk->lead.length;
+    const struct foreign_member *others[] = {&chunk->usage, &chunk->prompt_ids};
+    bool is_plain = chunk->lead.length <= MAX_LEAD_BYTES && !chunk->has_error;
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        is_plain &= others[i]->whole.length == 0 || others[i]->whole.data >= end;
+    if (is_plain)
+        buffer_append(&part->lead, chunk->lead);
+}
+
+static void check_prompt(struct foreign_part *part, size_t reported)
+{
+    if (part->prompt_tokens != 0 && reported != part->prompt_tokens)
+        part->misfit = "the next worker did not take the tokens so far as its prompt";
+}
+
+static void take_prompt_ids(struct passage *passage, struct foreign_member member, bool is_opened)
+{
+    struct foreign_part *part = passage->part;
+    struct foreign_prompt *prompt = passage->track->choice.prompt;
+    if (member.value.length > 0 && passage->answer->reading.has_ids) {
+        if (part->prompt_tokens != 0)
+            check_prompt(part, router_skim_length(member.value));
+        if (prompt->ids.count == 0 && part->earlier_tokens == 0) {
+            if (!foreign_ids_read(&prompt->ids, member.value))
+                foreign_ids_free(&prompt->ids);
+            prompt->tokens = (uint32_t)prompt->ids.count;
+        }
+    }
+    if (passage->answer->reading.hides_ids || (is_opened && member.value.length > 0))
+        foreign_splice_out(&passage->splices, member);
+}
+
+/* What an engine says once for each choice, the client must get once. */
+static void take_opening(struct passage *passage)
+{
+    const struct foreign_chunk *chunk = &passage->chunk;
+    bool is_opened = passage->track->made.is_opened && passage->part->kind != FOREIGN_FIRST;
+    take_prompt_ids(passage, chunk->prompt_ids, is_opened);
+    take_prompt_ids(passage, chunk->choice_prompt_ids, is_opened);
+    if (is_opened && chunk->role.value.length > 0)
+        foreign_splice_out(&passage->splices, chunk->role);
+    if (is_opened)
+        foreign_splice_out(&passage->splices, chunk->prompt_text);
+    passage->track->made.is_opened = true;
+}
+
+static void take_ids(struct passage *passage)
+{
+    struct foreign_track *track = passage->track;
+    struct foreign_choice *choice = &track->choice;
+    struct str list = passage->chunk.token_ids.value;
+    size_t known_count = 0;
+    struct str rest = router_skim_inside(list, '[');
+    for (struct str value; (value = router_skim_value(&rest)).length > 0; track->made.tokens++) {
+        uint32_t id = 0;
+        choice->lacks_ids |= !router_skim_count(value, &id) || track->made.tokens >= MAX_TOKENS;
+        if (track->made.tokens < choice->shown.tokens)
+            known_count++;
+        else
+            passage->has_extras |= passage->answer->request.wants_ids;
+        if (choice->lacks_ids)
+            continue;
+        if (track->made.tokens >= choice->ids.count)
+            foreign_ids_add(&choice->ids, id);
+        else if (choice->ids.data[track->made.tokens] != id)
+            passage->part->misfit = DIFFERS;
+    }
+    if (passage->answer->reading.hides_ids)
+        foreign_splice_out(&passage->splices, passage->chunk.token_ids);
+    else
+        foreign_repair_list(&passage->splices, list, known_count);
+}
+
+/* From a usage that counts this track alone. */
+static void take_counts(struct foreign_part *part, struct foreign_track *track, struct str usage)
+{
+    uint32_t count;
+    if (router_skim_count(router_skim_field(usage, STR("completion_tokens")), &count))
+        track->made.tokens = part->earlier_tokens + count;
+    if (!router_skim_count(router_skim_field(usage, STR("prompt_tokens")), &count))
+        return;
+    check_prompt(part, count);
+    if (track->choice.prompt->tokens == 0 && count > part->earlier_tokens)
+        track->choice.prompt->tokens = count - part->earlier_tokens;
+}
+
+static void take_logprobs(struct passage *passage)
+{
+    struct str logprobs = passage->chunk.logprobs.value;
+    struct foreign_mark *made = &passage->track->made;
+    uint32_t shown_count = passage->track->choice.shown.logprobs;
+    uint32_t count = foreign_logprobs_count(logprobs);
+    uint32_t known_count = MIN_OF(count, shown_count - MIN_OF(shown_count, made->logprobs));
+    if (passage->part->kind != FOREIGN_FIRST)
+        foreign_repair_logprobs(&passage->splices, logprobs, known_count, made->text_offset);
+    if (passage->answer->request.route == FOREIGN_COMPLETIONS)
+        made->text_offset += foreign_logprobs_width(logprobs, known_count);
+    made->logprobs += count;
+    passage->has_extras |= count > known_count;
+}
+
+/* Returns what follows the text that the client already has. */
+static struct str skip_repeated(struct passage *passage, enum foreign_channel channel,
+                                struct str text)
+{
+    const struct foreign_digest *expected = &passage->track->expected[channel];
+    struct foreign_digest *repeated = &passage->track->repeated[channel];
+    if (repeated->length == expected->length)
+        return text;
+    struct str again = str_take(text, expected->length - repeated->length);
+    foreign_digest_add(repeated, again);
+    if (repeated->length == expected->length && repeated->hash != expected->hash)
+        passage->part->misfit = DIFFERS;
+    return str_skip(text, again.length);
+}
+
+/*
+ * An engine's parser starts afresh. If it has understood the prompt, a thought can give way to
+ * content only after a marker, which is a token with no text. A byte of a split character is one
+ * too.
+ */
+static void check_channel(struct passage *passage, enum foreign_channel channel, struct str text)
+{
+    struct foreign_part *part = passage->part;
+    bool follows_marker =
+        passage->tokens_before > part->earlier_tokens && (unsigned char)text.data[0] < 0x80;
+    if (channel == FOREIGN_THOUGHT && passage->track->made.texts[FOREIGN_CONTENT].length > 0)
+        part->misfit = "the next worker took the content for a thought";
+    else if (channel == FOREIGN_CONTENT && part->checks_thought && !follows_marker)
+        part->misfit = "the next worker took the thought for content";
+}
+
+static void rewrite_text(struct passage *passage, enum foreign_channel channel, struct str text)
+{
+    const struct foreign_chunk *chunk = &passage->chunk;
+    struct foreign_member member = chunk->texts[channel];
+    if (passage->part->is_translated) {
+        struct buffer *out = foreign_splice(&passage->splices, member.whole);
+        bool is_first = !str_starts_with(str_trim(member.whole), STR(","));
+        buffer_format(out, "%s\"delta\":{\"content\":", is_first ? "" : ",");
+        json_write_string(out, text);
+        buffer_append_byte(out, '}');
+        return;
+    }
+    json_write_string(foreign_splice(&passage->splices, member.value), text);
+    if (channel == FOREIGN_THOUGHT && chunk->thought_copy.value.length > 0)
+        json_write_string(foreign_splice(&passage->splices, chunk->thought_copy.value), text);
+}
+
+static void note_thought(struct passage *passage)
+{
+    struct foreign_track *track = passage->track;
+    if (!passage->answer->thought_name) {
+        struct str member = passage->chunk.texts[FOREIGN_THOUGHT].whole;
+        bool is_long = str_is(router_skim_value(&member), "\"reasoning_content\"");
+        passage->answer->thought_name = is_long ? "reasoning_content" : "reasoning";
+    }
+    if (track->made.tokens > passage->tokens_before)
+        track->made.thought_tokens += track->made.tokens - passage->tokens_before;
+}
+
+static void take_text(struct passage *passage, enum foreign_channel channel)
+{
+    struct foreign_part *part = passage->part;
+    struct foreign_track *track = passage->track;
+    struct buffer storage = {0};
+    struct str whole = router_skim_string(passage->chunk.texts[channel].value, &storage);
+    struct str text = skip_repeated(passage, channel, whole);
+    if (whole.length > 0 && part->track && !part->has_text)
+        check_channel(passage, channel, whole);
+    part->has_text |= whole.length > 0;
+    if (text.length > 0 && channel == FOREIGN_THOUGHT)
+        note_thought(passage);
+    if (text.length > 0 && part->kind == FOREIGN_STEP) {
+        buffer_append(&part->texts[channel], text);
+        text.length = 0;
+    } else if (text.length > 0) {
+        foreign_answer_add_text(passage->answer, track, channel, text);
+        passage->has_text = true;
+    }
+    if (text.length != whole.length || part->is_translated)
+        rewrite_text(passage, channel, text);
+    if (storage.data)
+        buffer_free(&storage);
+}
+
+static void take_running_usage(struct passage *passage)
+{
+    const struct foreign_reading *reading = &passage->answer->reading;
+    struct foreign_member member = passage->chunk.usage;
+    struct foreign_usage usage;
+    if (reading->hides_running_usage)
+        foreign_splice_out(&passage->splices, member);
+    else if (passage->part->track && foreign_answer_count(passage->answer, passage->track, &usage))
+        foreign_repair_usage(&passage->splices, member.value, usage);
+}
+
+/* Records the event, and works out its changes. */
+static void read_choice(struct passage *passage)
+{
+    struct foreign_part *part = passage->part;
+    struct foreign_track *track = passage->track;
+    const struct foreign_chunk *chunk = &passage->chunk;
+    const struct foreign_reading *reading = &passage->answer->reading;
+    passage->tokens_before = track->made.tokens;
+    take_opening(passage);
+    if (reading->has_ids)
+        take_ids(passage);
+    else if (chunk->usage.value.length > 0 && (reading->has_running_usage || part->track))
+        take_counts(part, track, chunk->usage.value);
+    for (enum foreign_channel channel = 0; channel < FOREIGN_CHANNELS; channel++)
+        if (chunk->texts[channel].value.length > 0)
+            take_text(passage, channel);
+    if (chunk->logprobs.value.length > 0)
+        take_logprobs(passage);
+    if (chunk->usage.whole.length > 0)
+        take_running_usage(passage);
+    if (part->track)
+        foreign_splice_count(&passage->splices, chunk->index.value, track->choice.index);
+    track->choice.lacks_ids |=
+        reading->has_ids && passage->has_text && chunk->token_ids.value.length == 0;
+    track->is_calling |= chunk->has_calls;
+}
+
+/* A step's own end is none of the client's business. */
+static void hide_finish(struct passage *passage)
+{
+    struct foreign_part *part = passage->part;
+    struct foreign_member *finish = &passage->chunk.finish;
+    snprintf(part->finish, sizeof(part->finish), "%.*s", STR_ARG(finish->value));
+    buffer_append(foreign_splice(&passage->splices, finish->value), STR("null"));
+    finish->value.length = 0;
+}
+
+/* Whether the client would not have got this event from an undisturbed, unchanged request. */
+static bool is_superfluous(const struct passage *passage, bool was_opened)
+{
+    const struct foreign_chunk *chunk = &passage->chunk;
+    if (passage->has_text || passage->has_extras || chunk->has_calls || chunk->has_other_output ||
+        chunk->finish.value.length > 0 || (!was_opened && chunk->role.value.length > 0))
+        return false;
+    /* vLLM sends an empty delta only to carry ids. */
+    return passage->part->kind != FOREIGN_FIRST ||
+           (passage->answer->reading.hides_ids && str_is(chunk->delta.value, "{}"));
+}
+
+static void hold(struct passage *passage, struct buffer *out)
+{
+    struct foreign_answer *answer = passage->answer;
+    struct buffer *held = &passage->track->held;
+    answer->held_bytes -= held->length;
+    foreign_splices_apply(&passage->splices, passage->chunk.event, held);
+    answer->held_bytes += held->length;
+    if (answer->held_bytes <= MAX_HELD_BYTES)
+        return;
+    answer->obstacle = "it has more tool calls or textless tokens than the router holds back";
+    if (passage->part->kind == FOREIGN_STEP || is_behind(passage->track))
+        passage->part->misfit = answer->obstacle;
+    else
+        release_all(answer, out);
+}
+
+/* Returns whether the event shows that the engine is generating. */
+static bool take_choice(struct passage *passage, struct buffer *out)
+{
+    struct foreign_part *part = passage->part;
+    struct foreign_answer *answer = passage->answer;
+    struct foreign_track *track = passage->track;
+    const struct foreign_chunk *chunk = &passage->chunk;
+    if (track->is_finished && part->kind != FOREIGN_FIRST)
+        return chunk->role.value.length == 0;
+    bool was_opened = track->made.is_opened;
+    read_choice(passage);
+    if (part->kind == FOREIGN_STEP && chunk->finish.value.length > 0)
+        hide_finish(passage);
+    bool finishes = chunk->finish.value.length > 0;
+    bool is_opening = chunk->role.value.length > 0 && !finishes && !chunk->has_calls &&
+                      !chunk->has_other_output && track->made.tokens == passage->tokens_before &&
+                      chunk->texts[FOREIGN_THOUGHT].value.length <= 2 &&
+                      chunk->texts[FOREIGN_CONTENT].value.length <= 2 && !passage->has_extras;
+    if (is_behind(track) && (finishes || chunk->has_other_output))
+        part->misfit = DIFFERS;
+    if (chunk->has_other_output)
+        answer->obstacle = "it has output that is neither text nor a tool call";
+    if (part->misfit || is_superfluous(passage, was_opened))
+        return !is_opening;
+
+    bool is_safe = passage->has_text && !track->is_calling;
+    if (is_opening && !was_opened) {
+        track->choice.shown.is_opened = true;
+        foreign_splices_apply(&passage->splices, chunk->event, foreign_answer_outlet(answer, out));
+    } else if ((is_safe || finishes || track->is_finished || answer->obstacle) &&
+               !is_behind(track) && part->kind != FOREIGN_STEP) {
+        foreign_answer_release(answer, track, out);
+        foreign_splices_apply(&passage->splices, chunk->event, out);
+        track->is_finished |= finishes;
+        answer->has_usage |= chunk->usage.value.length > 0 && finishes &&
+                             !answer->request.wants_running_usage &&
+                             !answer->reading.has_running_usage && answer->choice_count == 1;
+    } else {
+        hold(passage, out);
+    }
+    return !is_opening;
+}
+
+/* An event with no choice. Only the last part's usage is due, and it must count them all. */
+static void take_summary(struct passage *passage, struct buffer *out)
+{
+    struct foreign_part *part = passage->part;
+    struct foreign_answer *answer = passage->answer;
+    struct str json = passage->chunk.usage.value;
+    if (part->track && !answer->reading.has_ids && json.length > 0)
+        take_counts(part, part->track, json);
+    if (json.length > 0 && answer->reading.hides_usage)
+        return;
+    if (part->kind != FOREIGN_FIRST) {
+        struct foreign_usage usage;
+        if (json.length == 0 || answer->has_usage || !foreign_answer_is_finished(answer))
+            return;
+        if (foreign_answer_count(answer, NULL, &usage))
+            foreign_repair_usage(&passage->splices, json, usage);
+        else if (part->track)
+            return;
+    } else if (json.length > 0 || answer->opening.length > MAX_COMMENT_BYTES) {
+        foreign_answer_begin(answer, out);
+    }
+    answer->has_usage |= json.length > 0 && foreign_answer_is_finished(answer);
+    foreign_splices_apply(&passage->splices, passage->chunk.event,
+                          foreign_answer_outlet(answer, out));
+}
+
+void foreign_part_end(struct foreign_part *part, struct buffer *out)
+{
+    struct foreign_answer *answer = part->answer;
+    part->is_done = true;
+    if (part->kind == FOREIGN_FIRST) {
+        release_all(answer, out);
+        answer->is_over = true;
+    } else if (part->kind == FOREIGN_REGENERATED) {
+        for (uint32_t i = 0; i < answer->choice_count; i++)
+            if (is_behind(&answer->tracks[i]))
+                part->misfit = DIFFERS;
+        if (part->misfit)
+            return;
+        release_all(answer, out);
+        buffer_append(out, STR("data: [DONE]\n\n"));
+        answer->is_over = true;
+    } else if (part->kind == FOREIGN_STEP ? part->finish[0] == '\0' : !part->track->is_finished) {
+        part->misfit = "the next worker ended its stream with no finish_reason";
+    }
+}
+
+/* Returns whether it has data. */
+static bool take_other_event(struct foreign_part *part, struct str event, struct buffer *out)
+{
+    struct foreign_answer *answer = part->answer;
+    if (!router_event_has_data(event)) {
+        if (answer->opening.length < MAX_COMMENT_BYTES)
+            buffer_append(foreign_answer_outlet(answer, out), event);
+        return false;
+    }
+    const char *unreadable = "the router could not follow its events";
+    if (router_event_is_done(event)) {
+        foreign_part_end(part, out);
+    } else if (part->kind == FOREIGN_FIRST) {
+        answer->obstacle = unreadable;
+        release_all(answer, out);
+    } else {
+        part->misfit = unreadable;
+    }
+    if (part->kind == FOREIGN_FIRST)
+        buffer_append(out, event);
+    return true;
+}
+
+static struct foreign_track *find_track(struct foreign_part *part, struct str index_json)
+{
+    uint32_t index = 0;
+    if (index_json.length > 0 && !router_skim_count(index_json, &index))
+        return NULL;
+    if (part->track)
+        return index == 0 ? part->track : NULL;
+    return index < part->answer->choice_count ? &part->answer->tracks[index] : NULL;
+}
+
+static void take_event(struct foreign_part *part, struct str event, struct router_batch *batch,
+                       struct buffer *out)
+{
+    /* Not zeroed as a whole: the splices are large, and this runs for every token. */
+    struct passage passage;
+    const struct foreign_chunk *chunk = &passage.chunk;
+    bool is_chunk = foreign_chunk_read(&passage.chunk, event, buffer_str(&part->lead));
+    if (!is_chunk || chunk->has_error || !chunk->has_choice || chunk->finish.value.length > 0)
+        batch->error = foreign_error_in_event(event);
+    if (batch->error.status != 0) {
+        batch->error_event = event;
+        return;
+    }
+    passage.part = part;
+    passage.answer = part->answer;
+    passage.track = is_chunk && chunk->has_choice ? find_track(part, chunk->index.value) : NULL;
+    passage.splices.count = 0;
+    passage.has_text = passage.has_extras = false;
+    if (!is_chunk || (chunk->has_choice && !passage.track)) {
+        batch->has_data |= take_other_event(part, event, out);
+        return;
+    }
+    learn_names(part, chunk);
+    if (part->kind != FOREIGN_FIRST)
+        foreign_repair_names(&passage.splices, chunk, part->answer);
+    if (!passage.track) {
+        take_summary(&passage, out);
+    } else {
+        batch->has_data |= take_choice(&passage, out);
+    }
+    foreign_splices_drop(&passage.splices);
+}
+
+struct router_batch foreign_part_take(struct foreign_part *part, struct str bytes,
+                                      struct buffer *out)
+{
+    struct router_batch batch = {0};
+    while (!part->misfit && batch.error.status == 0) {
+        size_t end = router_events_find_end(bytes, MAX_OF(batch.length, part->scanned));
+        if (end == 0)
+            break;
+        if (!part->is_done)
+            take_event(part, str_skip(str_take(bytes, end), batch.length), &batch, out);
+        batch.length = end;
+    }
+    part->scanned = bytes.length - batch.length;
+    return batch;
+}
+
+void foreign_part_free(struct foreign_part *part)
+{
+    buffer_free(&part->lead);
+    for (size_t i = 0; i < FOREIGN_CHANNELS; i++)
+        buffer_free(&part->texts[i]);
+}

@@ -1,0 +1,331 @@
+/*
+ * vLLM streams token ids when it is asked to. A completion takes ids as its prompt. So does a chat,
+ * in a member that is meant for separate prefill; releases without that go on as a completion.
+ *
+ * Its ids run ahead of its text. It holds back as many characters as could begin a stop string,
+ * the bytes of an unfinished character, and whatever a parser has not made up its mind about. Its
+ * /detokenize shows how much that is.
+ */
+#include "common/base/random.h"
+#include "router/engines/chunk.h"
+#include "router/engines/dialect.h"
+#include "router/engines/events.h"
+#include "router/engines/stops.h"
+#include "router/request/skim.h"
+
+enum {
+    CHAT_TAKES_IDS = FOREIGN_OWN_ABILITY,
+    DETOKENIZES = FOREIGN_OWN_ABILITY << 1,
+};
+
+#define PROBE_WORDS "Lockstep"
+#define PROBE_TEXT PROBE_WORDS " asks: 12345 + naïve 日本語\\n\\tdef x():"
+#define PROBE_MESSAGES "\"messages\":[{\"role\":\"user\",\"content\":\"Hi\"}]"
+/* Enough to hold the anchor and all that is held back, even at one token for each byte. */
+#define WINDOW_TOKENS 48
+#define MAX_STOP_CHARACTERS 1024
+#define REPLACEMENT STR("\xEF\xBF\xBD")
+
+static void ask(struct foreign_question *question, const char *path, struct str model)
+{
+    question->path = path;
+    buffer_append_byte(&question->body, '{');
+    if (model.length > 0)
+        buffer_format(&question->body, "\"model\":%.*s,", STR_ARG(model));
+}
+
+/* `start` opens the member that takes the findings' ids, and `end` closes it. */
+static bool ask_stream(struct foreign_findings *findings, struct foreign_question *question,
+                       enum foreign_route route, const char *start, const char *end)
+{
+    ask(question, foreign_route_path(route), findings->model);
+    buffer_format(&question->body,
+                  "\"stream\":true,\"max_tokens\":1,\"temperature\":0,\"return_token_ids\":true,%s",
+                  start);
+    if (end)
+        foreign_ids_write(&question->body, &findings->ids, 0, findings->ids.count);
+    buffer_format(&question->body, "%s}", end ? end : "");
+    return true;
+}
+
+/* Returns whether the stream gave both its prompt's ids and a token's. Adds the prompt's. */
+static bool read_stream(const struct foreign_question *question, struct foreign_ids *prompt)
+{
+    bool has_token = false;
+    struct str rest = question->status == 200 ? question->answer : STR("");
+    for (size_t end; (end = router_events_find_end(rest, 0)) != 0; rest = str_skip(rest, end)) {
+        struct foreign_chunk chunk;
+        if (!foreign_chunk_read(&chunk, str_take(rest, end), STR("")))
+            continue;
+        struct str list = chunk.prompt_ids.value.length > 0 ? chunk.prompt_ids.value
+                                                            : chunk.choice_prompt_ids.value;
+        if (list.length > 0 && prompt->count == 0 && !foreign_ids_read(prompt, list))
+            return false;
+        has_token |= router_skim_length(chunk.token_ids.value) > 0;
+    }
+    return has_token && prompt->count > 0;
+}
+
+/* Whether the stream's prompt was just the findings' ids. */
+static bool took_ids(const struct foreign_findings *findings,
+                     const struct foreign_question *question)
+{
+    struct foreign_ids ids = {0};
+    bool took = read_stream(question, &ids) && ids.count == findings->ids.count &&
+                memcmp(ids.data, findings->ids.data, ids.count * sizeof(*ids.data)) == 0;
+    foreign_ids_free(&ids);
+    return took;
+}
+
+static void ask_text(struct foreign_question *question, struct str model,
+                     const struct foreign_ids *ids, size_t from, size_t to)
+{
+    ask(question, "/detokenize", model);
+    buffer_append(&question->body, STR("\"tokens\":["));
+    foreign_ids_write(&question->body, ids, from, to);
+    buffer_append(&question->body, STR("]}"));
+}
+
+/* Its data is NULL if there is none. */
+static struct str read_text(const struct foreign_question *question, struct buffer *storage)
+{
+    struct str value = router_skim_member(router_skim_object(question->answer), STR("prompt"));
+    return router_skim_string(question->status == 200 ? value : STR(""), storage);
+}
+
+/* For a release with no token ids: one seed must give the same sample twice, and another not. */
+static bool probe_seed(struct foreign_findings *findings, struct foreign_question *question)
+{
+    static const int seeds[] = {1, 1, 2};
+    if (findings->stage == 0) {
+        foreign_ids_free(&findings->ids);
+    } else {
+        struct str choices = router_skim_member(router_skim_object(question->answer), STR("choices"));
+        struct foreign_digest sample = {0};
+        foreign_digest_add(&sample, choices);
+        if (question->status != 200)
+            return false;
+        foreign_ids_add(&findings->ids, (uint32_t)sample.hash);
+    }
+    if (findings->stage == COUNT_OF(seeds)) {
+        const uint32_t *samples = findings->ids.data;
+        findings->abilities = samples[0] == samples[1] && samples[0] != samples[2] ? FOREIGN_TAKES_SEED : 0;
+        return false;
+    }
+    ask(question, foreign_route_path(FOREIGN_COMPLETIONS), findings->model);
+    buffer_format(&question->body, "\"prompt\":\"Hi\",\"max_tokens\":6,\"temperature\":2,\"seed\":%d}",
+                  seeds[findings->stage++]);
+    return true;
+}
+
+static bool probe(struct foreign_findings *findings, struct foreign_question *question)
+{
+    struct foreign_ids chat_ids = {0};
+    struct buffer storage = {0};
+    if (findings->stage > 0)
+        return probe_seed(findings, question);
+    switch (question->round) {
+    case 0:
+        return ask_stream(findings, question, FOREIGN_COMPLETIONS, "\"prompt\":\"" PROBE_TEXT "\"",
+                          NULL);
+    case 1:
+        if (!read_stream(question, &findings->ids))
+            return probe_seed(findings, question);
+        findings->abilities = FOREIGN_TAKES_SEED;
+        foreign_digest_add(&findings->identity,
+                           (struct str){(const char *)findings->ids.data,
+                                        findings->ids.count * sizeof(*findings->ids.data)});
+        return ask_stream(findings, question, FOREIGN_COMPLETIONS, "\"prompt\":[", "]");
+    case 2:
+        findings->abilities |= took_ids(findings, question) ? FOREIGN_EXTENDS_COMPLETIONS : 0;
+        return ask_stream(findings, question, FOREIGN_CHAT,
+                          PROBE_MESSAGES ",\"kv_transfer_params\":{\"prompt_token_ids\":[", "]}");
+    case 3:
+        if (took_ids(findings, question))
+            findings->abilities |= FOREIGN_EXTENDS_CHAT | CHAT_TAKES_IDS;
+        else if (read_stream(question, &chat_ids) &&
+                 (findings->abilities & FOREIGN_EXTENDS_COMPLETIONS))
+            findings->abilities |= FOREIGN_EXTENDS_CHAT;
+        foreign_ids_free(&chat_ids);
+        ask_text(question, findings->model, &findings->ids, 0, findings->ids.count);
+        return true;
+    default:
+        if (str_find(read_text(question, &storage), STR(PROBE_WORDS)) != STR_NOT_FOUND)
+            findings->abilities |= DETOKENIZES;
+        buffer_free(&storage);
+        return false;
+    }
+}
+
+static const char *prepare(const struct foreign_request *request, uint32_t abilities,
+                           struct foreign_edit *edit, struct foreign_reading *reading)
+{
+    bool is_translated = request->route == FOREIGN_CHAT && !(abilities & CHAT_TAKES_IDS);
+    size_t longest_stop = foreign_stops_longest(request->stop);
+    if (request->has_media)
+        return "token ids cannot stand for its images or sound";
+    if (request->hides_thoughts)
+        return "vLLM gives no token ids while it hides a thought";
+    if (is_translated && (request->has_tools || request->wants_logprobs))
+        return "this vLLM cannot go on with a chat that has tools or logprobs";
+    if (longest_stop > MAX_STOP_CHARACTERS || (longest_stop > 0 && !(abilities & DETOKENIZES)))
+        return "the router cannot learn what text vLLM holds back for its stop strings";
+    if (!request->wants_ids)
+        foreign_edit_set(edit, "return_token_ids", "true");
+    reading->has_ids = true;
+    reading->hides_ids = !request->wants_ids;
+    /* A completion cannot carry on a chat's thought. */
+    reading->needs_seed = is_translated;
+    return NULL;
+}
+
+/* Parsers look for markers such as </think> and [TOOL_CALLS], and special tokens look alike. */
+static bool has_markup(struct str text)
+{
+    for (size_t i = 0; i < text.length; i++)
+        if (text.data[i] != '\0' && strchr("<>[]", text.data[i]))
+            return true;
+    return false;
+}
+
+/* How many of the anchor's last bytes `text` ends with. */
+static size_t match_anchor(const struct foreign_mark *mark, struct str text)
+{
+    size_t count = 0;
+    while (count < mark->anchor_length && count < text.length &&
+           mark->anchor[mark->anchor_length - 1 - count] == text.data[text.length - 1 - count])
+        count++;
+    return count;
+}
+
+/* Where the text must end that vLLM has sent, if only stop strings have held any back. */
+static size_t find_expected_end(const struct foreign_request *request, struct str text)
+{
+    size_t end = text.length;
+    size_t longest_stop = request->keeps_stop ? 0 : foreign_stops_longest(request->stop);
+    for (size_t held = 1; held < longest_stop && end > 0;)
+        held += ((unsigned char)text.data[--end] & 0xC0) != 0x80;
+    return end;
+}
+
+/* Where the shown text ends in `text`, or STR_NOT_FOUND. */
+static size_t find_shown_end(const struct foreign_mark *shown, struct str text, size_t expected)
+{
+    if (shown->knows_unsent)
+        return shown->unsent <= text.length ? text.length - shown->unsent : STR_NOT_FOUND;
+    size_t best_count = match_anchor(shown, str_take(text, expected));
+    size_t best = best_count > 0 ? expected : STR_NOT_FOUND;
+    if (best_count > 0 && !has_markup(str_skip(text, expected)))
+        return best;
+    for (size_t end = expected; end > 0; end--) {
+        size_t count = match_anchor(shown, str_take(text, end));
+        if (count > best_count) {
+            best_count = count;
+            best = end;
+        }
+    }
+    return best;
+}
+
+/* Whether the router may send this text itself, or only the engine can tell what becomes of it. */
+static bool may_send(const struct foreign_seam *seam, struct str unsent, bool is_as_expected)
+{
+    const struct foreign_request *request = seam->request;
+    bool is_parsed = request->has_tools || seam->choice->shown.texts[FOREIGN_THOUGHT].length > 0;
+    if (unsent.length == 0 || (is_as_expected && !is_parsed))
+        return true;
+    /* A parser drops white space beside a marker. Only a greedy answer can be held to that. */
+    bool is_exact = request->is_greedy && !seam->is_last_resort;
+    bool ends_in_space = str_trim(unsent).data + str_trim(unsent).length < unsent.data + unsent.length;
+    return !has_markup(unsent) && !(is_exact && (ends_in_space || !is_as_expected));
+}
+
+/*
+ * `text` is that of the seam's last tokens. Returns FOREIGN_ASK to go back by one. Once the end of
+ * the shown text has been found, the seam's notes hold the text up to it.
+ */
+static enum foreign_study place_seam(struct foreign_seam *seam, struct str text)
+{
+    if (str_ends_with(text, REPLACEMENT))
+        return FOREIGN_ASK;
+    size_t expected = find_expected_end(seam->request, text);
+    bool is_first_look = seam->notes.length == 0;
+    if (is_first_look) {
+        size_t end = find_shown_end(&seam->choice->shown, text, expected);
+        if (end == STR_NOT_FOUND)
+            return FOREIGN_UNCLEAR;
+        buffer_append(&seam->notes, str_take(text, end));
+    }
+    struct str shown = buffer_str(&seam->notes);
+    if (text.length < shown.length) {
+        buffer_append(&seam->repeated, str_skip(shown, text.length));
+        return str_starts_with(shown, text) ? FOREIGN_SETTLED : FOREIGN_UNCLEAR;
+    }
+    if (!str_starts_with(text, shown))
+        return FOREIGN_UNCLEAR;
+    if (!may_send(seam, str_skip(text, shown.length), is_first_look && shown.length == expected))
+        return FOREIGN_ASK;
+    buffer_append(&seam->ending, text);
+    seam->unsent = text.length - shown.length;
+    return FOREIGN_SETTLED;
+}
+
+static enum foreign_study study(struct foreign_seam *seam, struct foreign_question *question)
+{
+    const struct foreign_choice *choice = seam->choice;
+    bool is_translated = seam->request->route == FOREIGN_CHAT && !(seam->abilities & CHAT_TAKES_IDS);
+    if (is_translated && choice->shown.channel == FOREIGN_THOUGHT)
+        return FOREIGN_UNCLEAR;
+    size_t window = WINDOW_TOKENS + 4 * foreign_stops_longest(seam->request->stop);
+    size_t from = choice->shown.tokens - MIN_OF(choice->shown.tokens, window);
+    enum foreign_study finding = seam->abilities & DETOKENIZES ? FOREIGN_ASK : FOREIGN_SETTLED;
+    if (question->round > 0) {
+        struct buffer storage = {0};
+        struct str text = read_text(question, &storage);
+        finding = text.data ? place_seam(seam, text) : FOREIGN_UNCLEAR;
+        buffer_free(&storage);
+        if (finding == FOREIGN_ASK && seam->tokens == from)
+            return FOREIGN_UNCLEAR;
+        seam->tokens -= finding == FOREIGN_ASK;
+    }
+    if (finding == FOREIGN_ASK)
+        ask_text(question, seam->request->model, &choice->ids, from, seam->tokens);
+    seam->prompt_tokens = choice->prompt->tokens + seam->tokens;
+    return finding;
+}
+
+static enum foreign_route extend(const struct foreign_seam *seam, struct foreign_edit *edit)
+{
+    const struct foreign_choice *choice = seam->choice;
+    bool is_chat = seam->request->route == FOREIGN_CHAT;
+    bool stays_chat = is_chat && (seam->abilities & CHAT_TAKES_IDS);
+    struct buffer *value = foreign_edit_value(edit, stays_chat ? "kv_transfer_params" : "prompt");
+    buffer_append(value, stays_chat ? STR("{\"prompt_token_ids\":[") : STR("["));
+    foreign_ids_write(value, &choice->prompt->ids, 0, choice->prompt->ids.count);
+    foreign_ids_write(value, &choice->ids, 0, seam->tokens);
+    buffer_append(value, stays_chat ? STR("]}") : STR("]"));
+    foreign_edit_drop(edit, "truncate_prompt_tokens");
+    if (is_chat && !stays_chat) {
+        static const char *const chat_members[] = {"messages", "logprobs", "top_logprobs", "tools"};
+        for (size_t i = 0; i < COUNT_OF(chat_members); i++)
+            foreign_edit_drop(edit, chat_members[i]);
+    }
+    return stays_chat ? FOREIGN_CHAT : FOREIGN_COMPLETIONS;
+}
+
+/* vLLM adds a choice's index. The same seed again would repeat the answer's first random numbers. */
+static int64_t derive_seed(int64_t seed, uint32_t choice, uint32_t tokens)
+{
+    uint64_t own = (uint64_t)seed + choice;
+    return (int64_t)(tokens == 0 ? own : random_at(own, tokens) >> 1);
+}
+
+const struct foreign_dialect foreign_vllm = {
+    .engine = "vllm",
+    .default_completion_tokens = 16,
+    .probe = probe,
+    .prepare = prepare,
+    .study = study,
+    .extend = extend,
+    .seed = derive_seed,
+};
