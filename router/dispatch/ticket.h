@@ -32,15 +32,15 @@ struct router_ticket {
     uint64_t favoured_id; /* the worker that has its tokens in its cache, or 0 */
     struct router_failure failures[ROUTER_MAX_FAILURES];
     size_t failure_count;
+    /* The worker on which it has failed alone, or 0. No other gets it while it is the last one. */
+    uint64_t failed_alone_id;
+    int64_t not_before_ms; /* until then it gets no worker; 0 for a ticket that has never entered */
+    enum router_priority priority;
     uint32_t barred_roles;     /* a bit for each enum router_role that the worker must not have */
     bool needs_lockstep;       /* a Lockstep worker has begun its answer */
     bool prefers_foreign;      /* its route is not one of a Lockstep worker's */
     bool prefers_stream_store; /* its stream is resumable */
-    enum router_priority priority;
-    bool alone; /* a suspect */
-    /* The worker on which it has failed alone, or 0. No other gets it while it is the last one. */
-    uint64_t failed_alone_id;
-    int64_t not_before_ms; /* until then it gets no worker; 0 for a ticket that has never entered */
+    bool alone;                /* a suspect */
 
     /* private */
     bool waiting;

@@ -53,11 +53,13 @@ static void give_up(struct router_waiting *waiting, const struct router_review *
     router_attempt_fail(attempt, &problem);
 }
 
+/* All reviews fall on the same instants, so that a long queue wakes its loop seldom. */
 static void schedule_review(struct router_waiting *waiting)
 {
-    int64_t left_ms = waiting->history->deadline_ms + 1 - clock_now_ms();
-    loop_timer_start(waiting->attempt->thread->loop, &waiting->review,
-                     MAX_OF(MIN_OF(left_ms, REVIEW_MS), 0));
+    int64_t now_ms = clock_now_ms();
+    int64_t delay_ms =
+        MIN_OF(waiting->history->deadline_ms + 1 - now_ms, REVIEW_MS - now_ms % REVIEW_MS);
+    loop_timer_start(waiting->attempt->thread->loop, &waiting->review, delay_ms);
 }
 
 static void enter(struct router_waiting *waiting)
