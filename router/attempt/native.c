@@ -212,6 +212,12 @@ static bool adapt(struct router_native *native, struct wire_frame *frame)
         suffer(native, ROUTER_BAD_REPLY, STR("it no longer keeps streams"));
         return false;
     }
+    bool is_midway = frame->kind == WIRE_DATA || frame->kind == WIRE_HEARTBEAT;
+    if (is_midway && router_resumable_should_move(attempt->resumable)) {
+        struct router_outcome outcome = outcome_of(native, ROUTER_DRAINED);
+        if (attempt->hooks->suffer(attempt, &outcome, true))
+            return false;
+    }
     bool has_events =
         attempt->delivery.streamed && (frame->kind == WIRE_DATA || frame->kind == WIRE_END);
     if (has_events && !router_resumable_stamp(attempt->resumable, frame, &problem)) {

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/base/clock.h"
 #include "common/base/memory.h"
 #include "router/attempt/claim.h"
 
@@ -15,6 +16,7 @@ struct router_resumable {
     uint64_t hash;        /* of those tokens */
     bool is_kept;         /* by the last worker that accepted it */
     uint32_t store;       /* that worker's */
+    int64_t looked_ms;    /* for a worker to move to */
     struct buffer events;
 
     bool is_claim;
@@ -195,6 +197,26 @@ bool router_resumable_accept(struct router_resumable *stream, const struct wire_
     stream->is_kept = is_kept;
     stream->store = stream->attempt->ticket.worker->stream_store;
     return true;
+}
+
+bool router_resumable_should_move(struct router_resumable *stream)
+{
+    const struct router_attempt *attempt = stream->attempt;
+    const struct router_worker *present = attempt->ticket.worker;
+    if (!present->has_left || clock_now_ms() - stream->looked_ms < WIRE_HEARTBEAT_MS)
+        return false;
+    stream->looked_ms = clock_now_ms();
+    /* Other numerics could change the answer. That is worth it only if this router is going. */
+    bool is_going = attempt->thread->shared->draining;
+    const struct router_snapshot *set = router_dispatcher_view(attempt->thread->dispatcher);
+    for (size_t i = 0; i < set->count; i++) {
+        const struct router_worker *worker = set->workers[i];
+        if (worker->routable && !worker->has_left && worker->stream_store != 0 &&
+            worker->fingerprint == present->fingerprint &&
+            (is_going || worker->numerics == present->numerics))
+            return true;
+    }
+    return false;
 }
 
 /* Returns false if it is not the token that the claimed stream has there. */

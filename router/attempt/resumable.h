@@ -35,6 +35,11 @@ void router_resumable_prepare(struct router_resumable *stream, struct wire_envel
 /* Takes the worker's WIRE_ACCEPT. False if the worker would skip what the client has missed. */
 bool router_resumable_accept(struct router_resumable *stream, const struct wire_frame *frame);
 /*
+ * Whether the stream should leave its worker now, for one that is on the roster. No router would
+ * ask a worker that has left it, as a pod does when it is told to stop.
+ */
+bool router_resumable_should_move(struct router_resumable *stream);
+/*
  * Turns a WIRE_DATA or WIRE_END frame into what the client gets: its events with their ids, less
  * any that the client has. The bytes last until the next call. Returns false if the client has
  * some events of another token than the frame's.

@@ -118,6 +118,7 @@ static struct router_snapshot *merge(const struct router_snapshot *old, const ch
                     : at_old == old->count ? 1
                                            : strcmp(old->workers[at_old]->url, urls[at_url]);
         if (order < 0) {
+            old->workers[at_old]->has_left = true;
             log_info("worker %s has left the set", old->workers[at_old++]->url);
             continue;
         }

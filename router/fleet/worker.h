@@ -36,9 +36,10 @@ struct router_worker {
     _Atomic enum router_role role;
 
     _Atomic bool routable;
-    _Atomic bool is_foreign;       /* it is another engine, and does not speak the wire format */
-    _Atomic bool suspected;        /* by its guard, if it is foreign */
-    _Atomic bool avoided;          /* so it gets only what no other worker could take */
+    _Atomic bool has_left;   /* the set, for good: if its URL returns, that gets a new record */
+    _Atomic bool is_foreign; /* it is another engine, and does not speak the wire format */
+    _Atomic bool suspected;  /* by its guard, if it is foreign */
+    _Atomic bool avoided;    /* so it gets only what no other worker could take */
     _Atomic uint64_t fingerprint;  /* 0 while unknown */
     _Atomic uint64_t numerics;     /* a hash of them; 0 while unknown */
     _Atomic uint32_t stream_store; /* as in its last /status; 0 if it keeps no streams */

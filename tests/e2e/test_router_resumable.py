@@ -11,6 +11,7 @@ import openai
 import pytest
 from fake_engine import FakeEngine, whole_stream
 from fake_worker import ENVELOPE, PATIENCE_S, Kind, Reason, frame, healthy
+from router_rig import wait_for_probes
 from waiting import wait_until
 
 CHAT = "/v1/chat/completions"
@@ -189,6 +190,28 @@ def test_a_client_may_leave_while_its_claim_is_made(rig):
     call.leave()
     wait_until(lambda: rig.metric("requests_total", status="499") == 1)
     release.set()
+
+
+@pytest.mark.parametrize("numerics", ["same", "other"])
+def test_a_stream_leaves_a_worker_that_no_router_would_ask(rig, tmp_path, numerics):
+    leaving = rig.worker(lambda each: each.accept().emit(2).hold(), stream_store=7, numerics="same")
+    staying = rig.worker(stream_store=8, numerics=numerics)
+    path = tmp_path / "router.yaml"
+    path.write_text(f"worker: [{leaving.url}]")
+    rig.start(f"--config={path}", discover=True, routable=1)
+    call, plain = ask(rig), rig.chat()
+    assert call.response.status == plain.response.status == 200
+
+    (tmp_path / "next").write_text(f"worker: [{staying.url}]")
+    (tmp_path / "next").replace(path)
+    wait_for_probes(staying, 4)
+    if numerics == "other":
+        assert not staying.attempts
+        rig.process.terminate()
+    body = ID_LINE.sub(b"", call.result()[1])
+    [moved] = staying.attempts
+    assert (body, len(moved.tokens)) == (moved.answer(), 2)
+    wait_until(lambda: len(leaving.running) == 1)
 
 
 def test_a_search_asks_every_worker_once(rig):
