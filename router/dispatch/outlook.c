@@ -58,17 +58,26 @@ static void note_unready(struct findings *findings, const struct router_worker *
         findings->absent = worker;
 }
 
+/* One with no fingerprint is still being probed, and may turn out to have the ticket's. */
+static void note_unfit(struct findings *findings, const struct router_worker *worker,
+                       const struct router_ticket *ticket)
+{
+    struct router_ticket anew = {.barred_roles = ticket->barred_roles};
+    findings->has_substitute |= router_choice_could_take(worker, &anew);
+    if (worker->fingerprint == 0 && router_choice_is_of_kind(worker, ticket))
+        findings->starter = worker;
+}
+
 /* Returns true, at once, if a worker could take the ticket. */
 static bool search(struct findings *findings, const struct router_pool *pool,
                    const struct router_ticket *ticket)
 {
-    struct router_ticket anew = {.barred_roles = ticket->barred_roles};
     for (size_t i = 0; pool && i < pool->count; i++) {
         const struct router_worker *worker = pool->workers[i];
         if (!worker->routable)
             note_unready(findings, worker, ticket);
         else if (!router_choice_could_take(worker, ticket))
-            findings->has_substitute |= router_choice_could_take(worker, &anew);
+            note_unfit(findings, worker, ticket);
         else if (router_choice_spares(pool, worker, ticket))
             findings->has_spared = true;
         else

@@ -173,9 +173,10 @@ def test_another_engine_gets_the_tenant_as_its_cache_salt(rig):
     for path in ["chat/completions/batch", "systemone"]:
         assert rig.post(f"/v1/{path}", '{"model": "m"}', bearer("alice")).result()[0] == 200
         assert engine.attempts[-1].body["cache_salt"] == alices
-    adapter = b'{"model": "m", "lora_name": "a"}'
-    assert rig.post("/v1/load_lora_adapter", adapter).result()[0] == 200
-    assert engine.attempts[-1].raw_body == adapter
+    promptless = b'{"model": "m", "input_file_id": "a"}'
+    assert rig.post("/v1/batches", promptless).result()[0] == 200
+    assert engine.attempts[-1].raw_body == promptless
+    assert rig.post("/v1/load_lora_adapter", '{"lora_name": "a"}').result()[0] == 403
 
     assert rig.chat(model="llama", cache_prompt=True).result()[0] == 200
     assert llama.attempts[-1].body["cache_prompt"] is False

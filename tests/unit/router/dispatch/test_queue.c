@@ -246,6 +246,16 @@ TEST(a_ticket_that_bars_a_role_holds_up_no_other)
     leave(&easy);
 }
 
+TEST(a_ready_worker_that_is_still_being_probed_may_yet_continue_a_stream)
+{
+    struct router_ticket ticket = {.priority = ROUTER_RESUME, .fingerprint = 1};
+    struct router_worker *worker = admit(0, 2);
+    const struct router_pools *pools = &router_dispatcher_view(rig.dispatcher)->pools;
+    assert_int_equal(router_outlook_find(pools, &ticket, NULL).wait, ROUTER_WAIT_START);
+    worker->fingerprint = 2;
+    assert_int_equal(router_outlook_find(pools, &ticket, NULL).wait, ROUTER_WAIT_WEIGHTS);
+}
+
 TEST(while_clients_give_up_the_newest_is_served_and_the_oldest_shed)
 {
     int64_t far_off_ms = clock_now_ms() + 3600000;
@@ -386,6 +396,7 @@ int main(void)
         RIGGED(an_unlisted_model_goes_to_a_uniform_fleet_or_to_workers_that_name_none),
         RIGGED(a_ticket_that_pauses_keeps_its_place_and_holds_up_no_other),
         RIGGED(a_ticket_that_bars_a_role_holds_up_no_other),
+        RIGGED(a_ready_worker_that_is_still_being_probed_may_yet_continue_a_stream),
         RIGGED(while_clients_give_up_the_newest_is_served_and_the_oldest_shed),
         RIGGED(a_shed_request_counts_as_abandoned_only_while_clients_give_up),
         RIGGED(invariants_hold_over_a_seeded_schedule),
