@@ -7,9 +7,7 @@
  * /detokenize shows how much that is.
  */
 #include "common/base/random.h"
-#include "router/engines/chunk.h"
-#include "router/engines/dialect.h"
-#include "router/engines/events.h"
+#include "router/engines/question.h"
 #include "router/engines/stops.h"
 #include "router/request/skim.h"
 
@@ -18,69 +16,16 @@ enum {
     DETOKENIZES = FOREIGN_OWN_ABILITY << 1,
 };
 
-#define PROBE_WORDS "Lockstep"
-#define PROBE_TEXT PROBE_WORDS " asks: 12345 + naïve 日本語\\n\\tdef x():"
 #define PROBE_MESSAGES "\"messages\":[{\"role\":\"user\",\"content\":\"Hi\"}]"
 /* Enough to hold the anchor and all that is held back, even at one token for each byte. */
 #define WINDOW_TOKENS 48
 #define MAX_STOP_CHARACTERS 1024
 #define REPLACEMENT STR("\xEF\xBF\xBD")
 
-static void ask(struct foreign_question *question, const char *path, struct str model)
-{
-    question->path = path;
-    buffer_append_byte(&question->body, '{');
-    if (model.length > 0)
-        buffer_format(&question->body, "\"model\":%.*s,", STR_ARG(model));
-}
-
-/* `start` opens the member that takes the findings' ids, and `end` closes it. */
-static bool ask_stream(struct foreign_findings *findings, struct foreign_question *question,
-                       enum foreign_route route, const char *start, const char *end)
-{
-    ask(question, foreign_route_path(route), findings->model);
-    buffer_format(&question->body,
-                  "\"stream\":true,\"max_tokens\":1,\"temperature\":0,\"return_token_ids\":true,%s",
-                  start);
-    if (end)
-        foreign_ids_write(&question->body, &findings->ids, 0, findings->ids.count);
-    buffer_format(&question->body, "%s}", end ? end : "");
-    return true;
-}
-
-/* Returns whether the stream gave both its prompt's ids and a token's. Adds the prompt's. */
-static bool read_stream(const struct foreign_question *question, struct foreign_ids *prompt)
-{
-    bool has_token = false;
-    struct str rest = question->status == 200 ? question->answer : STR("");
-    for (size_t end; (end = router_events_find_end(rest, 0)) != 0; rest = str_skip(rest, end)) {
-        struct foreign_chunk chunk;
-        if (!foreign_chunk_read(&chunk, str_take(rest, end), STR("")))
-            continue;
-        struct str list = chunk.prompt_ids.value.length > 0 ? chunk.prompt_ids.value
-                                                            : chunk.choice_prompt_ids.value;
-        if (list.length > 0 && prompt->count == 0 && !foreign_ids_read(prompt, list))
-            return false;
-        has_token |= router_skim_length(chunk.token_ids.value) > 0;
-    }
-    return has_token && prompt->count > 0;
-}
-
-/* Whether the stream's prompt was just the findings' ids. */
-static bool took_ids(const struct foreign_findings *findings,
-                     const struct foreign_question *question)
-{
-    struct foreign_ids ids = {0};
-    bool took = read_stream(question, &ids) && ids.count == findings->ids.count &&
-                memcmp(ids.data, findings->ids.data, ids.count * sizeof(*ids.data)) == 0;
-    foreign_ids_free(&ids);
-    return took;
-}
-
 static void ask_text(struct foreign_question *question, struct str model,
                      const struct foreign_ids *ids, size_t from, size_t to)
 {
-    ask(question, "/detokenize", model);
+    foreign_question_open(question, "/detokenize", model);
     buffer_append(&question->body, STR("\"tokens\":["));
     foreign_ids_write(&question->body, ids, from, to);
     buffer_append(&question->body, STR("]}"));
@@ -89,8 +34,7 @@ static void ask_text(struct foreign_question *question, struct str model,
 /* Its data is NULL if there is none. */
 static struct str read_text(const struct foreign_question *question, struct buffer *storage)
 {
-    struct str value = router_skim_member(router_skim_object(question->answer), STR("prompt"));
-    return router_skim_string(question->status == 200 ? value : STR(""), storage);
+    return router_skim_string(foreign_question_member(question, STR("prompt")), storage);
 }
 
 /* For a release with no token ids: one seed must give the same sample twice, and another not. */
@@ -100,7 +44,8 @@ static bool probe_seed(struct foreign_findings *findings, struct foreign_questio
     if (findings->stage == 0) {
         foreign_ids_free(&findings->ids);
     } else {
-        struct str choices = router_skim_member(router_skim_object(question->answer), STR("choices"));
+        struct str choices =
+            router_skim_member(router_skim_object(question->answer), STR("choices"));
         struct foreign_digest sample = {0};
         foreign_digest_add(&sample, choices);
         if (question->status != 200)
@@ -109,11 +54,13 @@ static bool probe_seed(struct foreign_findings *findings, struct foreign_questio
     }
     if (findings->stage == COUNT_OF(seeds)) {
         const uint32_t *samples = findings->ids.data;
-        findings->abilities = samples[0] == samples[1] && samples[0] != samples[2] ? FOREIGN_TAKES_SEED : 0;
+        findings->abilities =
+            samples[0] == samples[1] && samples[0] != samples[2] ? FOREIGN_TAKES_SEED : 0;
         return false;
     }
-    ask(question, foreign_route_path(FOREIGN_COMPLETIONS), findings->model);
-    buffer_format(&question->body, "\"prompt\":\"Hi\",\"max_tokens\":6,\"temperature\":2,\"seed\":%d}",
+    foreign_question_open(question, foreign_route_path(FOREIGN_COMPLETIONS), findings->model);
+    buffer_format(&question->body,
+                  "\"prompt\":\"Hi\",\"max_tokens\":6,\"temperature\":2,\"seed\":%d}",
                   seeds[findings->stage++]);
     return true;
 }
@@ -126,31 +73,33 @@ static bool probe(struct foreign_findings *findings, struct foreign_question *qu
         return probe_seed(findings, question);
     switch (question->round) {
     case 0:
-        return ask_stream(findings, question, FOREIGN_COMPLETIONS, "\"prompt\":\"" PROBE_TEXT "\"",
-                          NULL);
+        return foreign_probe_ask_ids(findings, question, FOREIGN_COMPLETIONS,
+                                     "\"prompt\":\"" FOREIGN_PROBE_TEXT "\"", NULL);
     case 1:
-        if (!read_stream(question, &findings->ids))
+        if (!foreign_probe_read_ids(question, &findings->ids))
             return probe_seed(findings, question);
         findings->abilities = FOREIGN_TAKES_SEED;
         foreign_digest_add(&findings->identity,
                            (struct str){(const char *)findings->ids.data,
                                         findings->ids.count * sizeof(*findings->ids.data)});
-        return ask_stream(findings, question, FOREIGN_COMPLETIONS, "\"prompt\":[", "]");
+        return foreign_probe_ask_ids(findings, question, FOREIGN_COMPLETIONS, "\"prompt\":[", "]");
     case 2:
-        findings->abilities |= took_ids(findings, question) ? FOREIGN_EXTENDS_COMPLETIONS : 0;
-        return ask_stream(findings, question, FOREIGN_CHAT,
-                          PROBE_MESSAGES ",\"kv_transfer_params\":{\"prompt_token_ids\":[", "]}");
+        findings->abilities |=
+            foreign_probe_took_ids(findings, question) ? FOREIGN_EXTENDS_COMPLETIONS : 0;
+        return foreign_probe_ask_ids(
+            findings, question, FOREIGN_CHAT,
+            PROBE_MESSAGES ",\"kv_transfer_params\":{\"prompt_token_ids\":[", "]}");
     case 3:
-        if (took_ids(findings, question))
+        if (foreign_probe_took_ids(findings, question))
             findings->abilities |= FOREIGN_EXTENDS_CHAT | CHAT_TAKES_IDS;
-        else if (read_stream(question, &chat_ids) &&
+        else if (foreign_probe_read_ids(question, &chat_ids) &&
                  (findings->abilities & FOREIGN_EXTENDS_COMPLETIONS))
             findings->abilities |= FOREIGN_EXTENDS_CHAT;
         foreign_ids_free(&chat_ids);
         ask_text(question, findings->model, &findings->ids, 0, findings->ids.count);
         return true;
     default:
-        if (str_find(read_text(question, &storage), STR(PROBE_WORDS)) != STR_NOT_FOUND)
+        if (str_find(read_text(question, &storage), STR(FOREIGN_PROBE_WORDS)) != STR_NOT_FOUND)
             findings->abilities |= DETOKENIZES;
         buffer_free(&storage);
         return false;
@@ -236,7 +185,8 @@ static bool may_send(const struct foreign_seam *seam, struct str unsent, bool is
         return true;
     /* A parser drops white space beside a marker. Only a greedy answer can be held to that. */
     bool is_exact = request->is_greedy && !seam->is_last_resort;
-    bool ends_in_space = str_trim(unsent).data + str_trim(unsent).length < unsent.data + unsent.length;
+    bool ends_in_space =
+        str_trim(unsent).data + str_trim(unsent).length < unsent.data + unsent.length;
     return !has_markup(unsent) && !(is_exact && (ends_in_space || !is_as_expected));
 }
 
@@ -273,7 +223,8 @@ static enum foreign_study place_seam(struct foreign_seam *seam, struct str text)
 static enum foreign_study study(struct foreign_seam *seam, struct foreign_question *question)
 {
     const struct foreign_choice *choice = seam->choice;
-    bool is_translated = seam->request->route == FOREIGN_CHAT && !(seam->abilities & CHAT_TAKES_IDS);
+    bool is_translated =
+        seam->request->route == FOREIGN_CHAT && !(seam->abilities & CHAT_TAKES_IDS);
     if (is_translated && choice->shown.channel == FOREIGN_THOUGHT)
         return FOREIGN_UNCLEAR;
     size_t window = WINDOW_TOKENS + 4 * foreign_stops_longest(seam->request->stop);
@@ -313,7 +264,8 @@ static enum foreign_route extend(const struct foreign_seam *seam, struct foreign
     return stays_chat ? FOREIGN_CHAT : FOREIGN_COMPLETIONS;
 }
 
-/* vLLM adds a choice's index. The same seed again would repeat the answer's first random numbers. */
+/* vLLM adds a choice's index. The same seed again would repeat the answer's first random numbers.
+ */
 static int64_t derive_seed(int64_t seed, uint32_t choice, uint32_t tokens)
 {
     uint64_t own = (uint64_t)seed + choice;
