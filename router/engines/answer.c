@@ -70,7 +70,7 @@ void foreign_answer_rewind(struct foreign_answer *answer, struct foreign_track *
     buffer_truncate(&track->held, held_length);
     track->made = mark;
     track->made.knows_unsent = false;
-    track->is_calling = false;
+    track->is_calling = track->holds_finish = false;
     choice->ids.count = MIN_OF(choice->ids.count, MAX_OF(mark.tokens, choice->shown.tokens));
     for (size_t i = 0; i < FOREIGN_CHANNELS; i++) {
         buffer_truncate(&choice->texts[i], mark.texts[i].length);

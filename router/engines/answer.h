@@ -19,6 +19,7 @@ struct foreign_track {
     struct foreign_digest expected[FOREIGN_CHANNELS];
     struct foreign_digest repeated[FOREIGN_CHANNELS];
     bool is_calling;
+    bool holds_finish;
     bool is_finished;
 };
 
@@ -38,7 +39,8 @@ struct foreign_answer {
     size_t held_bytes;
     bool has_usage; /* the client has been given the final one */
     bool is_over;   /* and [DONE] */
-    /* Why it can no longer be continued at all, as a clause; or NULL. Nothing is held after that. */
+    /* Why it can no longer be continued at all, as a clause; or NULL. Nothing is held after that.
+     */
     const char *obstacle;
 };
 

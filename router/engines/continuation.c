@@ -49,7 +49,7 @@ struct foreign_extension {
     struct foreign_track *track;
     struct foreign_seam seam;
     struct foreign_question question;
-    size_t searched; /* the bytes of the seam's ending in which no stop string ends */
+    size_t searched;              /* the bytes of the seam's ending in which no stop string ends */
     enum foreign_channel channel; /* of that ending */
     bool checks_thought;
     bool is_past_seam;
@@ -69,7 +69,8 @@ static bool is_repeatable(const struct foreign_continuation *continuation)
 static bool prefers_to_regenerate(const struct foreign_answer *answer)
 {
     const struct foreign_request *request = &answer->request;
-    return (request->counts_output && !answer->reading.resumes_penalties) ||
+    return answer->reading.resets_penalty ||
+           (request->counts_output && !answer->reading.resumes_penalties) ||
            (request->has_schema && !answer->reading.resumes_grammar && !request->is_greedy);
 }
 
@@ -130,6 +131,7 @@ static void end_extension(struct foreign_continuation *continuation)
     if (!extension)
         return;
     buffer_free(&extension->seam.repeated);
+    foreign_ids_free(&extension->seam.respelled);
     buffer_free(&extension->seam.ending);
     buffer_free(&extension->seam.notes);
     buffer_free(&extension->question.body);
@@ -245,8 +247,8 @@ static uint32_t room_of(const struct foreign_continuation *continuation)
 bool foreign_continuation_conclude(struct foreign_continuation *continuation, struct buffer *out)
 {
     struct foreign_answer *answer = &continuation->answer;
-    return answer->is_over ||
-           (!answer->obstacle && foreign_answer_is_finished(answer) && foreign_write_end(answer, out));
+    return answer->is_over || (!answer->obstacle && foreign_answer_is_finished(answer) &&
+                               foreign_write_end(answer, out));
 }
 
 /* Adds what every request for this answer has, and gets ready for its events. */
@@ -316,6 +318,7 @@ static void extend(struct foreign_continuation *continuation, enum foreign_part_
         .track = extension->track,
         .earlier_tokens = extension->seam.tokens,
         .prompt_tokens = extension->seam.prompt_tokens,
+        .is_past_thought = extension->track->made.texts[FOREIGN_CONTENT].length > 0,
         /* A step's tokens come in one event as likely as not, and a shorter step has been tried. */
         .checks_thought = extension->checks_thought && (kind != FOREIGN_STEP || max_tokens == 1),
     };
@@ -389,7 +392,8 @@ static bool cross_seam(struct foreign_continuation *continuation, struct str rea
     if (needs_step && !extension->is_past_seam) {
         extension->mark = extension->track->made;
         extension->held_length = extension->track->held.length;
-        extend(continuation, FOREIGN_STEP, MIN_OF(extension->step_tokens, left ? left : room), move);
+        extend(continuation, FOREIGN_STEP, MIN_OF(extension->step_tokens, left ? left : room),
+               move);
     } else {
         write_unsent(continuation, ending.length);
         extend(continuation, FOREIGN_EXTENDED, left, move);
@@ -432,6 +436,15 @@ static struct str take_step(struct foreign_continuation *continuation)
     return is_cut_short ? STR("") : str_from(part->finish);
 }
 
+static void respell(struct foreign_choice *choice, struct foreign_seam *seam)
+{
+    choice->ids.count = seam->tokens;
+    for (size_t i = 0; i < seam->respelled.count; i++)
+        foreign_ids_add(&choice->ids, seam->respelled.data[i]);
+    seam->prompt_tokens += seam->prompt_tokens != 0 ? (uint32_t)seam->respelled.count : 0;
+    choice->shown.tokens = seam->tokens = (uint32_t)choice->ids.count;
+}
+
 /* The dialect has said where the choice goes on. */
 static void settle_seam(struct foreign_continuation *continuation)
 {
@@ -440,6 +453,8 @@ static void settle_seam(struct foreign_continuation *continuation)
     const struct foreign_seam *seam = &extension->seam;
     struct foreign_track *track = extension->track;
     struct foreign_mark *shown = &track->choice.shown;
+    if (seam->respelled.count > 0)
+        respell(&track->choice, &extension->seam);
     uint32_t dropped = shown->tokens - MIN_OF(shown->tokens, seam->tokens);
     /* Tokens of which the client knows nothing may come out differently. */
     if (dropped > 0 && seam->repeated.length == 0 && !request->wants_ids && shown->logprobs == 0) {
@@ -596,7 +611,8 @@ size_t foreign_continuation_shown(const struct foreign_continuation *continuatio
 bool foreign_continuation_may_go_quiet(const struct foreign_continuation *continuation)
 {
     const struct foreign_answer *answer = &continuation->answer;
-    return answer->request.hides_thoughts || (answer->request.has_tools && !answer->reading.has_ids);
+    return answer->request.hides_thoughts ||
+           (answer->request.has_tools && !answer->reading.has_ids);
 }
 
 bool foreign_continuation_is_regenerating(const struct foreign_continuation *continuation)

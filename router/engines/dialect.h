@@ -12,15 +12,15 @@
  */
 #pragma once
 
-#include "router/engines/edit.h"
 #include "router/engines/choice.h"
+#include "router/engines/edit.h"
 #include "router/engines/request.h"
 
 /* What a probe has found that a worker can do. */
 enum foreign_ability {
     FOREIGN_EXTENDS_CHAT = 1 << 0,
     FOREIGN_EXTENDS_COMPLETIONS = 1 << 1,
-    FOREIGN_TAKES_SEED = 1 << 2, /* so the router may add one, to be able to regenerate */
+    FOREIGN_TAKES_SEED = 1 << 2,  /* so the router may add one, to be able to regenerate */
     FOREIGN_OWN_ABILITY = 1 << 8, /* this bit and those above are the dialect's */
 };
 
@@ -52,6 +52,8 @@ struct foreign_reading {
     bool keeps_text;        /* in foreign_choice, for an engine that gives no ids */
     bool resumes_grammar;   /* a schema goes on from where the prompt leaves it */
     bool resumes_penalties; /* they count the prompt's tokens too */
+    bool resets_penalty;    /* this request has one that does not, though it would elsewhere */
+    bool holds_finish;      /* until the usage, which alone counts a choice's last tokens */
     bool needs_seed;        /* extending may well fail, so be ready to regenerate */
 };
 
@@ -66,6 +68,8 @@ struct foreign_seam {
     uint32_t tokens;
     /* If that is fewer, the shown text that the engine will write again. It is checked. */
     struct buffer repeated;
+    /* Or else that text in other ids, which take the place of those that were left out. */
+    struct foreign_ids respelled;
     /*
      * For an engine whose ids run ahead of its text: how the text of those tokens ends, and how
      * many of its last bytes the client has not seen. The router sends those, and watches for a
@@ -78,6 +82,12 @@ struct foreign_seam {
     uint32_t prompt_tokens; /* that the engine must then report, if it is not 0 */
     struct buffer notes;    /* the dialect's own */
 };
+
+/* Whether the rest must come out as it would have, or else the answer be regenerated. */
+static inline bool foreign_seam_is_exact(const struct foreign_seam *seam)
+{
+    return (seam->request->is_greedy || seam->request->has_seed) && !seam->is_last_resort;
+}
 
 enum foreign_study {
     FOREIGN_ASK,     /* the question is filled in */
@@ -112,6 +122,7 @@ struct foreign_dialect {
 };
 
 extern const struct foreign_dialect foreign_vllm;
+extern const struct foreign_dialect foreign_sglang;
 
 /* For NULL or an unknown engine, a dialect with no functions: it can only regenerate. */
 const struct foreign_dialect *foreign_dialect_find(const char *engine);

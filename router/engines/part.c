@@ -41,6 +41,16 @@ static void release_all(struct foreign_answer *answer, struct buffer *out)
             foreign_answer_release(answer, &answer->tracks[i], out);
 }
 
+static void release_finishes(struct foreign_answer *answer, struct buffer *out)
+{
+    for (uint32_t i = 0; i < answer->choice_count && answer->reading.holds_finish; i++) {
+        struct foreign_track *track = &answer->tracks[i];
+        if (track->holds_finish && !track->is_finished)
+            foreign_answer_release(answer, track, out);
+        track->is_finished |= track->holds_finish;
+    }
+}
+
 static char *copy_value(struct foreign_member member)
 {
     return member.value.length > 0 ? memory_copy(member.value.data, member.value.length) : NULL;
@@ -137,6 +147,9 @@ static void take_counts(struct foreign_part *part, struct foreign_track *track, 
     uint32_t count;
     if (router_skim_count(router_skim_field(usage, STR("completion_tokens")), &count))
         track->made.tokens = part->earlier_tokens + count;
+    if (!part->is_past_thought &&
+        router_skim_count(router_skim_field(usage, STR("reasoning_tokens")), &count) && count > 0)
+        track->made.thought_tokens = part->earlier_tokens + count;
     if (!router_skim_count(router_skim_field(usage, STR("prompt_tokens")), &count))
         return;
     check_prompt(part, count);
@@ -215,7 +228,7 @@ static void note_thought(struct passage *passage)
         bool is_long = str_is(router_skim_value(&member), "\"reasoning_content\"");
         passage->answer->thought_name = is_long ? "reasoning_content" : "reasoning";
     }
-    if (track->made.tokens > passage->tokens_before)
+    if (track->made.tokens > passage->tokens_before && !passage->answer->reading.has_running_usage)
         track->made.thought_tokens += track->made.tokens - passage->tokens_before;
 }
 
@@ -349,6 +362,9 @@ static bool take_choice(struct passage *passage, struct buffer *out)
     if (is_opening && !was_opened) {
         track->choice.shown.is_opened = true;
         foreign_splices_apply(&passage->splices, chunk->event, foreign_answer_outlet(answer, out));
+    } else if (finishes && answer->reading.holds_finish && !answer->obstacle) {
+        track->holds_finish = true;
+        hold(passage, out);
     } else if ((is_safe || finishes || track->is_finished || answer->obstacle) &&
                !is_behind(track) && part->kind != FOREIGN_STEP) {
         foreign_answer_release(answer, track, out);
@@ -371,13 +387,17 @@ static void take_summary(struct passage *passage, struct buffer *out)
     struct str json = passage->chunk.usage.value;
     if (part->track && !answer->reading.has_ids && json.length > 0)
         take_counts(part, part->track, json);
+    release_finishes(answer, out);
     if (json.length > 0 && answer->reading.hides_usage)
         return;
-    if (part->kind != FOREIGN_FIRST) {
+    /* What an engine says of a whole answer is still true of one that it has generated again. */
+    if (part->kind != FOREIGN_FIRST && (part->track || json.length > 0)) {
         struct foreign_usage usage;
         if (json.length == 0 || answer->has_usage || !foreign_answer_is_finished(answer))
             return;
-        if (foreign_answer_count(answer, NULL, &usage))
+        /* Running usage misses the tokens after a choice's last text. */
+        bool is_right = !part->track && answer->reading.has_running_usage;
+        if (!is_right && foreign_answer_count(answer, NULL, &usage))
             foreign_repair_usage(&passage->splices, json, usage);
         else if (part->track)
             return;
@@ -393,6 +413,7 @@ void foreign_part_end(struct foreign_part *part, struct buffer *out)
 {
     struct foreign_answer *answer = part->answer;
     part->is_done = true;
+    release_finishes(answer, out);
     if (part->kind == FOREIGN_FIRST) {
         release_all(answer, out);
         answer->is_over = true;
@@ -466,7 +487,8 @@ static void take_event(struct foreign_part *part, struct str event, struct route
         return;
     }
     learn_names(part, chunk);
-    if (part->kind != FOREIGN_FIRST)
+    /* SGLang gives each choice an id of its own. */
+    if (part->kind != FOREIGN_FIRST || part->answer->choice_count > 1)
         foreign_repair_names(&passage.splices, chunk, part->answer);
     if (!passage.track) {
         take_summary(&passage, out);
