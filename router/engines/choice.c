@@ -28,12 +28,12 @@ void foreign_mark_add_text(struct foreign_mark *mark, enum foreign_channel chann
     mark->channel = channel;
 }
 
-/* Growing by half keeps a token within 6 bytes. */
+/* Small steps, since the blocks that are left behind stay resident too. */
 static void reserve(struct foreign_ids *ids, size_t added)
 {
     if (ids->count + added <= ids->capacity)
         return;
-    ids->capacity = MAX_OF(ids->count + added, ids->capacity + ids->capacity / 2 + 16);
+    ids->capacity = MAX_OF(ids->count + added, ids->capacity + ids->capacity / 8 + 64);
     ids->data = memory_resize(ids->data, ids->capacity, sizeof(*ids->data));
 }
 

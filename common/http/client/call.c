@@ -95,6 +95,9 @@ static void deliver(struct http_call *call)
         }
         client->delivering = NULL;
         buffer_consume(&call->held, consumed);
+        /* A stream may last for an hour after one large event. */
+        if (call->held.length == 0 && call->held.capacity > 16 * KIB)
+            buffer_free(&call->held);
     }
     if (!call->finished)
         return;
