@@ -94,6 +94,21 @@ static void end_stream(struct router_foreign *foreign)
     foreign->attempt->hooks->finish(foreign->attempt, 200);
 }
 
+static bool has_sent_done(const struct router_foreign *foreign)
+{
+    const struct foreign_continuation *continuation = foreign->stream.continuation;
+    return continuation ? foreign_continuation_is_stream_done(continuation) : foreign->events.done;
+}
+
+/* After [DONE] it does not matter how the call ends, or whether it does. */
+static void follow_done(struct router_foreign *foreign)
+{
+    if (foreign->stream.continuation)
+        make_move(foreign, 200, STR(""));
+    else
+        end_stream(foreign);
+}
+
 /* A worker that fails after the last token has nothing left to give. Returns whether it was so. */
 static bool conclude(struct router_foreign *foreign)
 {
@@ -187,6 +202,11 @@ static void on_check(void *context)
     struct foreign_limits limits = router_tuning_foreign(&attempt->thread->shared->tuning);
     enum foreign_verdict verdict =
         foreign_progress_check(&foreign->progress, &limits, clock_now_ms());
+    if (verdict != FOREIGN_STAY && has_sent_done(foreign)) {
+        loop_timer_start(attempt->thread->loop, &foreign->check, ROUTER_PROBE_INTERVAL_MS);
+        follow_done(foreign);
+        return;
+    }
     if (follow_verdict(foreign, verdict))
         return;
     if (verdict == FOREIGN_ABANDONED)
@@ -206,12 +226,6 @@ static enum manner choose_manner(struct str head, bool is_started)
     return is_started || is_sized || str_starts_with(type, STR(HTTP_JSON)) ? WHOLE : BYTES;
 }
 
-static bool has_sent_done(const struct router_foreign *foreign)
-{
-    const struct foreign_continuation *continuation = foreign->stream.continuation;
-    return continuation ? foreign_continuation_is_stream_done(continuation) : foreign->events.done;
-}
-
 /* HTTP cannot tell the end of a response from a death, if only the closing connection marks it. */
 static bool ends_properly(const struct router_foreign *foreign, const struct http_result *result)
 {
@@ -220,10 +234,8 @@ static bool ends_properly(const struct router_foreign *foreign, const struct htt
     struct str rest = str_trim(result->body);
     if (str_ends_with(rest, STR("[DONE]")) || (has_sent_done(foreign) && rest.length == 0))
         return true;
-    /* The engines that we know always say why a choice ends. A proxy may end a stream neatly. */
-    const struct foreign_stream *stream = &foreign->stream;
-    if (stream->continuation && stream->is_known_engine &&
-        !foreign_continuation_is_stream_whole(stream->continuation))
+    /* The engines that we know always send [DONE]. A proxy may end their streams neatly. */
+    if (foreign->stream.is_known_engine)
         return false;
     bool needs_done = router_attempt_is_completion(foreign->attempt);
     bool is_framed = http_head_field(result->head, "transfer-encoding").data ||
@@ -401,10 +413,8 @@ static void on_call_done(void *context, const struct http_result *result)
     attempt->call = NULL;
     if (result->outcome == HTTP_ANSWERED) {
         take_answer(foreign, result);
-    } else if (has_sent_done(foreign) && foreign->stream.continuation) {
-        make_move(foreign, 200, STR(""));
     } else if (has_sent_done(foreign)) {
-        end_stream(foreign);
+        follow_done(foreign);
     } else if (result->outcome == HTTP_TIMED_OUT) {
         lose_worker(foreign, ROUTER_SILENT);
     } else if (attempt->route == ROUTER_ROUTE_OTHER && foreign->manner == EVENTS &&

@@ -319,8 +319,8 @@ static void extend(struct foreign_continuation *continuation, enum foreign_part_
         .earlier_tokens = extension->seam.tokens,
         .prompt_tokens = extension->seam.prompt_tokens,
         .is_past_thought = extension->track->made.texts[FOREIGN_CONTENT].length > 0,
-        /* A step's tokens come in one event as likely as not, and a shorter step has been tried. */
-        .checks_thought = extension->checks_thought && (kind != FOREIGN_STEP || max_tokens == 1),
+        .begins_textless = extension->step_tokens > 1,
+        .checks_thought = extension->checks_thought,
     };
     begin_stream(continuation, part, move);
     narrow_request(continuation, max_tokens, &move->edit);
@@ -386,9 +386,10 @@ static bool cross_seam(struct foreign_continuation *continuation, struct str rea
         return false;
     }
     uint32_t left = limit != 0 ? MIN_OF(limit - seam->tokens, room) : 0;
-    /* Text that is held back for stop strings would hide a parser's mistake. */
-    bool needs_step = foreign_stops_may_follow(request->stop, ending) ||
-                      (extension->checks_thought && ending.length > 0 && request->stop.length > 2);
+    /* Text that is held back, or several tokens in one event, would hide a parser's mistake. */
+    bool steps_in_thought = extension->checks_thought && ending.length > 0 &&
+                            (request->stop.length > 2 || seam->is_last_resort);
+    bool needs_step = steps_in_thought || foreign_stops_may_follow(request->stop, ending);
     if (needs_step && !extension->is_past_seam) {
         extension->mark = extension->track->made;
         extension->held_length = extension->track->held.length;
@@ -578,13 +579,6 @@ struct router_batch foreign_continuation_take(struct foreign_continuation *conti
 bool foreign_continuation_is_stream_done(const struct foreign_continuation *continuation)
 {
     return continuation->stage == STREAMING && continuation->part.is_done;
-}
-
-bool foreign_continuation_is_stream_whole(const struct foreign_continuation *continuation)
-{
-    const struct foreign_part *part = &continuation->part;
-    return part->track ? part->track->is_finished || part->finish[0] != '\0'
-                       : foreign_answer_is_finished(&continuation->answer);
 }
 
 bool foreign_continuation_has_misfit(const struct foreign_continuation *continuation)

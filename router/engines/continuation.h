@@ -48,8 +48,6 @@ struct router_batch foreign_continuation_take(struct foreign_continuation *conti
                                               struct str bytes, struct buffer *out);
 /* Whether the stream under way has sent [DONE]. */
 bool foreign_continuation_is_stream_done(const struct foreign_continuation *continuation);
-/* Whether that stream has given every choice that it is for a finish_reason. */
-bool foreign_continuation_is_stream_whole(const struct foreign_continuation *continuation);
 /* Whether that stream is of no use. Cancel it, and ask for the next move. */
 bool foreign_continuation_has_misfit(const struct foreign_continuation *continuation);
 

@@ -4,6 +4,7 @@
 
 #include "common/base/json.h"
 #include "common/base/memory.h"
+#include "common/base/utf8.h"
 #include "router/engines/repair.h"
 #include "router/request/skim.h"
 
@@ -189,14 +190,14 @@ static struct str skip_repeated(struct passage *passage, enum foreign_channel ch
 
 /*
  * An engine's parser starts afresh. If it has understood the prompt, a thought can give way to
- * content only after a marker, which is a token with no text. A byte of a split character is one
- * too.
+ * content only after a marker, which is a token with no text. So is the beginning of a split
+ * character, and then the text is not all ASCII.
  */
 static void check_channel(struct passage *passage, enum foreign_channel channel, struct str text)
 {
     struct foreign_part *part = passage->part;
-    bool follows_marker =
-        passage->tokens_before > part->earlier_tokens && (unsigned char)text.data[0] < 0x80;
+    bool follows_marker = (part->begins_textless || passage->tokens_before > part->earlier_tokens) &&
+                          utf8_count(text) == text.length;
     if (channel == FOREIGN_THOUGHT && passage->track->made.texts[FOREIGN_CONTENT].length > 0)
         part->misfit = "the next worker took the content for a thought";
     else if (channel == FOREIGN_CONTENT && part->checks_thought && !follows_marker)

@@ -128,20 +128,14 @@ static void open_event(struct buffer *out, const struct foreign_answer *answer)
     buffer_append(out, STR("\"choices\":["));
 }
 
-static void close_event(struct buffer *out, const struct foreign_answer *answer,
-                        const struct foreign_usage *usage)
+static void close_event(struct buffer *out, const struct foreign_usage *usage)
 {
     buffer_append_byte(out, ']');
-    if (usage) {
+    if (usage)
         buffer_format(out,
                       ",\"usage\":{\"prompt_tokens\":%" PRIu64 ",\"total_tokens\":%" PRIu64
-                      ",\"completion_tokens\":%" PRIu64,
+                      ",\"completion_tokens\":%" PRIu64 "}",
                       usage->prompt, usage->prompt + usage->completion, usage->completion);
-        if (answer->thought_name)
-            buffer_format(out, ",\"completion_tokens_details\":{\"reasoning_tokens\":%" PRIu64 "}",
-                          usage->thought);
-        buffer_append_byte(out, '}');
-    }
     buffer_append(out, STR("}\n\n"));
 }
 
@@ -165,7 +159,7 @@ static void hold_event(struct foreign_answer *answer, struct foreign_track *trac
     struct foreign_usage usage;
     bool has_usage = answer->request.wants_usage && answer->request.wants_running_usage &&
                      foreign_answer_count(answer, track, &usage);
-    close_event(out, answer, has_usage ? &usage : NULL);
+    close_event(out, has_usage ? &usage : NULL);
     answer->held_bytes += out->length;
 }
 
@@ -194,7 +188,7 @@ bool foreign_write_end(struct foreign_answer *answer, struct buffer *out)
         if (!foreign_answer_count(answer, NULL, &usage))
             return false;
         open_event(out, answer);
-        close_event(out, answer, &usage);
+        close_event(out, &usage);
     }
     buffer_append(out, STR("data: [DONE]\n\n"));
     answer->is_over = true;

@@ -158,13 +158,13 @@ static size_t find_expected_end(const struct foreign_request *request, struct st
 }
 
 /* Where the shown text ends in `text`, or STR_NOT_FOUND. */
-static size_t find_shown_end(const struct foreign_mark *shown, struct str text, size_t expected)
+static size_t find_shown_end(const struct foreign_mark *shown, struct str text, size_t expected, bool holds_more)
 {
     if (shown->knows_unsent)
         return shown->unsent <= text.length ? text.length - shown->unsent : STR_NOT_FOUND;
     size_t best_count = match_anchor(shown, str_take(text, expected));
     size_t best = best_count > 0 ? expected : STR_NOT_FOUND;
-    if (best_count > 0 && !has_markup(str_skip(text, expected)))
+    if (best_count > 0 && !holds_more && !has_markup(str_skip(text, expected)))
         return best;
     for (size_t end = expected; end > 0; end--) {
         size_t count = match_anchor(shown, str_take(text, end));
@@ -196,16 +196,19 @@ static bool may_send(const struct foreign_seam *seam, struct str unsent, bool is
  */
 static enum foreign_study place_seam(struct foreign_seam *seam, struct str text)
 {
-    if (str_ends_with(text, REPLACEMENT))
-        return FOREIGN_ASK;
+    bool splits_character = str_ends_with(text, REPLACEMENT);
+    while (str_ends_with(text, REPLACEMENT))
+        text.length -= REPLACEMENT.length;
     size_t expected = find_expected_end(seam->request, text);
     bool is_first_look = seam->notes.length == 0;
     if (is_first_look) {
-        size_t end = find_shown_end(&seam->choice->shown, text, expected);
+        size_t end = find_shown_end(&seam->choice->shown, text, expected, splits_character);
         if (end == STR_NOT_FOUND)
             return FOREIGN_UNCLEAR;
         buffer_append(&seam->notes, str_take(text, end));
     }
+    if (splits_character)
+        return FOREIGN_ASK;
     struct str shown = buffer_str(&seam->notes);
     if (text.length < shown.length) {
         buffer_append(&seam->repeated, str_skip(shown, text.length));
