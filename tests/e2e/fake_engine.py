@@ -31,6 +31,7 @@ class Request:
         self.raw_body = raw_body
         self.body = json.loads(raw_body) if raw_body.startswith(b"{") else {}
         self.position = 0
+        self.arrived = time.monotonic()
         self.started = self.cancelled = False
 
     def reply(self, status, body, **headers):
@@ -99,8 +100,8 @@ class Handler(WorkerHandler):
             engine.health_count += 1
             self.reply(engine.health, b"")
         elif self.path == "/v1/models" and engine.models is not None:
-            card = {"root": "r", "owned_by": engine.owner}
-            self.reply(200, {"data": [{"id": name} | card for name in engine.models]})
+            cards = [{"id": name, "root": engine.roots.get(name, "r")} for name in engine.models]
+            self.reply(200, {"data": [card | engine.card for card in cards]})
             engine.probe_count += 1
         elif self.path == "/metrics" and engine.has_metrics:
             self.reply(200, engine.metrics())
@@ -124,6 +125,7 @@ class FakeEngine(FakeWorker):
         self.canary_script = healthy
         self.models = models
         self.owner = "somebody"
+        self.roots = {}
         self.health = 200
         self.has_metrics = True
         self.token_count = self.waiting = self.health_count = 0
@@ -131,6 +133,10 @@ class FakeEngine(FakeWorker):
         self.tls = tls
         super().__init__(script, api_key=settings.pop("api_key", None))
         vars(self).update(settings)
+
+    @property
+    def card(self):
+        return {"owned_by": self.owner}
 
     def wedge(self):
         self.script = self.canary_script = wedged

@@ -1,0 +1,87 @@
+"""Continuing on real vLLM: one engine behind relays that lose a stream at a chosen event."""
+
+import contextlib
+import json
+
+import pytest
+import real_vllm
+import scripted
+from continued import PLAIN, REQUESTS, SCHEMA, chat, completion
+from jsonschema import validate
+from relayed_fleet import Fleet
+from scripted_texts import SCRIPTS, cue
+
+PARSERS = ["--reasoning-parser=qwen3", "--enable-auto-tool-choice", "--tool-call-parser=hermes"]
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vllm")
+    model = scripted.write(tmp_path_factory.mktemp("model"), SCRIPTS)
+    with contextlib.closing(real_vllm.Vllm(model, folder / "vllm.log", *PARSERS)) as vllm:
+        yield vllm.ready().url
+
+
+@pytest.fixture
+def fleet(rig, url):
+    return Fleet(rig, url)
+
+
+@pytest.mark.slow
+def test_each_kind_of_answer_survives_two_losses(fleet):
+    ways = fleet.rig.status()["workers"][0]["status"]["continues"]
+    assert ways == {"chat": "extends", "completions": "extends"}
+    for path, body in REQUESTS.values():
+        undisturbed = fleet.undisturbed(path, body)
+        fleet.ask(path, body).check_equals(undisturbed)
+        fleet.ask(path, body, len(undisturbed.events) // 2, 3).check_equals(undisturbed)
+    assert fleet.rig.metric("resumes_total") >= len(REQUESTS)
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("name", REQUESTS)
+def test_an_answer_survives_a_loss_at_any_event(fleet, name):
+    path, body = REQUESTS[name]
+    undisturbed = fleet.undisturbed(path, body)
+    count = len(fleet.undisturbed(path, body | {"return_token_ids": True}).events)
+    for cut in range(1, count + 1):
+        print("cut after", cut)
+        fleet.ask(path, body, cut).check_equals(undisturbed)
+    assert fleet.rig.metric("resumes_total") >= 2
+    is_regenerated = name in ("hidden_thought", "schema", "penalty", "echo")
+    assert (fleet.rig.metric("regenerations_total") > 0) == is_regenerated
+
+
+@pytest.mark.release
+def test_a_prompt_of_token_ids_survives(fleet):
+    asked = fleet.undisturbed(*completion(cue("story"), return_token_ids=True))
+    [ids] = asked.choices[0]["prompt_ids"]
+    for prompt in (ids, [ids, ids]):
+        request = completion(prompt)
+        fleet.ask(*request, 3, 3).check_equals(fleet.undisturbed(*request))
+    assert fleet.rig.metric("resumes_total") >= 2
+
+
+@pytest.mark.release
+def test_a_sample_goes_on_with_no_token_lost_or_repeated(fleet):
+    """With no cue every token is as likely as any other, so most are parts of characters."""
+    path, body = completion("Hi", temperature=None, max_tokens=60, ignore_eos=True)
+    body |= {"return_token_ids": True, "skip_special_tokens": False}
+    for cut in range(4, 24, 2):
+        choice = fleet.ask(path, body, cut, 7).choices[0]
+        assert len(choice["token_ids"]) == 60
+        tokens = json.dumps({"tokens": choice["token_ids"]})
+        text = fleet.rig.post("/detokenize", tokens, {"Content-Type": "application/json"}).json()
+        assert text["prompt"].rstrip("\ufffd") == choice["content"].rstrip("\ufffd")
+    assert fleet.rig.metric("resumes_total") >= 10
+    assert fleet.rig.metric("regenerations_total") == 0
+
+
+@pytest.mark.release
+def test_a_sample_keeps_to_its_schema(fleet):
+    schema = SCHEMA | {"properties": {"city": {"enum": ["Paris", "Rome"]}, "people": {"const": 12}}}
+    layout = {"structured_outputs": {"json": schema, "disable_any_whitespace": True}}
+    path, body = chat("none", temperature=None, max_tokens=500, **layout, **PLAIN)
+    for cut in (3, 6, 9):
+        validate(json.loads(fleet.ask(path, body, cut).choices[0]["content"]), schema)
+    assert fleet.rig.metric("regenerations_total") >= 2
