@@ -5,11 +5,13 @@ import threading
 from unittest.mock import ANY
 
 import pytest
+from continued import Answer, ask, chat
 from fake_engine import FakeEngine, whole_stream
 from fake_kube import NAMESPACE, FakeKube
 from fake_worker import Flag, Reason, healthy
 from router_rig import KEEP_ALIVE, wait_for_probes
 from stub_server import run_lockstep
+from token_engine import TokenEngine
 from waiting import wait_until
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
@@ -164,6 +166,23 @@ def test_a_models_sole_worker_gets_its_stream_back(rig, tmp_path, is_replaced):
         sole.start()
     assert call.result() == (200, sole.attempts[0].answer())
     assert other.attempts == []
+
+
+def test_a_models_sole_engine_gets_its_stream_back_although_its_port_was_closed(rig):
+    plan = []
+    sole = TokenEngine(plan)
+    rig.workers.append(sole)
+    add_engine(rig, models=["other"])
+    rig.start(NO_GRACE)
+    path, body = chat("none", temperature=0, max_tokens=30)
+    undisturbed = ask(rig, path, body)
+    plan.append((4, lambda request, _: request.hold()))
+    call = rig.post(path, json.dumps(body))
+    call.read_event()
+    sole.kill()
+    keeps_waiting(rig, "any_worker")
+    sole.start()
+    Answer(call.result()[1]).check_equals(undisturbed)
 
 
 def test_a_silent_pod_counts_as_starting_for_as_long_as_it_is_listed(api, rig):
