@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/base/memory.h"
+#include "common/base/random.h"
 #include "router/engines/part.h"
 #include "router/engines/repair.h"
 #include "router/engines/stops.h"
@@ -32,6 +33,7 @@ struct foreign_continuation {
     struct foreign_answer answer;
     const struct foreign_dialect *dialect;
     uint32_t abilities;
+    uint64_t chance; /* random bits */
     const char *extension_obstacle; /* for the whole request; or NULL */
     char *obstacle_text;            /* if that is not a literal */
     bool has_own_seed;              /* the router's, in `answer.request.seed` */
@@ -58,6 +60,12 @@ struct foreign_extension {
     struct foreign_mark mark;
     size_t held_length;
 };
+
+/* One that every engine takes, even with a choice's index added. */
+static int64_t small_seed(uint64_t bits)
+{
+    return (int64_t)(bits >> 34);
+}
 
 static bool is_repeatable(const struct foreign_continuation *continuation)
 {
@@ -108,6 +116,7 @@ struct foreign_continuation *foreign_continuation_create(enum foreign_route rout
     answer->request = request;
     continuation->dialect = dialect;
     continuation->abilities = abilities;
+    continuation->chance = seed;
     continuation->extension_obstacle = prepare(continuation);
     foreign_answer_open(answer);
 
@@ -115,7 +124,7 @@ struct foreign_continuation *foreign_continuation_create(enum foreign_route rout
     if (!is_repeatable(continuation) && (abilities & FOREIGN_TAKES_SEED) &&
         (continuation->extension_obstacle || prefers_to_regenerate(answer) ||
          answer->reading.needs_seed)) {
-        answer->request.seed = (int64_t)(seed >> 34);
+        answer->request.seed = small_seed(seed);
         answer->request.has_seed = continuation->has_own_seed = true;
     }
     if (is_repeatable(continuation) || !continuation->extension_obstacle)
@@ -326,6 +335,11 @@ static void extend(struct foreign_continuation *continuation, enum foreign_part_
     narrow_request(continuation, max_tokens, &move->edit);
     if (kind == FOREIGN_STEP)
         foreign_edit_drop(&move->edit, "stop");
+    /* A longer step must begin as the shorter did, or it could end inside another character. */
+    if (kind == FOREIGN_STEP && !is_repeatable(continuation) &&
+        (continuation->abilities & FOREIGN_TAKES_SEED))
+        foreign_edit_set(&move->edit, "seed", "%" PRId64,
+                         small_seed(random_at(continuation->chance, extension->seam.tokens)));
     if (is_untouched(&extension->track->choice.shown))
         return;
     enum foreign_route route = continuation->dialect->extend(&extension->seam, &move->edit);

@@ -6,7 +6,12 @@
  * the bytes of an unfinished character, and whatever a parser has not made up its mind about. Its
  * /detokenize shows how much that is.
  */
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "common/base/random.h"
+#include "router/engines/chunk.h"
+#include "router/engines/events.h"
 #include "router/engines/question.h"
 #include "router/engines/stops.h"
 #include "router/request/skim.h"
@@ -16,7 +21,7 @@ enum {
     DETOKENIZES = FOREIGN_OWN_ABILITY << 1,
 };
 
-#define PROBE_MESSAGES "\"messages\":[{\"role\":\"user\",\"content\":\"Hi\"}]"
+#define PROBE_CHAT "\"messages\":[{\"role\":\"user\",\"content\":\"Hi\"}]" ",\"kv_transfer_params\":{\"prompt_token_ids\":["
 /* Enough to hold the anchor and all that is held back, even at one token for each byte. */
 #define WINDOW_TOKENS 48
 #define MAX_STOP_CHARACTERS 1024
@@ -37,72 +42,114 @@ static struct str read_text(const struct foreign_question *question, struct buff
     return router_skim_string(foreign_question_member(question, STR("prompt")), storage);
 }
 
+/* What the question that is out was asked for. */
+enum stage {
+    NOTHING,
+    TEXT_PROMPT,
+    IDS_PROMPT,
+    IDS_CHAT,
+    KNOWN_TOKEN,
+    DETOKENIZING,
+    SAMPLE,
+};
+
 /* For a release with no token ids: one seed must give the same sample twice, and another not. */
 static bool probe_seed(struct foreign_findings *findings, struct foreign_question *question)
 {
     static const int seeds[] = {1, 1, 2};
-    if (findings->stage == 0) {
-        foreign_ids_free(&findings->ids);
-    } else {
-        struct str choices =
-            router_skim_member(router_skim_object(question->answer), STR("choices"));
-        struct foreign_digest sample = {0};
-        foreign_digest_add(&sample, choices);
+    struct foreign_ids *samples = &findings->ids;
+    if (findings->stage == SAMPLE) {
         if (question->status != 200)
             return false;
-        foreign_ids_add(&findings->ids, (uint32_t)sample.hash);
+        struct foreign_digest sample = {0};
+        foreign_digest_add(&sample, foreign_question_member(question, STR("choices")));
+        foreign_ids_add(samples, (uint32_t)sample.hash);
+    } else {
+        foreign_ids_free(samples);
     }
-    if (findings->stage == COUNT_OF(seeds)) {
-        const uint32_t *samples = findings->ids.data;
-        findings->abilities =
-            samples[0] == samples[1] && samples[0] != samples[2] ? FOREIGN_TAKES_SEED : 0;
+    if (samples->count == COUNT_OF(seeds)) {
+        if (samples->data[0] == samples->data[1] && samples->data[0] != samples->data[2])
+            findings->abilities = FOREIGN_TAKES_SEED;
         return false;
     }
+    findings->stage = SAMPLE;
     foreign_question_open(question, foreign_route_path(FOREIGN_COMPLETIONS), findings->model);
     buffer_format(&question->body,
                   "\"prompt\":\"Hi\",\"max_tokens\":6,\"temperature\":2,\"seed\":%d}",
-                  seeds[findings->stage++]);
+                  seeds[samples->count]);
+    return true;
+}
+
+static bool gave_text(const struct foreign_question *question)
+{
+    struct str rest = question->answer;
+    for (size_t end; (end = router_events_find_end(rest, 0)) != 0; rest = str_skip(rest, end)) {
+        struct foreign_chunk chunk;
+        if (foreign_chunk_read(&chunk, str_take(rest, end), STR("")) &&
+            (chunk.texts[FOREIGN_THOUGHT].value.length > 2 ||
+             chunk.texts[FOREIGN_CONTENT].value.length > 2))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * The parser for gpt-oss reads whatever comes first as a message's header, and so would swallow the
+ * rest of an answer. A token may also just have no text, so it gets a second try with one that has.
+ */
+static bool probe_chat(struct foreign_findings *findings, struct foreign_question *question)
+{
+    struct foreign_ids chat_ids = {0};
+    if (foreign_probe_read_ids(question, &chat_ids) &&
+        (findings->abilities & FOREIGN_EXTENDS_COMPLETIONS))
+        findings->abilities |= FOREIGN_EXTENDS_CHAT;
+    foreign_ids_free(&chat_ids);
+    bool took_ids = foreign_probe_took_ids(findings, question);
+    if (took_ids && gave_text(question)) {
+        findings->abilities |= FOREIGN_EXTENDS_CHAT | CHAT_TAKES_IDS;
+    } else if (took_ids && findings->stage == IDS_CHAT && findings->ids.count > 2) {
+        char end[64];
+        snprintf(end, sizeof(end), "]},\"allowed_token_ids\":[%" PRIu32 "]", findings->ids.data[2]);
+        findings->stage = KNOWN_TOKEN;
+        return foreign_probe_ask_ids(findings, question, FOREIGN_CHAT, PROBE_CHAT, end);
+    }
+    findings->stage = DETOKENIZING;
+    ask_text(question, findings->model, &findings->ids, 0, findings->ids.count);
     return true;
 }
 
 static bool probe(struct foreign_findings *findings, struct foreign_question *question)
 {
-    struct foreign_ids chat_ids = {0};
     struct buffer storage = {0};
-    if (findings->stage > 0)
-        return probe_seed(findings, question);
-    switch (question->round) {
-    case 0:
+    switch (findings->stage) {
+    case NOTHING:
+        findings->stage = TEXT_PROMPT;
         return foreign_probe_ask_ids(findings, question, FOREIGN_COMPLETIONS,
                                      "\"prompt\":\"" FOREIGN_PROBE_TEXT "\"", NULL);
-    case 1:
+    case TEXT_PROMPT:
         if (!foreign_probe_read_ids(question, &findings->ids))
             return probe_seed(findings, question);
         findings->abilities = FOREIGN_TAKES_SEED;
         foreign_digest_add(&findings->identity,
                            (struct str){(const char *)findings->ids.data,
                                         findings->ids.count * sizeof(*findings->ids.data)});
+        findings->stage = IDS_PROMPT;
         return foreign_probe_ask_ids(findings, question, FOREIGN_COMPLETIONS, "\"prompt\":[", "]");
-    case 2:
-        findings->abilities |=
-            foreign_probe_took_ids(findings, question) ? FOREIGN_EXTENDS_COMPLETIONS : 0;
-        return foreign_probe_ask_ids(
-            findings, question, FOREIGN_CHAT,
-            PROBE_MESSAGES ",\"kv_transfer_params\":{\"prompt_token_ids\":[", "]}");
-    case 3:
+    case IDS_PROMPT:
         if (foreign_probe_took_ids(findings, question))
-            findings->abilities |= FOREIGN_EXTENDS_CHAT | CHAT_TAKES_IDS;
-        else if (foreign_probe_read_ids(question, &chat_ids) &&
-                 (findings->abilities & FOREIGN_EXTENDS_COMPLETIONS))
-            findings->abilities |= FOREIGN_EXTENDS_CHAT;
-        foreign_ids_free(&chat_ids);
-        ask_text(question, findings->model, &findings->ids, 0, findings->ids.count);
-        return true;
-    default:
+            findings->abilities |= FOREIGN_EXTENDS_COMPLETIONS;
+        findings->stage = IDS_CHAT;
+        return foreign_probe_ask_ids(findings, question, FOREIGN_CHAT, PROBE_CHAT, "]}");
+    case IDS_CHAT:
+    case KNOWN_TOKEN:
+        return probe_chat(findings, question);
+    case DETOKENIZING:
         if (str_find(read_text(question, &storage), STR(FOREIGN_PROBE_WORDS)) != STR_NOT_FOUND)
             findings->abilities |= DETOKENIZES;
         buffer_free(&storage);
         return false;
+    default:
+        return probe_seed(findings, question);
     }
 }
 

@@ -114,7 +114,7 @@ def test_events_may_have_several_tokens(rig):
 
 def test_text_that_comes_before_the_rest_of_its_token_is_not_repeated(rig):
     fleet = Fleet(rig, splits_tokens=True)
-    for name in ("chat", "stop", "ids", "offsets"):
+    for name in ("chat", "ids", "completion"):
         fleet.check_every_event(*REQUESTS[name])
     assert rig.metric("regenerations_total") == 0
 
@@ -192,6 +192,13 @@ def test_a_stop_string_that_a_sample_completes_across_the_seam_ends_it(rig):
         assert not set(made[:-2]) & set("ab")
 
 
+def test_a_sample_that_crosses_the_seam_by_steps_splits_no_character(rig):
+    fleet = Fleet(rig)
+    request = chat("none", temperature=1, max_tokens=30, stop=["a!", "b!", "é!"], user="French")
+    for _ in range(30):
+        assert set(fleet.ask(*request, 6).choices[0]["content"]) <= set("abcé")
+
+
 def test_a_sample_that_cannot_be_extended_gets_a_seed_and_is_generated_again(rig):
     fleet = Fleet(rig)
     image = [{"type": "text", "text": "Hi"}, {"type": "image_url", "image_url": {"url": "data:,"}}]
@@ -251,6 +258,12 @@ def test_a_release_whose_chats_ignore_ids_goes_on_as_a_completion(rig):
     assert rig.metric("regenerations_total") == 0
     for name in ("thought", "calls", "logprobs"):
         fleet.check_every_event(*REQUESTS[name])
+    assert not any("kv_transfer_params" in body for body in fleet.bodies())
+
+
+def test_a_parser_that_would_swallow_the_rest_of_a_message_is_bypassed(rig):
+    fleet = Fleet(rig, needs_header=True)
+    fleet.check_every_event(*REQUESTS["thought"])
     assert not any("kv_transfer_params" in body for body in fleet.bodies())
 
 

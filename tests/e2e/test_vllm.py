@@ -31,6 +31,9 @@ def fleet(rig, url):
 def test_each_kind_of_answer_survives_two_losses(fleet):
     ways = fleet.rig.status()["workers"][0]["status"]["continues"]
     assert ways == {"chat": "extends", "completions": "extends"}
+    calling = fleet.undisturbed(*REQUESTS["calls"]).choices[0]
+    assert calling["calls"] == [(0, "weather"), (1, "time")] and calling["content"]
+    assert json.loads(fleet.undisturbed(*REQUESTS["schema"]).choices[0]["content"])
     for path, body in REQUESTS.values():
         undisturbed = fleet.undisturbed(path, body)
         fleet.ask(path, body).check_equals(undisturbed)

@@ -56,7 +56,9 @@ def next_token(prompt, made, body, generator):
     if body.get("temperature") == 0:
         penalty = len(made) if body.get("frequency_penalty") else 0
         generator = random.Random(zlib.crc32(repr(context).encode()) + penalty)
-    return IDS[generator.choice("abcdefgh").encode()]
+    if context[-1] == 0xC3:
+        return 0xA9
+    return generator.choice(b"abc\xc3" if body.get("user") == "French" else b"abcdefgh")
 
 
 class Parser:
@@ -147,6 +149,8 @@ class Choice:
         choice = {"index": self.index}
         if self.parser:
             choice["delta"] = self.parser.take(text, self.finish)
+            if self.engine.needs_header and "kv_transfer_params" in self.body:
+                choice["delta"] = {}
         else:
             choice["text"] = text
         has_called = self.finish == "stop" and self.parser and self.parser.call_count
@@ -282,6 +286,7 @@ class TokenEngine(FakeEngine):
     handler = Handler
     gives_ids = chat_takes_ids = detokenizes = obeys_seed = parser_knows_prompt = True
     refused_members = frozenset()
+    needs_header = False  # As gpt-oss's parser, it finds no text in the middle of a message.
     tokens_per_event = 1
     splits_tokens = False  # A token that ends inside a character gives the text before that.
     escapes, separators = False, (",", ":")
