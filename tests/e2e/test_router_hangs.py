@@ -1,12 +1,15 @@
 """Other engines that hang, wholly or for some requests, and healthy ones that only seem to."""
 
+import json
 import signal
 import threading
 import time
 
 import pytest
+from continued import REQUESTS, Answer, ask
 from fake_engine import DONE, FakeEngine, counting_tokens, healthy, wedged, whole_stream
 from router_rig import wait_for_probes
+from token_engine import TokenEngine, events_of
 from waiting import wait_until
 
 pytestmark = [
@@ -41,6 +44,73 @@ def begin(rig, **fields):
     call = rig.chat(**fields)
     call.read_event()
     return call
+
+
+def freeze(request, _):
+    request.hold()
+
+
+def compute_and_deliver_nothing(request, _):
+    request.engine.wedge()
+    with counting_tokens(request.engine):
+        request.hold()
+
+
+def hang_one_rank(request, _):
+    """Its gauges stay as they were, and the other rank has a queue."""
+    request.engine.metrics = lambda: "".join(
+        f'vllm:num_requests_running{{engine="{rank}"}} 1\n'
+        f'vllm:num_requests_waiting{{engine="{rank}"}} 5\n'
+        f'vllm:generation_tokens_total{{engine="{rank}"}} {tokens}\n'
+        for rank, tokens in enumerate([time.monotonic(), 7])
+    ).encode()
+    request.hold()
+
+
+def drain_and_hang(request, _):
+    request.engine.health = 503
+    request.engine.wedge()
+    request.hold()
+
+
+@pytest.mark.parametrize(
+    ("fault", "count", "reason"),
+    [
+        (freeze, 1, "requests_wedged"),
+        (compute_and_deliver_nothing, 2, "requests_wedged"),
+        (hang_one_rank, 2, "requests_wedged"),
+        (drain_and_hang, 2, "engine_stalled"),
+    ],
+)
+def test_an_open_stream_goes_on_after(rig, fault, count, reason):
+    plan = [(6, fault)]
+    rig.workers += [TokenEngine(plan) for _ in range(count)]
+    start(rig)
+    path, body = REQUESTS["chat"]
+    ask(rig, path, body).check_equals(Answer(b"".join(events_of(rig.workers[0], body))))
+    assert rig.metric("resumes_total", reason="stalled") == 1
+    wait_until(lambda: any(reason in reasons(rig, engine) for engine in rig.workers))
+
+
+def test_a_fleet_that_hangs_and_recovers_loses_no_stream(rig):
+    thaw = threading.Event()
+
+    def hang_everywhere(request, _):
+        for engine in rig.workers:
+            engine.canary_script = wedged
+        request.hold(thaw.is_set).cut()
+
+    plan = [(6, hang_everywhere), (0, hang_everywhere)]
+    rig.workers += [TokenEngine(plan) for _ in range(2)]
+    start(rig)
+    path, body = REQUESTS["chat"]
+    call = rig.post(path, json.dumps(body))
+    wait_until(lambda: rig.metric("workers_suspected") == 2)
+    for engine in rig.workers:
+        engine.canary_script = healthy
+    thaw.set()
+    Answer(call.result()[1]).check_equals(Answer(b"".join(events_of(rig.workers[0], body))))
+    wait_until(lambda: rig.metric("workers_suspected") == 0)
 
 
 def test_a_worker_that_wedges_some_requests_is_reported_and_loses_its_traffic(rig):
@@ -123,13 +193,15 @@ def test_preemption_a_prefill_and_a_tool_call_may_each_pause_a_stream(rig):
     assert [reasons(rig, engine) for engine in rig.workers] == [[], [], []]
 
 
-def test_a_router_that_was_frozen_blames_nobody(rig):
+def test_neither_a_drain_nor_a_frozen_router_moves_a_stream_that_flows(rig):
     release = threading.Event()
     engine = add(
         rig, lambda request: request.open().hold(release.is_set, lambda: request.emit(1)).finish()
     )
     start(rig)
     call = begin(rig)
+    engine.health = 503
+    rig.wait_routable(0)
     rig.process.send_signal(signal.SIGSTOP)
     time.sleep(1.5 * STALL_S)
     rig.process.send_signal(signal.SIGCONT)
