@@ -198,6 +198,13 @@ class Relay:
         """As if the engine had been stopped: connections are accepted, and nothing passes."""
         return self.arm(Fault("freeze", after, partial, matching, alone))
 
+    def disarm(self, fault: Fault) -> bool:
+        """Returns False if it is too late."""
+        with self.changed:
+            others = [each for each in self.faults if each is not fault]
+            was_armed, self.faults = len(others) < len(self.faults), others
+        return was_armed
+
     def restore(self) -> None:
         """Ends every fault, and forgets those that have not struck. What was frozen flows on."""
         with self.changed:

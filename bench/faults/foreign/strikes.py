@@ -30,6 +30,8 @@ IS_HANG = PROCESS_FAULTS | RELAY_FAULTS
 RECOVERY_EVENTS = 20
 UNDER_WAY_S = 0.5
 MAX_TRIES = 10
+# The router may be sending everything to the other relay.
+ARMED_S = 3
 
 
 @dataclass
@@ -48,17 +50,22 @@ class Victim(Protocol):
 
 
 class RelayVictim:
-    """Strikes whichever of the fleet's relays first passes a chosen event of a stream."""
+    """Strikes one of the fleet's relays, as it passes a random event of a stream."""
 
     def __init__(self, source: random.Random) -> None:
         self.source = source
 
-    def strike(self, kind: str, fleet: Fleet) -> None:
+    def try_to_strike(self, kind: str, fleet: Fleet) -> bool:
         self.relay = self.source.choice(fleet.relays)
         arm = self.relay.freeze if IS_HANG[kind] else self.relay.cut
         after = self.source.randrange(2, 140)
         fault = arm(after, partial=kind.endswith("inside an event"), matching=MARK)
-        wait_for("a stream to pass the relay", lambda: fault.has_struck)
+        deadline = time.monotonic() + ARMED_S
+        wait_for("the fault", lambda: fault.has_struck or time.monotonic() > deadline)
+        return not self.relay.disarm(fault)
+
+    def strike(self, kind: str, fleet: Fleet) -> None:
+        wait_for("a stream to pass a relay", lambda: self.try_to_strike(kind, fleet))
 
     def mend(self, kind: str) -> None:
         self.relay.restore()
