@@ -58,7 +58,8 @@ class Answer:
         self.sent_at = time.monotonic()
         self.ended_at: float | None = None
         self.times: list[float] = []  # of the events that hold a choice, but for a chat's opening
-        self.gaps: list[tuple[float, float]] = []  # from and to, between the events of one choice
+        self.gaps: list[tuple[float, float]] = []  # from and to, between those events
+        self.longest_choice_gap = 0.0
         self.loss = ""  # how it ended, if with neither a whole answer nor an error
         self.error = ""
         self.choices: dict[int, Choice] = defaultdict(Choice)
@@ -108,8 +109,10 @@ class Answer:
         for piece in event["choices"]:
             self.choices[piece["index"]].add(piece)
             if "role" not in piece.get("delta", {}):
+                self.gaps.append((self.times[-1] if self.times else self.sent_at, now))
                 self.times.append(now)
-                self.gaps.append((self.heard_at.get(piece["index"], self.sent_at), now))
+                choice_gap = now - self.heard_at.get(piece["index"], now)
+                self.longest_choice_gap = max(self.longest_choice_gap, choice_gap)
                 self.heard_at[piece["index"]] = now
 
     def logprob_error(self, expected: "Answer") -> float:

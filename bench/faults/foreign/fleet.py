@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from relay import Relay
+from relay import Exchange, Relay
 from routing.rig import Rig
 
 from faults.foreign.answers import Answer
@@ -87,17 +87,19 @@ class Fleet:
     def open_requests(self) -> list[Request]:
         return [request for request in self.requests if request.answer.ended_at is None]
 
-    def moves(self) -> Iterator[tuple[Request, float]]:
-        """When a relay saw a request that had been sent before, or whose answer had begun."""
+    def moves(self) -> dict[str, list[Exchange]]:
+        """By name, where relays saw a request that had been sent before or had begun its answer."""
         sendings = defaultdict(list)
-        for relay in self.relays:
-            for exchange in list(relay.posts):
-                if name := NAME.search(exchange.body):
-                    sendings[name[0].decode()].append(exchange.sent_at)
+        posts = [exchange for relay in self.relays for exchange in list(relay.posts)]
+        for exchange in sorted(posts, key=lambda exchange: exchange.sent_at):
+            if name := NAME.search(exchange.body):
+                sendings[name[0].decode()].append(exchange)
+        moves = {}
         for request in list(self.requests):
-            for number, sent_at in enumerate(sorted(sendings[request.name])):
-                if number > 0 or any(begun < sent_at for begun in request.answer.times[:1]):
-                    yield request, sent_at
+            own, times = sendings[request.name], request.answer.times
+            began_elsewhere = own and times and times[0] < own[0].sent_at
+            moves[request.name] = own if began_elsewhere else own[1:]
+        return moves
 
     def count(self, metric: str) -> int:
         """The sum of one of the router's counters, which must exist."""

@@ -1,8 +1,10 @@
 """Prints what the clients saw, and says whether every target was met."""
 
+import json
+import math
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from routing.figures import print_table
 
@@ -20,17 +22,31 @@ def verdict(is_met: bool, claim: str) -> bool:
     return is_met
 
 
-def answers(title: str, fleets: Sequence[Fleet], strikes: Sequence[Strike]) -> bool:
+def keep_example(fleet: Fleet, request: Request, complaint: str) -> None:
+    """Beside the router's log, with what is needed to reproduce it."""
+    moves = fleet.moves()[request.name]
+    example = {
+        "complaint": complaint,
+        "path": request.case.path,
+        "body": request.case.body,
+        "texts": {index: choice.text for index, choice in request.answer.choices.items()},
+        "moves": [json.loads(exchange.body) for exchange in moves],
+    }
+    path = fleet.router.log.with_suffix(f".{request.name}.json")
+    path.write_text(json.dumps(example))
+    print(f"{path.name}, {request.case.kind}: {complaint[:500]}")
+
+
+def answers(title: str, fleets: Sequence[Fleet]) -> bool:
     counts: Counter[tuple[str, str]] = Counter()
-    moved = {request.name for fleet in fleets for request, _ in fleet.moves()}
     for fleet in fleets:
+        moves = fleet.moves()
         for request in fleet.requests:
             kind, (outcome, cause) = request.case.kind, request.outcome()
             counts[kind, outcome] += 1
-            counts[kind, "moved"] += request.name in moved
+            counts[kind, "moved"] += bool(moves[request.name])
             if cause and counts[kind, outcome] <= MAX_EXAMPLES:
-                faults = [s.kind for s in strikes if any(each is request for each in s.hit)]
-                print(f"{outcome}: {kind}, {fleet.router.log.name}, {faults}: {cause[:600]}")
+                keep_example(fleet, request, f"{outcome}: {cause}")
     kinds, columns = sorted({kind for kind, _ in counts}), ["moved", *OUTCOMES]
     totals = {column: sum(counts[kind, column] for kind in kinds) for column in columns}
     rows = [[kind, *(str(counts[kind, column]) for column in columns)] for kind in kinds]
@@ -39,73 +55,90 @@ def answers(title: str, fleets: Sequence[Fleet], strikes: Sequence[Strike]) -> b
     return verdict(wrong == 0, f"{wrong} of {wrong + totals['right']} answers were not right")
 
 
+def meets_fault(fleet: Fleet, strikes: Sequence[Strike], start: float, end: float) -> bool:
+    return any(strike.fleet is fleet and strike.overlaps(start, end) for strike in strikes)
+
+
 def false_moves(fleets: Sequence[Fleet], strikes: Sequence[Strike]) -> bool:
-    moves = [(fleet, request, at) for fleet in fleets for request, at in fleet.moves()]
-    false = [
-        (fleet, request)
-        for fleet, request, at in moves
-        if not any(s.fleet is fleet and s.struck_at <= at <= s.mended_at for s in strikes)
-    ]
-    for fleet, request in false[:MAX_EXAMPLES]:
-        print(f"moved with no fault: {request.case.kind}, {fleet.router.log.name}")
-    return verdict(not false, f"{len(false)} moves while no fault was present")
+    count = 0
+    for fleet in fleets:
+        moves = fleet.moves()
+        for request in fleet.requests:
+            times = [exchange.sent_at for exchange in moves[request.name]]
+            with_cause = sum(meets_fault(fleet, strikes, at, at) for at in times)
+            # After a fault, each further choice is sent once the one before it has ended.
+            if len(times) > with_cause * request.case.body.get("n", 1):
+                count += 1
+                if count <= MAX_EXAMPLES:
+                    keep_example(fleet, request, "moved with no fault")
+    return verdict(count == 0, f"{count} requests moved while no fault was present")
 
 
-def waits(request: Request, strike: Strike) -> Iterator[float]:
+def longest_pause(strike: Strike, has_schema: bool) -> tuple[float, Request | None]:
     """For an event or the first, at any time between the fault and its mending."""
-    for start, end in request.answer.gaps if request.is_streamed else []:
-        if end >= strike.struck_at and start <= strike.mended_at:
-            yield end - start
+    pauses: list[tuple[float, Request | None]] = [
+        (end - start, request)
+        for request in strike.fleet.requests
+        if request.is_streamed and request.case.has_schema == has_schema
+        if strike.overlaps(request.answer.sent_at, request.answer.ended_at or math.inf)
+        for start, end in request.answer.gaps
+        if strike.overlaps(start, end)
+    ]
+    return max(pauses, key=lambda pause: pause[0], default=(0, None))
 
 
-def longest_pause(strike: Strike) -> tuple[float, str]:
-    pauses = ((wait, r.case.kind) for r in strike.fleet.requests for wait in waits(r, strike))
-    return max(pauses, default=(0, ""))
-
-
-def prefill_s(fleets: Sequence[Fleet], strikes: Sequence[Strike]) -> float:
-    """How long nearly all streams that met no fault waited for their first token."""
-    firsts = [
-        request.answer.times[0] - request.answer.sent_at
+def usual_wait(fleets: Sequence[Fleet], strikes: Sequence[Strike], has_schema: bool) -> float:
+    """With no fault: what 95% of streams waited for a first token, or the slowest schema took."""
+    spans = [
+        (fleet, request.answer.sent_at, request.answer.times[-1 if has_schema else 0])
         for fleet in fleets
         for request in fleet.requests
-        if request.is_streamed and request.answer.times
-        if not any(
-            s.struck_at <= request.answer.times[0] and request.answer.sent_at <= s.mended_at
-            for s in strikes
-            if s.fleet is fleet
-        )
+        if request.is_streamed and request.answer.times and request.case.has_schema == has_schema
     ]
-    return statistics.quantiles(firsts, n=20)[-1]
+    waits = sorted(b - a for fleet, a, b in spans if not meets_fault(fleet, strikes, a, b))
+    return waits[-1 if has_schema else len(waits) * 95 // 100] if waits else 0
 
 
-def pauses(fleets: Sequence[Fleet], strikes: Sequence[Strike]) -> bool:
-    prefill, rows, late = prefill_s(fleets, strikes), [], []
+def pauses(fleets: Sequence[Fleet], strikes: Sequence[Strike], has_schema: bool) -> bool:
+    """An answer under a schema can only be generated again, so that stands for its prefill."""
+    usual_s, rows, late = usual_wait(fleets, strikes, has_schema), [], 0
+    hits = {s: sum(r.case.has_schema == has_schema for r in s.hit) for s in strikes}
     for kind, is_hang in IS_HANG.items():
-        if not (own := [strike for strike in strikes if strike.kind == kind and strike.hit]):
+        own = [s for s in strikes if s.kind == kind and (hits[s] if has_schema else s.hit)]
+        if not own:
             continue
-        limit_s = HANG_TARGET_S if is_hang else LOSS_TARGET_S + prefill
-        longest = sorted(map(longest_pause, own))
-        late += [(kind, *pause) for pause in longest if pause[0] >= limit_s]
-        figures = [statistics.median(wait for wait, _ in longest), longest[-1][0], limit_s]
-        counts = [len(own), sum(len(strike.hit) for strike in own)]
+        limit_s = HANG_TARGET_S + usual_s * has_schema if is_hang else LOSS_TARGET_S + usual_s
+        longest = []
+        for strike in own:
+            pause_s, request = longest_pause(strike, has_schema)
+            longest.append(pause_s)
+            if request and pause_s >= limit_s:
+                late += 1
+                keep_example(strike.fleet, request, f"paused {pause_s:.2f} s: {kind}")
+        figures = [statistics.median(longest), max(longest), limit_s]
+        counts = [len(own), sum(hits[strike] for strike in own)]
         rows.append([kind, *map(str, counts), *(f"{figure:.2f} s" for figure in figures)])
+    which, usual = ("with", "all had ended") if has_schema else ("without", "95% had begun")
     headings = ["", "faults", "streams hit", "median", "longest", "target"]
-    print_table("The longest pause in any stream, for each fault", [headings, *rows])
-    print(f"With no fault, 95% of streams had their first token in {prefill:.2f} s.")
-    print(f"{sum(not strike.hit for strike in strikes)} more faults hit no open stream.")
-    for (kind, request_kind), count in Counter((k, r) for k, _, r in late).items():
-        print(f"too long a pause, {count} times: {kind}, in a {request_kind}")
-    return verdict(not late, f"{len(late)} faults paused a stream for too long")
+    print_table(f"Each fault's longest pause, in streams {which} a schema", [headings, *rows])
+    print(f"With no fault, {usual} in {usual_s:.2f} s.")
+    return verdict(late == 0, f"{late} faults paused such a stream for too long")
 
 
 def faults(fleets: Sequence[Fleet], strikes: Sequence[Strike]) -> bool:
-    right = answers("Answers under faults", fleets, strikes)
-    return all([right, false_moves(fleets, strikes), pauses(fleets, strikes)])
+    results = [answers("Answers under faults", fleets), false_moves(fleets, strikes)]
+    results += [pauses(fleets, strikes, has_schema) for has_schema in (False, True)]
+    requests = [request for fleet in fleets for request in fleet.requests]
+    several = [each.answer.longest_choice_gap for each in requests if "n" in each.case.body]
+    regenerations = sum(fleet.count("regenerations_total") for fleet in fleets)
+    print(f"\nOne choice of several waited for up to {max(several, default=0):.2f} s.")
+    print(f"Answers were generated again {regenerations} times.")
+    print(f"{sum(not strike.hit for strike in strikes)} more faults hit no open stream.")
+    return all(results)
 
 
 def busy(fleet: Fleet, waits_s: dict[str, float]) -> bool:
-    right = answers("Answers of busy engines", [fleet], [])
+    right = answers("Answers of busy engines", [fleet])
     rows = [[step, f"{wait_s:.1f} s"] for step, wait_s in waits_s.items()]
     print_table("Busy engines, and no fault", [["", "longest wait for an event"], *rows])
     is_hard = min(waits_s.values()) > HANG_TARGET_S

@@ -93,7 +93,7 @@ class Run:
             while True:
                 for strike in strikes.strike(kinds.get_nowait(), fleet, victim):
                     self.strikes.append(strike)
-                    pause_s, _ = report.longest_pause(strike)
+                    pause_s, _ = report.longest_pause(strike, has_schema=False)
                     note(f"{strike.kind}: hit {len(strike.hit)}, paused {pause_s:.2f} s")
 
     def strike_all(self) -> bool:

@@ -1,5 +1,6 @@
 """The faults, and the round in which one strikes a fleet under load and is then mended."""
 
+import math
 import os
 import random
 import signal
@@ -34,13 +35,16 @@ MAX_TRIES = 10
 ARMED_S = 3
 
 
-@dataclass
+@dataclass(eq=False)
 class Strike:
     kind: str
     fleet: Fleet
     struck_at: float
     mended_at: float
     hit: list[Request]  # the streams that had begun, and had to move or else did not end well
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return self.struck_at <= end and start <= self.mended_at
 
 
 class Victim(Protocol):
@@ -111,10 +115,10 @@ def strike_once(kind: str, fleet: Fleet, victim: Victim) -> Strike:
     victim.strike(kind, fleet)
     # This may be a moment late, and the router quick.
     struck_at = time.monotonic() - 0.1
-    waiting = [each for each in fleet.requests if (each.answer.ended_at or 1e18) > struck_at]
+    waiting = [each for each in fleet.requests if (each.answer.ended_at or math.inf) > struck_at]
     begun = [each for each in waiting if each.is_streamed and each.answer.times]
     wait_for_recovery(waiting, struck_at)
-    moved = {request.name for request, sent_at in fleet.moves() if sent_at > struck_at}
+    moved = {name for name, own in fleet.moves().items() if own and own[-1].sent_at > struck_at}
     hit = [each for each in begun if each.name in moved or each.answer.loss or each.answer.error]
     mended_at = time.monotonic()
     victim.mend(kind)

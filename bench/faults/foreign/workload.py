@@ -55,6 +55,10 @@ class Case:
     def is_greedy(self) -> bool:
         return not self.kind.endswith("sampled")
 
+    @property
+    def has_schema(self) -> bool:
+        return "response_format" in self.body
+
 
 def make_body(path: str, source: random.Random, word_count: int) -> Json:
     text = " ".join(source.choices(WORDS, k=word_count))
