@@ -26,7 +26,8 @@ struct foreign_digest {
 /* A point in a choice. */
 struct foreign_mark {
     struct foreign_digest texts[FOREIGN_CHANNELS];
-    uint32_t tokens; /* 0 if the engine's events do not tell */
+    uint32_t tokens;      /* 0 if the engine's events do not tell */
+    uint32_t last_tokens; /* how many of them came with the last event that had text */
     uint32_t thought_tokens;
     uint32_t logprobs;
     uint32_t text_offset;         /* that the next of a completion's logprobs has */

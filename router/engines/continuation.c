@@ -33,7 +33,7 @@ struct foreign_continuation {
     struct foreign_answer answer;
     const struct foreign_dialect *dialect;
     uint32_t abilities;
-    uint64_t chance; /* random bits */
+    uint64_t chance;                /* random bits */
     const char *extension_obstacle; /* for the whole request; or NULL */
     char *obstacle_text;            /* if that is not a literal */
     bool has_own_seed;              /* the router's, in `answer.request.seed` */
@@ -322,13 +322,15 @@ static void extend(struct foreign_continuation *continuation, enum foreign_part_
                    uint32_t max_tokens, struct foreign_move *move)
 {
     struct foreign_extension *extension = continuation->extension;
+    const struct foreign_mark *made = &extension->track->made;
     struct foreign_part part = {
         .kind = kind,
         .track = extension->track,
         .earlier_tokens = extension->seam.tokens,
         .prompt_tokens = extension->seam.prompt_tokens,
-        .is_past_thought = extension->track->made.texts[FOREIGN_CONTENT].length > 0,
-        .begins_textless = extension->step_tokens > 1,
+        .is_past_thought =
+            made->texts[FOREIGN_CONTENT].length > 0 &&
+            made->thought_tokens<made->tokens, .begins_textless = extension->step_tokens> 1,
         .checks_thought = extension->checks_thought,
     };
     begin_stream(continuation, part, move);

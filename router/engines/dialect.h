@@ -54,6 +54,7 @@ struct foreign_reading {
     bool resumes_penalties; /* they count the prompt's tokens too */
     bool resets_penalty;    /* this request has one that does not, though it would elsewhere */
     bool holds_finish;      /* until the usage, which alone counts a choice's last tokens */
+    bool has_null_thought;  /* every delta has `reasoning_content`, and clients count on it */
     bool needs_seed;        /* extending may well fail, so be ready to regenerate */
 };
 

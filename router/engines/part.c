@@ -196,8 +196,9 @@ static struct str skip_repeated(struct passage *passage, enum foreign_channel ch
 static void check_channel(struct passage *passage, enum foreign_channel channel, struct str text)
 {
     struct foreign_part *part = passage->part;
-    bool follows_marker = (part->begins_textless || passage->tokens_before > part->earlier_tokens) &&
-                          utf8_count(text) == text.length;
+    bool follows_marker =
+        (part->begins_textless || passage->tokens_before > part->earlier_tokens) &&
+        utf8_count(text) == text.length;
     if (channel == FOREIGN_THOUGHT && passage->track->made.texts[FOREIGN_CONTENT].length > 0)
         part->misfit = "the next worker took the content for a thought";
     else if (channel == FOREIGN_CONTENT && part->checks_thought && !follows_marker)
@@ -250,6 +251,8 @@ static void take_text(struct passage *passage, enum foreign_channel channel)
         text.length = 0;
     } else if (text.length > 0) {
         foreign_answer_add_text(passage->answer, track, channel, text);
+        track->made.last_tokens =
+            track->made.tokens - MIN_OF(passage->tokens_before, track->made.tokens);
         passage->has_text = true;
     }
     if (text.length != whole.length || part->is_translated)

@@ -30,7 +30,8 @@ void foreign_repair_usage(struct foreign_splices *splices, struct str json,
     foreign_splice_count(splices, router_skim_field(json, STR("total_tokens")),
                          usage.prompt + usage.completion);
     struct str output = router_skim_field(json, STR("completion_tokens_details"));
-    foreign_splice_count(splices, router_skim_field(output, STR("reasoning_tokens")), usage.thought);
+    foreign_splice_count(splices, router_skim_field(output, STR("reasoning_tokens")),
+                         usage.thought);
     foreign_splice_count(splices, router_skim_field(json, STR("reasoning_tokens")), usage.thought);
 
     /* The engine counted generated tokens among these too. */
@@ -139,8 +140,8 @@ static void close_event(struct buffer *out, const struct foreign_usage *usage)
     buffer_append(out, STR("}\n\n"));
 }
 
-static void hold_event(struct foreign_answer *answer, struct foreign_track *track,
-                       const char *name, struct str text, struct str reason, struct str stop)
+static void hold_event(struct foreign_answer *answer, struct foreign_track *track, const char *name,
+                       struct str text, struct str reason, struct str stop)
 {
     struct buffer *out = &track->held;
     answer->held_bytes -= out->length;
@@ -149,6 +150,8 @@ static void hold_event(struct foreign_answer *answer, struct foreign_track *trac
     buffer_format(out, "{\"index\":%" PRIu32 ",%s\"%s\":", track->choice.index,
                   is_chat ? "\"delta\":{" : "", is_chat ? name : "text");
     json_write_string(out, text);
+    if (answer->reading.has_null_thought && strcmp(name, "content") == 0)
+        buffer_append(out, STR(",\"reasoning_content\":null"));
     buffer_format(out, "%s,\"logprobs\":null,\"finish_reason\":%.*s", is_chat ? "}" : "",
                   STR_ARG(reason));
     if (stop.length > 0)

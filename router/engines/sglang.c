@@ -175,6 +175,9 @@ static const char *find_obstacle(const struct foreign_request *request)
     }
     if (request->route == FOREIGN_COMPLETIONS)
         return NULL;
+    /* A choice's finish_reason can come long after its last text. */
+    if (request->keeps_stop)
+        return "its text does not tell whether it has stopped";
     if (router_skim_length(request->messages) == 0 || ends_with_assistant(request->messages))
         return "its last message is already the assistant's";
     bool is_object = request->stream_options.length == 0 || request->stream_options.data[0] == '{';
@@ -219,6 +222,7 @@ static const char *prepare(const struct foreign_request *request, uint32_t abili
             .has_running_usage = true,
             .hides_running_usage = !request->wants_running_usage,
             .keeps_text = true,
+            .has_null_thought = true,
             .holds_finish = request->wants_usage,
             .needs_seed =
                 (abilities & SGLANG_PARSES_THOUGHTS) && foreign_sglang_binds_calls(request),

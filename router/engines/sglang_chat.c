@@ -14,7 +14,6 @@
 
 /* Enough for a marker and the white space after it, even at one token for each byte. */
 #define PROMPT_END_TOKENS 16
-#define FIRST_IDEOGRAPH 0x3400
 
 /* In order. A chat that can have no thought needs only the last two. */
 enum stage {
@@ -95,23 +94,31 @@ static bool restore_thought(struct foreign_seam *seam, const struct foreign_ques
     return is_known && !foreign_sglang_binds_calls(seam->request);
 }
 
+static bool is_ideograph(int32_t code_point)
+{
+    return (code_point >= 0x3400 && code_point <= 0x9FFF) ||
+           (code_point >= 0xF900 && code_point <= 0xFAFF) ||
+           (code_point >= 0x20000 && code_point <= 0x2FA1F);
+}
+
 /*
- * A token can end inside a character. SGLang then sends the spaces or the ideograph before that
- * character at once. Returns how many bytes at the end of the shown text may be of such a token.
+ * A token can end inside a character. SGLang then sends its text as far as a space or an ideograph.
+ * Returns how many bytes of those end the shown text, since a token may go on after any of them.
  */
 static size_t measure_doubt(const struct foreign_choice *choice)
 {
     struct str text = buffer_str(&choice->texts[choice->shown.channel]);
     size_t start = text.length;
-    while (start > 0 && text.data[start - 1] == ' ')
-        start--;
-    if (start < text.length || start == 0)
-        return text.length - start;
-    while (--start > 0 && ((unsigned char)text.data[start] & 0xC0) == 0x80)
-        continue;
-    int32_t last = 0;
-    utf8_decode(str_skip(text, start), &last);
-    return last >= FIRST_IDEOGRAPH ? text.length - start : 0;
+    for (size_t at = start; at-- > 0;) {
+        if (((unsigned char)text.data[at] & 0xC0) == 0x80)
+            continue;
+        int32_t code_point = 0;
+        utf8_decode(str_skip(text, at), &code_point);
+        if (code_point != ' ' && !is_ideograph(code_point))
+            break;
+        start = at;
+    }
+    return text.length - start;
 }
 
 static enum foreign_study ask_counts(struct foreign_seam *seam, struct foreign_question *question)
@@ -135,15 +142,21 @@ static enum foreign_study place_seam(struct foreign_seam *seam,
     if (!router_skim_count(router_skim_value(&counts), &count) ||
         !router_skim_count(router_skim_value(&counts), &shorter_count))
         return FOREIGN_UNCLEAR;
-    size_t doubt = measure_doubt(seam->choice);
-    if (foreign_seam_is_exact(seam) && doubt > 0 && shorter_count + 1 == seam->tokens) {
-        size_t kept = seam->notes.length - doubt;
+    const struct foreign_mark *shown = &seam->choice->shown;
+    if (foreign_seam_is_exact(seam) && count != seam->tokens)
+        return FOREIGN_UNCLEAR;
+    if (foreign_seam_is_exact(seam) && shorter_count < count) {
+        /* SGLang omits the logprobs of some tokens, so those to skip could not be counted. */
+        if (shown->logprobs > 0 && shown->logprobs != count)
+            return FOREIGN_UNCLEAR;
+        size_t kept = seam->notes.length - measure_doubt(seam->choice);
         buffer_append(&seam->repeated, str_skip(buffer_str(&seam->notes), kept));
         buffer_truncate(&seam->notes, kept);
         seam->tokens = count = shorter_count;
     }
-    if (foreign_seam_is_exact(seam) && count != seam->tokens)
-        return FOREIGN_UNCLEAR;
+    /* The last event can count tokens after its text, such as a marker, and those come again. */
+    if (count < seam->tokens && shown->last_tokens > 1 && shown->logprobs == 0)
+        seam->tokens -= MIN_OF(seam->tokens - count, shown->last_tokens - 1);
     seam->prompt_tokens = seam->choice->prompt->tokens + count;
     seam->resumes_thought = true;
     return FOREIGN_SETTLED;
