@@ -21,8 +21,10 @@ void foreign_answer_close(struct foreign_answer *answer)
     for (uint32_t i = 0; i < answer->choice_count; i++) {
         struct foreign_track *track = &answer->tracks[i];
         foreign_ids_free(&track->choice.ids);
-        for (size_t channel = 0; channel < FOREIGN_CHANNELS; channel++)
+        for (size_t channel = 0; channel < FOREIGN_CHANNELS; channel++) {
             buffer_free(&track->choice.texts[channel]);
+            buffer_free(&track->choice.ends[channel]);
+        }
         buffer_free(&track->held);
     }
     for (uint32_t i = 0; i < answer->request.prompt_count; i++)
@@ -70,10 +72,10 @@ void foreign_answer_rewind(struct foreign_answer *answer, struct foreign_track *
     buffer_truncate(&track->held, held_length);
     track->made = mark;
     track->made.knows_unsent = false;
-    track->is_calling = track->holds_finish = false;
+    track->is_calling = track->holds_finish = track->may_have_stopped = false;
     choice->ids.count = MIN_OF(choice->ids.count, MAX_OF(mark.tokens, choice->shown.tokens));
     for (size_t i = 0; i < FOREIGN_CHANNELS; i++) {
-        buffer_truncate(&choice->texts[i], mark.texts[i].length);
+        foreign_choice_truncate(choice, i, mark.texts[i].length);
         track->expected[i] = track->repeated[i] = (struct foreign_digest){0};
     }
 }
@@ -83,7 +85,7 @@ void foreign_answer_add_text(const struct foreign_answer *answer, struct foreign
 {
     foreign_mark_add_text(&track->made, channel, text);
     if (answer->reading.keeps_text)
-        buffer_append(&track->choice.texts[channel], text);
+        foreign_choice_keep(&track->choice, channel, text);
 }
 
 bool foreign_answer_is_finished(const struct foreign_answer *answer)

@@ -19,6 +19,7 @@ struct foreign_track {
     struct foreign_digest expected[FOREIGN_CHANNELS];
     struct foreign_digest repeated[FOREIGN_CHANNELS];
     bool is_calling;
+    bool may_have_stopped; /* in the last event that is held; the next one will tell */
     bool holds_finish;
     bool is_finished;
 };

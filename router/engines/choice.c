@@ -5,6 +5,34 @@
 #include "common/base/memory.h"
 #include "router/request/skim.h"
 
+void foreign_choice_keep(struct foreign_choice *choice, enum foreign_channel channel,
+                         struct str text)
+{
+    buffer_append(&choice->texts[channel], text);
+    struct buffer *ends = &choice->ends[channel];
+    size_t offset = choice->texts[channel].length;
+    while (ends->length <= offset / 8)
+        buffer_append_byte(ends, 0);
+    ((unsigned char *)ends->data)[offset / 8] |= (unsigned char)(1u << offset % 8);
+}
+
+void foreign_choice_truncate(struct foreign_choice *choice, enum foreign_channel channel,
+                             size_t length)
+{
+    buffer_truncate(&choice->texts[channel], length);
+    struct buffer *ends = &choice->ends[channel];
+    buffer_truncate(ends, length / 8 + 1);
+    if (ends->length > length / 8)
+        ((unsigned char *)ends->data)[length / 8] &= (unsigned char)((2u << length % 8) - 1);
+}
+
+bool foreign_choice_has_end(const struct foreign_choice *choice, enum foreign_channel channel,
+                            size_t offset)
+{
+    const struct buffer *ends = &choice->ends[channel];
+    return offset / 8 < ends->length && ((unsigned char)ends->data[offset / 8] >> offset % 8 & 1);
+}
+
 /* As FNV-1a, which needs no state but its result. Events are a few bytes each. */
 void foreign_digest_add(struct foreign_digest *digest, struct str text)
 {
@@ -15,8 +43,7 @@ void foreign_digest_add(struct foreign_digest *digest, struct str text)
     digest->hash = digest->length > 0 ? hash : 0;
 }
 
-void foreign_mark_add_text(struct foreign_mark *mark, enum foreign_channel channel,
-                           struct str text)
+void foreign_mark_add_text(struct foreign_mark *mark, enum foreign_channel channel, struct str text)
 {
     foreign_digest_add(&mark->texts[channel], text);
     text = str_skip(text, text.length - MIN_OF(text.length, FOREIGN_ANCHOR_BYTES));

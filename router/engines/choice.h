@@ -30,6 +30,7 @@ struct foreign_mark {
     uint32_t last_tokens; /* how many of them came with the last event that had text */
     uint32_t thought_tokens;
     uint32_t logprobs;
+    float generation_ms;
     uint32_t text_offset;         /* that the next of a completion's logprobs has */
     enum foreign_channel channel; /* of the last text */
     /* The end of that channel's text. It may begin inside a character. */
@@ -53,12 +54,22 @@ struct foreign_choice {
     struct foreign_ids ids;    /* generated; the first `shown.tokens` have been shown */
     bool lacks_ids;            /* some text came without its ids */
     struct buffer texts[FOREIGN_CHANNELS]; /* only if the dialect keeps them */
+    struct buffer
+        ends[FOREIGN_CHANNELS]; /* with them, a bit for each offset where an event ended */
 };
 
 void foreign_digest_add(struct foreign_digest *digest, struct str text);
 
 void foreign_mark_add_text(struct foreign_mark *mark, enum foreign_channel channel,
                            struct str text);
+
+/* These keep `texts` and `ends` together. */
+void foreign_choice_keep(struct foreign_choice *choice, enum foreign_channel channel,
+                         struct str text);
+void foreign_choice_truncate(struct foreign_choice *choice, enum foreign_channel channel,
+                             size_t length);
+bool foreign_choice_has_end(const struct foreign_choice *choice, enum foreign_channel channel,
+                            size_t offset);
 
 void foreign_ids_add(struct foreign_ids *ids, uint32_t id);
 /* Adds those of a JSON list. Returns false if it holds anything else. */

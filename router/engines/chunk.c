@@ -117,6 +117,10 @@ static void note_member(struct foreign_chunk *chunk, struct str key, struct fore
         chunk->model = member;
     else if (IS(key, "usage"))
         chunk->usage = member;
+    else if (IS(key, "timings"))
+        chunk->timings = member;
+    else if (IS(key, "prompt_progress"))
+        chunk->has_progress = true;
     else if (IS(key, "prompt_token_ids"))
         chunk->prompt_ids = member;
     else if (IS(key, "prompt_text"))
@@ -208,8 +212,8 @@ void foreign_splices_apply(struct foreign_splices *splices, struct str event, st
         assert(list[i].part.data >= done);
         append_kept(out, span(done, list[i].part.data));
         if (list[i].to > list[i].from)
-            buffer_append(out, span(splices->texts.data + list[i].from,
-                                    splices->texts.data + list[i].to));
+            buffer_append(
+                out, span(splices->texts.data + list[i].from, splices->texts.data + list[i].to));
         done = list[i].part.data + list[i].part.length;
     }
     append_kept(out, span(done, event.data + event.length));

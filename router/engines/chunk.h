@@ -17,8 +17,9 @@ struct foreign_member {
 struct foreign_chunk {
     struct str event;
     struct str lead; /* all that precedes the list of choices */
-    struct foreign_member id, object, created, model, usage, prompt_ids, prompt_text;
+    struct foreign_member id, object, created, model, usage, timings, prompt_ids, prompt_text;
     bool has_error;
+    bool has_progress; /* of the prefill, which llama.cpp tells if it is asked to */
 
     /* Of its choice. */
     bool has_choice;

@@ -240,6 +240,8 @@ static void fail_way(struct foreign_continuation *continuation, const char *why)
 static uint32_t limit_of(const struct foreign_continuation *continuation)
 {
     const struct foreign_request *request = &continuation->answer.request;
+    if (continuation->answer.reading.max_tokens != 0)
+        return continuation->answer.reading.max_tokens;
     bool has_default = request->max_tokens == 0 && request->route == FOREIGN_COMPLETIONS;
     return has_default ? continuation->dialect->default_completion_tokens : request->max_tokens;
 }
@@ -327,6 +329,7 @@ static void extend(struct foreign_continuation *continuation, enum foreign_part_
         .kind = kind,
         .track = extension->track,
         .earlier_tokens = extension->seam.tokens,
+        .earlier_ms = extension->track->made.generation_ms,
         .prompt_tokens = extension->seam.prompt_tokens,
         .is_past_thought =
             made->texts[FOREIGN_CONTENT].length > 0 &&
@@ -505,7 +508,8 @@ static bool study(struct foreign_continuation *continuation, struct foreign_move
         return cross_seam(continuation, STR(""), move, out);
     }
     if (finding == FOREIGN_UNCLEAR || question->round >= MAX_QUESTIONS) {
-        fail_way(continuation, "the router could not tell where its text ends among its tokens");
+        const char *unclear = "the router could not tell where its text ends among its tokens";
+        fail_way(continuation, extension->seam.obstacle ? extension->seam.obstacle : unclear);
         return false;
     }
     move->kind = FOREIGN_QUESTION;

@@ -4,6 +4,7 @@ static const struct foreign_dialect plain = {.engine = "other"};
 
 static const struct foreign_dialect *const dialects[] = {
     &foreign_vllm,
+    &foreign_llama_cpp,
     &foreign_sglang,
 };
 

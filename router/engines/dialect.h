@@ -56,6 +56,9 @@ struct foreign_reading {
     bool holds_finish;      /* until the usage, which alone counts a choice's last tokens */
     bool has_null_thought;  /* every delta has `reasoning_content`, and clients count on it */
     bool needs_seed;        /* extending may well fail, so be ready to regenerate */
+    bool has_timings;       /* see timings.h; each choice then has a final usage of its own */
+    bool hides_timings;     /* but for a choice's last */
+    uint32_t max_tokens;    /* if the engine's limit is not simply the request's; else 0 */
 };
 
 /* Where one choice is to go on. */
@@ -82,6 +85,8 @@ struct foreign_seam {
     bool resumes_thought;
     uint32_t prompt_tokens; /* that the engine must then report, if it is not 0 */
     struct buffer notes;    /* the dialect's own */
+    unsigned stage;         /* likewise */
+    const char *obstacle;   /* with FOREIGN_UNCLEAR, a clause that says why; or NULL */
 };
 
 /* Whether the rest must come out as it would have, or else the answer be regenerated. */
@@ -123,6 +128,7 @@ struct foreign_dialect {
 };
 
 extern const struct foreign_dialect foreign_vllm;
+extern const struct foreign_dialect foreign_llama_cpp;
 extern const struct foreign_dialect foreign_sglang;
 
 /* For NULL or an unknown engine, a dialect with no functions: it can only regenerate. */

@@ -6,6 +6,7 @@
 #include "common/base/memory.h"
 #include "common/base/utf8.h"
 #include "router/engines/repair.h"
+#include "router/engines/timings.h"
 #include "router/request/skim.h"
 
 /* Some 60,000 tokens of tool calls. */
@@ -158,6 +159,28 @@ static void take_counts(struct foreign_part *part, struct foreign_track *track, 
         track->choice.prompt->tokens = count - part->earlier_tokens;
 }
 
+static void take_timings(struct passage *passage, struct foreign_track *track)
+{
+    struct foreign_part *part = passage->part;
+    const struct foreign_chunk *chunk = &passage->chunk;
+    struct foreign_prompt *prompt = track->choice.prompt;
+    struct foreign_timings timings = foreign_timings_read(chunk->timings.value);
+    /* During a prefill they are still those of the slot's last request. */
+    if (timings.tokens > 0 && !chunk->has_progress) {
+        check_prompt(part, timings.prompt_tokens);
+        if (part->earlier_tokens == 0)
+            prompt->tokens = timings.prompt_tokens;
+        track->made.tokens = part->earlier_tokens + timings.tokens;
+        track->made.generation_ms = part->earlier_ms + timings.generation_ms;
+    }
+    bool is_last = !chunk->has_choice || chunk->finish.value.length > 0;
+    struct foreign_timings whole = {prompt->tokens, track->made.tokens, track->made.generation_ms};
+    if (passage->answer->reading.hides_timings && !is_last)
+        foreign_splice_out(&passage->splices, chunk->timings);
+    else if (part->earlier_tokens > 0)
+        foreign_timings_repair(&passage->splices, chunk->timings.value, whole);
+}
+
 static void take_logprobs(struct passage *passage)
 {
     struct str logprobs = passage->chunk.logprobs.value;
@@ -283,12 +306,17 @@ static void read_choice(struct passage *passage)
     take_opening(passage);
     if (reading->has_ids)
         take_ids(passage);
+    else if (reading->has_timings && chunk->timings.value.length > 0)
+        take_timings(passage, track);
     else if (chunk->usage.value.length > 0 && (reading->has_running_usage || part->track))
         take_counts(part, track, chunk->usage.value);
     for (enum foreign_channel channel = 0; channel < FOREIGN_CHANNELS; channel++)
         if (chunk->texts[channel].value.length > 0)
             take_text(passage, channel);
-    if (chunk->logprobs.value.length > 0)
+    /* llama.cpp hangs those of a first token with no text on the role, which is not sent again. */
+    bool is_reopening =
+        part->earlier_tokens > 0 && reading->has_timings && chunk->role.value.length > 0;
+    if (chunk->logprobs.value.length > 0 && !is_reopening)
         take_logprobs(passage);
     if (chunk->usage.whole.length > 0)
         take_running_usage(passage);
@@ -337,6 +365,35 @@ static void hold(struct passage *passage, struct buffer *out)
         release_all(answer, out);
 }
 
+/*
+ * Whether an answer that goes on from its text could do so after this event's. A token may have
+ * several events, and only the last one counts it. One space may be all that a parser has let out
+ * of a token. And an answer that is at its limit, or at a stop string, must not go on at all.
+ */
+static bool ends_at_seam(struct passage *passage)
+{
+    const struct foreign_answer *answer = passage->answer;
+    const struct foreign_chunk *chunk = &passage->chunk;
+    struct foreign_track *track = passage->track;
+    uint32_t limit = answer->reading.max_tokens;
+    if (chunk->timings.value.length == 0 || (limit != 0 && track->made.tokens >= limit) ||
+        str_is(chunk->texts[FOREIGN_THOUGHT].value, "\" \"") ||
+        str_is(chunk->texts[FOREIGN_CONTENT].value, "\" \""))
+        return false;
+    track->may_have_stopped = answer->request.stop.length > 2 && !is_behind(track);
+    return !track->may_have_stopped;
+}
+
+/* A further token shows that the last one met no stop string. */
+static void release_unstopped(struct passage *passage, struct buffer *out)
+{
+    const struct foreign_chunk *chunk = &passage->chunk;
+    if (passage->track->may_have_stopped && chunk->timings.value.length > 0 &&
+        chunk->finish.value.length == 0)
+        foreign_answer_release(passage->answer, passage->track, out);
+    passage->track->may_have_stopped = false;
+}
+
 /* Returns whether the event shows that the engine is generating. */
 static bool take_choice(struct passage *passage, struct buffer *out)
 {
@@ -347,6 +404,7 @@ static bool take_choice(struct passage *passage, struct buffer *out)
     if (track->is_finished && part->kind != FOREIGN_FIRST)
         return chunk->role.value.length == 0;
     bool was_opened = track->made.is_opened;
+    release_unstopped(passage, out);
     read_choice(passage);
     if (part->kind == FOREIGN_STEP && chunk->finish.value.length > 0)
         hide_finish(passage);
@@ -363,7 +421,16 @@ static bool take_choice(struct passage *passage, struct buffer *out)
         return !is_opening;
 
     bool is_safe = passage->has_text && !track->is_calling;
-    if (is_opening && !was_opened) {
+    if (answer->reading.has_timings) {
+        is_safe = chunk->has_progress || (is_safe && ends_at_seam(passage));
+        if (finishes && chunk->timings.value.length == 0 && answer->request.wants_usage) {
+            part->closing = track;
+            hold(passage, out);
+            return true;
+        }
+        answer->has_usage |= finishes;
+    }
+    if (is_opening && !was_opened && !chunk->has_progress) {
         track->choice.shown.is_opened = true;
         foreign_splices_apply(&passage->splices, chunk->event, foreign_answer_outlet(answer, out));
     } else if (finishes && answer->reading.holds_finish && !answer->obstacle) {
@@ -381,6 +448,25 @@ static bool take_choice(struct passage *passage, struct buffer *out)
         hold(passage, out);
     }
     return !is_opening;
+}
+
+/* The usage that follows a choice's end, and counts that choice alone. */
+static void take_own_usage(struct passage *passage, struct buffer *out)
+{
+    struct foreign_part *part = passage->part;
+    struct foreign_answer *answer = passage->answer;
+    struct foreign_track *track = part->closing;
+    struct foreign_usage usage;
+    part->closing = NULL;
+    if (passage->chunk.timings.value.length > 0)
+        take_timings(passage, track);
+    if (part->misfit)
+        return;
+    if (part->earlier_tokens > 0 && foreign_answer_count(answer, track, &usage))
+        foreign_repair_usage(&passage->splices, passage->chunk.usage.value, usage);
+    foreign_answer_release(answer, track, out);
+    foreign_splices_apply(&passage->splices, passage->chunk.event, out);
+    track->is_finished = answer->has_usage = true;
 }
 
 /* An event with no choice. Only the last part's usage is due, and it must count them all. */
@@ -494,7 +580,9 @@ static void take_event(struct foreign_part *part, struct str event, struct route
     /* SGLang gives each choice an id of its own. */
     if (part->kind != FOREIGN_FIRST || part->answer->choice_count > 1)
         foreign_repair_names(&passage.splices, chunk, part->answer);
-    if (!passage.track) {
+    if (!passage.track && part->closing) {
+        take_own_usage(&passage, out);
+    } else if (!passage.track) {
         take_summary(&passage, out);
     } else {
         batch->has_data |= take_choice(&passage, out);

@@ -22,6 +22,7 @@ struct foreign_part {
     /* For a part with one choice. */
     struct foreign_track *track;
     uint32_t earlier_tokens; /* generated ones, in its prompt */
+    float earlier_ms;        /* that they took */
     uint32_t prompt_tokens;  /* that the engine must report, or 0 */
     bool is_past_thought;    /* content has begun, so what the engine counts as thought is not */
     bool is_translated;      /* its events are a completion's, and the answer is a chat's */
@@ -39,6 +40,7 @@ struct foreign_part {
     /* private */
     struct buffer lead;
     size_t scanned;
+    struct foreign_track *closing; /* holds its last event, until its own usage comes */
 };
 
 /*

@@ -18,7 +18,10 @@ static const struct {
     struct str name;
     enum meaning meaning;
 } options[] = {
-#define OPTION(name, meaning) {{name, sizeof(name) - 1}, meaning}
+#define OPTION(name, meaning)                                                                      \
+    {                                                                                              \
+        {name, sizeof(name) - 1}, meaning                                                          \
+    }
     OPTION("structured_outputs", SCHEMA),
     OPTION("structural_tag", SCHEMA),
     OPTION("guided_json", SCHEMA),
@@ -141,7 +144,13 @@ static bool is_prompt_list(struct str prompt)
 {
     struct str rest = router_skim_inside(prompt, '[');
     struct str first = router_skim_value(&rest);
-    return first.length > 0 && (first.data[0] == '"' || first.data[0] == '[');
+    if (first.length == 0 || (first.data[0] != '"' && first.data[0] != '['))
+        return false;
+    /* To llama.cpp, texts and ids side by side are one prompt. */
+    for (struct str next; (next = router_skim_value(&rest)).length > 0;)
+        if (next.data[0] >= '0' && next.data[0] <= '9')
+            return false;
+    return true;
 }
 
 static uint32_t count_prompts(const struct foreign_request *request)

@@ -1,106 +1,25 @@
-"""The router in front of llama.cpp's real server, from conda-forge, with a tiny random model."""
+"""The router in front of llama.cpp's real server, with a tiny random model."""
 
 import json
-import os
 import re
-import shutil
 import signal
-import subprocess
-from pathlib import Path
 
-import gguf
-import numpy
 import openai
 import pytest
-from needs import require
+from gguf_models import write_babbler
+from llama_server import LlamaServer
 from router_rig import Call, Rig
 from waiting import wait_until
 
 pytestmark = pytest.mark.slow
-BUILD_NUMBER = 9222
-WIDTH = 64
-TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
-
-
-def install():
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-    folder = cache / "lockstep" / f"llama-server-{BUILD_NUMBER}"
-    if not (folder / "installed").exists():
-        require(shutil.which("micromamba"), "micromamba")
-        command = ["micromamba", "create", "--quiet", "--yes", "--prefix", folder]
-        channel = ["--override-channels", "--channel", "conda-forge"]
-        subprocess.run([*command, *channel, f"llama.cpp={BUILD_NUMBER}=cpu*"], check=True)
-        (folder / "installed").touch()
-    return folder / "bin" / "llama-server"
-
-
-def write_model(path):
-    """Only letters can be sampled, so answers are valid text and end at their cap alone."""
-    letters = [chr(code) for code in range(ord("a"), ord("z") + 1)]
-    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", *letters]
-    kinds = gguf.TokenType
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(4096)
-    writer.add_embedding_length(WIDTH)
-    writer.add_feed_forward_length(WIDTH)
-    writer.add_block_count(1)
-    writer.add_head_count(2)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_tokenizer_model("llama")
-    writer.add_token_list(tokens)
-    writer.add_token_types([kinds.UNKNOWN, *[kinds.CONTROL] * 2, *[kinds.BYTE] * 256] + [1] * 27)
-    writer.add_chat_template(TEMPLATE)
-
-    random = numpy.random.default_rng(1)
-
-    def weights(*shape):
-        return random.normal(0, 0.02, shape).astype("float32")
-
-    embedding, head = weights(len(tokens), WIDTH), weights(len(tokens), WIDTH)
-    embedding[:, 0] = head[-len(letters) :, 0] = 5
-    writer.add_tensor("token_embd.weight", embedding)
-    writer.add_tensor("output.weight", head)
-    for name in ["output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"]:
-        writer.add_tensor(f"{name}.weight", numpy.ones(WIDTH, "float32"))
-    for name in ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]:
-        writer.add_tensor(f"blk.0.{name}.weight", weights(WIDTH, WIDTH))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-class LlamaServer:
-    running = ()
-
-    def __init__(self, program, model, log_path):
-        command = [program, "--model", model, "--alias", "tiny", "--api-key", "theirs", "--metrics"]
-        command += ["--host", "127.0.0.1", "--port", "0", "--threads", "1", "--parallel", "2"]
-        with log_path.open("w") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log)
-        self.log_path = log_path
-
-    @property
-    def url(self):
-        def address():
-            log = self.log_path.read_text(errors="replace")
-            assert self.process.poll() is None, log
-            return re.search(r"listening on (http://127.0.0.1:\d+)\s", log)
-
-        return wait_until(address)[1]
-
-    def close(self):
-        self.process.kill()
-        self.process.wait()
 
 
 @pytest.fixture
 def rig(tmp_path):
-    program = install()
-    write_model(tmp_path / "tiny.gguf")
+    model = write_babbler(tmp_path / "tiny.gguf")
     rig = Rig(tmp_path)
     for name in ["a.log", "b.log"]:
-        rig.workers.append(LlamaServer(program, tmp_path / "tiny.gguf", tmp_path / name))
+        rig.workers.append(LlamaServer(model, tmp_path / name, "--metrics"))
     yield rig
     rig.close()
 
