@@ -48,7 +48,10 @@ def start(rig: Rig, settings: Settings, name: str, plain: bool) -> Contender:
         return contender.count("mock:asked_for_ids_total") - before == 8
 
     if plain and name == THIS:
-        router.wait_until(has_probed)
+        try:
+            router.wait_until(has_probed, deadline_s=60)
+        except BenchError as error:
+            raise BenchError(f"the router does not ask for token ids: {error}") from error
     return contender
 
 
@@ -125,7 +128,7 @@ def own_workers(settings: Settings) -> None:
 
 
 def bytes_per_answer_token(settings: Settings) -> list[float]:
-    """The growth of the router as its streams go on, at ten of their lengths."""
+    """The growth of the router as its streams go on, at seven of their lengths."""
     streams, step, samples = 100, settings.count(500), []
     with open_rig(settings.build) as rig:
         contender = start(rig, settings, THIS, True)
@@ -136,8 +139,9 @@ def bytes_per_answer_token(settings: Settings) -> list[float]:
 
         flags = f"--once --stream --clients={streams} --interval=4ms --duration=600s"
         finish = rig.start_load(contender.router, f"{flags} --tokens={13 * step + 300}")
-        first_bytes, first_tokens = sample(step // 5)
-        for number in range(3, 13):
+        # By then the buffers that any stream has are as large as they get.
+        first_bytes, first_tokens = sample(2 * step)
+        for number in range(6, 13):
             size, tokens = sample(number * step)
             samples.append((size - first_bytes) / max(tokens - first_tokens, 1))
         check_recorded(contender, finish, streams)

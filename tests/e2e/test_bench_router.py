@@ -24,6 +24,14 @@ def test_the_parts_without_a_model_report_on_both_kinds_of_worker():
     assert len(re.findall(r"^(met|MISSED) ", output, re.MULTILINE)) == 7, output
 
 
+@pytest.mark.slow
+def test_the_mock_passes_for_vllm_and_gets_its_token_ids_back():
+    command = [sys.executable, ROOT / "bench/router", f"--build={BUILD}", f"--baseline={BUILD}"]
+    command += ["--rounds=1", "--scale=0.02", "foreign-events", "own-workers"]
+    output = subprocess.check_output(command, text=True, timeout=4 * DEADLINE_S)
+    assert len(re.findall(r"^(met|MISSED) .* this build / ", output, re.MULTILINE)) == 4, output
+
+
 @pytest.mark.parametrize(
     ("flags", "body", "cause"),
     [
