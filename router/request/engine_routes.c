@@ -66,18 +66,38 @@ static bool has_administering_word(struct str segment)
     return false;
 }
 
-/* A proxy in front of the engine might decode the path again, or find other segments in it. */
-static bool is_ambiguous(struct str path)
+/* A proxy in front of the engine might decode the path again, drop bytes, or split it elsewhere. */
+static bool may_escape(struct str path)
 {
-    for (size_t i = 0; i < path.length; i++)
-        if (iscntrl((unsigned char)path.data[i]) || strchr("%\\;", path.data[i]))
+    size_t dot_count = 0;
+    bool has_name = false; /* the segment so far holds more than dots and spaces */
+    for (size_t i = 0; i <= path.length; i++) {
+        unsigned char byte = i < path.length ? (unsigned char)path.data[i] : '/';
+        if (iscntrl(byte) ||
+            (byte == '%' && i + 2 < path.length && isxdigit((unsigned char)path.data[i + 1]) &&
+             isxdigit((unsigned char)path.data[i + 2])))
             return true;
-    for (struct str rest = path; rest.length > 0;) {
-        struct str segment = str_trim(str_split(&rest, '/'));
-        if (str_is(segment, ".") || str_is(segment, ".."))
-            return true;
+        if (strchr("/\\;", byte)) {
+            if (dot_count >= 2 && !has_name)
+                return true;
+            dot_count = 0;
+            has_name = false;
+        } else {
+            dot_count += byte == '.';
+            has_name |= byte != '.' && byte != ' ';
+        }
     }
     return false;
+}
+
+/* A proxy might read it as another route under /v1/. */
+static bool is_ambiguous(struct str path)
+{
+    for (struct str rest = path; rest.length > 0;)
+        if (str_is(str_trim(str_split(&rest, '/')), "."))
+            return true;
+    return memchr(path.data, '%', path.length) || memchr(path.data, '\\', path.length) ||
+           memchr(path.data, ';', path.length);
 }
 
 static struct str next_segment(struct str *rest)
@@ -116,6 +136,8 @@ struct router_engine_route router_engine_route_find(struct str method, struct st
                                                 inference[i].ignores_salt};
     if (!str_starts_with(path, STR("/v1/")))
         return (struct router_engine_route){.passage = ROUTER_PASSAGE_NONE};
+    if (may_escape(path))
+        return (struct router_engine_route){.passage = ROUTER_PASSAGE_ESCAPE};
     return (struct router_engine_route){.passage = administers(path) ? ROUTER_PASSAGE_ADMINISTRATION
                                                                      : ROUTER_PASSAGE_UNKNOWN};
 }

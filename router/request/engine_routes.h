@@ -8,7 +8,8 @@ enum router_passage {
     ROUTER_PASSAGE_NONE,           /* it is the router's own route, or nobody's */
     ROUTER_PASSAGE_INFERENCE,      /* it runs the model, and can be tried again */
     ROUTER_PASSAGE_UNKNOWN,        /* it is under /v1/, and may change something */
-    ROUTER_PASSAGE_ADMINISTRATION, /* it is under /v1/, and is never passed on */
+    ROUTER_PASSAGE_ADMINISTRATION, /* the same, and it may change the engine for every tenant */
+    ROUTER_PASSAGE_ESCAPE,         /* it begins with /v1/, but could be read as leading out */
 };
 
 struct router_engine_route {

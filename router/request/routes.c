@@ -60,13 +60,17 @@ static void pass_on(struct router_thread *thread, struct http_exchange *exchange
                     struct router_engine_route route)
 {
     struct http_problem problem;
-    if (route.passage == ROUTER_PASSAGE_ADMINISTRATION) {
-        http_problem_set(
-            &problem, 403, "route_not_allowed", NULL,
-            "the router passes on no route that administers an engine, nor a path that "
-            "could be read as one; call each engine directly");
+    bool has_tenants = thread->shared->has_several_keys;
+    if (route.passage == ROUTER_PASSAGE_ESCAPE) {
+        http_problem_set(&problem, 403, "route_not_allowed", NULL,
+                         "a proxy could read this path as one outside /v1, so it is not passed on");
         refuse(thread, exchange, &problem);
-    } else if (route.ignores_salt && thread->shared->has_several_keys) {
+    } else if (route.passage == ROUTER_PASSAGE_ADMINISTRATION && has_tenants) {
+        http_problem_set(&problem, 403, "route_not_allowed", NULL,
+                         "a router with several API keys passes on no route that administers an "
+                         "engine, nor a path that could be read as one; call each engine directly");
+        refuse(thread, exchange, &problem);
+    } else if (route.ignores_salt && has_tenants) {
         http_problem_set(&problem, 400, NULL, NULL,
                          "on this route the engine would share cached prompts between clients with "
                          "different API keys; use /v1/embeddings or /v1/chat/completions");

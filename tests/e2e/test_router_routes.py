@@ -145,27 +145,35 @@ def test_inference_outside_v1_needs_a_key_and_gets_its_tenants_salt(rig):
     assert len(engine.attempts) == 2 * len(SALTED)
 
 
-def test_no_spelling_of_a_route_that_administers_an_engine_is_passed_on(rig):
+@pytest.mark.parametrize("keys", [[], ["one"], ["one", "two"]], ids=len)
+def test_an_engine_is_administered_only_under_v1_and_never_by_one_of_several_tenants(rig, keys):
     engine = add(rig, "m")
-    start(rig)
+    rig.headers = {"Authorization": "Bearer one"}
+    start(rig, *(f"--api-key={key}" for key in keys))
     unknown = [
         *["/sleep", "/reset_prefix_cache", "/collective_rpc", "/flush_cache", "/slots/0"],
         *["/update_weights_from_disk", "/load_lora_adapter", "/lora-adapters", "/invocations"],
         *["/rerank/../sleep", "/rerank/%2e%2e/sleep", "/rerank%2f..%2fsleep", "/v2/../sleep"],
         *["/rerank;/../sleep", "/rerank%3f/../sleep", "//sleep", "/v1/x/..%2f..%2fsleep"],
     ]
-    forbidden = [
+    escaping = [
+        *["/v1/x/%252e%252e/%252e%252e/sleep", "/v1/x/..;/..;/sleep", "/v1/x%5c..%5c..%5csleep"],
+        *["/v1/%256coad_%256cora_adapter", "/v1/.%09./sleep", "/v1/..%20/sleep"],
+    ]
+    administering = [
         *["/v1/load_lora_adapter", "/v1/unload_lora_adapter", "/v1/load_lora_adapter/"],
         *["/v1//load_lora_adapter", "/v1/./load_lora_adapter", "/v1/x/../load_lora_adapter"],
-        *["/v1/%6coad_%6cora_adapter", "/v1/%256coad_%256cora_adapter", "/v1/LOAD_LORA_ADAPTER"],
-        *["/v1/load_lora_adapter?x=/v1/embeddings", "/v1/x/%252e%252e/%252e%252e/sleep"],
-        *["/v1/x/..;/..;/sleep", "/v1/x%5c..%5c..%5csleep", "/v1/set_lora", "/v1/model/unload"],
+        *["/v1/%6coad_%6cora_adapter", "/v1/LOAD_LORA_ADAPTER", "/v1/.;/load_lora_adapter"],
+        *["/v1/load_lora_adapter?x=/v1/embeddings", "/v1/set_lora", "/v1/model/unload"],
     ]
-    statuses = {path: rig.post(path, "{}").result()[0] for path in unknown + forbidden}
-    assert statuses == dict.fromkeys(unknown, 404) | dict.fromkeys(forbidden, 403)
-    assert rig.post(forbidden[0], "{}").error()[1]["code"] == "route_not_allowed"
-    assert engine.attempts == []
-    assert who(rig, "/v1/files/my-lora-weights") == who(rig, "/v1/uploads") == "m"
+    passing = ["/v1/files/my-lora-weights", "/v1/uploads", "/v1/files/a..b"]
+    if len(keys) < 2:
+        passing += [*administering, "/v1/files/100%25;a"]
+    wanted = dict.fromkeys(unknown, 404) | dict.fromkeys(escaping + administering, 403)
+    wanted |= dict.fromkeys(passing, 200)
+    assert {path: rig.post(path, "{}").result()[0] for path in wanted} == wanted
+    assert rig.post(escaping[0], "{}").error()[1]["code"] == "route_not_allowed"
+    assert len(engine.attempts) == len(passing)
 
 
 def test_lockstep_workers_alone_have_none_of_these_routes(rig):
