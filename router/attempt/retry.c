@@ -1,6 +1,6 @@
 #include "router/attempt/retry.h"
 
-/* Another engine has answered a request that names no model with a 404 or the like. */
+/* Another engine has answered with a 404 or the like. */
 static bool lacks_route(const struct router_outcome *outcome)
 {
     return outcome->kind != ROUTER_NATIVE && outcome->setback == ROUTER_OTHER_MODEL;
@@ -171,12 +171,14 @@ struct router_decision router_retry_decide(const struct router_outcome *outcome,
 /*
  * Silence alone is no sign, since a sole worker's replacement may be pending, or loading behind a
  * closed port. It is one once other workers are ready and serve in the lost one's place.
+ * A new request for a replaced model keeps its own short deadline, in case the model comes back.
  */
-static bool is_in_vain(const struct router_outlook *outlook)
+static bool is_in_vain(const struct router_outlook *outlook, const struct router_history *history)
 {
     return !outlook->has_starter &&
            (outlook->wait == ROUTER_WAIT_WEIGHTS || outlook->wait == ROUTER_WAIT_MODEL ||
-            outlook->wait == ROUTER_WAIT_SECOND_WORKER);
+            outlook->wait == ROUTER_WAIT_SECOND_WORKER ||
+            (outlook->wait == ROUTER_WAIT_REPLACED && history->is_resume));
 }
 
 static enum router_verdict judge(const struct router_standing *standing,
@@ -192,14 +194,16 @@ static enum router_verdict judge(const struct router_standing *standing,
     if (history->vain_since_ms == 0 ||
         standing->now_ms - history->vain_since_ms < standing->return_timeout_ms)
         return ROUTER_VERDICT_WAIT;
-    return wait == ROUTER_WAIT_SECOND_WORKER ? ROUTER_VERDICT_TAKE_LAST : ROUTER_VERDICT_STRANDED;
+    if (wait == ROUTER_WAIT_SECOND_WORKER)
+        return ROUTER_VERDICT_TAKE_LAST;
+    return standing->is_shown ? ROUTER_VERDICT_STRANDED : ROUTER_VERDICT_UNSERVED;
 }
 
 struct router_review router_retry_review(const struct router_standing *standing,
                                          const struct router_history *history)
 {
     struct router_history after = *history;
-    if (!is_in_vain(&standing->outlook))
+    if (!is_in_vain(&standing->outlook, history))
         after.vain_since_ms = 0;
     else if (after.vain_since_ms == 0)
         after.vain_since_ms = standing->now_ms;

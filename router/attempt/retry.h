@@ -71,7 +71,7 @@ struct router_situation {
     struct router_choices to_resume;
     struct router_choices to_restart;
     bool has_other;       /* a worker of its model but the last one, and not suspected */
-    bool has_other_model; /* it names no model, and one that it has not tried may have its route */
+    bool has_other_model; /* workers of other models, heard or not, may have its route or name */
 };
 
 enum router_step {

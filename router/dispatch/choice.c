@@ -20,6 +20,13 @@ static enum repute repute_of(const struct router_worker *worker, const struct ro
     return worker->penalty.is_running ? PENALISED : SOUND;
 }
 
+struct router_pool *router_choice_pool(const struct router_pools *pools,
+                                       const struct router_ticket *ticket)
+{
+    return ticket->needs_listing ? router_pools_find_listed(pools, ticket->model)
+                                 : router_pools_find(pools, ticket->model);
+}
+
 bool router_choice_could_take(const struct router_worker *worker,
                               const struct router_ticket *ticket)
 {

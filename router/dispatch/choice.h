@@ -5,6 +5,9 @@
 #include "router/fleet/pools.h"
 #include "router/tuning.h"
 
+/* The workers of the ticket's model, or NULL if it is not served. */
+struct router_pool *router_choice_pool(const struct router_pools *pools,
+                                       const struct router_ticket *ticket);
 /*
  * The worker for a ticket, or NULL if none suits it now. The pool may be NULL. Unless it is 0,
  * `isolation_id` is the only worker that will do.

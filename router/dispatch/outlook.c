@@ -23,6 +23,8 @@ static const struct {
                                              "settings than the one that began its answer"},
     [ROUTER_WAIT_LISTING] = {"unknown_worker",
                              "no worker lists its model, but one has not yet said what it serves"},
+    [ROUTER_WAIT_REPLACED] = {"replaced",
+                              "workers of another model have replaced those of its own"},
     [ROUTER_WAIT_MODEL] = {"model", "no worker serves its model any more"},
 };
 
@@ -52,7 +54,7 @@ static void note_unready(struct findings *findings, const struct router_worker *
     if (!router_choice_is_of_kind(worker, ticket) ||
         (ticket->fingerprint != 0 && fingerprint != 0 && fingerprint != ticket->fingerprint))
         return;
-    if (worker->is_starting || worker->service != 0)
+    if (worker->is_starting || worker->is_pod)
         findings->starter = worker;
     else
         findings->absent = worker;
@@ -86,19 +88,33 @@ static bool search(struct findings *findings, const struct router_pool *pool,
     return false;
 }
 
-static enum router_wait judge(const struct findings *findings, const struct router_pools *pools,
-                              const struct router_pool *pool, const struct router_ticket *ticket)
+static bool has_ready(const struct router_pool *pool)
 {
+    for (size_t i = 0; i < pool->count; i++)
+        if (pool->workers[i]->routable)
+            return true;
+    return false;
+}
+
+/* Other models' workers say nothing of a stream's future, even if its request named no model. */
+static enum router_wait judge(const struct findings *findings, const struct router_pools *pools,
+                              const struct router_ticket *ticket)
+{
+    struct router_ticket named = {.model = ticket->model ? ticket->model : ticket->begun_model,
+                                  .needs_listing = ticket->needs_listing};
+    const struct router_pool *pool = router_choice_pool(pools, &named);
     if (findings->has_spared)
         return ROUTER_WAIT_SECOND_WORKER;
     if (!pool)
         return ROUTER_WAIT_MODEL;
     if (findings->starter)
         return ROUTER_WAIT_START;
-    if (findings->has_substitute)
+    if (findings->has_substitute && has_ready(pool))
         return ROUTER_WAIT_WEIGHTS;
-    bool is_unlisted = pool->count == 0 && router_pools_find(pools, 0)->count > 0 &&
-                       !router_pools_offer(pools, ticket->model);
+    const struct router_offer *offer = router_pools_offer(pools, named.model);
+    if (offer && router_pools_has_successor(pools, offer))
+        return ROUTER_WAIT_REPLACED;
+    bool is_unlisted = pool->count == 0 && router_pools_find(pools, 0)->count > 0 && !offer;
     if (!is_unlisted)
         return ROUTER_WAIT_RETURN;
     /* A model that has begun an answer was listed then, so its worker now serves another. */
@@ -109,7 +125,7 @@ struct router_outlook router_outlook_find(const struct router_pools *pools,
                                           const struct router_ticket *ticket,
                                           const struct router_worker **awaited)
 {
-    const struct router_pool *pool = router_pools_find(pools, ticket->model);
+    const struct router_pool *pool = router_choice_pool(pools, ticket);
     struct findings findings = {0};
     if (awaited)
         *awaited = NULL;
@@ -126,6 +142,6 @@ struct router_outlook router_outlook_find(const struct router_pools *pools,
     findings.absent = findings.absent ? findings.absent : unheard.absent;
     if (awaited)
         *awaited = findings.starter ? findings.starter : findings.absent;
-    return (struct router_outlook){judge(&findings, pools, pool, ticket), findings.has_substitute,
+    return (struct router_outlook){judge(&findings, pools, ticket), findings.has_substitute,
                                    findings.starter != NULL};
 }

@@ -52,7 +52,7 @@ static bool take_worker(struct router_queue *queue, struct router_snapshot **sna
                         struct router_ticket *ticket)
 {
     const struct router_snapshot *set = router_fleet_view(queue->fleet, snapshot);
-    struct router_pool *pool = router_pools_find(&set->pools, ticket->model);
+    struct router_pool *pool = router_choice_pool(&set->pools, ticket);
     uint64_t isolation_id = ticket->alone && queue->isolated_count > 0 ? queue->isolation_id : 0;
     struct router_worker *worker = router_choice_make(queue->tuning, pool, ticket, isolation_id);
     if (!worker)
@@ -140,6 +140,7 @@ static bool needs_as_much(const struct router_ticket *ticket, const struct route
     return (other->model == 0 || ticket->model == other->model) &&
            (other->priority == ROUTER_PLAIN || ticket->priority != ROUTER_PLAIN) &&
            (other->fingerprint == 0 || ticket->fingerprint == other->fingerprint) &&
+           ticket->needs_listing >= other->needs_listing &&
            ticket->needs_lockstep >= other->needs_lockstep && ticket->alone >= other->alone &&
            (other->barred_roles & ~ticket->barred_roles) == 0 && other->failed_alone_id == 0 &&
            other->failure_count == 0;
@@ -161,7 +162,7 @@ static bool serve(struct router_queue *queue, struct router_ticket *ticket, stru
     const struct router_pools *pools = &queue->snapshot->pools;
     return ticket->priority != ROUTER_NEW || ticket->alone || ticket->failure_count > 0 ||
            ticket->barred_roles != 0 ||
-           router_pools_find(pools, ticket->model) != router_pools_find(pools, 0);
+           router_choice_pool(pools, ticket) != router_pools_find(pools, 0);
 }
 
 static bool are_impatient(const struct router_queue *queue)

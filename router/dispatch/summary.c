@@ -25,8 +25,9 @@ struct summary {
 
 static bool are_alike(const struct router_ticket *a, const struct router_ticket *b)
 {
-    return a->model == b->model && a->fingerprint == b->fingerprint &&
-           a->barred_roles == b->barred_roles && a->needs_lockstep == b->needs_lockstep &&
+    return a->model == b->model && a->begun_model == b->begun_model &&
+           a->fingerprint == b->fingerprint && a->barred_roles == b->barred_roles &&
+           a->needs_lockstep == b->needs_lockstep && a->needs_listing == b->needs_listing &&
            a->alone == b->alone && a->failed_alone_id == b->failed_alone_id &&
            a->not_before_ms == b->not_before_ms;
 }
@@ -36,8 +37,10 @@ static struct group *find_group(struct summary *summary, const struct router_tic
     bool is_listed = ticket->model == 0 || router_pools_offer(summary->pools, ticket->model);
     struct router_ticket needs = {
         .model = is_listed ? ticket->model : UNLISTED_MODEL,
+        .begun_model = ticket->begun_model,
         .fingerprint = ticket->fingerprint,
         .barred_roles = ticket->barred_roles,
+        .needs_listing = ticket->needs_listing,
         .needs_lockstep = ticket->needs_lockstep,
         .alone = ticket->alone,
         .failed_alone_id = ticket->failed_alone_id,

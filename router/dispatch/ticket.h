@@ -24,7 +24,8 @@ struct router_ticket {
     /* The answer, held until the ticket enters again or leaves; NULL if the queue overflowed. */
     struct router_worker *worker;
 
-    uint64_t model; /* that the worker must serve, by router_model_hash(); or 0 */
+    uint64_t model;       /* that the worker must serve, by router_model_hash(); or 0 */
+    uint64_t begun_model; /* if that is 0, the model of the worker that made its tokens; or 0 */
     struct router_affinity affinity;
     uint64_t fingerprint; /* that the worker must have, or 0 */
     uint64_t numerics;    /* that it should have, if such a worker has room; or 0 */
@@ -37,6 +38,7 @@ struct router_ticket {
     int64_t not_before_ms; /* until then it gets no worker; 0 for a ticket that has never entered */
     enum router_priority priority;
     uint32_t barred_roles;     /* a bit for each enum router_role that the worker must not have */
+    bool needs_listing;        /* an engine that does not list its model has refused the name */
     bool needs_lockstep;       /* a Lockstep worker has begun its answer */
     bool prefers_foreign;      /* its route is not one of a Lockstep worker's */
     bool prefers_stream_store; /* its stream is resumable */

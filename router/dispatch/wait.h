@@ -13,6 +13,7 @@ enum router_wait {
     ROUTER_WAIT_RETURN,        /* of any worker of its model: none is ready, and none is starting */
     ROUTER_WAIT_WEIGHTS,       /* its model's ready workers have others, and none is starting */
     ROUTER_WAIT_LISTING,       /* no worker lists its model, but some have not answered yet */
+    ROUTER_WAIT_REPLACED,      /* its model's workers have left, and another's have joined */
     ROUTER_WAIT_MODEL,         /* no worker serves its model, and none is expected to */
     ROUTER_WAIT_COUNT,
 };

@@ -98,11 +98,12 @@ static const char **sorted_urls(const struct router_fleet *fleet, size_t *count)
     return urls;
 }
 
-static struct router_worker *create_worker(const struct router_snapshot *old, const char *url)
+static struct router_worker *create_worker(const struct router_snapshot *old, const char *url,
+                                           int64_t now_ms)
 {
     struct router_worker *worker = router_worker_create(url);
-    if (router_pools_find(&old->pools, 0)->count == 0)
-        worker->founded_ms = clock_now_ms();
+    worker->listed_ms = now_ms;
+    worker->is_among_first = router_pools_find(&old->pools, 0)->count == 0;
     return worker;
 }
 
@@ -111,6 +112,7 @@ static struct router_snapshot *merge(const struct router_snapshot *old, const ch
                                      size_t url_count)
 {
     struct router_snapshot *merged = create_snapshot(url_count);
+    int64_t now_ms = clock_now_ms();
     size_t at_old = 0;
     size_t at_url = 0;
     while (at_old < old->count || at_url < url_count) {
@@ -123,8 +125,8 @@ static struct router_snapshot *merge(const struct router_snapshot *old, const ch
             continue;
         }
         const char *url = urls[at_url];
-        merged->workers[merged->count++] =
-            order == 0 ? router_worker_hold(old->workers[at_old++]) : create_worker(old, url);
+        merged->workers[merged->count++] = order == 0 ? router_worker_hold(old->workers[at_old++])
+                                                      : create_worker(old, url, now_ms);
         while (at_url < url_count && strcmp(urls[at_url], url) == 0)
             at_url++;
     }
@@ -144,14 +146,16 @@ static int compare_url_with_worker(const void *url, const void *worker)
     return strcmp(url, (*(struct router_worker *const *)worker)->url);
 }
 
-static void mark_pods(const struct router_snapshot *snapshot, const struct source *source)
+static void mark_workers(const struct router_snapshot *snapshot, const struct source *source)
 {
-    uint64_t service = XXH3_64bits(source->name, strlen(source->name)) | 1;
+    uint64_t hash = XXH3_64bits(source->name, strlen(source->name));
     for (size_t i = 0; i < source->urls.count; i++) {
         struct router_worker **found =
             bsearch(source->urls.items[i], snapshot->workers, snapshot->count,
                     sizeof(*snapshot->workers), compare_url_with_worker);
-        (*found)->service = service;
+        (*found)->source = hash;
+        if (source->has_pods)
+            (*found)->is_pod = true;
     }
 }
 
@@ -162,8 +166,7 @@ static void rebuild(struct router_fleet *fleet)
     struct router_snapshot *old = fleet->current;
     struct router_snapshot *fresh = merge(old, urls, count);
     for (size_t i = 0; i < fleet->source_count; i++)
-        if (fleet->sources[i].has_pods)
-            mark_pods(fresh, &fleet->sources[i]);
+        mark_workers(fresh, &fleet->sources[i]);
     fresh->pools = router_pools_build(fresh->workers, fresh->count);
     router_pools_await(&fresh->pools, &old->pools, clock_now_ms());
     pthread_mutex_lock(&fleet->mutex);

@@ -7,6 +7,8 @@
 #include "common/base/random.h"
 
 #define AWAIT_MS 600000
+/* Workers that are up have all answered a new router by then. */
+#define FIRST_ANSWERS_MS 2000
 
 /* That a worker serves a model. */
 struct claim {
@@ -75,23 +77,13 @@ static void add_offers(struct router_pools *pools, struct claim *claims, size_t 
     }
 }
 
-static bool has_pod_of(const struct router_pool *pool, uint64_t service)
-{
-    for (size_t i = 0; service != 0 && i < pool->count; i++)
-        if (pool->workers[i]->service == service)
-            return true;
-    return false;
-}
-
-/* One that joins a running fleet, or a Service with known pods, is most likely one more of those.
- */
 static int64_t find_end_of_doubt(const struct router_pools *pools)
 {
     int64_t until_ms = 0;
     for (size_t i = 0; i < pools->unheard->count; i++) {
         const struct router_worker *worker = pools->unheard->workers[i];
-        if (worker->founded_ms != 0 && !has_pod_of(pools->all, worker->service))
-            until_ms = MAX_OF(until_ms, worker->founded_ms + AWAIT_MS);
+        if (worker->is_among_first)
+            until_ms = MAX_OF(until_ms, worker->listed_ms + FIRST_ANSWERS_MS);
     }
     return until_ms;
 }
@@ -149,9 +141,9 @@ static int compare_offers(const void *left, const void *right)
     return (a->model.hash > b->model.hash) - (a->model.hash < b->model.hash);
 }
 
-static bool has_member(const struct router_pool *pool, const struct router_worker *worker)
+bool router_pool_has(const struct router_pool *pool, const struct router_worker *worker)
 {
-    for (size_t i = 0; i < pool->count; i++)
+    for (size_t i = 0; pool && i < pool->count; i++)
         if (pool->workers[i] == worker)
             return true;
     return false;
@@ -165,9 +157,11 @@ void router_pools_await(struct router_pools *pools, const struct router_pools *o
         if (router_pools_offer(pools, offer.model.hash))
             continue;
         const struct router_worker *last = offer.pool->count ? offer.pool->workers[0] : NULL;
-        if (last && !has_member(pools->all, last)) {
+        if (last && !router_pool_has(pools->all, last)) {
             offer.awaited_until_ms = now_ms + AWAIT_MS;
             offer.was_foreign = last->is_foreign;
+            offer.last_source = last->source;
+            offer.last_listed_ms = last->listed_ms;
         }
         if (offer.awaited_until_ms <= now_ms || (!offer.was_foreign && pools->nameless->count > 0))
             continue;
@@ -202,6 +196,17 @@ bool router_offer_is_awaited(const struct router_offer *offer)
     return offer->awaited_until_ms != 0 && clock_now_ms() < offer->awaited_until_ms;
 }
 
+bool router_pools_has_successor(const struct router_pools *pools, const struct router_offer *offer)
+{
+    for (size_t i = 0; router_offer_is_awaited(offer) && i < pools->all->count; i++) {
+        const struct router_worker *worker = pools->all->workers[i];
+        if (worker->routable && worker->source == offer->last_source &&
+            worker->listed_ms > offer->last_listed_ms)
+            return true;
+    }
+    return false;
+}
+
 const struct router_offer *router_pools_offer(const struct router_pools *pools, uint64_t model)
 {
     if (pools->offer_count == 0)
@@ -210,22 +215,23 @@ const struct router_offer *router_pools_offer(const struct router_pools *pools, 
                    sizeof(*pools->offers), compare_offers);
 }
 
-static bool refuses_other_names(const struct router_worker *worker)
+static bool has_foreign(const struct router_pool *pool)
 {
-    const char *engine = worker->engine;
-    return !engine || !worker->is_foreign || strcmp(engine, "vllm") == 0;
+    for (size_t i = 0; i < pool->count; i++)
+        if (pool->workers[i]->is_foreign)
+            return true;
+    return false;
 }
 
 /*
- * Where the name would be refused, waiting costs nothing that could have worked. Where any name is
- * taken, clients may rely on that, and a replica that is down must not hold them all up.
+ * Another engine may take any name, and clients may rely on that. A replica that is down must not
+ * hold them all up, so such an engine is asked first. Lockstep's workers would only refuse.
  */
 static bool may_be_unheard_workers(const struct router_pools *pools)
 {
     if (pools->unheard->count == 0 || pools->nameless->count > 0)
         return false;
-    return !pools->uniform || pools->all->count == 0 ||
-           refuses_other_names(pools->all->workers[0]) || clock_now_ms() < pools->doubt_until_ms;
+    return !pools->uniform || !has_foreign(pools->all) || clock_now_ms() < pools->doubt_until_ms;
 }
 
 struct router_pool *router_pools_find(const struct router_pools *pools, uint64_t model)
@@ -238,6 +244,12 @@ struct router_pool *router_pools_find(const struct router_pools *pools, uint64_t
     if (model == 0 || pools->uniform)
         return pools->all;
     return pools->nameless->count > 0 ? pools->nameless : NULL;
+}
+
+struct router_pool *router_pools_find_listed(const struct router_pools *pools, uint64_t model)
+{
+    bool is_in_doubt = pools->unheard->count > 0 && !router_pools_offer(pools, model);
+    return is_in_doubt ? pools->empty : router_pools_find(pools, model);
 }
 
 bool router_pool_has_other(const struct router_pool *pool, const struct router_worker *worker)

@@ -18,6 +18,8 @@ struct router_offer {
     struct router_pool *pool;
     int64_t awaited_until_ms; /* for a model that has lost its workers; otherwise 0 */
     bool was_foreign;         /* the last of those */
+    uint64_t last_source;     /* and its members of these names */
+    int64_t last_listed_ms;
     bool is_default; /* a worker lists it first, so it answers requests that name no model */
 };
 
@@ -48,6 +50,11 @@ void router_pools_free(struct router_pools *pools);
 
 /* Whether it has lost its workers, and not so long ago that none is expected. */
 bool router_offer_is_awaited(const struct router_offer *offer);
+/*
+ * Whether it is awaited, but a worker of another model is ready in place of its last: one that the
+ * same source listed later. A rollout that renames the model ends so.
+ */
+bool router_pools_has_successor(const struct router_pools *pools, const struct router_offer *offer);
 /* The offer of a model by its hash, or NULL. */
 const struct router_offer *router_pools_offer(const struct router_pools *pools, uint64_t model);
 /*
@@ -56,6 +63,10 @@ const struct router_offer *router_pools_offer(const struct router_pools *pools, 
  * But a name that may be an unheard worker's gets an empty pool, in which to wait for that worker.
  */
 struct router_pool *router_pools_find(const struct router_pools *pools, uint64_t model);
+/* The same for a name that an engine has refused: any unheard worker is waited for. */
+struct router_pool *router_pools_find_listed(const struct router_pools *pools, uint64_t model);
+/* The pool may be NULL. */
+bool router_pool_has(const struct router_pool *pool, const struct router_worker *worker);
 /* Whether it has a routable worker, not avoided, other than this. Both may be NULL. */
 bool router_pool_has_other(const struct router_pool *pool, const struct router_worker *worker);
 /* Whether the worker may be given a penalty: half of a pool, rounded up, may have one. */

@@ -276,6 +276,14 @@ struct router_model_facts router_worker_facts(struct router_worker *worker, uint
     return facts;
 }
 
+uint64_t router_worker_first_model(struct router_worker *worker)
+{
+    pthread_mutex_lock(&worker->mutex);
+    uint64_t model = worker->roster.count > 0 ? worker->roster.models[0].hash : 0;
+    pthread_mutex_unlock(&worker->mutex);
+    return model;
+}
+
 struct router_roster router_worker_roster(struct router_worker *worker)
 {
     pthread_mutex_lock(&worker->mutex);

@@ -27,11 +27,13 @@ enum router_role {
 
 struct router_worker {
     char *url;
-    uint64_t id;        /* never 0, never reused */
-    uint64_t hash;      /* of the URL, so the same in every router */
-    int64_t founded_ms; /* when it was listed, if no worker's models were known then; or 0 */
+    uint64_t id;   /* never 0, never reused */
+    uint64_t hash; /* of the URL, so the same in every router */
+    int64_t listed_ms;
+    bool is_among_first; /* no worker's models were known when it was listed */
 
-    _Atomic uint64_t service; /* a hash of the Kubernetes Service that lists its pod, or 0 */
+    _Atomic uint64_t source;  /* a hash of the Service, DNS name or flag that lists it */
+    _Atomic bool is_pod;      /* of a Kubernetes Service */
     _Atomic bool is_starting; /* it answers that it is not ready yet */
     _Atomic enum router_role role;
 
@@ -112,6 +114,8 @@ void router_worker_end_probe(struct router_worker *worker, struct router_probe_s
 /* Takes the roster. Returns whether the worker's models have changed. */
 bool router_worker_set_roster(struct router_worker *worker, struct router_roster *roster);
 struct router_model_facts router_worker_facts(struct router_worker *worker, uint64_t model);
+/* The one that answers a request which names none; 0 if it lists none. */
+uint64_t router_worker_first_model(struct router_worker *worker);
 /* A copy, for the caller to free. */
 struct router_roster router_worker_roster(struct router_worker *worker);
 

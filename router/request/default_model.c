@@ -45,7 +45,6 @@ static bool is_passed(const struct router_passed_models *passed, uint64_t model)
     return false;
 }
 
-/* By size, so that a rollout to another name moves these requests once, when it is half done. */
 static bool goes_before(const struct router_offer *a, const struct router_offer *b)
 {
     if (a->pool->count != b->pool->count)
@@ -87,9 +86,10 @@ struct router_default router_default_find(const struct router_pools *pools, enum
     for (size_t i = 0; i < MAX_PREFERENCES && preferences[task][i] != 0; i++) {
         uint32_t roles = preferences[task][i] | ROLE(UNKNOWN);
         all_roles |= roles;
-        if (pools->uniform && fit_of(router_pools_find(pools, 0), roles) != UNFIT)
+        bool takes_any = pools->uniform || passed->count == 0;
+        if (takes_any && fit_of(router_pools_find(pools, 0), roles) != UNFIT)
             return (struct router_default){0, ~roles};
-        const struct router_offer *offer = pools->uniform ? NULL : find_offer(pools, roles, passed);
+        const struct router_offer *offer = takes_any ? NULL : find_offer(pools, roles, passed);
         if (offer)
             return (struct router_default){offer->model.hash, ~roles};
     }

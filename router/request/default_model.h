@@ -1,6 +1,6 @@
 /*
- * The workers for a request that names no model. They are of a role that can serve its route, and
- * of one model, which every replica of the router picks alike.
+ * The workers for a request that names no model: all whose role can serve its route. Once one has
+ * answered that it lacks the route, the other models are tried one by one.
  */
 #pragma once
 
@@ -17,7 +17,7 @@ struct router_passed_models {
 
 /* For the ticket's members of these names. */
 struct router_default {
-    uint64_t model; /* 0 if there is only one to choose, or none */
+    uint64_t model; /* or 0 for any */
     uint32_t barred_roles;
 };
 

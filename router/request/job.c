@@ -89,7 +89,7 @@ static void on_client_gone(void *context)
 /* With no tokens to go on from, any worker of its model will do. */
 static void drop_token_needs(struct router_ticket *ticket)
 {
-    ticket->fingerprint = ticket->numerics = 0;
+    ticket->fingerprint = ticket->numerics = ticket->begun_model = 0;
     ticket->needs_lockstep = false;
 }
 
@@ -126,7 +126,8 @@ static struct router_decision decide(struct router_job *job, const struct router
         .to_resume = find_choices(dispatcher, attempt->ticket),
         .to_restart = find_choices(dispatcher, anew),
         .has_other = router_dispatcher_has_other(dispatcher, &attempt->ticket),
-        .has_other_model = router_waiting_has_other_model(&job->waiting),
+        .has_other_model =
+            outcome->setback == ROUTER_OTHER_MODEL && router_waiting_has_other_model(&job->waiting),
     };
     struct router_decision decision = router_retry_decide(outcome, &job->history, &situation);
     /* All threads share the budget, so only spending from it shows whether there is any. */
@@ -157,6 +158,8 @@ static void move(struct router_job *job, const struct router_outcome *outcome,
     router_foreign_stop(job->foreign);
     job->history = decision->history;
     attempt->ticket.shunned_id = attempt->ticket.worker->id;
+    if (outcome->token_count > 0 && attempt->ticket.model == 0)
+        attempt->ticket.begun_model = router_worker_first_model(attempt->ticket.worker);
     if (outcome->was_accepted) {
         attempt->ticket.priority = ROUTER_RESUME;
         attempt->quiet_since_ms = clock_now_ms();

@@ -123,18 +123,32 @@ void router_waiting_end(struct router_waiting *waiting)
     waiting->is_active = false;
 }
 
+/* Adds the model that has answered a request which names none. */
+static void pass_model(struct router_passed_models *passed, const struct router_ticket *ticket)
+{
+    passed->models[passed->count++] =
+        ticket->model ? ticket->model : router_worker_first_model(ticket->worker);
+}
+
 bool router_waiting_has_other_model(const struct router_waiting *waiting)
 {
-    const struct router_attempt *attempt = waiting->attempt;
+    const struct router_ticket *ticket = &waiting->attempt->ticket;
+    const struct router_pools *pools = pools_of(waiting);
+    if (waiting->attempt->body.model != 0) {
+        const struct router_pool *listed = router_pools_find_listed(pools, ticket->model);
+        return !ticket->needs_listing && listed && !router_pool_has(listed, ticket->worker);
+    }
     struct router_passed_models passed = waiting->passed;
-    if (attempt->body.model != 0 || attempt->ticket.model == 0 ||
-        passed.count == ROUTER_MAX_PASSED_MODELS)
+    if (passed.count == ROUTER_MAX_PASSED_MODELS)
         return false;
-    passed.models[passed.count++] = attempt->ticket.model;
-    return router_default_find(pools_of(waiting), waiting->task, &passed).model != 0;
+    pass_model(&passed, ticket);
+    return router_default_find(pools, waiting->task, &passed).model != 0;
 }
 
 void router_waiting_pass_model(struct router_waiting *waiting)
 {
-    waiting->passed.models[waiting->passed.count++] = waiting->attempt->ticket.model;
+    if (waiting->attempt->body.model != 0)
+        waiting->attempt->ticket.needs_listing = true;
+    else
+        pass_model(&waiting->passed, &waiting->attempt->ticket);
 }

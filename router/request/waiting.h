@@ -28,7 +28,10 @@ void router_waiting_begin(struct router_waiting *waiting);
 /* When the ticket has its answer, or the job ends. Harmless if it is not waiting. */
 void router_waiting_end(struct router_waiting *waiting);
 
-/* Whether the request names no model, and has one left to try besides its ticket's. */
+/*
+ * After a 404 or the like: whether the request names no model and has one left to try, or names one
+ * that its worker does not list and another may.
+ */
 bool router_waiting_has_other_model(const struct router_waiting *waiting);
-/* From now on the ticket's model is not tried. Only if there is another. */
+/* From now on the model of the ticket's worker is not tried. Only if there is another. */
 void router_waiting_pass_model(struct router_waiting *waiting);

@@ -105,15 +105,22 @@ def test_it_waits_for_such_a_worker_beside_one_that_would_refuse_it(rig, is_down
     assert embedder.attempts == []
 
 
-def test_it_goes_to_one_model_for_as_long_as_that_has_a_ready_worker(rig):
-    engines = [add(rig, name, CHAT) for name in "acbbc"]
+@pytest.mark.parametrize(
+    "names", [["/a/m.gguf", "/b/m.gguf", "/b/m.gguf"], [None] * 3, ["m", None, "n"]]
+)
+def test_replicas_share_such_requests_and_fail_over_whatever_names_they_list(rig, names):
+    engines = [add(rig, name, CHAT, owner="llamacpp", has_metrics=False) for name in names]
+    embedder = add(rig, "a", EMBEDDING)
     start(rig)
     wait_for_canaries(rig)
-    assert {who(rig, "/v1/chat/completions") for _ in range(8)} == {"b"}
-    assert [len(engine.attempts) for engine in engines] == [0, 0, 4, 4, 0]
+    for _ in range(9):
+        assert rig.post("/v1/chat/completions", "{}").result()[0] == 200
+    assert [len(engine.attempts) for engine in engines] == [3, 3, 3]
+    engines[1].kill()
     engines[2].kill()
-    engines[3].kill()
-    assert {who(rig, "/v1/chat/completions") for _ in range(4)} == {"c"}
+    for _ in range(4):
+        assert rig.post("/v1/chat/completions", "{}").result()[0] == 200
+    assert (len(engines[0].attempts), embedder.attempts) == (7, [])
 
 
 def test_inference_outside_v1_goes_by_model_and_is_retried(rig):

@@ -131,6 +131,26 @@ def test_a_stream_whose_weights_are_gone_ends_with_the_reason(rig, tmp_path, how
     assert [len(worker.attempts) for worker in (old, new, other)] == [1, 0, 0]
 
 
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_rollout_that_renames_the_model_ends_its_requests_with_the_reason(rig, tmp_path, stream):
+    old = rig.worker(model="m")
+    new = rig.worker(model="n", fingerprint=NEW_WEIGHTS, state="loading")
+    path = tmp_path / "router.yaml"
+    set_workers(path, old)
+    rig.start(NO_GRACE, f"--config={path}", discover=True, routable=1)
+    call = begin(rig, old, model="m", stream=stream)
+    old.kill()
+    set_workers(path, new)
+    wait_for_probes(new, 2)
+    keeps_waiting(rig, "any_worker")
+    new.status["state"] = "ready"
+    status, error = call.error()
+    assert (status, error["code"]) == (
+        (200, "cannot_resume") if stream else (404, "model_not_found")
+    )
+    assert "another model have replaced" in error["message"] and new.attempts == []
+
+
 def test_a_stream_waits_beside_other_weights_for_a_worker_that_is_starting(rig):
     old, new = rig.worker(), rig.worker(fingerprint=NEW_WEIGHTS, state="loading")
     heir = rig.worker(state="loading")
@@ -172,13 +192,15 @@ def test_a_models_sole_engine_gets_its_stream_back_although_its_port_was_closed(
     plan = []
     sole = TokenEngine(plan)
     rig.workers.append(sole)
-    add_engine(rig, models=["other"])
-    rig.start(NO_GRACE)
+    other = add_engine(rig, models=["other"], health=503)
+    rig.start(NO_GRACE, routable=1)
     path, body = chat("none", temperature=0, max_tokens=30)
     undisturbed = ask(rig, path, body)
     plan.append((4, lambda request, _: request.hold()))
     call = rig.post(path, json.dumps(body))
     call.read_event()
+    other.health = 200
+    rig.wait_routable(2)
     sole.kill()
     keeps_waiting(rig, "any_worker")
     sole.start()
@@ -264,19 +286,32 @@ def test_if_that_worker_stays_down_the_request_gets_a_503_that_says_why(rig):
         assert "has not yet said what it serves" in error["message"]
 
 
-@pytest.mark.parametrize("joins_later", [False, True])
-def test_an_engine_that_takes_any_name_answers_for_a_silent_worker_only_if_that_joined_later(
-    rig, tmp_path, joins_later
-):
-    engine = add_engine(rig, owner="llamacpp", has_metrics=False)
-    silent = add_engine(rig, models=["b"])
-    silent.kill()
-    path = tmp_path / "router.yaml"
-    set_workers(path, engine, *([] if joins_later else [silent]))
-    rig.start("--queue-timeout=300ms", f"--config={path}", discover=True, routable=1)
-    set_workers(path, engine, silent)
-    wait_until(lambda: len(rig.status()["workers"]) == 2)
-    assert rig.chat(model="b").result()[0] == (200 if joins_later else 503)
+@pytest.mark.parametrize("owner", ["llamacpp", "sglang", "somebody"])
+def test_replicas_that_take_any_name_serve_an_alias_while_one_has_never_answered(rig, owner):
+    add_engine(rig, owner=owner, has_metrics=False)
+    add_engine(rig).kill()
+    rig.start(routable=1)
+    assert rig.chat(model="alias").result() == (200, whole_stream(8))
+
+
+def test_a_name_that_an_engine_refuses_waits_for_the_worker_that_has_never_answered(rig):
+    def strict(request):
+        if request.body["model"] in request.engine.models:
+            request.open().finish()
+        else:
+            request.reply(404, b"{}")
+
+    known, late = add_engine(rig, script=strict), add_engine(rig, script=strict, models=["b"])
+    late.kill()
+    rig.start(routable=1)
+    wanted, mistyped = rig.chat(model="b"), rig.chat(model="c")
+    wait_until(lambda: len(known.attempts) == 2)
+    keeps_waiting(rig, "unknown_worker")
+    assert rig.chat(model="m").result()[0] == 200
+    late.start()
+    assert wanted.result() == (200, whole_stream(8))
+    assert mistyped.error()[1]["code"] == "model_not_found"
+    assert len(known.attempts) == 3
 
 
 def test_the_status_says_what_each_request_waits_for(rig):

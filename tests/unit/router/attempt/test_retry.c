@@ -240,6 +240,7 @@ static const struct {
     {{ROUTER_WAIT_SECOND_WORKER, false, true}, true},
     {{ROUTER_WAIT_SECOND_WORKER, false, false}, false},
     {{ROUTER_WAIT_WEIGHTS, true, false}, false},
+    {{ROUTER_WAIT_REPLACED, false, false}, false},
     {{ROUTER_WAIT_MODEL, false, false}, false},
 };
 
@@ -267,7 +268,9 @@ static enum router_verdict wait_until_verdict(struct life *life)
         assert_int_equal(verdict == ROUTER_VERDICT_RESTART,
                          !standing.is_shown && standing.outlook.has_substitute);
         assert_int_equal(verdict == ROUTER_VERDICT_UNSERVED,
-                         !standing.is_shown && standing.outlook.wait == ROUTER_WAIT_MODEL);
+                         !standing.is_shown && (standing.outlook.wait == ROUTER_WAIT_MODEL ||
+                                                (standing.outlook.wait == ROUTER_WAIT_REPLACED &&
+                                                 hopeless_ms > RETURN_TIMEOUT_MS)));
         assert_false(verdict == ROUTER_VERDICT_STRANDED &&
                      (!standing.is_shown || standing.outlook.wait == ROUTER_WAIT_SECOND_WORKER));
         if (verdict == ROUTER_VERDICT_STRANDED || verdict == ROUTER_VERDICT_TAKE_LAST)
@@ -283,7 +286,7 @@ TEST(a_wait_lasts_while_there_is_hope_and_little_longer)
     size_t verdict_counts[ROUTER_VERDICT_UNSERVED + 1] = {0};
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         struct life life = begin_life(seed);
-        life.history.deadline_ms = 2 * QUEUE_TIMEOUT_MS;
+        life.history = (struct router_history){2 * QUEUE_TIMEOUT_MS, .is_resume = true};
         verdict_counts[wait_until_verdict(&life)]++;
     }
     for (size_t verdict = ROUTER_VERDICT_WAIT + 1; verdict < COUNT_OF(verdict_counts); verdict++)
