@@ -189,11 +189,10 @@ const struct option_spec router_foreign_specs[] = {
         .name = "foreign-prefill-rate",
         .kind = OPTION_SIZE,
         .offset = FIELD(foreign_prefill_rate),
-        .fallback = "4KiB",
         .minimum = 1,
         .maximum = 1e12,
-        .help =
-            "Both timeouts grow by a second for so many bytes of prompts that it may be prefilling",
+        .help = "Both timeouts grow by a second for so many bytes of prompts that it may be "
+                "prefilling. Without it: 4KiB, or more for an engine that proves faster",
     },
     {
         .name = "foreign-request-timeout",

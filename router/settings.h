@@ -31,7 +31,7 @@ struct router_settings {
     int64_t foreign_stall_timeout_ms;
     int64_t foreign_abort_timeout_ms;
     int64_t foreign_request_timeout_ms;
-    int64_t foreign_prefill_rate; /* bytes a second */
+    int64_t foreign_prefill_rate; /* bytes a second; 0 if not given */
     bool observe_only;
     bool continue_streams;
 

@@ -1,5 +1,7 @@
 #include "router/tuning.h"
 
+#define SLOWEST_PREFILL_RATE (4 * (int64_t)KIB)
+
 static int64_t at_least_two_polls(int64_t timeout_ms)
 {
     return MAX_OF(timeout_ms, ROUTER_MIN_STALL_TIMEOUT_MS);
@@ -23,15 +25,17 @@ void router_tuning_set(struct router_tuning *tuning, const struct router_setting
     tuning->foreign_stall_timeout_ms = at_least_two_polls(settings->foreign_stall_timeout_ms);
     tuning->foreign_abort_timeout_ms = at_least_two_polls(settings->foreign_abort_timeout_ms);
     tuning->foreign_request_timeout_ms = at_least_two_polls(settings->foreign_request_timeout_ms);
-    tuning->foreign_prefill_rate = MAX_OF(settings->foreign_prefill_rate, 1);
+    tuning->foreign_prefill_rate = settings->foreign_prefill_rate;
 }
 
 struct foreign_limits router_tuning_foreign(const struct router_tuning *tuning)
 {
+    int64_t rate = tuning->foreign_prefill_rate;
     return (struct foreign_limits){
         .stall_ms = tuning->foreign_stall_timeout_ms,
         .abort_ms = tuning->foreign_abort_timeout_ms,
-        .prefill_bytes_per_s = tuning->foreign_prefill_rate,
+        .prefill_bytes_per_s = rate > 0 ? rate : SLOWEST_PREFILL_RATE,
+        .measures_prefill = rate == 0,
         .observe_only = tuning->observe_only,
     };
 }

@@ -464,6 +464,7 @@ static void send_request(struct router_foreign *foreign, const char *path,
         .prompt_bytes = size,
         .max_tokens = attempt->body.max_tokens,
         .streamed = attempt->body.streamed,
+        .has_choices = attempt->body.has_choices,
         .may_go_quiet = continuation ? foreign_continuation_may_go_quiet(continuation)
                                      : attempt->body.may_go_quiet,
     };

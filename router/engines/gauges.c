@@ -16,6 +16,7 @@ enum meaning {
     WAITING,
     KV_USAGE,
     ACTIVITY,
+    PREFILLED, /* activity too; but if it has a `source`, only local_compute is prefilled */
     LIVE_ACTIVITY,
     DECODING, /* live too; but if it has a `mode`, that must be decode */
 };
@@ -30,6 +31,7 @@ static const struct series {
     {"vllm:kv_cache_usage_perc", "vllm", KV_USAGE},
     {"vllm:gpu_cache_usage_perc", "vllm", KV_USAGE}, /* its older name */
     {"vllm:prompt_tokens_total", "vllm", ACTIVITY},
+    {"vllm:prompt_tokens_by_source_total", "vllm", PREFILLED},
     {"vllm:generation_tokens_total", "vllm", DECODING},
 
     {"sglang:num_running_reqs", "sglang", RUNNING},
@@ -43,7 +45,7 @@ static const struct series {
     {"llamacpp:requests_processing", "llama.cpp", RUNNING},
     {"llamacpp:requests_deferred", "llama.cpp", WAITING},
     {"llamacpp:kv_cache_usage_ratio", "llama.cpp", KV_USAGE},
-    {"llamacpp:prompt_tokens_total", "llama.cpp", ACTIVITY},
+    {"llamacpp:prompt_tokens_total", "llama.cpp", PREFILLED},
     {"llamacpp:tokens_predicted_total", "llama.cpp", ACTIVITY},
     {"llamacpp:n_decode_total", "llama.cpp", DECODING},
 };
@@ -192,6 +194,11 @@ static void read_line(struct foreign_gauges *gauges, struct tally tallies[], str
     struct str mode = find_label(labels, "mode");
     if (series->meaning == DECODING && (mode.length == 0 || str_is(mode, "decode")))
         gauges->decoding += mark;
+    struct str source = find_label(labels, "source");
+    /* The largest, as SGLang's ranks may each repeat it. */
+    if (str_is(mode, "prefill_compute") ||
+        (series->meaning == PREFILLED && (source.length == 0 || str_is(source, "local_compute"))))
+        gauges->prefilled_tokens = fmax(gauges->prefilled_tokens, value);
 }
 
 struct foreign_gauges foreign_gauges_read(struct str text)
@@ -202,5 +209,6 @@ struct foreign_gauges foreign_gauges_read(struct str text)
         read_line(&gauges, tallies, str_split(&text, '\n'));
     gauges.running = tallies[RUNNING].total;
     gauges.waiting = tallies[WAITING].total;
+    gauges.never_preempts = str_is(str_from(gauges.engine), "llama.cpp");
     return gauges;
 }

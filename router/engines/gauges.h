@@ -21,7 +21,9 @@ struct foreign_gauges {
     uint64_t activity;
     /* It changes while requests run, and not only as they end. */
     bool is_live;
-    uint64_t decoding; /* the same as `activity`, but a prefill alone does not change it */
+    uint64_t decoding;       /* the same as `activity`, but a prefill alone does not change it */
+    double prefilled_tokens; /* ever computed for prompts, so without cache hits; 0 if not given */
+    bool never_preempts;
     /* By their ranks. One of a higher rank counts only in the figures above. */
     size_t replica_count;
     struct foreign_replica replicas[FOREIGN_MAX_REPLICAS];

@@ -14,7 +14,7 @@
 /* The values of the top-level members, as they were written. */
 struct members {
     struct str model, stream, max_tokens, max_completion_tokens, cache_salt, include_reasoning;
-    struct str messages, prompt, tools, instructions;
+    struct str messages, prompt, tools, instructions, n;
 };
 
 uint64_t router_model_hash(struct str name)
@@ -31,6 +31,7 @@ static struct members find_members(struct str body)
     } wanted[] = {
         {STR("model"), &found.model},
         {STR("stream"), &found.stream},
+        {STR("n"), &found.n},
         {STR("max_tokens"), &found.max_tokens},
         {STR("max_completion_tokens"), &found.max_completion_tokens},
         {STR("max_output_tokens"), &found.max_completion_tokens},
@@ -162,6 +163,15 @@ static struct router_affinity find_affinity(const struct members *members, struc
     };
 }
 
+/* A list of numbers is one prompt. */
+static bool has_several_prompts(struct str prompt)
+{
+    struct str rest = router_skim_inside(prompt, '[');
+    struct str first = router_skim_value(&rest);
+    return (str_starts_with(first, STR("\"")) || str_starts_with(first, STR("["))) &&
+           router_skim_value(&rest).length > 0;
+}
+
 static uint64_t read_form_model(struct str body)
 {
     size_t field = str_find(body, STR("; name=\"model\"\r\n"));
@@ -190,6 +200,7 @@ struct router_body router_body_read(struct str content_type, struct str body,
         .streamed = str_is(members.stream, "true"),
         .may_go_quiet =
             members.tools.length > strlen("[]") || str_is(members.include_reasoning, "false"),
+        .has_choices = read_count(members.n) > 1 || has_several_prompts(members.prompt),
         .max_tokens = read_count(cap.length > 0 ? cap : members.max_tokens),
     };
 }

@@ -15,6 +15,7 @@ struct router_body {
     bool has_prompt; /* or messages, or input */
     bool streamed;
     bool may_go_quiet;   /* an engine may hold back a tool call, or hide its reasoning */
+    bool has_choices;    /* several, by `n` or by a list of prompts */
     uint32_t max_tokens; /* 0 if not given */
 };
 

@@ -128,6 +128,7 @@ class FakeEngine(FakeWorker):
         self.roots = {}
         self.health = 200
         self.has_metrics = True
+        self.kv_usage = 0.25
         self.token_count = self.waiting = self.health_count = 0
         self.canaries = []
         self.tls = tls
@@ -148,7 +149,7 @@ class FakeEngine(FakeWorker):
         values = {
             "num_requests_running": len(self.running),
             "num_requests_waiting": self.waiting,
-            "kv_cache_usage_perc": 0.25,
+            "kv_cache_usage_perc": self.kv_usage,
             "generation_tokens_total": self.token_count,
         }
         return "".join(f'vllm:{name}{{engine="0"}} {n}\n' for name, n in values.items()).encode()

@@ -92,6 +92,21 @@ def test_an_open_stream_goes_on_after(rig, fault, count, reason):
     wait_until(lambda: any(reason in reasons(rig, engine) for engine in rig.workers))
 
 
+def test_a_frozen_stream_moves_past_a_queue_if_the_cache_has_room(rig):
+    def freeze_after_more(request, event):
+        wait_for_probes(engine, 3)
+        request.send(event)
+        request.hold()
+
+    engine = TokenEngine([(6, freeze_after_more)], waiting=5)
+    rig.workers.append(engine)
+    start(rig)
+    path, body = REQUESTS["chat"]
+    with counting_tokens(engine):
+        ask(rig, path, body).check_equals(Answer(b"".join(events_of(engine, body))))
+    assert rig.metric("resumes_total", reason="stalled") == 1
+
+
 def test_a_fleet_that_hangs_and_recovers_loses_no_stream(rig):
     thaw = threading.Event()
 
@@ -180,7 +195,8 @@ def test_preemption_a_prefill_and_a_tool_call_may_each_pause_a_stream(rig):
         request.open().emit(0 if request.body.get("prompt") else 2).hold(release.is_set).finish()
 
     preempting, prefilling, parsing = (add(rig, script, models=[name]) for name in "abc")
-    preempting.waiting = 1
+    preempting.waiting = preempting.kv_usage = 1
+    prefilling.metrics = lambda: b"sglang:num_running_reqs 2\nsglang:token_usage 0.25\n"
     start(rig)
     calls = [rig.chat(model="b", prompt="x" * 2_000_000)]
     wait_until(lambda: prefilling.running)

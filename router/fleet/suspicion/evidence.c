@@ -1,5 +1,9 @@
 #include "router/fleet/suspicion/evidence.h"
 
+/* An engine preempts when its KV cache is full. That frees some, and a reading may miss the peak.
+ */
+#define ROOMY_KV_USAGE 0.75
+
 static void note_decoding(struct foreign_evidence *evidence, int64_t since_ms)
 {
     if (since_ms > evidence->decoded_ms)
@@ -9,8 +13,10 @@ static void note_decoding(struct foreign_evidence *evidence, int64_t since_ms)
 static void take_reading(struct foreign_evidence *evidence, struct foreign_gathering *gathering,
                          const struct foreign_gauges *gauges, int64_t read_ms)
 {
-    if (gauges->decoding != gathering->decoding)
+    if (gauges->decoding != gathering->decoding) {
         note_decoding(evidence, gathering->gauges_ms);
+        evidence->batch_ms = gathering->gauges_ms;
+    }
     for (size_t i = 0; i < gauges->replica_count; i++) {
         const struct foreign_replica *replica = &gauges->replicas[i];
         if (gathering->gauges_ms == 0 || replica->activity != gathering->replicas[i].activity ||
@@ -18,6 +24,11 @@ static void take_reading(struct foreign_evidence *evidence, struct foreign_gathe
             gathering->replicas[i].moved_ms = read_ms;
         gathering->replicas[i].activity = replica->activity;
     }
+    /* Its count of preemptions is no use: vLLM adds one only when the request runs again. */
+    if (!gauges->never_preempts && (gauges->kv_usage < 0 || gauges->kv_usage > ROOMY_KV_USAGE))
+        evidence->roomy_ms = 0;
+    else if (evidence->roomy_ms == 0)
+        evidence->roomy_ms = read_ms;
     gathering->decoding = gauges->decoding;
     gathering->gauges_ms = read_ms;
 }
@@ -74,7 +85,7 @@ void foreign_evidence_gather(struct foreign_evidence *evidence, struct foreign_g
     } else {
         evidence->queue = FOREIGN_QUEUE_UNKNOWN;
         evidence->holds_only_flowing = false;
-        evidence->stopped_ms = 0;
+        evidence->stopped_ms = evidence->roomy_ms = 0;
     }
     evidence->gathered_ms = now_ms;
 }

@@ -25,6 +25,8 @@ struct foreign_evidence {
     _Atomic uint32_t one_token_count; /* as in the signs */
     _Atomic int64_t prefill_ms;       /* see foreign_watch_prefill_ms() */
     _Atomic int64_t decoded_ms;       /* when it last decoded, for anybody */
+    _Atomic int64_t batch_ms;         /* when it last counted a token for all that it runs */
+    _Atomic int64_t roomy_ms;         /* since when it has had no need to preempt; or 0 */
     _Atomic int64_t stopped_ms;       /* when a replica that has work stopped; or 0 */
     /* When the latest request was sent that it has begun to answer, and that it did so quickly. */
     _Atomic int64_t served_sent_ms;

@@ -43,6 +43,23 @@ static bool stopped_with_replica(const struct foreign_silence *silence,
            later_ms <= limits->stall_ms / 5;
 }
 
+/* One token is not enough, as a prefill on another machine may have sent that. */
+static bool keeps_its_place(const struct inquiry *inquiry)
+{
+    const struct foreign_silence *silence = inquiry->silence;
+    int64_t roomy_ms = inquiry->evidence->roomy_ms;
+    return silence->has_begun && !silence->has_one_token && !inquiry->demand->has_choices &&
+           !inquiry->evidence->has_replicas && roomy_ms != 0 && roomy_ms <= silence->since_ms;
+}
+
+/* Such a stream has a share in every step that decodes, whatever else the engine has to do. */
+static bool is_skipped(const struct inquiry *inquiry)
+{
+    return keeps_its_place(inquiry) && shows_tokens(inquiry->demand) &&
+           inquiry->evidence->batch_ms >
+               inquiry->silence->since_ms + inquiry->limits->stall_ms / 10;
+}
+
 /* A request that has long been in no queue is not in one that has only just formed. */
 static bool may_be_queued(const struct inquiry *inquiry, int64_t elapsed_ms)
 {
@@ -121,7 +138,8 @@ static void guess_prefill(const struct inquiry *inquiry)
     int64_t served_for_ms = inquiry->evidence->decoded_ms - silence->since_ms;
     if (!inquiry->demand->streamed)
         silence->may_prefill &= silence->running_ms <= inquiry->own_prefill_ms;
-    else if (inquiry->queue == FOREIGN_QUEUE_IN_USE && shows_tokens(inquiry->demand))
+    else if (inquiry->queue == FOREIGN_QUEUE_IN_USE && shows_tokens(inquiry->demand) &&
+             !keeps_its_place(inquiry))
         silence->may_prefill |= served_for_ms > inquiry->limits->stall_ms / 10;
     else if (silence->has_begun &&
              silence->unqueued_ms > inquiry->own_prefill_ms + inquiry->limits->stall_ms)
@@ -210,12 +228,18 @@ enum foreign_finding foreign_silence_step(struct foreign_silence *silence,
         inquiry.own_prefill_ms = foreign_prefill_ms(limits, demand->prompt_bytes);
     inquiry.is_excused = may_be_queued(&inquiry, elapsed_ms);
     inquiry.is_excused |= may_wait_for_prefill(&inquiry, is_first_step);
+    bool had_excuse = inquiry.is_excused;
+    inquiry.is_excused &= !is_skipped(&inquiry);
     run_clocks(&inquiry, elapsed_ms, now_ms);
     guess_prefill(&inquiry);
 
     enum foreign_finding of_stream = judge_stream(&inquiry);
     enum foreign_finding of_absence = judge_absence(&inquiry, now_ms);
     enum foreign_finding finding = MAX_OF(of_stream, of_absence);
+    /* An engine that serves by priority may preempt with room to spare. */
+    if (finding == FOREIGN_LEFT_BEHIND && had_excuse && !inquiry.is_excused &&
+        inquiry.queue == FOREIGN_QUEUE_IN_USE)
+        return FOREIGN_PASSED_OVER;
     if (finding != FOREIGN_LEFT_BEHIND && is_long_overtaken(&inquiry))
         return silence->was_queued ? FOREIGN_PASSED_OVER : FOREIGN_LEFT_BEHIND;
     return finding;

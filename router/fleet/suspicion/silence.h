@@ -5,7 +5,8 @@
  * A healthy engine keeps a request silent for two reasons. It has the request in its queue, new or
  * preempted, and then its gauge shows a queue. Or it is prefilling, and then it neither decodes nor
  * begins a later request quickly. So silence counts only while neither can be the reason, and a
- * verdict also takes proof that the engine has served somebody else since.
+ * verdict also takes proof that the engine has served somebody else since. A stream that has begun
+ * goes back to the queue only when the KV cache is full.
  */
 #pragma once
 
@@ -18,6 +19,7 @@ struct foreign_demand {
     size_t prompt_bytes;
     uint32_t max_tokens; /* 0 if it has no cap */
     bool streamed;
+    bool has_choices;  /* several, so one may still be queued when another has ended */
     bool may_go_quiet; /* the engine may generate for this stream and send nothing */
 };
 

@@ -14,6 +14,7 @@ struct foreign_limits {
     int64_t stall_ms;
     int64_t abort_ms;
     int64_t prefill_bytes_per_s;
+    bool measures_prefill; /* the user gave no rate, so an engine may prove to be faster */
     bool observe_only;
 };
 

@@ -75,6 +75,19 @@ int64_t foreign_watch_prefill_ms(const struct foreign_limits *limits,
                : 0;
 }
 
+/* How long they may keep the engine from showing any progress at all. */
+static int64_t silent_prefill_ms(const struct foreign_watch *watch,
+                                 const struct foreign_limits *limits,
+                                 const struct foreign_signs *signs)
+{
+    int64_t slowest_ms = foreign_watch_prefill_ms(limits, signs);
+    if (watch->pace.bytes_per_s <= limits->prefill_bytes_per_s)
+        return slowest_ms;
+    /* Longer prompts than were measured are slower, so there must be time for twice as much. */
+    int64_t twice_ms = (int64_t)signs->prompt_bytes * 2000 / watch->pace.bytes_per_s;
+    return MIN_OF(MAX_OF(twice_ms - limits->stall_ms, 0), slowest_ms);
+}
+
 static void allow(struct foreign_clock *clock, int64_t prefill_ms, int64_t unseen_ms)
 {
     if (clock->sizing_ms > SIZING_MS && !clock->stays_open)
@@ -98,7 +111,7 @@ static void size_allowances(struct foreign_watch *watch, const struct foreign_li
         watch->stall.sizing_ms = watch->abort.sizing_ms = 0;
     /* Or each request that a wedged worker is still sent would excuse it anew. */
     if (!watch->stuck)
-        allow(&watch->stall, foreign_watch_prefill_ms(limits, signs),
+        allow(&watch->stall, silent_prefill_ms(watch, limits, signs),
               shows_every_step(signs, reading) ? 0 : reading->unseen_ms);
     watch->abort.stays_open = reading->unseen_ms > 0;
     if (watch->abort.quiet_ms - watch->abort.allowance_ms < limits->stall_ms)
@@ -200,6 +213,7 @@ bool foreign_watch_step(struct foreign_watch *watch, const struct foreign_limits
     watch->has_erred |= signs->erring;
     watch->last_ms = now_ms;
     take_canary(watch, signs->canary, now_ms);
+    foreign_pace_step(&watch->pace, limits, signs, watch->stall.quiet_ms);
     take_progress(watch, limits, signs, &reading, now_ms);
     size_allowances(watch, limits, signs, &reading);
     watch->had_work = reading.has_work;

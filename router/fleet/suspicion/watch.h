@@ -15,8 +15,7 @@
  */
 #pragma once
 
-#include "router/fleet/suspicion/signs.h"
-#include "router/fleet/suspicion/timeouts.h"
+#include "router/fleet/suspicion/pace.h"
 
 struct foreign_clock {
     int64_t quiet_ms;
@@ -35,6 +34,7 @@ struct foreign_watch {
 
     /* private */
     struct foreign_clock abort;
+    struct foreign_pace pace;
     bool had_work;
     bool wants_canary;
     bool canary_out;

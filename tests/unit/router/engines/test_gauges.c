@@ -93,6 +93,25 @@ TEST(a_prefill_is_activity_but_no_decoding)
         foreign_gauges_read(STR("sglang:realtime_tokens_total{mode=\"decode\"} 5")).decoding);
 }
 
+TEST(cache_hits_are_not_prefilled)
+{
+    const char *const texts[] = {
+        "vllm:prompt_tokens_total 97\n"
+        "vllm:prompt_tokens_by_source_total{source=\"local_compute\"} 7\n"
+        "vllm:prompt_tokens_by_source_total{source=\"local_cache_hit\"} 90\n",
+        "sglang:prompt_tokens_total 97\n"
+        "sglang:realtime_tokens_total{mode=\"prefill_compute\",tp_rank=\"0\"} 7\n"
+        "sglang:realtime_tokens_total{mode=\"prefill_compute\",tp_rank=\"1\"} 7\n"
+        "sglang:realtime_tokens_total{mode=\"prefill_cache\"} 90\n",
+        "llamacpp:prompt_tokens_total 7\nllamacpp:n_decode_total 90\n",
+    };
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        struct foreign_gauges gauges = foreign_gauges_read(str_from(texts[i]));
+        assert_true(gauges.prefilled_tokens == 7);
+        assert_int_equal(gauges.never_preempts, i == 2);
+    }
+}
+
 TEST(each_replica_has_its_own_figures)
 {
     struct foreign_gauges gauges =
@@ -118,6 +137,7 @@ int main(void)
         cmocka_unit_test(nonsense_is_passed_over),
         cmocka_unit_test(tokens_are_activity_and_a_growing_queue_is_not),
         cmocka_unit_test(a_prefill_is_activity_but_no_decoding),
+        cmocka_unit_test(cache_hits_are_not_prefilled),
         cmocka_unit_test(each_replica_has_its_own_figures),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -151,12 +151,22 @@ TEST(each_key_and_salt_is_a_tenant_with_an_affinity_of_its_own)
     assert_int_equal(read_as("a", "\"cache_salt\":null,").tenant.low, bodies[1].tenant.low);
 }
 
+TEST(several_choices_come_from_n_or_from_several_prompts)
+{
+    assert_true(read_json("{\"n\":2}").has_choices);
+    assert_true(read_json("{\"prompt\":[\"a\",\"b\"]}").has_choices);
+    assert_true(read_json("{\"prompt\":[[1],[2]]}").has_choices);
+    assert_false(read_json("{\"n\":1,\"prompt\":[1,2]}").has_choices);
+    assert_false(read_json("{\"prompt\":[\"a\"]}").has_choices);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_key_and_salt_is_a_tenant_with_an_affinity_of_its_own),
         cmocka_unit_test(only_top_level_members_count_however_they_are_written),
         cmocka_unit_test(what_makes_no_sense_is_absent),
+        cmocka_unit_test(several_choices_come_from_n_or_from_several_prompts),
         cmocka_unit_test(a_form_names_its_model),
         cmocka_unit_test(users_of_one_system_prompt_share_a_prefix_and_not_a_conversation),
         cmocka_unit_test(a_long_conversation_has_a_prefix_of_its_own_for_good),

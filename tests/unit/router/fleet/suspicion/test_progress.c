@@ -38,7 +38,7 @@ static enum foreign_verdict tick(struct scene *scene, int64_t elapsed_ms)
     scene->traffic.moved = false;
     evidence->gathered_ms = scene->now_ms;
     if (!scene->serves_nobody) {
-        evidence->decoded_ms = scene->now_ms - TICK_MS;
+        evidence->decoded_ms = evidence->batch_ms = scene->now_ms - TICK_MS;
         foreign_evidence_note_served(evidence, scene->now_ms - TICK_MS, true);
     }
     return foreign_progress_check(&scene->progress, &scene->limits, scene->now_ms);
@@ -76,6 +76,26 @@ TEST(a_stream_is_left_behind_sooner_the_more_is_known)
         /* If it cannot move it is reported once, and never told to end. */
         assert_int_equal(time_to(&scene, FOREIGN_ABANDONED, 1800000), NEVER);
         assert_int_equal(scene.traffic.wedged_count, cases[i].wedged_count);
+    }
+}
+
+TEST(a_queue_excuses_a_stream_that_has_begun_only_if_it_can_be_in_there)
+{
+    const struct {
+        int event_count;
+        bool has_choices, was_full;
+        int64_t expected_ms;
+    } cases[] = {{2, false, false, 10000},
+                 {2, false, true, 60000},
+                 {2, true, false, 60000},
+                 {1, false, false, 60000}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct foreign_demand demand = {.streamed = true, .has_choices = cases[i].has_choices};
+        struct scene scene;
+        start(&scene, demand, cases[i].event_count, FOREIGN_QUEUE_IN_USE);
+        scene.traffic.evidence.roomy_ms = scene.now_ms + (cases[i].was_full ? 1000 : -1000);
+        assert_int_equal(time_to_wedge(&scene), cases[i].expected_ms);
+        assert_int_equal(scene.traffic.wedged_count, 0);
     }
 }
 
@@ -180,6 +200,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_stream_is_left_behind_sooner_the_more_is_known),
+        cmocka_unit_test(a_queue_excuses_a_stream_that_has_begun_only_if_it_can_be_in_there),
         cmocka_unit_test(without_proof_that_others_are_served_it_only_asks_for_a_canary),
         cmocka_unit_test(a_long_prompt_gets_its_prefill_at_first_and_again_after_a_preemption),
         cmocka_unit_test(a_long_prompt_that_comes_after_the_silence_excuses_nothing),

@@ -14,7 +14,6 @@
 #define TICK_MS 250
 #define POLL_MS 1000
 #define START_MS 1000000
-#define FAULT_MS (START_MS + 20000)
 #define MAX_REQUESTS 48
 #define MAX_REPLICAS 4
 #define CANARY 0 /* its place among the requests */
@@ -22,7 +21,7 @@
 #define LONGEST_PAUSE_MS 11000
 
 static const struct foreign_limits limits = {
-    .stall_ms = 10000, .abort_ms = 60000, .prefill_bytes_per_s = 4096};
+    .stall_ms = 10000, .abort_ms = 60000, .prefill_bytes_per_s = 4096, .measures_prefill = true};
 
 enum fault {
     NO_FAULT,
@@ -48,12 +47,13 @@ struct request {
     int64_t moved_ms, check_ms;
     bool has_begun;
     bool is_victim;
+    bool is_unknown; /* it came through another router */
 
     /* In the engine. */
     enum place place;
     size_t replica;
     int64_t order;
-    size_t unread_bytes;
+    size_t unread_bytes, uncounted_bytes;
     uint32_t tokens_left;
     bool gets_token; /* from the step under way */
 };
@@ -79,13 +79,16 @@ struct world {
     size_t bytes_per_s;
     int64_t decode_ms;
     uint32_t slot_count;
-    bool preempts;
+    bool preempts, is_cache_full;
     size_t replica_count;
     struct replica replicas[MAX_REPLICAS];
     uint64_t decoding;
+    size_t prefilled_bytes;
 
     /* The load. */
-    uint32_t mean_gap_ms, long_percent, unstreamed_percent;
+    uint32_t mean_gap_ms, long_percent, unstreamed_percent, cached_percent, unknown_percent;
+    uint32_t longest_bytes;
+    int64_t fault_ms;
     struct request requests[MAX_REQUESTS];
     int64_t sent_count;
 
@@ -109,7 +112,7 @@ static uint32_t draw(struct world *world, uint32_t least, uint32_t most)
 
 static bool has_struck(const struct world *world, enum fault fault)
 {
-    return world->fault == fault && world->now_ms >= FAULT_MS;
+    return world->fault == fault && world->now_ms >= world->fault_ms;
 }
 
 static bool is_hung(const struct world *world, size_t replica)
@@ -173,10 +176,16 @@ static void arrive(struct world *world)
         return;
     bool is_long = draw(world, 1, 100) <= world->long_percent;
     struct foreign_demand demand = {.max_tokens = draw(world, 20, 600)};
-    demand.prompt_bytes = is_long ? draw(world, 16 * KIB, 400 * KIB) : draw(world, 100, 8 * KIB);
+    demand.prompt_bytes =
+        is_long ? draw(world, 16 * KIB, world->longest_bytes) : draw(world, 100, 8 * KIB);
     demand.streamed = draw(world, 1, 100) > world->unstreamed_percent;
     submit(world, request, demand);
-    foreign_progress_start(&request->progress, &world->traffic, &limits, demand, world->now_ms);
+    if (world->cached_percent > 0 && draw(world, 1, 100) <= world->cached_percent)
+        request->unread_bytes = 100;
+    request->is_unknown =
+        world->unknown_percent > 0 && draw(world, 1, 100) <= world->unknown_percent;
+    if (!request->is_unknown)
+        foreign_progress_start(&request->progress, &world->traffic, &limits, demand, world->now_ms);
     if (has_struck(world, REQUESTS_GET_LOST) && request->order % 2 == 0) {
         request->place = NOWHERE;
         request->is_victim = true;
@@ -185,6 +194,8 @@ static void arrive(struct world *world)
 
 static void deliver_token(struct world *world, struct request *request)
 {
+    world->prefilled_bytes += request->uncounted_bytes;
+    request->uncounted_bytes = 0;
     bool is_last = --request->tokens_left == 0;
     if (is_last)
         request->place = NOWHERE;
@@ -239,13 +250,18 @@ static uint32_t make_room(struct world *world, size_t index)
 }
 
 /* Returns the bytes that the step has read, with this request's. */
-static size_t prefill(const struct world *world, struct request *request, size_t read_bytes)
+static size_t prefill(struct world *world, struct request *request, size_t read_bytes)
 {
     size_t bytes = world->splits_prompts
                        ? MIN_OF(request->unread_bytes, world->chunk_bytes - read_bytes)
                        : request->unread_bytes;
     request->place = RUNNING;
     request->unread_bytes -= bytes;
+    /* SGLang counts a step as it begins, and vLLM a whole prompt at its first token. */
+    if (world->prefills_first)
+        world->prefilled_bytes += bytes;
+    else if (!request->has_begun)
+        request->uncounted_bytes += bytes;
     request->gets_token = request->unread_bytes == 0;
     return read_bytes + bytes;
 }
@@ -281,13 +297,20 @@ static void begin_step(struct world *world, size_t index)
 static void poll_gauges(struct world *world)
 {
     world->gauges = (struct foreign_gauges){
-        .is_live = true, .decoding = world->decoding, .replica_count = world->replica_count};
+        .is_live = true,
+        .kv_usage = 0.5,
+        .decoding = world->decoding,
+        .prefilled_tokens = (double)world->prefilled_bytes / 4,
+        .replica_count = world->replica_count,
+    };
     for (size_t i = 0; i < world->replica_count; i++) {
         const struct foreign_replica *gauges = &world->replicas[i].gauges;
         world->gauges.replicas[i] = *gauges;
         world->gauges.running += gauges->running;
         world->gauges.waiting += gauges->waiting;
         world->gauges.activity += gauges->activity;
+        if (world->now_ms < world->replicas[i].squeezed_until_ms || world->is_cache_full)
+            world->gauges.kv_usage = 0.9;
     }
     world->gauges_ms = world->now_ms;
 }
@@ -316,7 +339,7 @@ static void check(struct world *world, struct request *request)
         foreign_progress_check(&request->progress, &limits, world->now_ms);
     request->check_ms = world->now_ms + foreign_progress_delay_ms(&request->progress);
     /* A stream that was already waiting when the fault struck has not been paused by it. */
-    bool was_flowing = request->has_begun && request->moved_ms > FAULT_MS - POLL_MS;
+    bool was_flowing = request->has_begun && request->moved_ms > world->fault_ms - POLL_MS;
     if (is_cut_off(world, request) && (was_flowing || request->is_victim))
         world->longest_pause_ms =
             MAX_OF(world->longest_pause_ms, world->now_ms - request->moved_ms);
@@ -332,7 +355,7 @@ static void check(struct world *world, struct request *request)
 static void freeze_a_stream(struct world *world)
 {
     for (struct request *at = world->requests; at < world->requests + MAX_REQUESTS; at++) {
-        if (at->has_begun) {
+        if (at->has_begun && at->tokens_left + 1 < at->demand.max_tokens) {
             at->is_victim = true;
             return;
         }
@@ -344,7 +367,7 @@ static void run(struct world *world, int64_t length_ms)
     int64_t phase_ms = draw(world, 0, POLL_MS / STEP_MS) * STEP_MS;
     for (world->now_ms = START_MS + phase_ms; world->now_ms < START_MS + length_ms;
          world->now_ms += STEP_MS) {
-        if (world->fault == STREAM_FREEZES && world->now_ms == FAULT_MS)
+        if (world->fault == STREAM_FREEZES && world->now_ms == world->fault_ms)
             freeze_a_stream(world);
         if (draw(world, 1, world->mean_gap_ms) <= STEP_MS && !world->watch.suspected)
             arrive(world);
@@ -375,6 +398,8 @@ static struct world *create_world(uint64_t seed, enum fault fault)
     struct world *world = memory_alloc(1, sizeof(*world));
     world->random.seed = seed;
     world->fault = fault;
+    world->fault_ms = START_MS + 20000;
+    world->longest_bytes = 400 * KIB;
     world->has_gauges = true;
     world->prefills_first = draw(world, 0, 1);
     world->chunk_bytes = draw(world, 8 * KIB, 32 * KIB);
@@ -408,6 +433,7 @@ TEST(no_healthy_engine_loses_a_request)
         if (world->has_gauges) {
             world->decode_ms = draw(world, 1, 4) * STEP_MS;
             world->preempts = draw(world, 0, 1);
+            world->cached_percent = draw(world, 0, 2) * 45;
             world->replica_count = draw(world, 0, 1) ? 1 : draw(world, 2, MAX_REPLICAS);
         } else if (world->long_percent > 0) {
             world->unstreamed_percent = 0; /* nothing at all would show a run of their prefills */
@@ -430,7 +456,7 @@ static void assert_found(enum fault fault, void (*vary)(struct world *), int64_t
         struct world *world = create_world(seed, fault);
         if (vary)
             vary(world);
-        run(world, FAULT_MS - START_MS + 2 * longest_ms);
+        run(world, world->fault_ms - START_MS + 2 * longest_ms);
         if (world->false_count > 0 || world->longest_pause_ms > longest_ms)
             fail_msg("fault %d, seed %d: %u false moves, and a pause of %d ms", fault, (int)seed,
                      world->false_count, (int)world->longest_pause_ms);
@@ -465,6 +491,40 @@ TEST(streams_leave_a_worker_that_hangs_in_time)
     }
 }
 
+/* Nearly always a prompt of up to 200 KiB is outstanding, and most come from the cache. */
+static void serve_agents(struct world *world)
+{
+    world->fault_ms = START_MS + 120000;
+    world->splits_prompts = true;
+    world->bytes_per_s = draw(world, 100 * KIB, 200 * KIB);
+    world->mean_gap_ms = draw(world, 500, 2000);
+    world->longest_bytes = 200 * KIB;
+    world->long_percent = 100;
+    world->cached_percent = 70;
+}
+
+TEST(long_prompts_delay_no_move_on_an_engine_that_has_proved_fast)
+{
+    assert_found(ENGINE_HANGS, serve_agents, 12000);
+    assert_found(RELAY_FREEZES, serve_agents, 12000);
+}
+
+TEST(another_routers_long_prompts_move_nothing_if_the_gauges_show_their_chunks)
+{
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        struct world *world = create_world(seed, NO_FAULT);
+        world->splits_prompts = true;
+        world->bytes_per_s = draw(world, 4 * KIB, 40 * KIB);
+        world->long_percent = 30;
+        world->unknown_percent = 50;
+        world->preempts = draw(world, 0, 1);
+        run(world, 240000);
+        if (world->false_count > 0)
+            fail_msg("seed %d", (int)seed);
+        free(world);
+    }
+}
+
 TEST(counters_that_keep_moving_hide_nothing)
 {
     assert_found(OUTPUT_FREEZES, NULL, LONGEST_PAUSE_MS);
@@ -482,11 +542,25 @@ static void keep_a_queue(struct world *world)
     world->slot_count = MAX_REQUESTS / 2;
 }
 
-TEST(a_frozen_connection_is_found_in_time_unless_a_queue_could_explain_it)
+static void decode_beside_agents_prompts(struct world *world)
+{
+    serve_agents(world);
+    world->prefills_first = false;
+}
+
+static void keep_a_queue_and_a_full_cache(struct world *world)
+{
+    keep_a_queue(world);
+    world->is_cache_full = true;
+}
+
+TEST(a_frozen_connection_is_found_in_time_unless_preemption_could_explain_it)
 {
     assert_found(STREAM_FREEZES, NULL, LONGEST_PAUSE_MS);
     assert_found(STREAM_FREEZES, hide_gauges, LONGEST_PAUSE_MS);
-    assert_found(STREAM_FREEZES, keep_a_queue, 2 * limits.abort_ms);
+    assert_found(STREAM_FREEZES, keep_a_queue, LONGEST_PAUSE_MS);
+    assert_found(STREAM_FREEZES, decode_beside_agents_prompts, LONGEST_PAUSE_MS);
+    assert_found(STREAM_FREEZES, keep_a_queue_and_a_full_cache, 2 * limits.abort_ms);
 }
 
 static void stream_everything(struct world *world)
@@ -505,9 +579,11 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_healthy_engine_loses_a_request),
         cmocka_unit_test(streams_leave_a_worker_that_hangs_in_time),
+        cmocka_unit_test(long_prompts_delay_no_move_on_an_engine_that_has_proved_fast),
+        cmocka_unit_test(another_routers_long_prompts_move_nothing_if_the_gauges_show_their_chunks),
         cmocka_unit_test(counters_that_keep_moving_hide_nothing),
         cmocka_unit_test(streams_leave_one_replica_that_hangs_in_time),
-        cmocka_unit_test(a_frozen_connection_is_found_in_time_unless_a_queue_could_explain_it),
+        cmocka_unit_test(a_frozen_connection_is_found_in_time_unless_preemption_could_explain_it),
         cmocka_unit_test(lost_requests_are_found),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
