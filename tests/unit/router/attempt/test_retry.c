@@ -57,6 +57,34 @@ static void shuffle_fleet(struct life *life)
     situation->has_budget = chance(life, 80);
 }
 
+/* Only progress buys more time to wait, and time on a worker is not taken from it. */
+static void check_deadline(const struct life *life, const struct router_outcome *outcome,
+                           int64_t deadline_ms)
+{
+    int64_t kept_ms = life->history.deadline_ms + outcome->lasted_ms;
+    if (outcome->token_count == 0 && (life->history.is_resume || !outcome->was_accepted))
+        assert_true(deadline_ms <= kept_ms);
+    if (outcome->setback == ROUTER_CUT && !outcome->was_accepted)
+        assert_int_equal(deadline_ms, kept_ms);
+}
+
+/* Whether another attempt would be harmful, or could only fail as this one did. */
+static bool must_end(const struct life *life, const struct router_outcome *outcome)
+{
+    const struct router_situation *situation = &life->situation;
+    bool has_untried =
+        (outcome->is_shown ? situation->to_resume : situation->to_restart).has_untried;
+    if (situation->is_poison)
+        return true;
+    if (outcome->setback == ROUTER_BAD_LOGITS)
+        return !has_untried || situation->error_count >= ROUTER_MAX_ERRORS;
+    if (outcome->kind == ROUTER_NATIVE || outcome->is_shown)
+        return false;
+    if (outcome->setback == ROUTER_FULL)
+        return !situation->generates && !situation->has_other;
+    return outcome->setback == ROUTER_BAD_REPLY && !has_untried;
+}
+
 /* An attempt makes so many tokens and then fails. Checks what must hold of every decision. */
 static struct router_decision suffer(struct life *life, struct router_outcome outcome)
 {
@@ -69,7 +97,7 @@ static struct router_decision suffer(struct life *life, struct router_outcome ou
     life->situation.error_count += outcome.setback == ROUTER_BAD_LOGITS;
     outcome.lasted_ms = 1 + random_below(&life->random, 20000);
     life->situation.now_ms += outcome.lasted_ms;
-    outcome.was_accepted = outcome.token_count > 0;
+    outcome.was_accepted |= outcome.token_count > 0;
     outcome.has_tokens = life->held_tokens > 0;
     outcome.is_shown = life->shown_tokens > 0;
     outcome.obstacle = life->obstacle;
@@ -82,8 +110,8 @@ static struct router_decision suffer(struct life *life, struct router_outcome ou
     assert_false(decision.spends_retry && (!life->situation.has_budget || outcome.is_shown));
     assert_false(resumes && !outcome.is_shown && !life->situation.to_resume.has_any &&
                  life->situation.to_restart.has_any);
-    if (outcome.token_count == 0)
-        assert_true(decision.history.deadline_ms <= life->history.deadline_ms + outcome.lasted_ms);
+    assert_true(decision.step == ROUTER_STEP_FAIL || !must_end(life, &outcome));
+    check_deadline(life, &outcome, decision.history.deadline_ms);
 
     life->history = decision.history;
     life->spent_retries += decision.spends_retry;
@@ -108,6 +136,11 @@ static struct router_outcome any_outcome(struct life *life, enum router_attempt_
         outcome.error_status = 500;
         outcome.is_hidden = outcome.token_count > 0 || chance(life, 50);
     }
+    if (kind == ROUTER_NATIVE && !is_refusal && outcome.token_count == 0) {
+        outcome.was_accepted = chance(life, 50);
+        outcome.error_status =
+            outcome.setback == ROUTER_BAD_REPLY && !outcome.was_accepted ? 500 : 0;
+    }
     return outcome;
 }
 
@@ -117,12 +150,14 @@ TEST(whatever_fails_every_request_ends_and_no_token_is_repeated)
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         struct life life = begin_life(seed);
         life.obstacle = chance(&life, 20) ? "it cannot be continued" : NULL;
+        life.situation.generates = life.is_streamed || chance(&life, 70);
         enum router_attempt_kind kind = ROUTER_NATIVE;
         for (int attempt = 0; life.held_tokens < ANSWER_TOKENS; attempt++) {
             assert_true(attempt < 10 * ANSWER_TOKENS);
             if (life.held_tokens == 0)
                 kind = chance(&life, 50) ? ROUTER_NATIVE : ROUTER_FOREIGN;
             shuffle_fleet(&life);
+            life.situation.is_poison = kind == ROUTER_NATIVE && chance(&life, 2);
             enum router_step step = suffer(&life, any_outcome(&life, kind)).step;
             step_counts[step]++;
             if (step == ROUTER_STEP_FAIL || life.situation.now_ms > life.history.deadline_ms)
@@ -170,6 +205,21 @@ TEST(a_request_that_kills_engines_does_not_tour_the_fleet)
             goes_on = suffer(&life, outcome).step != ROUTER_STEP_FAIL;
             assert_true(death_count <= (life.shown_tokens > 0 ? 3U : 2U));
         }
+    }
+}
+
+TEST(the_first_engine_that_a_request_loses_costs_it_nothing)
+{
+    static const struct router_outcome losses[] = {
+        {ROUTER_FOREIGN, ROUTER_CUT, .token_count = 0},
+        {ROUTER_FOREIGN, ROUTER_STALLED, .token_count = 0},
+        {ROUTER_FOREIGN, ROUTER_BAD_REPLY, 500, .is_hidden = true},
+    };
+    for (size_t i = 0; i < COUNT_OF(losses); i++) {
+        struct life life = begin_life(0);
+        life.situation.to_restart = (struct router_choices){.has_any = true, .has_untried = true};
+        assert_int_equal(suffer(&life, losses[i]).step, ROUTER_STEP_RESTART);
+        assert_int_equal(suffer(&life, losses[i]).step, ROUTER_STEP_FAIL);
     }
 }
 
@@ -255,7 +305,9 @@ static enum router_verdict wait_until_verdict(struct life *life)
         if (chance(life, 5))
             fleet = random_below(&life->random, kind_count);
         standing.outlook = fleets[fleet].outlook;
-        hopeless_ms = fleets[fleet].has_hope ? 0 : hopeless_ms + REVIEW_MS;
+        bool may_come_back =
+            standing.outlook.wait == ROUTER_WAIT_REPLACED && !life->history.is_resume;
+        hopeless_ms = fleets[fleet].has_hope || may_come_back ? 0 : hopeless_ms + REVIEW_MS;
         struct router_review review = router_retry_review(&standing, &life->history);
         enum router_verdict verdict = review.verdict;
         assert_int_equal(review.history.deadline_ms, life->history.deadline_ms);
@@ -286,7 +338,8 @@ TEST(a_wait_lasts_while_there_is_hope_and_little_longer)
     size_t verdict_counts[ROUTER_VERDICT_UNSERVED + 1] = {0};
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         struct life life = begin_life(seed);
-        life.history = (struct router_history){2 * QUEUE_TIMEOUT_MS, .is_resume = true};
+        life.history.deadline_ms = 2 * QUEUE_TIMEOUT_MS;
+        life.history.is_resume = life.is_streamed || chance(&life, 50);
         verdict_counts[wait_until_verdict(&life)]++;
     }
     for (size_t verdict = ROUTER_VERDICT_WAIT + 1; verdict < COUNT_OF(verdict_counts); verdict++)
@@ -318,6 +371,7 @@ int main(void)
         cmocka_unit_test(whatever_fails_every_request_ends_and_no_token_is_repeated),
         cmocka_unit_test(a_stream_that_keeps_moving_survives_any_number_of_losses),
         cmocka_unit_test(a_request_that_kills_engines_does_not_tour_the_fleet),
+        cmocka_unit_test(the_first_engine_that_a_request_loses_costs_it_nothing),
         cmocka_unit_test(errors_are_retried_only_as_the_budget_allows),
         cmocka_unit_test(a_request_that_may_change_something_reaches_one_worker),
         cmocka_unit_test(a_stream_does_not_go_straight_back_to_the_engine_that_failed_it),
