@@ -82,8 +82,8 @@ const struct option_spec router_settings_specs[] = {
         .fallback = "10s",
         .minimum = 1,
         .maximum = DAY_MS,
-        .help = "How long a stream waits for a worker that shows no sign of starting, once the "
-                "ready workers of its model all have other weights",
+        .help = "How long a stream waits for a worker that shows no sign of starting, once "
+                "other weights or another model have taken its worker's place",
     },
     {
         .name = "max-attempts",
