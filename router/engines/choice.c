@@ -43,6 +43,11 @@ void foreign_digest_add(struct foreign_digest *digest, struct str text)
     digest->hash = digest->length > 0 ? hash : 0;
 }
 
+bool foreign_mark_is_start(const struct foreign_mark *mark)
+{
+    return mark->texts[FOREIGN_THOUGHT].length + mark->texts[FOREIGN_CONTENT].length == 0;
+}
+
 void foreign_mark_add_text(struct foreign_mark *mark, enum foreign_channel channel, struct str text)
 {
     foreign_digest_add(&mark->texts[channel], text);

@@ -60,6 +60,8 @@ struct foreign_choice {
 
 void foreign_digest_add(struct foreign_digest *digest, struct str text);
 
+/* Whether no text precedes it. */
+bool foreign_mark_is_start(const struct foreign_mark *mark);
 void foreign_mark_add_text(struct foreign_mark *mark, enum foreign_channel channel,
                            struct str text);
 

@@ -5,25 +5,9 @@
  */
 #pragma once
 
-#include "router/engines/dialect.h"
-#include "router/engines/events.h"
+#include "router/engines/course.h"
 
 struct foreign_continuation;
-
-enum foreign_move_kind {
-    FOREIGN_STREAM,   /* send the client's body with `edit`, and take the events */
-    FOREIGN_QUESTION, /* send `body`, and give the answer to foreign_continuation_next() */
-    FOREIGN_OVER,
-    FOREIGN_IMPOSSIBLE, /* foreign_continuation_obstacle() says why */
-};
-
-/* Zero it first, and free `edit` afterwards. */
-struct foreign_move {
-    enum foreign_move_kind kind;
-    const char *path; /* a literal; NULL for the client's own */
-    struct foreign_edit edit;
-    struct str body;
-};
 
 /*
  * For a request that is about to go to a worker with this dialect and these abilities. `body` must

@@ -119,6 +119,12 @@ struct foreign_dialect {
     /* Optional. Fills in the seam, with the help of the worker that is to go on. */
     enum foreign_study (*study)(struct foreign_seam *seam, struct foreign_question *question);
     /*
+     * Needed if `study` gives an ending. Settles that the text of the choice's first so many tokens
+     * ends with `text`, with at most one question.
+     */
+    enum foreign_study (*spells)(const struct foreign_seam *seam, uint32_t tokens, struct str text,
+                                 struct foreign_question *question);
+    /*
      * Turns the request into one that goes on from the seam, and returns its route. The router has
      * set n, the limits, a list's prompt and the seed. A completion's events can serve a chat.
      */

@@ -170,8 +170,8 @@ static const char *prepare(const struct foreign_request *request, uint32_t abili
         foreign_edit_set(edit, "return_token_ids", "true");
     reading->has_ids = true;
     reading->hides_ids = !request->wants_ids;
-    /* A completion cannot carry on a chat's thought. */
-    reading->needs_seed = is_translated;
+    /* Either way, a chat that turns out to think cannot be extended. */
+    reading->needs_seed = is_translated || (request->route == FOREIGN_CHAT && !(abilities & DETOKENIZES));
     return NULL;
 }
 
@@ -204,14 +204,19 @@ static size_t find_expected_end(const struct foreign_request *request, struct st
     return end;
 }
 
-/* Where the shown text ends in `text`, or STR_NOT_FOUND. */
-static size_t find_shown_end(const struct foreign_mark *shown, struct str text, size_t expected, bool holds_more)
+static bool is_parsed(const struct foreign_seam *seam)
+{
+    return seam->request->has_tools || seam->choice->shown.texts[FOREIGN_THOUGHT].length > 0;
+}
+
+/* Where the shown text ends in `text`, or STR_NOT_FOUND. vLLM may hold more than is expected. */
+static size_t find_shown_end(const struct foreign_mark *shown, struct str text, size_t expected, bool may_hold_more)
 {
     if (shown->knows_unsent)
         return shown->unsent <= text.length ? text.length - shown->unsent : STR_NOT_FOUND;
     size_t best_count = match_anchor(shown, str_take(text, expected));
     size_t best = best_count > 0 ? expected : STR_NOT_FOUND;
-    if (best_count > 0 && !holds_more && !has_markup(str_skip(text, expected)))
+    if (best_count > 0 && !may_hold_more && !has_markup(str_skip(text, expected)))
         return best;
     for (size_t end = expected; end > 0; end--) {
         size_t count = match_anchor(shown, str_take(text, end));
@@ -227,8 +232,7 @@ static size_t find_shown_end(const struct foreign_mark *shown, struct str text, 
 static bool may_send(const struct foreign_seam *seam, struct str unsent, bool is_as_expected)
 {
     const struct foreign_request *request = seam->request;
-    bool is_parsed = request->has_tools || seam->choice->shown.texts[FOREIGN_THOUGHT].length > 0;
-    if (unsent.length == 0 || (is_as_expected && !is_parsed))
+    if (unsent.length == 0 || (is_as_expected && !is_parsed(seam)))
         return true;
     /* A parser drops white space beside a marker. Only a greedy answer can be held to that. */
     bool is_exact = request->is_greedy && !seam->is_last_resort;
@@ -249,7 +253,7 @@ static enum foreign_study place_seam(struct foreign_seam *seam, struct str text)
     size_t expected = find_expected_end(seam->request, text);
     bool is_first_look = seam->notes.length == 0;
     if (is_first_look) {
-        size_t end = find_shown_end(&seam->choice->shown, text, expected, splits_character);
+        size_t end = find_shown_end(&seam->choice->shown, text, expected, splits_character || is_parsed(seam));
         if (end == STR_NOT_FOUND)
             return FOREIGN_UNCLEAR;
         buffer_append(&seam->notes, str_take(text, end));
@@ -276,6 +280,10 @@ static enum foreign_study study(struct foreign_seam *seam, struct foreign_questi
     bool is_translated =
         seam->request->route == FOREIGN_CHAT && !(seam->abilities & CHAT_TAKES_IDS);
     if (is_translated && choice->shown.channel == FOREIGN_THOUGHT)
+        seam->obstacle = "this vLLM cannot go on from the middle of a thought";
+    else if (is_parsed(seam) && !(seam->abilities & DETOKENIZES))
+        seam->obstacle = "without /detokenize, the router cannot learn what vLLM's parser holds back";
+    if (seam->obstacle)
         return FOREIGN_UNCLEAR;
     size_t window = WINDOW_TOKENS + 4 * foreign_stops_longest(seam->request->stop);
     size_t from = choice->shown.tokens - MIN_OF(choice->shown.tokens, window);
@@ -293,6 +301,20 @@ static enum foreign_study study(struct foreign_seam *seam, struct foreign_questi
         ask_text(question, seam->request->model, &choice->ids, from, seam->tokens);
     seam->prompt_tokens = choice->prompt->tokens + seam->tokens;
     return finding;
+}
+
+static enum foreign_study spells(const struct foreign_seam *seam, uint32_t tokens, struct str text,
+                                 struct foreign_question *question)
+{
+    if (question->round == 0) {
+        ask_text(question, seam->request->model, &seam->choice->ids,
+                 tokens - MIN_OF(tokens, WINDOW_TOKENS), tokens);
+        return FOREIGN_ASK;
+    }
+    struct buffer storage = {0};
+    bool is_so = str_ends_with(read_text(question, &storage), text);
+    buffer_free(&storage);
+    return is_so ? FOREIGN_SETTLED : FOREIGN_UNCLEAR;
 }
 
 static enum foreign_route extend(const struct foreign_seam *seam, struct foreign_edit *edit)
@@ -328,6 +350,7 @@ const struct foreign_dialect foreign_vllm = {
     .probe = probe,
     .prepare = prepare,
     .study = study,
+    .spells = spells,
     .extend = extend,
     .seed = derive_seed,
 };

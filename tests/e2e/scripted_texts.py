@@ -2,7 +2,7 @@
 
 SCRIPTS = {
     "story": "Once upon a time 🦊 met 日本語 speakers.\n\n"
-    'They said "héllo" <b> and left. THE END came later, much later.',
+    'They said "héllo" a <b> and left. THE END came later, much later.',
     "thought": "<think>\nLet me weigh 🦊 this up, slowly.\n</think>\n\n"
     "The answer is forty-two, 日本 or so.",
     "calls": "<think>\nI need the weather</think>\n\nLooking it up.\n"

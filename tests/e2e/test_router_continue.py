@@ -119,6 +119,11 @@ def test_text_that_comes_before_the_rest_of_its_token_is_not_repeated(rig):
     assert rig.metric("regenerations_total") == 0
 
 
+def test_text_that_a_parser_holds_at_the_end_of_a_step_is_not_lost(rig):
+    """The token after this stop string's beginning is "a <"."""
+    Fleet(rig).check_every_event(*chat("story", stop='o" !', tools=TOOLS, temperature=1))
+
+
 def test_an_undisturbed_stream_loses_only_what_the_router_asked_for(rig):
     fleet = Fleet(rig)
     path, body = chat("thought", seed=5, unknown={"é": [1.50]})
@@ -267,11 +272,12 @@ def test_a_parser_that_would_swallow_the_rest_of_a_message_is_bypassed(rig):
     assert not any("kv_transfer_params" in body for body in fleet.bodies())
 
 
-def test_without_detokenize_only_answers_with_stop_strings_are_generated_again(rig):
+def test_without_detokenize_answers_whose_text_may_lag_are_generated_again(rig):
     fleet = Fleet(rig, detokenizes=False)
     fleet.check_every_event(*REQUESTS["chat"])
     assert rig.metric("regenerations_total") == 0
     fleet.check_every_event(*REQUESTS["stop"])
+    fleet.check_every_event(*chat("story", tools=TOOLS, temperature=1))
 
 
 @pytest.mark.parametrize("obeys_seed", [True, False])

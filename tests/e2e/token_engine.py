@@ -62,19 +62,21 @@ def next_token(prompt, made, body, generator):
 
 
 class Parser:
-    def __init__(self, prompt, knows_prompt):
+    def __init__(self, prompt, knows_prompt, has_tools):
+        self.has_tools = has_tools
+        self.is_in_content = False
         opened, closed = (decode(prompt).rfind(marker) for marker in (THINK, THOUGHT))
         self.state = THINK if knows_prompt and opened > closed else None
         self.text = ""
         self.call_count = 0
 
-    def take(self, text, is_last):
-        """Returns a delta. What may be the start of a marker waits."""
+    def take(self, text):
+        """Returns a delta. What may be the start of a marker waits, even at the answer's end."""
         self.text += text
         delta = {}
         while self.text:
             before, marker, after = [*MARKER.split(self.text, 1), "", ""][:3]
-            if not marker and not is_last:
+            if not marker and (self.has_tools or not self.is_in_content):
                 starts = (
                     at
                     for at in range(len(before))
@@ -104,13 +106,16 @@ class Parser:
             self.call_count += 1
         elif text:
             name = "reasoning" if self.state == THINK else "content"
+            self.is_in_content = name == "content"
             delta[name] = delta.get(name, "") + text
 
 
 class Choice:
     def __init__(self, engine, body, prompt, index, is_chat):
         self.engine, self.body, self.prompt, self.index = engine, body, prompt, index
-        self.parser = Parser(prompt, engine.parser_knows_prompt) if is_chat else None
+        self.parser = (
+            Parser(prompt, engine.parser_knows_prompt, "tools" in body) if is_chat else None
+        )
         seed = body.get("seed") if engine.obeys_seed else None
         self.generator = random.Random(None if seed is None else seed + index % body.get("n", 1))
         self.limit = body.get("max_completion_tokens") or body.get("max_tokens")
@@ -148,7 +153,7 @@ class Choice:
         text, self.sent = self.text[self.sent : end], end
         choice = {"index": self.index}
         if self.parser:
-            choice["delta"] = self.parser.take(text, self.finish)
+            choice["delta"] = self.parser.take(text)
             if self.engine.needs_header and "kv_transfer_params" in self.body:
                 choice["delta"] = {}
         else:
