@@ -16,15 +16,16 @@ int64_t foreign_course_seed(const struct foreign_course *course, uint32_t purpos
 }
 
 void foreign_course_stream(struct foreign_course *course, struct foreign_part part,
-                         struct foreign_move *move)
+                           struct foreign_move *move)
 {
     struct foreign_answer *answer = &course->answer;
     struct foreign_reading reading = {0};
     if (!course->extension_obstacle)
-        course->dialect->prepare(&answer->request, course->abilities, &move->edit,
-                                       &reading);
+        course->dialect->prepare(&answer->request, course->abilities, &move->edit, &reading);
     if (course->has_own_seed)
         foreign_edit_set(&move->edit, "seed", "%" PRId64, answer->request.seed);
+    if (course->has_own_seed && course->dialect->steady_seed)
+        course->dialect->steady_seed(&answer->request, course->abilities, &move->edit);
     foreign_part_free(&course->part);
     course->part = part;
     course->part.answer = answer;

@@ -83,6 +83,7 @@ struct foreign_seam {
     size_t unsent;
     /* The engine's parser is known to be in the thought, if the choice is. Else that is checked. */
     bool resumes_thought;
+    bool is_past_thought;   /* so what the engine's usage counts as a thought is none */
     uint32_t prompt_tokens; /* that the engine must then report, if it is not 0 */
     struct buffer notes;    /* the dialect's own */
     unsigned stage;         /* likewise */
@@ -131,6 +132,9 @@ struct foreign_dialect {
     enum foreign_route (*extend)(const struct foreign_seam *seam, struct foreign_edit *edit);
     /* Optional. The seed for one choice by itself, after so many tokens. */
     int64_t (*seed)(int64_t seed, uint32_t choice, uint32_t tokens);
+    /* Optional. Adds what else it takes for the router's own seed to give the same sample twice. */
+    void (*steady_seed)(const struct foreign_request *request, uint32_t abilities,
+                        struct foreign_edit *edit);
 };
 
 extern const struct foreign_dialect foreign_vllm;

@@ -83,15 +83,13 @@ static void narrow_request(const struct foreign_extension *extension, uint32_t m
 static void extend(struct foreign_extension *extension, enum foreign_part_kind kind,
                    uint32_t max_tokens, struct foreign_move *move)
 {
-    const struct foreign_mark *made = &extension->track->made;
-    bool is_past_thought = made->texts[FOREIGN_CONTENT].length > 0 && made->tokens > made->thought_tokens;
     struct foreign_part part = {
         .kind = kind,
         .track = extension->track,
         .earlier_tokens = extension->seam.tokens,
         .earlier_ms = extension->track->made.generation_ms,
         .prompt_tokens = extension->seam.prompt_tokens,
-        .is_past_thought = is_past_thought,
+        .is_past_thought = extension->seam.is_past_thought,
         .begins_textless = extension->step_tokens > 1,
         .checks_thought = extension->checks_thought,
     };

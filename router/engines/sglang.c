@@ -25,6 +25,7 @@ enum probe_round {
     TEXT_IDS,
     IDS_COMPLETION,
     IDS_TEXT,
+    FLAT_SAMPLE,
     PLAIN_CHAT,
     THOUGHT_COUNT,
     CHAT_IN_THOUGHT,
@@ -39,7 +40,12 @@ static bool ask_ids(const struct foreign_findings *findings, struct foreign_ques
     return true;
 }
 
-/* The bias makes the one token a part of the probe's text, and so no marker or end. */
+/* It is a part of the probe's text, and so no marker or end. */
+static uint32_t biased_token(const struct foreign_findings *findings)
+{
+    return findings->ids.data[findings->ids.count - 1];
+}
+
 static bool ask_chat(const struct foreign_findings *findings, struct foreign_question *question,
                      const char *answer_so_far)
 {
@@ -49,13 +55,42 @@ static bool ask_chat(const struct foreign_findings *findings, struct foreign_que
                   "\"logit_bias\":{\"%" PRIu32 "\":100},"
                   "\"stream_options\":{\"continuous_usage_stats\":true},"
                   "\"messages\":[{\"role\":\"user\",\"content\":\"Hi\"}",
-                  findings->ids.data[findings->ids.count - 1]);
+                  biased_token(findings));
     if (answer_so_far)
         buffer_format(&question->body, ",{\"role\":\"assistant\",\"content\":\"%s\"}",
                       answer_so_far);
     buffer_format(&question->body, "],\"continue_final_message\":%s}",
                   answer_so_far ? "true" : "false");
     return true;
+}
+
+/*
+ * Makes all tokens alike, but for one that is some 150 times as likely. A min_p would leave only
+ * that one. With none, it is all but certain that one of the thousands of others is drawn.
+ */
+static bool ask_flat_sample(const struct foreign_findings *findings,
+                            struct foreign_question *question)
+{
+    foreign_question_open(question, foreign_route_path(FOREIGN_CHAT), findings->model);
+    buffer_format(
+        &question->body,
+        "\"max_tokens\":4,\"temperature\":100,\"top_k\":-1,\"top_p\":1,"
+        "\"repetition_penalty\":1,\"logit_bias\":{\"%" PRIu32 "\":500},"
+        "\"return_token_ids\":true,\"messages\":[{\"role\":\"user\",\"content\":\"Hi\"}]}",
+        biased_token(findings));
+    return true;
+}
+
+static bool has_other_token(const struct foreign_findings *findings,
+                            const struct foreign_question *question)
+{
+    struct str choices = router_skim_inside(foreign_question_member(question, STR("choices")), '[');
+    struct str list = router_skim_field(router_skim_value(&choices), STR("response_token_ids"));
+    struct str rest = router_skim_inside(list, '[');
+    for (uint32_t id; router_skim_count(router_skim_value(&rest), &id);)
+        if (id != biased_token(findings))
+            return true;
+    return false;
 }
 
 struct first_text {
@@ -137,10 +172,12 @@ static bool probe(struct foreign_findings *findings, struct foreign_question *qu
         buffer_append(&question->body, STR("]]}"));
         return true;
     case IDS_TEXT:
-        if (str_find(foreign_question_member(question, STR("text")), STR(FOREIGN_PROBE_WORDS)) ==
-            STR_NOT_FOUND)
-            return false;
+        findings->stage &= str_find(foreign_question_member(question, STR("text")),
+                                    STR(FOREIGN_PROBE_WORDS)) != STR_NOT_FOUND;
         findings->abilities |= findings->stage ? FOREIGN_EXTENDS_COMPLETIONS : 0;
+        return ask_flat_sample(findings, question);
+    case FLAT_SAMPLE:
+        findings->abilities |= has_other_token(findings, question) ? SGLANG_HAS_NO_MIN_P : 0;
         return ask_chat(findings, question, NULL);
     default:
         return probe_chat(findings, question);
@@ -257,6 +294,21 @@ static int64_t derive_seed(int64_t seed, uint32_t choice, uint32_t tokens)
     return (int64_t)((uint64_t)seed + choice * SEED_STRIDE);
 }
 
+/*
+ * SGLang gives a seed's random numbers to the tokens in the order of their ids. But if any request
+ * in the batch is greedy or has a top_k, top_p or min_p, it does so in the order of their
+ * likelihood. A min_p that leaves out nothing makes it always do that.
+ */
+static void steady_seed(const struct foreign_request *request, uint32_t abilities,
+                        struct foreign_edit *edit)
+{
+    struct str own = router_skim_field(str_trim(request->body), STR("min_p"));
+    bool has_no_default =
+        request->route == FOREIGN_COMPLETIONS || (abilities & SGLANG_HAS_NO_MIN_P);
+    if (own.length == 0 ? has_no_default : str_is(own, "0") || str_is(own, "0.0"))
+        foreign_edit_set(edit, "min_p", "1e-30");
+}
+
 const struct foreign_dialect foreign_sglang = {
     .engine = "sglang",
     .default_completion_tokens = 16,
@@ -265,4 +317,5 @@ const struct foreign_dialect foreign_sglang = {
     .study = study,
     .extend = extend,
     .seed = derive_seed,
+    .steady_seed = steady_seed,
 };

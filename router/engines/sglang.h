@@ -8,6 +8,7 @@
 
 enum {
     SGLANG_PARSES_THOUGHTS = FOREIGN_OWN_ABILITY,
+    SGLANG_HAS_NO_MIN_P = FOREIGN_OWN_ABILITY << 1, /* among its model's defaults for a chat */
 };
 
 /* Whether SGLang's parser takes this chat's thoughts out of its content. */

@@ -159,6 +159,8 @@ static enum foreign_study place_seam(struct foreign_seam *seam,
         seam->tokens -= MIN_OF(seam->tokens - count, shown->last_tokens - 1);
     seam->prompt_tokens = seam->choice->prompt->tokens + count;
     seam->resumes_thought = true;
+    seam->is_past_thought =
+        str_find(buffer_str(&seam->notes), STR(SGLANG_THOUGHT_END)) != STR_NOT_FOUND;
     return FOREIGN_SETTLED;
 }
 
