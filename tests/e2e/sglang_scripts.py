@@ -7,11 +7,14 @@ def _tokens(text):
     return text.encode("utf-8", "surrogateescape").split(b"|")
 
 
-_THOUGHT = "Let| me| see|.|</think>|\n\n|It| is| four|!"
-_CALL = (
-    '<tool_call>|\n{"name|": "|weather|", "arguments|": {"city":| "Oslo|"}}\n|</tool_call>'
-    '|\n<tool_call>|\n{"na|me": "weather"|, "arguments": {|"city": "Rome"|}}\n</tool_call>'
-)
+_THOUGHT = "Let| me| see|.|</think>"
+_ANSWER = "\n\n|It| is| four|!"
+_ANNOUNCEMENT = "Asking| now|,| so| please| wait| for| a| moment|:"
+ANNOUNCEMENT = _ANNOUNCEMENT.replace("|", "")
+# Spaced as SGLang's grammar has it.
+_CALL = '<tool_call>|\n{"name|":"|weather|", "arguments|":{"city":| "Oslo|"}}\n|</tool_call>'
+_NEXT_CALL = '\n<tool_call>|\n{"na|me": "weather"|, "arguments": {|"city": "Rome"|}}\n</tool_call>'
+_JSON = '{"|sum|":| 4|, "|word|": "|four|"}'
 SCRIPTS = {
     "plain": _tokens("One| two| three| EN|ough| four| E|ND| five"),
     # Tokens that end inside a character: alone, after a space, and after a whole character.
@@ -21,11 +24,13 @@ SCRIPTS = {
     ],
     # Its text has a shorter spelling in tokens: "One" and " two", as in "plain".
     "uncommon": _tokens("On|e| tw|o| more| words"),
-    "thought": _tokens("<think>|" + _THOUGHT),
-    "opened": _tokens(_THOUGHT),
+    "thought": _tokens(f"<think>|{_THOUGHT}|{_ANSWER}"),
+    "opened": _tokens(f"{_THOUGHT}|{_ANSWER}"),
     "thoughtless": _tokens("<think>|</think>|It| is| four|!"),
-    "calls": _tokens("<think>|Let| me| see|.|</think>|Asking| now|:|" + _CALL),
-    "json": _tokens('{"|sum|":| 4|, "|word|": "|four|"}'),
+    "calls": _tokens(f"<think>|{_THOUGHT}|{_CALL}|{_NEXT_CALL}"),
+    "announced": _tokens(f"<think>|{_THOUGHT}|{_ANNOUNCEMENT}|{_CALL}"),
+    "json": _tokens(_JSON),
+    "thought_json": _tokens(f"<think>|{_THOUGHT}|{_JSON}"),
 }
 TOOLS = [
     {
