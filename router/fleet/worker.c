@@ -320,7 +320,8 @@ void router_worker_write(struct buffer *out, struct router_worker *worker, doubl
     write_text(out, "message",
                is_penalised ? fault_texts[worker->penalised_for] : worker->detail.message);
     write_text(out, "engine", worker->engine);
-    write_text(out, "role", role_names[worker->role]);
+    /* GCC does not load a subscript atomically by itself. */
+    write_text(out, "role", role_names[atomic_load(&worker->role)]);
     write_text(out, "numerics", json_to_str(json_member(worker->status, "numerics")).data);
     buffer_append(out, STR(",\"models\":["));
     for (size_t i = 0; i < worker->roster.count; i++) {
