@@ -115,14 +115,17 @@ class Run:
                 self.strike_fleet(fleet, victim, kinds)
                 endings.put("")
             except Exception as error:
+                note(f"the fleet of {fleet.router.log.name} is stuck: {error!r}")
                 endings.put(f"{error!r}\n{fleet.router.log.read_text()[-3000:]}")
 
         for plan in plans:
             threading.Thread(target=follow, args=plan, daemon=True).start()
-        for _ in plans:
-            if failure := endings.get():
-                raise BenchError(failure)
-        return report.faults([fleet for fleet, _, _ in plans], self.strikes)
+        # The other fleets take over the faults of one that is stuck, and the report still comes.
+        failures = [failure for _ in plans if (failure := endings.get())]
+        is_met = report.faults([fleet for fleet, _, _ in plans], self.strikes)
+        if failures:
+            raise BenchError("\n".join(failures))
+        return is_met
 
 
 def run(arguments: argparse.Namespace, folder: Path) -> bool:
