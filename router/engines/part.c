@@ -1,5 +1,6 @@
 #include "router/engines/part.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 #include "common/base/memory.h"
@@ -281,6 +282,7 @@ static bool take_other_event(struct foreign_part *part, struct str event, struct
 
 static struct foreign_track *find_track(struct foreign_part *part, struct str index_json)
 {
+    assert(part->answer->tracks);
     uint32_t index = 0;
     if (index_json.length > 0 && !router_skim_count(index_json, &index))
         return NULL;
