@@ -9,8 +9,21 @@
 
 #define BUCKET_COUNT 4096
 #define LEAST_GROWTH_TOKENS 64
+/* What malloc() may add to a record's two blocks. */
+#define ALLOCATOR_BYTES 40
+
+/* One tenant's part of the store. It lasts while it has a record. */
+struct share {
+    struct list link;
+    struct tenant tenant;
+    size_t bytes;
+    struct list open;   /* the oldest first */
+    struct list closed; /* likewise */
+};
 
 struct stream_record {
+    struct share *share; /* NULL if it was evicted while open: its owner has yet to learn that */
+    struct list share_link;
     struct list bucket_link;
     struct list closed_link;
     struct wire_envelope envelope; /* its tokens are `tokens` */
@@ -27,7 +40,7 @@ struct stream_store {
     size_t max_bytes;
     uint32_t id;
     struct stream_store_counts counts;
-    size_t closed_bytes;
+    struct list shares;
     struct list closed; /* in the order in which they expire */
     struct loop_timer timer;
     struct list buckets[BUCKET_COUNT];
@@ -38,30 +51,58 @@ static struct list *bucket_of(struct stream_store *store, struct wire_stream nam
     return &store->buckets[name.low % BUCKET_COUNT];
 }
 
+static bool is_same_tenant(struct tenant a, struct tenant b)
+{
+    return a.low == b.low && a.high == b.high;
+}
+
 /* The record at a node of a bucket, if it is of this stream. */
 static struct stream_record *match(struct list *node, struct tenant tenant, struct wire_stream name)
 {
     struct stream_record *record = CONTAINER_OF(node, struct stream_record, bucket_link);
     const struct wire_envelope *envelope = &record->envelope;
     bool is_same = envelope->stream.low == name.low && envelope->stream.high == name.high &&
-                   envelope->tenant.low == tenant.low && envelope->tenant.high == tenant.high;
+                   is_same_tenant(envelope->tenant, tenant);
     return is_same ? record : NULL;
 }
 
 static size_t bytes_for(size_t token_count)
 {
-    return sizeof(struct stream_record) + token_count * sizeof(struct wire_token);
+    return sizeof(struct stream_record) + ALLOCATOR_BYTES + token_count * sizeof(struct wire_token);
 }
 
+/* Makes it, if need be. */
+static struct share *share_of(struct stream_store *store, struct tenant tenant)
+{
+    LIST_FOR_EACH (node, &store->shares)
+        if (is_same_tenant(CONTAINER_OF(node, struct share, link)->tenant, tenant))
+            return CONTAINER_OF(node, struct share, link);
+    struct share *share = memory_alloc(1, sizeof(*share));
+    share->tenant = tenant;
+    list_init(&share->open);
+    list_init(&share->closed);
+    list_append(&store->shares, &share->link);
+    return share;
+}
+
+/* An open record is left to its owner to free. */
 static void drop(struct stream_store *store, struct stream_record *record)
 {
+    struct share *share = record->share;
     store->counts.records--;
     store->counts.bytes -= bytes_for(record->capacity);
-    store->closed_bytes -= record->owner ? 0 : bytes_for(record->capacity);
+    share->bytes -= bytes_for(record->capacity);
+    list_remove(&record->share_link);
     list_remove(&record->bucket_link);
     list_remove(&record->closed_link);
     free(record->tokens);
-    free(record);
+    record->share = NULL;
+    if (!record->owner)
+        free(record);
+    if (share->bytes == 0) {
+        list_remove(&share->link);
+        free(share);
+    }
 }
 
 static struct stream_record *closed_at(struct list *node)
@@ -85,6 +126,8 @@ static void expire(void *context)
 
 static void start_time(struct stream_store *store, struct stream_record *record)
 {
+    list_remove(&record->share_link);
+    list_append(&record->share->closed, &record->share_link);
     list_remove(&record->closed_link);
     if (list_is_empty(&store->closed))
         loop_timer_start(store->loop, &store->timer, store->timeout_ms);
@@ -92,26 +135,44 @@ static void start_time(struct stream_store *store, struct stream_record *record)
     record->expires_ms = clock_now_ms() + store->timeout_ms;
 }
 
-/* Drops no record unless that makes enough room. */
-static bool make_room(struct stream_store *store, size_t bytes)
+/* Of the tenant that holds the most: its oldest closed record, or else its newest open one. */
+static struct stream_record *choose_to_evict(struct stream_store *store)
 {
-    if (store->counts.bytes - store->closed_bytes + bytes > store->max_bytes)
-        return false;
-    LIST_FOR_EACH (node, &store->closed) {
-        if (store->counts.bytes + bytes <= store->max_bytes)
-            break;
-        drop(store, closed_at(node));
-        store->counts.evictions++;
-    }
-    return true;
+    struct share *largest = CONTAINER_OF(store->shares.next, struct share, link);
+    LIST_FOR_EACH (node, &store->shares)
+        if (CONTAINER_OF(node, struct share, link)->bytes > largest->bytes)
+            largest = CONTAINER_OF(node, struct share, link);
+    struct list *node =
+        list_is_empty(&largest->closed) ? largest->open.previous : largest->closed.next;
+    return CONTAINER_OF(node, struct stream_record, share_link);
 }
 
+/* For an open record that may have grown. Returns false, and frees it, if it has been evicted. */
+static bool make_room(struct stream_store *store, struct stream_record *record)
+{
+    bool could_fit = bytes_for(record->capacity) <= store->max_bytes;
+    while (record->share && store->counts.bytes > store->max_bytes) {
+        drop(store, could_fit ? choose_to_evict(store) : record);
+        store->counts.evictions++;
+    }
+    if (record->share)
+        return true;
+    free(record);
+    return false;
+}
+
+/* Into a new block: realloc() would shrink one in place, and leave a gap too small to use again. */
 static void resize(struct stream_store *store, struct stream_record *record, size_t capacity)
 {
-    store->counts.bytes += bytes_for(capacity) - bytes_for(record->capacity);
+    size_t change = bytes_for(capacity) - bytes_for(record->capacity);
+    store->counts.bytes += change;
+    record->share->bytes += change;
     record->capacity = capacity;
-    record->tokens = memory_resize(record->tokens, capacity, sizeof(*record->tokens));
-    record->envelope.tokens = record->tokens;
+    struct wire_token *tokens = memory_resize(NULL, capacity, sizeof(*tokens));
+    for (size_t i = 0; i < record->envelope.token_count; i++)
+        tokens[i] = record->envelope.tokens[i];
+    free(record->tokens);
+    record->envelope.tokens = record->tokens = tokens;
 }
 
 struct stream_store *stream_store_create(struct loop *loop, int64_t timeout_ms, size_t max_bytes)
@@ -122,6 +183,7 @@ struct stream_store *stream_store_create(struct loop *loop, int64_t timeout_ms, 
     store->max_bytes = max_bytes;
     store->id = (uint32_t)random_entropy() | 1;
     store->timer = (struct loop_timer){.run = expire, .context = store};
+    list_init(&store->shares);
     list_init(&store->closed);
     for (size_t i = 0; i < BUCKET_COUNT; i++)
         list_init(&store->buckets[i]);
@@ -164,52 +226,51 @@ struct stream_record *stream_store_open(struct stream_store *store,
         if (old && !old->owner && begins_with(envelope, &old->envelope))
             drop(store, old);
     }
-    if (!make_room(store, bytes_for(envelope->token_count))) {
-        store->counts.evictions++;
-        return NULL;
-    }
 
     struct stream_record *record = memory_alloc(1, sizeof(*record));
     record->envelope = *envelope;
     record->envelope.body = (struct str){0};
     record->sent_count = envelope->token_count - envelope->unseen_count;
     record->owner = owner;
+    record->share = share_of(store, envelope->tenant);
+    list_append(&record->share->open, &record->share_link);
     list_append(bucket, &record->bucket_link);
     list_init(&record->closed_link);
     store->counts.records++;
     store->counts.bytes += bytes_for(0);
+    record->share->bytes += bytes_for(0);
     resize(store, record, envelope->token_count);
-    for (size_t i = 0; i < envelope->token_count; i++)
-        record->tokens[i] = envelope->tokens[i];
-    return record;
+    return make_room(store, record) ? record : NULL;
 }
 
 bool stream_store_add(struct stream_store *store, struct stream_record *record,
                       struct wire_token token)
 {
     size_t index = record->sent_count++;
-    if (index < record->envelope.token_count && wire_token_equal(record->tokens[index], token))
-        return true;
-    if (index == record->capacity) {
-        size_t growth = MAX_OF(index / 4, LEAST_GROWTH_TOKENS);
-        growth = MIN_OF(growth, WIRE_MAX_TOKENS - MIN_OF(index, WIRE_MAX_TOKENS));
-        if (growth == 0 || !make_room(store, growth * sizeof(token))) {
-            drop(store, record);
-            store->counts.evictions++;
-            return false;
-        }
-        resize(store, record, index + growth);
+    if (record->share && index >= WIRE_MAX_TOKENS) {
+        drop(store, record);
+        store->counts.evictions++;
     }
-    record->tokens[index] = token;
-    record->envelope.token_count = index + 1;
+    if (record->share && index == record->capacity)
+        resize(store, record,
+               MIN_OF(index + MAX_OF(index / 4, LEAST_GROWTH_TOKENS), WIRE_MAX_TOKENS));
+    if (!make_room(store, record))
+        return false;
+    if (index >= record->envelope.token_count || !wire_token_equal(record->tokens[index], token)) {
+        record->tokens[index] = token;
+        record->envelope.token_count = index + 1;
+    }
     return true;
 }
 
 void stream_store_close(struct stream_store *store, struct stream_record *record)
 {
+    if (!record->share) {
+        free(record);
+        return;
+    }
     resize(store, record, record->envelope.token_count);
     record->owner = NULL;
-    store->closed_bytes += bytes_for(record->capacity);
     start_time(store, record);
 }
 

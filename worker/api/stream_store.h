@@ -2,8 +2,9 @@
  * The tokens of resumable streams, kept so that a client can go on after its router is lost.
  *
  * A record is open while its request runs here. Once closed it lasts for a set time, or until its
- * memory is needed; the oldest goes first. Several records can have one name, if a stream that
- * moved between workers went different ways. An event's id fits only those that had its event.
+ * memory is needed. That is taken from the tenant that holds the most, so one cannot push out the
+ * rest. Several records can have one name, if a stream that moved between workers went different
+ * ways. An event's id fits only those that had its event.
  */
 #pragma once
 
@@ -32,7 +33,7 @@ struct stream_store_counts stream_store_counts(const struct stream_store *store)
  */
 struct stream_record *stream_store_open(struct stream_store *store,
                                         const struct wire_envelope *envelope, void *owner);
-/* Notes the next token that is sent. False if there is no room: the record is then gone. */
+/* Notes the next token that is sent. False if the record was evicted: it is then gone. */
 bool stream_store_add(struct stream_store *store, struct stream_record *record,
                       struct wire_token token);
 void stream_store_close(struct stream_store *store, struct stream_record *record);

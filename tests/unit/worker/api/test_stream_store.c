@@ -1,5 +1,7 @@
 #include "tests/support/unit.h"
 
+#include <malloc.h>
+
 #include "worker/api/stream_store.h"
 
 #define HOUR_MS 3600000
@@ -98,6 +100,55 @@ TEST(memory_is_bounded_and_the_oldest_closed_record_goes_first)
     stream_store_destroy(store);
 }
 
+TEST(a_tenant_that_holds_more_cannot_push_another_out)
+{
+    static const struct wire_token tokens[1000];
+    const size_t max_bytes = 9 * sizeof(tokens) / 2;
+    struct stream_store *store = stream_store_create(loop, HOUR_MS, max_bytes);
+    keep(store, envelope_of(1, tokens, 100));
+    struct wire_envelope greedy = envelope_of(2, tokens, COUNT_OF(tokens));
+    greedy.tenant = tenant_of_key(STR("k"));
+    for (; greedy.stream.low < 20; greedy.stream.low++)
+        keep(store, greedy);
+    assert_non_null(find(store, 1, tokens, 100));
+
+    /* Nor can it keep another out, by leaving its records open. */
+    struct stream_record *running[4];
+    for (size_t i = 0; i < COUNT_OF(running); i++, greedy.stream.low++)
+        running[i] = stream_store_open(store, &greedy, &owner);
+    assert_null(stream_store_open(store, &greedy, &owner));
+    keep(store, envelope_of(30, tokens, 800));
+    keep(store, envelope_of(31, tokens, 800));
+    assert_true(find(store, 1, tokens, 100) && find(store, 30, tokens, 800));
+    assert_true(stream_store_counts(store).bytes <= max_bytes);
+    assert_true(stream_store_add(store, running[0], tokens[0]));
+    assert_false(stream_store_add(store, running[3], tokens[0]));
+    for (size_t i = 0; i < 3; i++)
+        stream_store_close(store, running[i]);
+    stream_store_destroy(store);
+}
+
+/* The sanitizers' allocator reports nothing here, so this bites only in a plain build. */
+TEST(the_heap_stays_near_the_bound_under_many_short_streams)
+{
+    struct stream_store *store = stream_store_create(loop, HOUR_MS, 4 * MIB);
+    size_t before = mallinfo2().arena;
+    struct stream_record *running[32] = {0};
+    for (uint64_t name = 0; name < 40000; name++) {
+        struct stream_record **record = &running[name % COUNT_OF(running)];
+        if (*record)
+            stream_store_close(store, *record);
+        struct wire_envelope envelope = envelope_of(name, NULL, 0);
+        *record = stream_store_open(store, &envelope, &owner);
+        assert_true(stream_store_add(store, *record, (struct wire_token){0, 1}));
+    }
+    assert_true(stream_store_counts(store).evictions > 0);
+    assert_true(mallinfo2().arena < before + 5 * MIB);
+    for (size_t i = 0; i < COUNT_OF(running); i++)
+        stream_store_close(store, running[i]);
+    stream_store_destroy(store);
+}
+
 TEST(only_a_closed_record_expires)
 {
     struct stream_store *store = stream_store_create(loop, 1, MIB);
@@ -119,6 +170,8 @@ int main(void)
         cmocka_unit_test(a_stream_that_went_two_ways_has_a_record_of_each),
         cmocka_unit_test(unseen_tokens_stay_unless_others_are_sent),
         cmocka_unit_test(memory_is_bounded_and_the_oldest_closed_record_goes_first),
+        cmocka_unit_test(a_tenant_that_holds_more_cannot_push_another_out),
+        cmocka_unit_test(the_heap_stays_near_the_bound_under_many_short_streams),
         cmocka_unit_test(only_a_closed_record_expires),
     };
     struct error error;
