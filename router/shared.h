@@ -3,6 +3,7 @@
 
 #include "common/http/server.h"
 #include "common/wire/poison.h"
+#include "router/attempt/search_limit.h"
 #include "router/dispatch/budget.h"
 #include "router/dispatch/queue.h"
 #include "router/engines/likeness.h"
@@ -14,6 +15,7 @@ struct router_shared {
     bool has_several_keys;          /* for its clients */
     struct buffer worker_authority; /* in PEM; empty for the system's */
     struct router_budget budget;
+    struct router_search_limit search_limit;
     struct router_fleet *fleet;
     struct router_queue *queue;
     struct poison_list *poison;

@@ -164,8 +164,9 @@ struct str wire_stream_header_format(const struct wire_envelope *envelope,
 {
     if (!envelope->is_resumable)
         return STR("");
-    snprintf(text, WIRE_STREAM_TEXT_SIZE, "%016" PRIx64 "%016" PRIx64 "%08" PRIx32,
-             envelope->stream.high, envelope->stream.low, (uint32_t)envelope->unseen_count);
+    snprintf(text, WIRE_STREAM_TEXT_SIZE, "%016" PRIx64 "%016" PRIx64 "%08" PRIx32 "%d",
+             envelope->stream.high, envelope->stream.low, (uint32_t)envelope->unseen_count,
+             envelope->is_repeat);
     return str_from(text);
 }
 
@@ -186,6 +187,8 @@ bool wire_stream_header_read(struct str text, struct wire_envelope *envelope, st
     if (strspn(digits, "0123456789abcdef") != sizeof(digits) - 1)
         return error_set(error, WIRE_STREAM_HEADER " is not %zu hexadecimal digits in lower case",
                          sizeof(digits) - 1);
+    if (digits[40] > '1')
+        return error_set(error, WIRE_STREAM_HEADER " must end in 0 or 1");
     uint64_t unseen_count = read_hex(digits + 32, 8);
     if (unseen_count > envelope->token_count)
         return error_set(error, WIRE_STREAM_HEADER " asks for %" PRIu64 " tokens again, of %zu",
@@ -193,6 +196,7 @@ bool wire_stream_header_read(struct str text, struct wire_envelope *envelope, st
     envelope->is_resumable = true;
     envelope->stream = (struct wire_stream){read_hex(digits + 16, 16), read_hex(digits, 16)};
     envelope->unseen_count = unseen_count;
+    envelope->is_repeat = digits[40] == '1';
     return true;
 }
 

@@ -12,9 +12,10 @@
  *
  * For a resumable stream, the header WIRE_STREAM_HEADER has a name under which the worker keeps the
  * envelope and its tokens. Any router can post an event's id (event_id.h) to WIRE_CLAIM_PATH, with
- * the tenant's header. It gets that envelope with no body, or a 404; and whichever router still has
- * the stream from that worker gets an error. A worker that can do this has `stream_store` in its
- * /status. One that cannot ignores the header, and must be sent no tokens that are unseen.
+ * the tenant's header. It gets that envelope and header with no body, or a 404; and whichever
+ * router still has the stream from that worker gets an error. A worker that can do this has
+ * `stream_store` in its /status. One that cannot ignores the header, and must be sent no tokens
+ * that are unseen.
  *
  * Integers are little-endian. A frame is: u32 length of the rest, u8 kind, u8 flags, u16 number,
  * u32 token count, the tokens as i32, and bytes. wire_frame_read() skips kinds that it does not
@@ -82,7 +83,18 @@ struct wire_envelope {
     bool is_resumable;
     struct wire_stream stream; /* its name */
     size_t unseen_count;       /* the last so many tokens' frames are wanted again, in order */
+    /*
+     * It has gained no token since it was last claimed. It waits like a new request, or one id
+     * could put any number of requests ahead of everyone else's.
+     */
+    bool is_repeat;
 };
+
+/* Whether it goes ahead of new requests. */
+static inline bool wire_envelope_is_urgent(const struct wire_envelope *envelope)
+{
+    return envelope->token_count > 0 && !envelope->is_repeat;
+}
 
 /* Starts the envelope of a new request, with a fresh id and seed, at the present time. */
 struct wire_envelope wire_envelope_new(enum wire_endpoint endpoint, struct str body);
@@ -93,7 +105,8 @@ void wire_envelope_write_head(struct buffer *out, const struct wire_envelope *en
 bool wire_envelope_read(struct str bytes, struct wire_envelope *envelope, struct error *error);
 void wire_envelope_free(struct wire_envelope *envelope);
 
-#define WIRE_STREAM_TEXT_SIZE 41 /* the name and the unseen count in hexadecimal, and a NUL */
+/* In hexadecimal: the name, the unseen count, and 1 for a repeat or else 0. Then a NUL. */
+#define WIRE_STREAM_TEXT_SIZE 42
 /* Fills `text` with the value of WIRE_STREAM_HEADER, and returns it: empty, unless resumable. */
 struct str wire_stream_header_format(const struct wire_envelope *envelope,
                                      char text[WIRE_STREAM_TEXT_SIZE]);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/base/clock.h"
 #include "common/base/memory.h"
 #include "router/fleet/link.h"
 
@@ -38,9 +39,9 @@ static void hang_up(struct router_claim *claim)
 }
 
 /* A router that has just started knows nothing of its workers, and must not wait to learn. */
-static bool may_keep_streams(const struct router_worker *worker)
+static bool is_searched(const struct router_claim *claim, const struct router_worker *worker)
 {
-    return !worker->engine || worker->stream_store != 0;
+    return worker != claim->named && (!worker->engine || worker->stream_store != 0);
 }
 
 static void on_reply(void *context, const struct http_result *result);
@@ -61,6 +62,7 @@ static void ask(struct question *question, struct router_worker *worker)
         .body = buffer_str(&body),
         .fields = fields,
         .field_count = COUNT_OF(fields),
+        .keeps_head = true,
         .silence_timeout_ms = shared->tuning.stall_timeout_ms,
         .done = on_reply,
         .context = question,
@@ -71,15 +73,14 @@ static void ask(struct question *question, struct router_worker *worker)
     buffer_free(&body);
 }
 
-static void ask_others(void *context)
+static void ask_others(struct router_claim *claim)
 {
-    struct router_claim *claim = context;
     bool is_asking = false;
     for (size_t i = 0; i < MAX_CALLS; i++) {
         struct question *question = &claim->questions[i];
         while (!question->call && claim->next_index < claim->set->count) {
             struct router_worker *worker = claim->set->workers[claim->next_index++];
-            if (worker != claim->named && may_keep_streams(worker))
+            if (is_searched(claim, worker))
                 ask(question, worker);
         }
         is_asking |= question->call != NULL;
@@ -87,6 +88,19 @@ static void ask_others(void *context)
     if (!is_asking)
         claim->done(claim->context,
                     &(struct router_claim_result){.is_in_doubt = claim->is_in_doubt});
+}
+
+static void start_search(void *context)
+{
+    struct router_claim *claim = context;
+    size_t count = 0;
+    for (size_t i = 0; i < claim->set->count; i++)
+        count += is_searched(claim, claim->set->workers[i]);
+    if (router_search_limit_spend(&claim->thread->shared->search_limit,
+                                  http_tenant(claim->exchange), count, clock_now_ms()))
+        ask_others(claim);
+    else
+        claim->done(claim->context, &(struct router_claim_result){.is_over_limit = true});
 }
 
 static bool read_stream(const struct router_claim *claim, const struct http_result *result,
@@ -98,7 +112,9 @@ static bool read_stream(const struct router_claim *claim, const struct http_resu
         return false;
     envelope->body = (struct str){0};
     if (envelope->fingerprint != 0 && envelope->token_count <= WIRE_MAX_TOKENS &&
-        event_id_fits(&claim->id, envelope))
+        event_id_fits(&claim->id, envelope) &&
+        wire_stream_header_read(http_head_field(result->head, WIRE_STREAM_HEADER), envelope,
+                                &unused))
         return true;
     wire_envelope_free(envelope);
     return false;
@@ -125,7 +141,10 @@ static void on_reply(void *context, const struct http_result *result)
     }
     bool may_be_named = claim->named ? worker == claim->named : !worker->engine;
     claim->is_in_doubt |= may_be_named && !is_denial(result);
-    ask_others(claim);
+    if (worker == claim->named)
+        start_search(claim);
+    else
+        ask_others(claim);
 }
 
 struct router_claim *router_claim_start(struct router_thread *thread,
@@ -135,7 +154,7 @@ struct router_claim *router_claim_start(struct router_thread *thread,
 {
     struct router_claim *claim = memory_alloc(1, sizeof(*claim));
     *claim = (struct router_claim){
-        thread, exchange, *id, done, context, .start = {.run = ask_others, .context = claim}};
+        thread, exchange, *id, done, context, .start = {.run = start_search, .context = claim}};
     for (size_t i = 0; i < MAX_CALLS; i++)
         claim->questions[i].claim = claim;
     bool is_roster_whole = thread->shared->unlisted_services == 0;

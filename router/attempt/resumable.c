@@ -86,10 +86,12 @@ bool router_resumable_is_claim(const struct router_resumable *stream)
 bool router_resumable_let_go(struct router_resumable *stream)
 {
     struct router_attempt *attempt = stream ? stream->attempt : NULL;
-    if (!attempt || !stream->is_kept || !attempt->delivery.has_ids || !attempt->delivery.started)
+    if (!attempt || !attempt->delivery.started)
         return false;
-    http_stream_write(attempt->exchange,
-                      STR(": the router is stopping; reconnect with Last-Event-ID\n"));
+    /* A client that has had only comments can send its request again as it was. */
+    if (attempt->delivery.has_ids ? !stream->is_kept : attempt->first_token_ns != 0)
+        return false;
+    http_stream_write(attempt->exchange, STR(": the router is stopping; reconnect\n"));
     http_stream_abort(attempt->exchange);
     attempt->hooks->finish(attempt, 503);
     return true;
@@ -98,10 +100,14 @@ bool router_resumable_let_go(struct router_resumable *stream)
 /* Claiming */
 
 /* One answer for a wrong id, key or body, so that none can be told from another. */
-static void refuse_claim(struct router_attempt *attempt, bool is_in_doubt)
+static void refuse_claim(struct router_attempt *attempt, const struct router_claim_result *result)
 {
     struct http_problem problem;
-    if (is_in_doubt)
+    if (result->is_over_limit)
+        http_problem_set(&problem, 429, "too_many_searches", NULL,
+                         "this key has sent too many ids of streams that had to be searched for; "
+                         "try again");
+    else if (result->is_in_doubt)
         http_problem_set(&problem, 503, "stream_unreachable", NULL,
                          "a worker that may have this stream cannot be asked yet; try again");
     else
@@ -116,7 +122,7 @@ static void on_claim_done(void *context, const struct router_claim_result *resul
     struct router_resumable *stream = context;
     struct router_attempt *attempt = stream->attempt;
     if (!result->keeper) {
-        refuse_claim(attempt, result->is_in_doubt);
+        refuse_claim(attempt, result);
         return;
     }
     stream->claimed = result->envelope;
@@ -131,7 +137,12 @@ static void on_claim_done(void *context, const struct router_claim_result *resul
     attempt->ticket.fingerprint = stream->claimed.fingerprint;
     attempt->ticket.numerics = result->keeper->numerics;
     attempt->ticket.favoured_id = result->keeper->id;
-    attempt->delivery.streamed = attempt->delivery.has_ids = true;
+    attempt->delivery.has_ids = true;
+    /* A repeat waits as a new request does, with its head held back, since it may be refused. */
+    if (!stream->claimed.is_repeat) {
+        attempt->ticket.priority = ROUTER_RESUME;
+        attempt->delivery.streamed = true;
+    }
     /* A router of an older release would have begun a new answer. This lets clients tell. */
     http_add_header(attempt->exchange, "x-resumed", STR("1"));
     router_claim_destroy(stream->claim);
@@ -152,7 +163,6 @@ void router_resumable_claim(struct router_resumable *stream,
         router_attempt_fail(attempt, &problem);
         return;
     }
-    attempt->ticket.priority = ROUTER_RESUME;
     struct event_id id = stream->last_id;
     id.stream = stream->name;
     stream->found = found;
@@ -175,6 +185,7 @@ void router_resumable_prepare(struct router_resumable *stream, struct wire_envel
     ticket->favoured_id = 0;
     envelope->is_resumable = true;
     envelope->stream = stream->name;
+    envelope->is_repeat = stream->is_claim && ticket->priority == ROUTER_NEW;
     if (envelope->token_count == 0) {
         stream->token_count = 0;
         stream->hash = envelope->seed;

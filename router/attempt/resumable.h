@@ -19,8 +19,8 @@ void router_resumable_destroy(struct router_resumable *stream);
 /* Whether the request has a Last-Event-ID. */
 bool router_resumable_is_claim(const struct router_resumable *stream);
 /*
- * For a router that is stopping. If another could go on from the client's last id, this breaks the
- * connection, as a death would, finishes the attempt and returns true.
+ * For a router that is stopping. If another could go on from what the client has had, this breaks
+ * the connection, as a death would, finishes the attempt and returns true.
  */
 bool router_resumable_let_go(struct router_resumable *stream);
 

@@ -161,7 +161,7 @@ static bool serve(struct router_queue *queue, struct router_ticket *ticket, stru
     unmet->tickets[unmet->count++ % MAX_UNMET] = ticket;
     const struct router_pools *pools = &queue->snapshot->pools;
     return ticket->priority != ROUTER_NEW || ticket->alone || ticket->failure_count > 0 ||
-           ticket->barred_roles != 0 ||
+           ticket->barred_roles != 0 || ticket->needs_lockstep ||
            router_choice_pool(pools, ticket) != router_pools_find(pools, 0);
 }
 

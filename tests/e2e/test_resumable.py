@@ -1,10 +1,12 @@
 """Streams that outlive their router: X-Resumable and Last-Event-ID, on real workers."""
 
+import asyncio
 import http.client
 import json
 import os
 import re
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -313,6 +315,36 @@ def test_the_oldest_streams_make_way_and_none_is_harmed(fleet):
     assert Stream(router, long, whole.ids[-2]).refusal() == (410, "stream_gone")
 
 
+def test_a_claim_goes_ahead_of_new_requests_but_not_again_and_again(fleet):
+    worker = fleet.worker("--max-num-seqs=1", "--max-waiting-seqs=1", faulty=True)
+    router = fleet.router([worker], PATIENT, "--max-queued-requests=1")
+    whole = Stream(router).read()
+    hold = fleet.hold(50)
+    new = [router.call(COMPLETIONS, BODY) for _ in range(2)]
+    worker.wait_for_sequences(2)
+    first = Stream(router, after=whole.ids[0])
+    worker.wait_for_sequences(3)
+    assert worker.metric("lockstep_requests_total", outcome="refused") == 0
+
+    # This takes the first one's place, which a full worker then gives to no new request.
+    second = Stream(router, after=whole.ids[0])
+    assert first.error()["code"] == "stream_claimed"
+    wait_until(lambda: worker.metric("lockstep_requests_total", outcome="refused") > 0)
+    assert worker.metric("lockstep_resumed_requests_total") == 1
+    hold.unlink()
+    assert second.read().data == whole.data[1:] and all(each.events() for each in new)
+
+
+def test_no_log_shows_an_id(fleet):
+    worker = fleet.worker("--access-log")
+    router = fleet.router([worker], "--access-log")
+    last_id = Stream(router).read().ids[0]
+    Stream(router, after=last_id).read()
+    assert Stream(router, UNSEEDED, last_id).refusal() == (410, "stream_gone")
+    wait_until(lambda: re.search(r"status\W+410", router.log()))
+    assert last_id[:20] not in router.log() + worker.log()
+
+
 def test_a_worker_called_directly_gives_no_ids_and_takes_none(routers, module_fleet):
     worker = module_fleet.servers[0]
     assert Stream(worker).answer() == worker.call(COMPLETIONS, BODY).answer()
@@ -320,23 +352,34 @@ def test_a_worker_called_directly_gives_no_ids_and_takes_none(routers, module_fl
     assert Stream(worker, after=last_id).refusal() == (400, "not_resumable")
 
 
-@pytest.fixture
-def recipe(monkeypatch):
-    """Runs the Python of the docs as it stands there, and returns its client."""
+@pytest.fixture(params=["sync", "async"])
+def recipe(request, monkeypatch):
+    """Runs the Python of the docs as it stands there, and returns a blocking create() for chats."""
+    loop = asyncio.new_event_loop()
 
-    def run(router):
+    def chunks_of(stream):
+        while chunk := loop.run_until_complete(anext(stream, None)):
+            yield chunk
+
+    def run(port):
         page = (ROOT / "docs/resumable-streams.md").read_text()
-        [code] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-        monkeypatch.setenv("OPENAI_BASE_URL", f"{router.url}/v1")
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{port}/v1")
         monkeypatch.setenv("OPENAI_API_KEY", "none")
-        exec(code, names := {})
-        return names["client"]
+        exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
 
-    return run
+        def create(**fields):
+            reply = loop.run_until_complete(names["async_client"].chat.completions.create(**fields))
+            return chunks_of(reply) if fields.get("stream") else reply
+
+        return create if request.param == "async" else names["client"].chat.completions.create
+
+    yield run
+    loop.run_until_complete(loop.shutdown_asyncgens())
+    loop.close()
 
 
-def ask_sdk(client, **fields):
-    return client.chat.completions.create(
+def ask_sdk(create, **fields):
+    return create(
         model="tiny",
         messages=[{"role": "user", "content": "Hi"}],
         max_tokens=80,
@@ -349,10 +392,10 @@ def ask_sdk(client, **fields):
 def test_the_sdk_reconnects_by_the_recipe_in_the_docs(fleet, recipe):
     worker = fleet.worker(faulty=True)
     router = fleet.router([worker], PATIENT, "--drain-timeout=0s")
-    client = recipe(router)
-    expected = ask_sdk(client)
+    create = recipe(router.port)
+    expected = ask_sdk(create)
     holds = [fleet.hold(expected.usage.prompt_tokens + count) for count in [30, 60]]
-    stream = ask_sdk(client, **USAGE)
+    stream = ask_sdk(create, **USAGE)
     chunks = []
     for hold, count, number in zip(holds, [5, 35], [signal.SIGKILL, signal.SIGTERM], strict=True):
         chunks += [next(stream) for _ in range(count)]
@@ -370,11 +413,32 @@ def test_the_sdk_reconnects_by_the_recipe_in_the_docs(fleet, recipe):
 def test_the_recipe_raises_if_the_stream_is_gone(fleet, recipe):
     worker = fleet.worker("--resumable-memory=0", faulty=True)
     router = fleet.router([worker], PATIENT)
-    client = recipe(router)
-    fleet.hold(ask_sdk(client).usage.prompt_tokens + 30)
-    with ask_sdk(client, stream=True) as stream:
-        next(stream)
-        router.process.kill()
-        router.start()
-        with pytest.raises(openai.APIConnectionError):
-            list(stream)
+    create = recipe(router.port)
+    fleet.hold(ask_sdk(create).usage.prompt_tokens + 30)
+    stream = ask_sdk(create, stream=True)
+    next(stream)
+    router.process.kill()
+    router.start()
+    with pytest.raises(openai.APIConnectionError):
+        list(stream)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "stopped"])
+def test_the_recipe_starts_again_if_it_has_had_only_comments(fleet, recipe, number):
+    """A request that has lost its worker gets comments sooner than one in a long prefill."""
+    worker = fleet.worker(faulty=True)
+    router = fleet.router([worker], PATIENT, "--drain-timeout=0s")
+    create = recipe(router.port)
+    hold = fleet.hold(1)
+    with ThreadPoolExecutor() as pool:
+        opening = pool.submit(ask_sdk, create, stream=True)
+        held_worker([worker]).signal_all(signal.SIGKILL)
+        stream = opening.result()
+    router.process.send_signal(number)
+    router.exit_code()
+    worker.exit_code()
+    hold.unlink()
+    worker.start()
+    router.start()
+    text = "".join(chunk.choices[0].delta.content or "" for chunk in stream)
+    assert text == ask_sdk(create).choices[0].message.content

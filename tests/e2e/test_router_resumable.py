@@ -1,5 +1,6 @@
 """Resumable streams in fleets that also have other engines, or workers that keep no streams."""
 
+import contextlib
 import json
 import re
 import socket
@@ -33,14 +34,16 @@ def refusal(call):
     return status, error["code"]
 
 
-def keeper(rig, script=healthy):
+def keeper(rig, script=healthy, is_repeat=False):
     """A worker that answers any claim with all the tokens of its first attempt."""
 
     def answer_claim(handler, _):
         first = worker.attempts[0]
         fields = (first.id.encode(), first.seed, first.created, worker.fingerprint)
         head = ENVELOPE.pack(b"LKST", 1, first.endpoint, False, *fields, 8, 0)
-        handler.reply(200, head + b"".join(struct.pack("<Ii", *first.token(i)) for i in range(8)))
+        body = head + b"".join(struct.pack("<Ii", *first.token(i)) for i in range(8))
+        lines = b"HTTP/1.1 200 OK\r\nX-Lockstep-Stream: %041d\r\nContent-Length: %d\r\n\r\n"
+        handler.wfile.write(lines % (is_repeat, len(body)) + body)
 
     worker = rig.worker(script, stream_store=7)
     worker.plain_script = answer_claim
@@ -181,6 +184,21 @@ def test_claims_wait_for_their_model_and_only_so_many(rig):
     rig.wait_idle()
 
 
+def test_a_repeated_claim_waits_as_a_new_request_and_holds_up_none(rig):
+    new = keeper(rig, is_repeat=True)
+    rig.worker(fingerprint=0xF2)
+    rig.start("--max-queued-requests=1")
+    last_id = ID_LINE.findall(ask(rig).result()[1])[7]
+    new.status["state"] = "restarting"
+    rig.wait_routable(1)
+    call = claim(rig, last_id)
+    rig.wait_queued(1)
+    assert refusal(claim(rig, last_id)) == (429, "queue_full")
+    assert rig.chat().result()[0] == 200
+    new.status["state"] = "ready"
+    assert ID_LINE.sub(b"", call.result()[1]) == b"data: [DONE]\n\n"
+
+
 def test_a_client_may_leave_while_its_claim_is_made(rig):
     asked, release = threading.Event(), threading.Event()
     rig.worker(stream_store=7).plain_script = lambda *_: (asked.set(), release.wait(PATIENCE_S))
@@ -219,3 +237,23 @@ def test_a_search_asks_every_worker_once(rig):
     rig.start()
     assert refusal(claim(rig, SOME_ID)) == (410, "stream_gone")
     assert all(each.plain_requests == ["/internal/v1/claim"] for each in workers)
+
+
+def test_made_up_ids_start_only_so_many_searches_and_hinder_no_other(rig):
+    new = keeper(rig)
+    with contextlib.ExitStack() as stack:
+        closed = [stack.enter_context(socket.socket()) for _ in range(250)]
+        for each in closed:
+            each.bind(("127.0.0.1", 0))
+        urls = [f"--worker=http://127.0.0.1:{each.getsockname()[1]}" for each in closed]
+        rig.headers = {"Authorization": "Bearer one"}
+        rig.start(*urls, "--api-key=one", "--api-key=two")
+        last_id = ID_LINE.findall(ask(rig).result()[1])[2]
+        flood = [claim(rig, SOME_ID) for _ in range(40)]
+        sound = claim(rig, last_id)
+        rig.headers = {"Authorization": "Bearer two"}
+        assert refusal(claim(rig, SOME_ID)) == (410, "stream_gone")
+        assert sound.result()[0] == 200
+        codes = [refusal(each)[1] for each in flood]
+    assert set(codes) == {"stream_gone", "too_many_searches"}
+    assert len(new.plain_requests) == codes.count("stream_gone") + 2

@@ -161,7 +161,8 @@ static bool has_room(const struct generation *generation)
     const struct worker *worker = generation->worker;
     size_t limit = worker->model->setup.scheduler.limits.sequences +
                    (size_t)worker->settings->engine.max_waiting;
-    return worker->load - generation->load < (generation->envelope.token_count > 0 ? 2 : 1) * limit;
+    size_t times = wire_envelope_is_urgent(&generation->envelope) ? 2 : 1;
+    return worker->load - generation->load < times * limit;
 }
 
 static bool admit(struct generation *generation)
@@ -298,7 +299,7 @@ static void start(struct worker *worker, struct http_exchange *exchange,
     generation->body = memory_copy(envelope.body.data, envelope.body.length);
     generation->envelope.body.data = generation->body;
     generation->job = (struct pool_job){prepare, on_prepared, generation, envelope.body.length,
-                                        .urgent = envelope.token_count > 0};
+                                        .urgent = wire_envelope_is_urgent(&envelope)};
     set_load(generation, 1);
     generation->preparing = pool_submit(worker->pool, &generation->job);
     if (!generation->preparing)
@@ -350,7 +351,7 @@ void generation_handle_claim(void *context, struct http_exchange *exchange)
     struct http_problem problem;
     struct event_id id;
     const struct wire_envelope *kept = event_id_read(http_body(exchange), &id)
-                                           ? stream_store_find(worker->streams, tenant, &id)
+                                           ? stream_store_claim(worker->streams, tenant, &id)
                                            : NULL;
     if (!kept) {
         http_problem_set(&problem, 404, NULL, NULL, "this worker keeps no such stream");
@@ -359,6 +360,8 @@ void generation_handle_claim(void *context, struct http_exchange *exchange)
     }
     struct buffer reply = {0};
     wire_envelope_write_head(&reply, kept);
+    char text[WIRE_STREAM_TEXT_SIZE];
+    http_add_header(exchange, WIRE_STREAM_HEADER, wire_stream_header_format(kept, text));
     http_respond(exchange, 200, WIRE_CONTENT_TYPE, buffer_str(&reply));
     buffer_free(&reply);
     worker->counts.claimed++;

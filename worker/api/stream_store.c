@@ -31,6 +31,7 @@ struct stream_record {
     size_t capacity;
     size_t sent_count; /* fewer than it has, while those that the client missed are sent again */
     void *owner;       /* NULL once closed */
+    bool has_grown;    /* here, since it was last claimed */
     int64_t expires_ms;
 };
 
@@ -230,6 +231,7 @@ struct stream_record *stream_store_open(struct stream_store *store,
     struct stream_record *record = memory_alloc(1, sizeof(*record));
     record->envelope = *envelope;
     record->envelope.body = (struct str){0};
+    record->envelope.unseen_count = 0;
     record->sent_count = envelope->token_count - envelope->unseen_count;
     record->owner = owner;
     record->share = share_of(store, envelope->tenant);
@@ -259,6 +261,7 @@ bool stream_store_add(struct stream_store *store, struct stream_record *record,
     if (index >= record->envelope.token_count || !wire_token_equal(record->tokens[index], token)) {
         record->tokens[index] = token;
         record->envelope.token_count = index + 1;
+        record->has_grown = true;
     }
     return true;
 }
@@ -274,8 +277,8 @@ void stream_store_close(struct stream_store *store, struct stream_record *record
     start_time(store, record);
 }
 
-const struct wire_envelope *stream_store_find(struct stream_store *store, struct tenant tenant,
-                                              const struct event_id *id)
+const struct wire_envelope *stream_store_claim(struct stream_store *store, struct tenant tenant,
+                                               const struct event_id *id)
 {
     struct stream_record *best = NULL;
     LIST_FOR_EACH (node, bucket_of(store, id->stream)) {
@@ -284,9 +287,13 @@ const struct wire_envelope *stream_store_find(struct stream_store *store, struct
             event_id_fits(id, &record->envelope))
             best = record;
     }
-    if (best && !best->owner)
+    if (!best)
+        return NULL;
+    if (!best->owner)
         start_time(store, best);
-    return best ? &best->envelope : NULL;
+    best->envelope.is_repeat = !best->has_grown;
+    best->has_grown = false;
+    return &best->envelope;
 }
 
 void *stream_store_find_owner(struct stream_store *store, struct tenant tenant,

@@ -39,11 +39,11 @@ bool stream_store_add(struct stream_store *store, struct stream_record *record,
 void stream_store_close(struct stream_store *store, struct stream_record *record);
 
 /*
- * The longest of the tenant's records that the id fits, or NULL. Its time starts again. It is valid
- * until the store is next used.
+ * The longest of the tenant's records that the id fits, or NULL. Its time starts again, and its
+ * `is_repeat` is set for this claim. It is valid until the store is next used.
  */
-const struct wire_envelope *stream_store_find(struct stream_store *store, struct tenant tenant,
-                                              const struct event_id *id);
+const struct wire_envelope *stream_store_claim(struct stream_store *store, struct tenant tenant,
+                                               const struct event_id *id);
 /* The owner of any open record of the stream, or NULL. */
 void *stream_store_find_owner(struct stream_store *store, struct tenant tenant,
                               struct wire_stream name);

@@ -286,7 +286,7 @@ struct sequence *answer_make_sequence(struct answer *answer, uint32_t index,
         .token_limit = choice->finish_reason ? choice_length(choice) : choice->token_limit,
         .first_reported = first_position_wanted(request, &answer->choices[index]),
         .root_hash = {request->tenant.low, request->tenant.high},
-        .resumed = envelope->token_count > 0,
+        .resumed = wire_envelope_is_urgent(envelope),
         .alone = envelope->alone,
     };
     if (spec.first_reported >= spec.token_limit)

@@ -101,21 +101,21 @@ TEST(a_name_depends_on_secret_key_route_and_body)
 TEST(the_header_for_a_worker_is_checked)
 {
     struct wire_envelope sent = {
-        .is_resumable = true, .stream = {1, UINT64_MAX}, .unseen_count = 3};
+        .is_resumable = true, .stream = {1, UINT64_MAX}, .unseen_count = 3, .is_repeat = true};
     struct wire_envelope read = kept;
     struct error error;
     char text[WIRE_STREAM_TEXT_SIZE];
     assert_true(wire_stream_header_read(wire_stream_header_format(&kept, text), &read, &error));
     assert_false(read.is_resumable);
     assert_true(wire_stream_header_read(wire_stream_header_format(&sent, text), &read, &error));
-    assert_true(read.is_resumable && same_stream(read.stream, sent.stream));
+    assert_true(read.is_resumable && read.is_repeat && same_stream(read.stream, sent.stream));
     assert_int_equal(read.unseen_count, 3);
 
     sent.unseen_count = 4;
     assert_false(wire_stream_header_read(wire_stream_header_format(&sent, text), &read, &error));
     assert_contains(error.message, "4 tokens again, of 3");
     assert_false(wire_stream_header_read(STR("12"), &read, &error));
-    assert_contains(error.message, "40 hexadecimal digits");
+    assert_contains(error.message, "41 hexadecimal digits");
 }
 
 int main(void)

@@ -24,7 +24,7 @@ static const struct wire_envelope *find(struct stream_store *store, uint64_t nam
     for (uint32_t i = 0; i < count; i++)
         hash = event_id_hash_token(hash, tokens[i]);
     event_id_seal(&id, hash);
-    return stream_store_find(store, (struct tenant){0}, &id);
+    return stream_store_claim(store, (struct tenant){0}, &id);
 }
 
 static void keep(struct stream_store *store, struct wire_envelope envelope)
