@@ -24,6 +24,7 @@ struct router_shared {
     _Atomic size_t job_count;
     _Atomic bool draining;
     _Atomic uint32_t unlisted_services; /* of which the API server has not yet told */
+    _Atomic uint32_t unresolved_names;  /* for which no name server has yet answered */
     /*
      * 0 until a drain. Clients' pooled connections outlive a load balancer's entry, so requests are
      * still admitted for the first half of it, which leaves them the second to finish in.

@@ -157,7 +157,8 @@ struct router_claim *router_claim_start(struct router_thread *thread,
         thread, exchange, *id, done, context, .start = {.run = start_search, .context = claim}};
     for (size_t i = 0; i < MAX_CALLS; i++)
         claim->questions[i].claim = claim;
-    bool is_roster_whole = thread->shared->unlisted_services == 0;
+    bool is_roster_whole =
+        thread->shared->unlisted_services == 0 && thread->shared->unresolved_names == 0;
     const struct router_snapshot *set = router_fleet_view(thread->shared->fleet, &claim->set);
     for (size_t i = 0; id->store != 0 && i < set->count; i++)
         if (set->workers[i]->stream_store == id->store)

@@ -145,6 +145,7 @@ def test_only_the_same_key_route_and_body_can_claim(fleet):
         for key in ["one", "two"]
     ]
     router, stranger = (each.ready() for each in routers)
+    peer = fleet.start_router([worker], "--api-key", "three", "one", "--worker-api-key=one").ready()
     hold = fleet.hold(50)
     first = Stream(router, headers=one).read(5)
     last_id = first.ids[-1]
@@ -160,7 +161,7 @@ def test_only_the_same_key_route_and_body_can_claim(fleet):
     assert status == 410
     hold.unlink()
     first.read()  # None of those has disturbed it.
-    assert Stream(router, BODY, last_id, headers=one).read().data == first.data[5:]
+    assert Stream(peer, BODY, last_id, headers=one).read().data == first.data[5:]
 
 
 class Scene:

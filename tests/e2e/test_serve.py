@@ -140,6 +140,15 @@ def test_a_fleet_serves_and_ctrl_c_leaves_no_process(serve, tiny_model):
     assert not re.search("Z (warn|error)", fleet.log.read_text())
 
 
+def test_a_resumable_stream_can_be_claimed(serve, tiny_model):
+    fleet = serve(tiny_model, "--dp", 2, "--resumable-memory=1MiB").ready()
+    body = {"prompt": "Hello", "max_tokens": 8, "n": 2, "stream": True}
+    fleet.headers = {"X-Resumable": "1"}
+    first, rest = fleet.request("/v1/completions", body).body().split(b"\n\n", 1)
+    fleet.headers = {"Last-Event-ID": first.split()[1].decode()}
+    assert fleet.request("/v1/completions", body).body() == rest
+
+
 def test_the_printed_command_works_and_the_key_stays_secret(serve, tiny_model, tmp_path):
     name = 'it\'s "a" $(model) \\ `x`'
     (tmp_path / "key").write_text("hunter2\n")

@@ -105,7 +105,7 @@ static bool want(struct router_discovery *discovery, const struct router_setting
         follower->slices = router_slices_start(discovery->shared, &settings->kube, text, error);
         return follower->slices || error_prefix(error, "--service");
     }
-    follower->dns = router_dns_start(discovery->shared->fleet, text, error);
+    follower->dns = router_dns_start(discovery->shared, text, error);
     return follower->dns || error_prefix(error, "--worker-dns");
 }
 

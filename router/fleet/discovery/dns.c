@@ -12,8 +12,9 @@
 #define LOOKUP_INTERVAL_MS 2000
 
 struct router_dns {
-    pthread_mutex_t mutex; /* held while using the fleet, and while setting `stopped` */
-    struct router_fleet *fleet;
+    pthread_mutex_t mutex; /* held while using `shared`, and while setting `stopped` */
+    struct router_shared *shared;
+    bool is_unresolved; /* so it is counted in `shared` */
     _Atomic uint32_t stopped;
     _Atomic uint32_t holders; /* the router and the thread */
     char *source;
@@ -43,7 +44,15 @@ static void append_url(struct option_list *urls, const struct addrinfo *address,
         urls, memory_format("http://%s%s%s:%ld", six ? "[" : "", host, six ? "]" : "", port));
 }
 
-static void look_up(struct router_dns *dns)
+/* With the mutex. */
+static void stop_awaiting(struct router_dns *dns)
+{
+    if (dns->is_unresolved)
+        dns->shared->unresolved_names--;
+    dns->is_unresolved = false;
+}
+
+static int look_up(struct router_dns *dns)
 {
     struct addrinfo *addresses = NULL;
     int code =
@@ -53,7 +62,7 @@ static void look_up(struct router_dns *dns)
             log_warning("cannot resolve %s: %s; keeping its last known workers", dns->name,
                         gai_strerror(code));
         dns->failing = true;
-        return;
+        return code;
     }
     if (dns->failing)
         log_info("%s resolves again", dns->name);
@@ -66,16 +75,21 @@ static void look_up(struct router_dns *dns)
 
     pthread_mutex_lock(&dns->mutex);
     if (!dns->stopped)
-        router_fleet_set(dns->fleet, dns->source, &urls);
+        router_fleet_set(dns->shared->fleet, dns->source, &urls);
     pthread_mutex_unlock(&dns->mutex);
     option_list_free(&urls);
+    return 0;
 }
 
 static void *run_lookups(void *context)
 {
     struct router_dns *dns = context;
     while (!dns->stopped) {
-        look_up(dns);
+        if (look_up(dns) != EAI_AGAIN) {
+            pthread_mutex_lock(&dns->mutex);
+            stop_awaiting(dns);
+            pthread_mutex_unlock(&dns->mutex);
+        }
         futex_wait(&dns->stopped, 0, LOOKUP_INTERVAL_MS);
     }
     release(dns);
@@ -102,7 +116,7 @@ bool router_dns_check(const char *text, struct error *error)
     return parse(text, &name, &port, error);
 }
 
-struct router_dns *router_dns_start(struct router_fleet *fleet, const char *text,
+struct router_dns *router_dns_start(struct router_shared *shared, const char *text,
                                     struct error *error)
 {
     struct str name;
@@ -111,13 +125,16 @@ struct router_dns *router_dns_start(struct router_fleet *fleet, const char *text
         return NULL;
     struct router_dns *dns = memory_alloc(1, sizeof(*dns));
     pthread_mutex_init(&dns->mutex, NULL);
-    dns->fleet = fleet;
+    dns->shared = shared;
+    dns->is_unresolved = true;
+    shared->unresolved_names++;
     dns->holders = 2;
     dns->source = memory_format("--worker-dns %s", text);
     dns->name = memory_copy(name.data, name.length);
     dns->port = port;
     pthread_t thread;
     if (!thread_start(&thread, "router-dns", run_lookups, dns, error)) {
+        stop_awaiting(dns);
         dns->holders = 1;
         release(dns);
         return NULL;
@@ -132,7 +149,8 @@ void router_dns_stop(struct router_dns *dns)
         return;
     pthread_mutex_lock(&dns->mutex);
     futex_signal(&dns->stopped);
-    router_fleet_set(dns->fleet, dns->source, &(struct option_list){0});
+    stop_awaiting(dns);
+    router_fleet_set(dns->shared->fleet, dns->source, &(struct option_list){0});
     pthread_mutex_unlock(&dns->mutex);
     release(dns);
 }

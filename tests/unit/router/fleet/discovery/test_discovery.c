@@ -88,6 +88,25 @@ TEST(the_set_follows_a_name_and_outlasts_failed_lookups)
     router_fleet_destroy(fleet);
 }
 
+TEST(a_name_is_unresolved_until_its_server_answers_or_it_is_dropped)
+{
+    answer = &only_six;
+    struct router_settings settings = {.worker_names = {(char *[]){"workers:80", "other:80"}, 2}};
+    static struct router_shared shared;
+    shared.fleet = router_fleet_create();
+    struct router_discovery *discovery = router_discovery_create(&shared);
+    struct error error;
+    int failures_before = failure_count;
+    assert_true(router_discovery_follow(discovery, &settings, &error));
+    int64_t deadline_ms = clock_now_ms() + PATIENCE_MS;
+    while (shared.unresolved_names == 2 || failure_count == failures_before)
+        pause_before(deadline_ms);
+    assert_int_equal(shared.unresolved_names, 1);
+    router_discovery_destroy(discovery);
+    assert_int_equal(shared.unresolved_names, 0);
+    router_fleet_destroy(shared.fleet);
+}
+
 TEST(a_name_needs_a_valid_port)
 {
     static char *const bad[] = {"w", "w:", ":80", "w:0", "w:65536", "w:80x", "http://w:80"};
@@ -103,6 +122,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_set_follows_a_name_and_outlasts_failed_lookups),
+        cmocka_unit_test(a_name_is_unresolved_until_its_server_answers_or_it_is_dropped),
         cmocka_unit_test(a_name_needs_a_valid_port),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
