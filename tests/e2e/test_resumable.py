@@ -6,11 +6,12 @@ import json
 import os
 import re
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
-from paths import ROOT
+from paths import ROOT, tool
 from scripted import cue
 from servers import CHAT, COMPLETIONS, Call, Worker
 from tool_scripts import TOOLS, WEATHER
@@ -314,6 +315,10 @@ def test_the_oldest_streams_make_way_and_none_is_harmed(fleet):
     whole = Stream(router, long).read()
     assert anonymous(whole.data) == router.call(COMPLETIONS, long).answer()
     assert Stream(router, long, whole.ids[-2]).refusal() == (410, "stream_gone")
+
+
+def test_the_heap_stays_near_the_bound_under_many_short_streams():
+    assert int(subprocess.check_output([tool("short_streams")])) < 5 * 2**20
 
 
 def test_a_claim_goes_ahead_of_new_requests_but_not_again_and_again(fleet):

@@ -86,8 +86,8 @@ static struct share *share_of(struct stream_store *store, struct tenant tenant)
     return share;
 }
 
-/* An open record is left to its owner to free. */
-static void drop(struct stream_store *store, struct stream_record *record)
+/* Leaves only the record's own block. */
+static void detach(struct stream_store *store, struct stream_record *record)
 {
     struct share *share = record->share;
     store->counts.records--;
@@ -98,12 +98,16 @@ static void drop(struct stream_store *store, struct stream_record *record)
     list_remove(&record->closed_link);
     free(record->tokens);
     record->share = NULL;
-    if (!record->owner)
-        free(record);
     if (share->bytes == 0) {
         list_remove(&share->link);
         free(share);
     }
+}
+
+static void drop(struct stream_store *store, struct stream_record *record)
+{
+    detach(store, record);
+    free(record);
 }
 
 static struct stream_record *closed_at(struct list *node)
@@ -153,7 +157,11 @@ static bool make_room(struct stream_store *store, struct stream_record *record)
 {
     bool could_fit = bytes_for(record->capacity) <= store->max_bytes;
     while (record->share && store->counts.bytes > store->max_bytes) {
-        drop(store, could_fit ? choose_to_evict(store) : record);
+        struct stream_record *evicted = could_fit ? choose_to_evict(store) : record;
+        if (evicted == record || evicted->owner)
+            detach(store, evicted);
+        else
+            drop(store, evicted);
         store->counts.evictions++;
     }
     if (record->share)
@@ -250,7 +258,7 @@ bool stream_store_add(struct stream_store *store, struct stream_record *record,
 {
     size_t index = record->sent_count++;
     if (record->share && index >= WIRE_MAX_TOKENS) {
-        drop(store, record);
+        detach(store, record);
         store->counts.evictions++;
     }
     if (record->share && index == record->capacity)

@@ -1,7 +1,5 @@
 #include "tests/support/unit.h"
 
-#include <malloc.h>
-
 #include "worker/api/stream_store.h"
 
 #define HOUR_MS 3600000
@@ -128,27 +126,6 @@ TEST(a_tenant_that_holds_more_cannot_push_another_out)
     stream_store_destroy(store);
 }
 
-/* The sanitizers' allocator reports nothing here, so this bites only in a plain build. */
-TEST(the_heap_stays_near_the_bound_under_many_short_streams)
-{
-    struct stream_store *store = stream_store_create(loop, HOUR_MS, 4 * MIB);
-    size_t before = mallinfo2().arena;
-    struct stream_record *running[32] = {0};
-    for (uint64_t name = 0; name < 40000; name++) {
-        struct stream_record **record = &running[name % COUNT_OF(running)];
-        if (*record)
-            stream_store_close(store, *record);
-        struct wire_envelope envelope = envelope_of(name, NULL, 0);
-        *record = stream_store_open(store, &envelope, &owner);
-        assert_true(stream_store_add(store, *record, (struct wire_token){0, 1}));
-    }
-    assert_true(stream_store_counts(store).evictions > 0);
-    assert_true(mallinfo2().arena < before + 5 * MIB);
-    for (size_t i = 0; i < COUNT_OF(running); i++)
-        stream_store_close(store, running[i]);
-    stream_store_destroy(store);
-}
-
 TEST(only_a_closed_record_expires)
 {
     struct stream_store *store = stream_store_create(loop, 1, MIB);
@@ -171,7 +148,6 @@ int main(void)
         cmocka_unit_test(unseen_tokens_stay_unless_others_are_sent),
         cmocka_unit_test(memory_is_bounded_and_the_oldest_closed_record_goes_first),
         cmocka_unit_test(a_tenant_that_holds_more_cannot_push_another_out),
-        cmocka_unit_test(the_heap_stays_near_the_bound_under_many_short_streams),
         cmocka_unit_test(only_a_closed_record_expires),
     };
     struct error error;
