@@ -249,6 +249,30 @@ def test_a_tool_call_is_held_until_its_choice_ends(rig):
     Answer(call.result()[1]).check_equals(fleet.undisturbed(path, body))
 
 
+def call_event(arguments):
+    delta = {"tool_calls": [{"index": 0, "function": {"arguments": arguments}}]}
+    return b"data: %s\n\n" % json.dumps({"choices": [{"delta": delta}]}).encode()
+
+
+@pytest.mark.slow
+def test_a_client_is_kept_alive_while_a_call_is_held(rig):
+    fleet = Fleet(rig, count=1)
+    rig.workers[0].script = lambda request: request.open().send(call_event("{")).hold()
+    call = fleet.post(*REQUESTS["calls"])
+    assert call.read_event() == KEEP_ALIVE
+    call.leave()
+    rig.wait_idle()
+
+
+def test_a_call_that_is_too_long_to_hold_is_sent_on_and_never_made_twice(rig):
+    fleet = Fleet(rig)
+    for engine in rig.workers:
+        engine.script = lambda request: request.open().send(call_event("x" * (17 << 20))).cut()
+    call = fleet.post(*REQUESTS["calls"])
+    assert "than the router holds back" in call.error()[1]["message"]
+    assert call.received.count(b"tool_calls") == len(fleet.bodies()) == 1
+
+
 def test_the_limit_and_the_context_end_a_continued_answer_where_they_would_have(rig):
     fleet = Fleet(rig)
     for request in (chat("none"), completion([5, 6, 7]), completion([[5], [6, 7]], max_tokens=12)):
