@@ -31,7 +31,7 @@ IS_HANG = PROCESS_FAULTS | RELAY_FAULTS
 RECOVERY_EVENTS = 20
 UNDER_WAY_S = 0.5
 MAX_TRIES = 10
-# The router may be sending everything to the other relay.
+# The stream may end before the event.
 ARMED_S = 3
 
 
@@ -61,8 +61,11 @@ class RelayVictim:
 
     def try_to_strike(self, kind: str, fleet: Fleet) -> bool:
         self.relay = self.source.choice(fleet.relays)
+        counts = [each.events for each in self.relay.open_streams() if MARK in each.body]
+        if not counts:
+            return False
         arm = self.relay.freeze if IS_HANG[kind] else self.relay.cut
-        after = self.source.randrange(2, 140)
+        after = self.source.choice(counts) + self.source.randrange(2, 20)
         fault = arm(after, partial=kind.endswith("inside an event"), matching=MARK)
         deadline = time.monotonic() + ARMED_S
         wait_for("the fault", lambda: fault.has_struck or time.monotonic() > deadline)
