@@ -59,9 +59,19 @@ def undisturbed(url, path, body):
         return Answer(re.sub(rb'data: {"id":"\w+"', b'data: {"id":""', response.read()))
 
 
+def wait_for_probes(rig, count):
+    """On a busy machine a worker is ready before its probe ends, and its streams cannot go on."""
+
+    def are_probed():
+        ready = [worker for worker in rig.status()["workers"] if worker["state"] == "ready"]
+        return len(ready) >= count and all(w["status"].get("fingerprint") for w in ready)
+
+    wait_until(are_probed)
+
+
 class Fleet(relayed_fleet.Fleet):
     def send(self, path, body, *cuts):
-        wait_until(lambda: self.rig.metric("workers", routable="true") > len(cuts))
+        wait_for_probes(self.rig, len(cuts) + 1)
         for relay in self.rig.workers:
             relay.posts.clear()
         self.plan[:] = cuts
