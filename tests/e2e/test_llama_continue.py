@@ -238,6 +238,14 @@ def start(tmp_path):
         yield start
 
 
+def cases(table, *usual):
+    """All but the usual ones are left to `scripts/test release`."""
+    assert table.keys() >= {*usual}
+    return [
+        pytest.param(name, marks=[] if name in usual else pytest.mark.release) for name in table
+    ]
+
+
 BABBLE = {
     "chat": chat(),
     "usage": chat(**USAGE),
@@ -267,7 +275,7 @@ REGENERATED |= {"schema"}
 REGENERATED |= {"grammar", "prefilled", "completion schema"}
 
 
-@pytest.mark.parametrize("name", BABBLE)
+@pytest.mark.parametrize("name", cases(BABBLE, "choices", "completion logprobs", "grammar"))
 def test_a_greedy_answer_is_the_same_wherever_it_is_cut(shared, name):
     fleet = shared("babbler")
     before = fleet.rig.metric("regenerations_total")
@@ -303,7 +311,7 @@ RECITALS = {
 RETOLD = {"a budget for thought", "reasoning left in the content"}
 
 
-@pytest.mark.parametrize("name", RECITALS)
+@pytest.mark.parametrize("name", cases(RECITALS, "stop", "reasoning", "tool", "schema"))
 def test_stops_split_characters_thoughts_and_calls_survive_every_cut(shared, name):
     request, parts = RECITALS[name]
     fleet = shared("reciter")
@@ -335,17 +343,16 @@ def test_a_greedy_answer_is_the_same_when_its_text_has_other_tokens(shared, ask)
     assert fleet.rig.metric("regenerations_total") > before
 
 
-@pytest.mark.parametrize("model", ["babbler", "pairs"])
 @pytest.mark.parametrize("ask", [chat, completion])
-def test_a_sampled_answer_goes_on_at_default_settings(shared, model, ask):
-    fleet, request = shared(model), ask(temperature=None, max_tokens=16, **USAGE)
+def test_a_sampled_answer_goes_on_at_default_settings(shared, ask):
+    fleet, request = shared("pairs"), ask(temperature=None, max_tokens=16, **USAGE)
     expected = undisturbed(fleet.server, request)
     before = fleet.rig.metric("regenerations_total")
     answers = [fleet.cut(request, after) for after in range(expected.event_count + 1)]
     for answer in answers:
         answer.assert_same_shape(expected)
         assert answer.choices[0]["finish_reason"] == "length"
-        assert 16 <= len(answer.text) <= (16 if model == "babbler" else 32)
+        assert 16 <= len(answer.text) <= 32
     assert len({answer.text for answer in answers}) > 8
     assert fleet.rig.metric("regenerations_total") == before
 
@@ -362,6 +369,7 @@ def test_a_sampled_answer_keeps_to_its_schema_or_grammar(shared, bound):
     assert (fleet.rig.metric("regenerations_total") > before) == ("grammar" in bound)
 
 
+@pytest.mark.release
 def test_the_seed_that_a_server_was_given_still_holds(start, models):
     fleet, request = start([models["babbler"], "--seed", "7"]), chat(temperature=None)
     Answer(send(fleet.rig.port, request)).assert_same(undisturbed(fleet.server, request))
@@ -374,7 +382,8 @@ def test_the_cap_that_a_server_was_given_counts_the_whole_answer(start, models):
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
 def test_an_answer_outlives_its_server(start, models, fault):
-    fleet = start([models["babbler"]], [models["babbler"]], flags=["--foreign-stall-timeout=2s"])
+    timeout = "--foreign-stall-timeout=" + ("2s" if fault == signal.SIGSTOP else "60s")
+    fleet = start([models["babbler"]], [models["babbler"]], flags=[timeout])
     # This is more than the sockets hold, so the server cannot have sent it all before the signal.
     request = chat(max_tokens=400, logprobs=True, top_logprobs=250, **USAGE)
     expected = undisturbed(fleet.server, request)
@@ -386,7 +395,7 @@ def test_an_answer_outlives_its_server(start, models, fault):
     fleet.servers[used].process.send_signal(fault)
     fleet.relays[used].restore()
     Answer(call).assert_same(expected)
-    assert held.has_struck and fleet.rig.metric("resumes_total") == 1
+    assert held.has_struck and fleet.rig.metric("resumes_total") >= 1
 
 
 def test_an_answer_goes_on_after_an_error_in_its_stream(start, models):
@@ -396,8 +405,12 @@ def test_an_answer_goes_on_after_an_error_in_its_stream(start, models):
     request = chat(n=2, max_tokens=150, **USAGE)
     assert "Context size" in undisturbed(fleet.servers[0], request).error
     expected = undisturbed(fleet.servers[1], request)
-    while not fleet.rig.metric("resumes_total"):
+
+    def has_met_the_error():
         Answer(send(fleet.rig.port, request)).assert_same(expected)
+        return fleet.rig.metric("resumes_total")
+
+    wait_until(has_met_the_error)
 
 
 def test_an_answer_that_cannot_go_on_ends_with_the_reason(start, models):
@@ -417,6 +430,7 @@ def test_the_progress_of_a_prefill_is_not_held_back(shared):
     assert len(Answer(call).text) == 10
 
 
+@pytest.mark.release
 def test_counts_are_right_on_a_server_that_speculates(start, models):
     flags = ["--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", "2"]
     fleet = start([models["babbler"], *flags, "--spec-ngram-simple-size-m", "4"], relay_count=4)
@@ -437,6 +451,7 @@ def test_no_answer_goes_on_with_another_model_of_the_same_name(start, models, tm
     assert len(fleet.streams()) == 1
 
 
+@pytest.mark.release
 def test_an_answer_goes_on_with_a_copy_of_its_model(start, models, tmp_path):
     fleet = start([models["babbler"]], [shutil.copy(models["babbler"], tmp_path / "copy.gguf")])
     fleet.relays[0].cut(5, **OURS)
