@@ -209,16 +209,17 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def shared(models, tmp_path_factory):
-    """A fleet for each model, started when it is first asked for."""
+    """Gives the fleet for a model. Only the last one is kept, since even idle relays cost time."""
     with contextlib.ExitStack() as stack:
 
-        @functools.cache
+        @functools.lru_cache(maxsize=1)
         def fleet_of(name):
+            stack.close()
             folder = tmp_path_factory.mktemp(name)
             # Each of the router's idle connections keeps one of these threads.
             server = LlamaServer(models[name], folder / "server.log", "--threads-http", "256")
             stack.callback(server.close)
-            return Fleet(stack, folder, [server] * RELAY_COUNT)
+            return Fleet(stack, folder, [server] * RELAY_COUNT, ["--foreign-stall-timeout=60s"])
 
         yield fleet_of
 
@@ -283,6 +284,33 @@ def test_a_greedy_answer_is_the_same_wherever_it_is_cut(shared, name):
     assert (fleet.rig.metric("regenerations_total") > before) == (name in REGENERATED)
 
 
+def test_an_answer_survives_several_cuts(shared):
+    fleet, request = shared("babbler"), chat(max_tokens=30, **USAGE)
+    fleet.cut(request, 3, 5, 7, 9).assert_same(undisturbed(fleet.server, request))
+
+
+@pytest.mark.parametrize("bound", [schema(WORDS), {"grammar": r'root ::= "\"" [a-z]{12} "\""'}])
+def test_a_sampled_answer_keeps_to_its_schema_or_grammar(shared, bound):
+    fleet = shared("babbler")
+    before = fleet.rig.metric("regenerations_total")
+    for after in range(2, 14):
+        answer = fleet.cut(chat(temperature=None, max_tokens=200, **bound), after)
+        assert answer.last == "[DONE]"
+        letters = {"type": "string", "pattern": "^[a-z]{12}$"}
+        jsonschema.validate(json.loads(answer.text), letters if "grammar" in bound else WORDS)
+    assert (fleet.rig.metric("regenerations_total") > before) == ("grammar" in bound)
+
+
+def test_the_progress_of_a_prefill_is_not_held_back(shared):
+    fleet = shared("babbler")
+    fleet.relays[0].freeze(1, alone=True, **OURS)
+    call = send(fleet.rig.port, chat(return_progress=True))
+    assert b"prompt_progress" in call.read_event()
+    for relay in fleet.relays:
+        relay.restore()
+    assert len(Answer(call).text) == 10
+
+
 THINKS = {"reasoning_content": 'Let me see <3\n\nSay "yes".\n'}
 CALLS = {"name 0": "weather", "arguments 0": '{"city": "Paris"}', "finish_reason": "tool_calls"}
 UNTHINKING = {"chat_template_kwargs": {"enable_thinking": False}}
@@ -330,11 +358,6 @@ def test_only_the_rest_is_generated(shared):
     assert rest["messages"][1].items() >= {"reasoning_content": thought, "content": "It is"}.items()
 
 
-def test_an_answer_survives_several_cuts(shared):
-    fleet, request = shared("babbler"), chat(max_tokens=30, **USAGE)
-    fleet.cut(request, 3, 5, 7, 9).assert_same(undisturbed(fleet.server, request))
-
-
 @pytest.mark.parametrize("ask", [chat, completion])
 def test_a_greedy_answer_is_the_same_when_its_text_has_other_tokens(shared, ask):
     fleet = shared("pairs")
@@ -357,18 +380,6 @@ def test_a_sampled_answer_goes_on_at_default_settings(shared, ask):
     assert fleet.rig.metric("regenerations_total") == before
 
 
-@pytest.mark.parametrize("bound", [schema(WORDS), {"grammar": r'root ::= "\"" [a-z]{12} "\""'}])
-def test_a_sampled_answer_keeps_to_its_schema_or_grammar(shared, bound):
-    fleet = shared("babbler")
-    before = fleet.rig.metric("regenerations_total")
-    for after in range(2, 14):
-        answer = fleet.cut(chat(temperature=None, max_tokens=200, **bound), after)
-        assert answer.last == "[DONE]"
-        letters = {"type": "string", "pattern": "^[a-z]{12}$"}
-        jsonschema.validate(json.loads(answer.text), letters if "grammar" in bound else WORDS)
-    assert (fleet.rig.metric("regenerations_total") > before) == ("grammar" in bound)
-
-
 @pytest.mark.release
 def test_the_seed_that_a_server_was_given_still_holds(start, models):
     fleet, request = start([models["babbler"], "--seed", "7"]), chat(temperature=None)
@@ -382,7 +393,8 @@ def test_the_cap_that_a_server_was_given_counts_the_whole_answer(start, models):
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
 def test_an_answer_outlives_its_server(start, models, fault):
-    timeout = "--foreign-stall-timeout=" + ("2s" if fault == signal.SIGSTOP else "60s")
+    # After SIGTERM the server generates nothing more, but keeps its streams open.
+    timeout = "--foreign-stall-timeout=" + ("60s" if fault == signal.SIGKILL else "3s")
     fleet = start([models["babbler"]], [models["babbler"]], flags=[timeout])
     # This is more than the sockets hold, so the server cannot have sent it all before the signal.
     request = chat(max_tokens=400, logprobs=True, top_logprobs=250, **USAGE)
@@ -418,16 +430,6 @@ def test_an_answer_that_cannot_go_on_ends_with_the_reason(start, models):
     fleet = start([models["babbler"], "--seed", "7"], relay_count=2)
     answer = fleet.cut(chat(temperature=None, grammar="root ::= [a-z]{9}"), 5)
     assert len(answer.text) == 4 and "grammar afresh" in answer.error
-
-
-def test_the_progress_of_a_prefill_is_not_held_back(shared):
-    fleet = shared("babbler")
-    fleet.relays[0].freeze(1, alone=True, **OURS)
-    call = send(fleet.rig.port, chat(return_progress=True))
-    assert b"prompt_progress" in call.read_event()
-    for relay in fleet.relays:
-        relay.restore()
-    assert len(Answer(call).text) == 10
 
 
 @pytest.mark.release
