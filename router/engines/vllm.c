@@ -172,6 +172,8 @@ static const char *prepare(const struct foreign_request *request, uint32_t abili
     reading->hides_ids = !request->wants_ids;
     /* Either way, a chat that turns out to think cannot be extended. */
     reading->needs_seed = is_translated || (request->route == FOREIGN_CHAT && !(abilities & DETOKENIZES));
+    /* An event may end inside a character, and a token that the client has seen must come again. */
+    reading->needs_seed |= request->wants_ids || request->wants_logprobs;
     return NULL;
 }
 

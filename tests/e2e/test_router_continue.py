@@ -204,6 +204,14 @@ def test_a_sample_that_crosses_the_seam_by_steps_splits_no_character(rig):
         assert set(fleet.ask(*request, 6).choices[0]["content"]) <= set("abcé")
 
 
+def test_a_sample_whose_logprobs_end_inside_a_character_goes_on(rig):
+    fleet = Fleet(rig, tokens_per_event=3)
+    request = chat("none", temperature=1, max_tokens=30, logprobs=True, user="French")
+    for _ in range(30):
+        choice = fleet.ask(*request, 4).choices[0]
+        assert set(choice["content"]) <= set("abcé") and len(choice["tokens"]) == 30
+
+
 def test_a_sample_that_cannot_be_extended_gets_a_seed_and_is_generated_again(rig):
     fleet = Fleet(rig)
     image = [{"type": "text", "text": "Hi"}, {"type": "image_url", "image_url": {"url": "data:,"}}]

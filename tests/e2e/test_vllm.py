@@ -65,19 +65,26 @@ def test_a_prompt_of_token_ids_survives(fleet):
     assert fleet.rig.metric("resumes_total") >= 2
 
 
+def sendable_text(fleet, ids):
+    """vLLM never sends the text of the last tokens, while they end inside a character."""
+    body = json.dumps({"tokens": ids})
+    text = fleet.rig.post("/detokenize", body, {"Content-Type": "application/json"}).json()[
+        "prompt"
+    ]
+    return sendable_text(fleet, ids[:-1]) if text.endswith("\ufffd") else text
+
+
 @pytest.mark.release
 def test_a_sample_goes_on_with_no_token_lost_or_repeated(fleet):
     """With no cue every token is as likely as any other, so most are parts of characters."""
     path, body = completion("Hi", temperature=None, max_tokens=60, ignore_eos=True)
     body |= {"return_token_ids": True, "skip_special_tokens": False}
     for cut in range(4, 24, 2):
-        choice = fleet.ask(path, body, cut, 7).choices[0]
+        choice = fleet.ask(path, body, cut).choices[0]
         assert len(choice["token_ids"]) == 60
-        tokens = json.dumps({"tokens": choice["token_ids"]})
-        text = fleet.rig.post("/detokenize", tokens, {"Content-Type": "application/json"}).json()
-        assert text["prompt"].rstrip("\ufffd") == choice["content"].rstrip("\ufffd")
-    assert fleet.rig.metric("resumes_total") >= 10
-    assert fleet.rig.metric("regenerations_total") == 0
+        assert choice["content"] == sendable_text(fleet, choice["token_ids"])
+    # Only an event that has text and then part of a character calls for regenerating.
+    assert fleet.rig.metric("resumes_total") > fleet.rig.metric("regenerations_total")
 
 
 @pytest.mark.release
