@@ -393,7 +393,7 @@ def test_the_cap_that_a_server_was_given_counts_the_whole_answer(start, models):
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
 def test_an_answer_outlives_its_server(start, models, fault):
-    # After SIGTERM the server generates nothing more, but keeps its streams open.
+    # After SIGTERM the server generates nothing more, but may keep its streams open.
     timeout = "--foreign-stall-timeout=" + ("60s" if fault == signal.SIGKILL else "3s")
     fleet = start([models["babbler"]], [models["babbler"]], flags=[timeout])
     # This is more than the sockets hold, so the server cannot have sent it all before the signal.
