@@ -172,13 +172,14 @@ static bool probe(struct foreign_findings *findings, struct foreign_question *qu
         buffer_append(&question->body, STR("]]}"));
         return true;
     case IDS_TEXT:
-        findings->stage &= str_find(foreign_question_member(question, STR("text")),
-                                    STR(FOREIGN_PROBE_WORDS)) != STR_NOT_FOUND;
-        findings->abilities |= findings->stage ? FOREIGN_EXTENDS_COMPLETIONS : 0;
+        list = foreign_question_member(question, STR("text"));
+        if (str_find(list, STR(FOREIGN_PROBE_WORDS)) != STR_NOT_FOUND)
+            findings->abilities |=
+                SGLANG_DETOKENIZES | (findings->stage ? FOREIGN_EXTENDS_COMPLETIONS : 0);
         return ask_flat_sample(findings, question);
     case FLAT_SAMPLE:
         findings->abilities |= has_other_token(findings, question) ? SGLANG_HAS_NO_MIN_P : 0;
-        return ask_chat(findings, question, NULL);
+        return (findings->abilities & SGLANG_DETOKENIZES) && ask_chat(findings, question, NULL);
     default:
         return probe_chat(findings, question);
     }

@@ -9,6 +9,7 @@
 enum {
     SGLANG_PARSES_THOUGHTS = FOREIGN_OWN_ABILITY,
     SGLANG_HAS_NO_MIN_P = FOREIGN_OWN_ABILITY << 1, /* among its model's defaults for a chat */
+    SGLANG_DETOKENIZES = FOREIGN_OWN_ABILITY << 2,
 };
 
 /* Whether SGLang's parser takes this chat's thoughts out of its content. */

@@ -63,8 +63,9 @@ def test_a_sampled_completion_keeps_what_it_showed_of_a_split_token(rig, engine)
     assert rig.metric("resumes_total") == 2
 
 
-def test_a_server_with_no_tokenize_route_generates_a_seeded_sample_again(rig):
-    with contextlib.closing(FakeSglang(missing_routes=["/tokenize"])) as engine:
+@pytest.mark.parametrize("route", ["/tokenize", "/detokenize"])
+def test_a_server_that_lacks_a_route_generates_a_seeded_sample_again(rig, route):
+    with contextlib.closing(FakeSglang(missing_routes=[route])) as engine:
         fleet = Fleet(rig, engine.url)
         request = recited_chat("thought", **SAMPLED)
         fleet.ask(*request, 4).check_equals(undisturbed(engine.url, *request))
