@@ -16,7 +16,7 @@ _CALL = '<tool_call>|\n{"name|":"|weather|", "arguments|":{"city":| "Oslo|"}}\n|
 _NEXT_CALL = '\n<tool_call>|\n{"na|me": "weather"|, "arguments": {|"city": "Rome"|}}\n</tool_call>'
 _JSON = '{"|sum|":| 4|, "|word|": "|four|"}'
 SCRIPTS = {
-    "plain": _tokens("One| two| three| EN|ough| four| E|ND| five"),
+    "plain": _tokens("One| two| three| EN|ough| four|,E|ND| five"),
     # Tokens that end inside a character: alone, after a space, and after a whole character.
     "split": [
         *(b"Go", b"\xe2\x82", b"\xac", b" \xf0\x9f", b"\x98", b"\x80", b" on"),

@@ -55,7 +55,7 @@ REGENERATED = {
     "schema": recited_chat("json", **JSON, **SAMPLED, **PLAIN),
     "thought_schema": recited_chat("thought_json", **JSON),
     "penalty": recited_chat("plain", repetition_penalty=1.01, **SAMPLED, **PLAIN),
-    "stop_regex": recited_chat("plain", stop_regex="four E", **SAMPLED, **PLAIN),
+    "stop_regex": recited_chat("plain", stop_regex="four,E", **SAMPLED, **PLAIN),
     "prefilled": recited_chat("plain", messages=PREFILLED, continue_final_message=True, **PLAIN),
     "echo": recited_completion("plain", echo=True, max_tokens=4),
 }
@@ -99,10 +99,10 @@ def test_an_answer_survives_two_losses(fleet):
 
 
 def test_a_stop_string_ends_a_sample_wherever_it_is_lost(fleet):
-    request = recited_chat("plain", stop=[" END", "three ENds"], **SAMPLED, **PLAIN)
+    request = recited_chat("plain", stop=[",END", "three ENds"], **SAMPLED, **PLAIN)
     for cut in range(1, 7):
         choice = fleet.ask(*request, cut).choices[0]
-        assert (choice["content"], choice["stop_reason"]) == ("One two three ENough four", [" END"])
+        assert (choice["content"], choice["stop_reason"]) == ("One two three ENough four", [",END"])
 
 
 @pytest.mark.parametrize("tools", [TOOLS, STRICT_TOOLS], ids=["free", "strict"])
