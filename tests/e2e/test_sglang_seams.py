@@ -50,7 +50,6 @@ EXTENDED = {
 REGENERATED = {
     "stop": recited_chat("plain", stop="END", **PLAIN),
     "kept_stop": recited_chat("plain", stop="END", no_stop_trim=True, **SAMPLED, **PLAIN),
-    "split": recited_chat("split", **PLAIN),
     "uncommon": recited_chat("uncommon", **PLAIN),
     "schema": recited_chat("json", **JSON, **SAMPLED, **PLAIN),
     "thought_schema": recited_chat("thought_json", **JSON),
@@ -90,6 +89,11 @@ def test_an_answer_goes_on_from_any_event(fleet, name):
 def test_an_answer_that_cannot_go_on_is_generated_again(fleet, name):
     fleet.check_every_cut(*REGENERATED[name])
     assert fleet.rig.metric("regenerations_total") > 0
+
+
+def test_a_split_character_in_a_chat_is_whole(fleet):
+    """Which way it goes on depends on how SGLang has joined its tokens into events."""
+    fleet.check_every_cut(*recited_chat("split", **PLAIN))
 
 
 def test_an_answer_survives_two_losses(fleet):
