@@ -81,6 +81,8 @@ def wait_for_tokens(contender: Contender, goal: int) -> None:
 
 
 def check_short_streams(rig: Rig, contender: Contender, body_bytes: int) -> None:
+    # The streams of an earlier load would add to the count of tokens.
+    contender.router.wait_until(lambda: contender.count("vllm:num_requests_running") == 0)
     streams, before = 16, contender.count("vllm:generation_tokens_total")
     flags = f"--once --stream --clients={streams} --body-size={body_bytes} --duration=120s"
     finish = rig.start_load(contender.router, f"{flags} --tokens=100 --interval=20ms")
