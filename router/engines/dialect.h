@@ -81,6 +81,11 @@ struct foreign_seam {
      */
     struct buffer ending;
     size_t unsent;
+    /*
+     * The tokens end inside a character, which `ending` leaves out. The router has one more token
+     * made, ignores the engine's text for it, and has the seam studied again, with its notes.
+     */
+    bool splits_character;
     /* The engine's parser is known to be in the thought, if the choice is. Else that is checked. */
     bool resumes_thought;
     bool is_past_thought;   /* so what the engine's usage counts as a thought is none */

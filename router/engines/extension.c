@@ -10,6 +10,8 @@
 #define MAX_QUESTIONS 256
 /* A character has at most so many bytes, so at most so many tokens. */
 #define MAX_STEP_TOKENS 4
+/* A run of split characters may have no token that ends with a whole one. */
+#define MAX_TEXTLESS_STEPS 64
 
 enum stage {
     UNBEGUN,
@@ -29,6 +31,7 @@ struct foreign_extension {
     bool checks_thought;
     bool is_past_seam;
     uint32_t step_tokens;
+    uint32_t textless_steps;
     /* The track before the last step. */
     struct foreign_mark mark;
     size_t held_length;
@@ -90,6 +93,7 @@ static void extend(struct foreign_extension *extension, enum foreign_part_kind k
         .earlier_ms = extension->track->made.generation_ms,
         .prompt_tokens = extension->seam.prompt_tokens,
         .is_past_thought = extension->seam.is_past_thought,
+        .ignores_text = extension->seam.splits_character,
         .begins_textless = extension->step_tokens > 1,
         .checks_thought = extension->checks_thought,
     };
@@ -98,8 +102,14 @@ static void extend(struct foreign_extension *extension, enum foreign_part_kind k
     narrow_request(extension, max_tokens, &move->edit);
     if (kind == FOREIGN_STEP)
         foreign_edit_drop(&move->edit, "stop");
+    /* The garbled text may hold the whole prompt, with its examples of calls. */
+    if (part.ignores_text) {
+        foreign_edit_drop(&move->edit, "tools");
+        foreign_edit_drop(&move->edit, "tool_choice");
+    }
     /* A longer step must begin as the shorter did, or it could end inside another character. */
-    if (kind == FOREIGN_STEP && !foreign_course_is_repeatable(extension->course) &&
+    if (kind == FOREIGN_STEP && !part.ignores_text &&
+        !foreign_course_is_repeatable(extension->course) &&
         (extension->course->abilities & FOREIGN_TAKES_SEED))
         foreign_edit_set(&move->edit, "seed", "%" PRId64,
                          foreign_course_seed(extension->course, extension->seam.tokens));
@@ -163,7 +173,7 @@ static bool cross_seam(struct foreign_extension *extension, struct str reason,
     bool steps_in_thought = extension->checks_thought && ending.length > 0 &&
                             (request->stop.length > 2 || seam->is_last_resort);
     bool needs_step = steps_in_thought || foreign_stops_may_follow(request->stop, ending);
-    if (needs_step && !extension->is_past_seam) {
+    if (seam->splits_character || (needs_step && !extension->is_past_seam)) {
         extension->mark = extension->track->made;
         extension->held_length = extension->track->held.length;
         extend(extension, FOREIGN_STEP, MIN_OF(extension->step_tokens, left ? left : room),
@@ -237,6 +247,9 @@ static void settle_seam(struct foreign_extension *extension)
         shown->unsent = (uint32_t)seam->unsent;
         foreign_answer_rewind(&extension->course->answer, track, *shown, 0);
     }
+    if (extension->textless_steps > 0 && seam->tokens < track->made.tokens)
+        foreign_answer_rewind(&extension->course->answer, track, extension->mark,
+                              extension->held_length);
     track->made.tokens = seam->tokens;
     track->made.logprobs -= MIN_OF(track->made.logprobs, dropped);
     foreign_digest_add(&track->expected[shown->channel], buffer_str(&seam->repeated));
@@ -312,6 +325,27 @@ static bool end_step(struct foreign_extension *extension, struct foreign_move *m
     return check_step(extension, move, out);
 }
 
+/* After a step from inside a character, only the dialect can tell the text. */
+static bool end_textless_step(struct foreign_extension *extension, struct foreign_move *move,
+                              struct buffer *out, const char **failure)
+{
+    struct foreign_seam *seam = &extension->seam;
+    const struct foreign_track *track = extension->track;
+    struct str reason = str_from(extension->course->part.finish);
+    if (track->is_calling || track->choice.lacks_ids || track->made.tokens != seam->tokens + 1 ||
+        ++extension->textless_steps > MAX_TEXTLESS_STEPS) {
+        *failure = "the next worker did not finish the character that the loss had split";
+        return false;
+    }
+    seam->tokens++;
+    if (!str_is(reason, "\"length\""))
+        return cross_seam(extension, reason, move, out);
+    buffer_truncate(&seam->ending, 0);
+    seam->splits_character = false;
+    extension->question.round = 0;
+    return study(extension, move, out, failure);
+}
+
 bool foreign_extension_next(struct foreign_extension *extension, int status, struct str answer,
                             struct foreign_move *move, struct buffer *out, const char **failure)
 {
@@ -319,8 +353,10 @@ bool foreign_extension_next(struct foreign_extension *extension, int status, str
     buffer_truncate(&question->body, 0);
     if (extension->stage == STREAMING) {
         *failure = foreign_course_end_stream(extension->course, status, out);
-        return !*failure && extension->course->part.kind == FOREIGN_STEP &&
-               end_step(extension, move, out);
+        if (*failure || extension->course->part.kind != FOREIGN_STEP)
+            return false;
+        return extension->seam.splits_character ? end_textless_step(extension, move, out, failure)
+                                                : end_step(extension, move, out);
     }
     question->round += extension->stage != UNBEGUN;
     question->status = status;

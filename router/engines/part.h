@@ -26,6 +26,7 @@ struct foreign_part {
     uint32_t prompt_tokens;  /* that the engine must report, or 0 */
     bool is_past_thought;    /* as in the seam */
     bool is_translated;      /* its events are a completion's, and the answer is a chat's */
+    bool ignores_text;       /* a step from inside a character, whose text is garbled */
     bool begins_textless;    /* a shorter step has given no text */
     bool checks_thought;     /* the engine may have missed that the prompt ends inside a thought */
 

@@ -14,7 +14,8 @@ static void check_prompt(struct foreign_part *part, size_t reported)
         part->misfit = "the next worker did not take the tokens so far as its prompt";
 }
 
-static void take_prompt_ids(struct foreign_passage *passage, struct foreign_member member, bool is_opened)
+static void take_prompt_ids(struct foreign_passage *passage, struct foreign_member member,
+                            bool is_opened)
 {
     struct foreign_part *part = passage->part;
     struct foreign_prompt *prompt = passage->track->choice.prompt;
@@ -72,7 +73,8 @@ static void take_ids(struct foreign_passage *passage)
         foreign_repair_list(&passage->splices, list, known_count);
 }
 
-void foreign_passage_take_counts(struct foreign_part *part, struct foreign_track *track, struct str usage)
+void foreign_passage_take_counts(struct foreign_part *part, struct foreign_track *track,
+                                 struct str usage)
 {
     uint32_t count;
     if (router_skim_count(router_skim_field(usage, STR("completion_tokens")), &count))
@@ -144,7 +146,8 @@ static struct str skip_repeated(struct foreign_passage *passage, enum foreign_ch
  * content only after a marker, which is a token with no text. So is the beginning of a split
  * character, and then the text is not all ASCII.
  */
-static void check_channel(struct foreign_passage *passage, enum foreign_channel channel, struct str text)
+static void check_channel(struct foreign_passage *passage, enum foreign_channel channel,
+                          struct str text)
 {
     struct foreign_part *part = passage->part;
     bool follows_marker =
@@ -156,7 +159,8 @@ static void check_channel(struct foreign_passage *passage, enum foreign_channel 
         part->misfit = "the next worker took the thought for content";
 }
 
-static void rewrite_text(struct foreign_passage *passage, enum foreign_channel channel, struct str text)
+static void rewrite_text(struct foreign_passage *passage, enum foreign_channel channel,
+                         struct str text)
 {
     const struct foreign_chunk *chunk = &passage->chunk;
     struct foreign_member member = chunk->texts[channel];
@@ -189,6 +193,10 @@ static void take_text(struct foreign_passage *passage, enum foreign_channel chan
 {
     struct foreign_part *part = passage->part;
     struct foreign_track *track = passage->track;
+    if (part->ignores_text) {
+        rewrite_text(passage, channel, STR(""));
+        return;
+    }
     struct buffer storage = {0};
     struct str whole = router_skim_string(passage->chunk.texts[channel].value, &storage);
     struct str text = skip_repeated(passage, channel, whole);

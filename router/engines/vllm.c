@@ -5,6 +5,9 @@
  * Its ids run ahead of its text. It holds back as many characters as could begin a stop string,
  * the bytes of an unfinished character, and whatever a parser has not made up its mind about. Its
  * /detokenize shows how much that is.
+ *
+ * If a prompt ends inside a character, the first text of the answer repeats the whole prompt. So
+ * the seam goes back to a whole character, or else on to the next one by steps with no text.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -21,7 +24,9 @@ enum {
     DETOKENIZES = FOREIGN_OWN_ABILITY << 1,
 };
 
-#define PROBE_CHAT "\"messages\":[{\"role\":\"user\",\"content\":\"Hi\"}]" ",\"kv_transfer_params\":{\"prompt_token_ids\":["
+#define PROBE_CHAT                                                                                 \
+    "\"messages\":[{\"role\":\"user\",\"content\":\"Hi\"}]"                                        \
+    ",\"kv_transfer_params\":{\"prompt_token_ids\":["
 /* Enough to hold the anchor and all that is held back, even at one token for each byte. */
 #define WINDOW_TOKENS 48
 #define MAX_STOP_CHARACTERS 1024
@@ -170,12 +175,16 @@ static const char *prepare(const struct foreign_request *request, uint32_t abili
         foreign_edit_set(edit, "return_token_ids", "true");
     reading->has_ids = true;
     reading->hides_ids = !request->wants_ids;
-    /* Either way, a chat that turns out to think cannot be extended. */
-    reading->needs_seed = is_translated || (request->route == FOREIGN_CHAT && !(abilities & DETOKENIZES));
-    /* An event may end inside a character, and a token that the client has seen must come again. */
-    reading->needs_seed |= request->wants_ids || request->wants_logprobs;
+    /* See find_obstacle(). */
+    reading->needs_seed = is_translated || !(abilities & DETOKENIZES);
     return NULL;
 }
+
+/* What a seam's question asks for. Markers and special tokens keep the whole from matching. */
+enum {
+    WHOLE_TEXT,
+    LAST_TEXT
+};
 
 /* Parsers look for markers such as </think> and [TOOL_CALLS], and special tokens look alike. */
 static bool has_markup(struct str text)
@@ -212,7 +221,8 @@ static bool is_parsed(const struct foreign_seam *seam)
 }
 
 /* Where the shown text ends in `text`, or STR_NOT_FOUND. vLLM may hold more than is expected. */
-static size_t find_shown_end(const struct foreign_mark *shown, struct str text, size_t expected, bool may_hold_more)
+static size_t find_shown_end(const struct foreign_mark *shown, struct str text, size_t expected,
+                             bool may_hold_more)
 {
     if (shown->knows_unsent)
         return shown->unsent <= text.length ? text.length - shown->unsent : STR_NOT_FOUND;
@@ -244,63 +254,124 @@ static bool may_send(const struct foreign_seam *seam, struct str unsent, bool is
 }
 
 /*
+ * Whether the seam must stay after all the shown tokens. A sample would not give them again, and
+ * the client has their ids or logprobs. The last resort is to do the opposite of the first try.
+ */
+static bool keeps_tokens(const struct foreign_seam *seam)
+{
+    return (seam->request->wants_ids || seam->choice->shown.logprobs > 0) &&
+           seam->tokens >= seam->choice->shown.tokens &&
+           seam->request->is_greedy == seam->is_last_resort;
+}
+
+/* Whether this text after the shown one is only special tokens, which vLLM has left out. */
+static bool is_skipped(const struct foreign_seam *seam, struct str unsent)
+{
+    return !is_parsed(seam) && foreign_stops_longest(seam->request->stop) == 0 &&
+           str_starts_with(unsent, STR("<")) && str_ends_with(unsent, STR(">")) &&
+           str_find(unsent, REPLACEMENT) == STR_NOT_FOUND;
+}
+
+/* Where the shown text ends in that of all its tokens, if that simply begins with it. */
+static size_t find_exact_end(const struct foreign_mark *shown, struct str text)
+{
+    const struct foreign_digest *content = &shown->texts[FOREIGN_CONTENT];
+    struct foreign_digest digest = {0};
+    foreign_digest_add(&digest, str_take(text, content->length));
+    bool is_same = digest.length == content->length && digest.hash == content->hash;
+    return is_same && digest.length > 0 ? digest.length : STR_NOT_FOUND;
+}
+
+/*
  * `text` is that of the seam's last tokens. Returns FOREIGN_ASK to go back by one. Once the end of
  * the shown text has been found, the seam's notes hold the text up to it.
  */
 static enum foreign_study place_seam(struct foreign_seam *seam, struct str text)
 {
+    const struct foreign_mark *mark = &seam->choice->shown;
     bool splits_character = str_ends_with(text, REPLACEMENT);
     while (str_ends_with(text, REPLACEMENT))
         text.length -= REPLACEMENT.length;
     size_t expected = find_expected_end(seam->request, text);
     bool is_first_look = seam->notes.length == 0;
     if (is_first_look) {
-        size_t end = find_shown_end(&seam->choice->shown, text, expected, splits_character || is_parsed(seam));
+        size_t end =
+            seam->stage == WHOLE_TEXT
+                ? find_exact_end(mark, text)
+                : find_shown_end(mark, text, expected, splits_character || is_parsed(seam));
         if (end == STR_NOT_FOUND)
             return FOREIGN_UNCLEAR;
         buffer_append(&seam->notes, str_take(text, end));
     }
-    if (splits_character)
+    if (splits_character && !keeps_tokens(seam))
         return FOREIGN_ASK;
     struct str shown = buffer_str(&seam->notes);
+    if (text.length < shown.length && splits_character)
+        return FOREIGN_ASK;
     if (text.length < shown.length) {
         buffer_append(&seam->repeated, str_skip(shown, text.length));
         return str_starts_with(shown, text) ? FOREIGN_SETTLED : FOREIGN_UNCLEAR;
     }
     if (!str_starts_with(text, shown))
         return FOREIGN_UNCLEAR;
-    if (!may_send(seam, str_skip(text, shown.length), is_first_look && shown.length == expected))
+    struct str unsent = str_skip(text, shown.length);
+    bool is_as_expected = is_first_look && shown.length == expected;
+    if (is_first_look && !splits_character && keeps_tokens(seam) && is_skipped(seam, unsent))
+        text = shown;
+    else if (!may_send(seam, unsent, is_as_expected))
         return FOREIGN_ASK;
     buffer_append(&seam->ending, text);
     seam->unsent = text.length - shown.length;
+    seam->splits_character = splits_character;
     return FOREIGN_SETTLED;
+}
+
+static const char *find_obstacle(const struct foreign_seam *seam)
+{
+    const struct foreign_mark *shown = &seam->choice->shown;
+    bool is_translated =
+        seam->request->route == FOREIGN_CHAT && !(seam->abilities & CHAT_TAKES_IDS);
+    if (is_translated && shown->channel == FOREIGN_THOUGHT)
+        return "this vLLM cannot go on from the middle of a thought";
+    /* Only an event of one token is sure to end with a whole character. */
+    if (!(seam->abilities & DETOKENIZES) && (is_parsed(seam) || shown->last_tokens > 1))
+        return "without /detokenize, the router cannot learn what text vLLM holds back";
+    return NULL;
+}
+
+/* The first of the tokens whose text is asked for. One event may have any number with no text. */
+static size_t find_window(const struct foreign_seam *seam)
+{
+    const struct foreign_mark *shown = &seam->choice->shown;
+    size_t window =
+        WINDOW_TOKENS + shown->last_tokens + 4 * foreign_stops_longest(seam->request->stop);
+    return seam->stage == WHOLE_TEXT ? 0 : shown->tokens - MIN_OF(shown->tokens, window);
 }
 
 static enum foreign_study study(struct foreign_seam *seam, struct foreign_question *question)
 {
     const struct foreign_choice *choice = seam->choice;
-    bool is_translated =
-        seam->request->route == FOREIGN_CHAT && !(seam->abilities & CHAT_TAKES_IDS);
-    if (is_translated && choice->shown.channel == FOREIGN_THOUGHT)
-        seam->obstacle = "this vLLM cannot go on from the middle of a thought";
-    else if (is_parsed(seam) && !(seam->abilities & DETOKENIZES))
-        seam->obstacle = "without /detokenize, the router cannot learn what vLLM's parser holds back";
+    seam->obstacle = find_obstacle(seam);
     if (seam->obstacle)
         return FOREIGN_UNCLEAR;
-    size_t window = WINDOW_TOKENS + 4 * foreign_stops_longest(seam->request->stop);
-    size_t from = choice->shown.tokens - MIN_OF(choice->shown.tokens, window);
+    if (choice->shown.texts[FOREIGN_THOUGHT].length > 0)
+        seam->stage = LAST_TEXT;
     enum foreign_study finding = seam->abilities & DETOKENIZES ? FOREIGN_ASK : FOREIGN_SETTLED;
     if (question->round > 0) {
         struct buffer storage = {0};
         struct str text = read_text(question, &storage);
         finding = text.data ? place_seam(seam, text) : FOREIGN_UNCLEAR;
         buffer_free(&storage);
-        if (finding == FOREIGN_ASK && seam->tokens == from)
+        if (finding == FOREIGN_ASK && seam->tokens == find_window(seam))
             return FOREIGN_UNCLEAR;
         seam->tokens -= finding == FOREIGN_ASK;
     }
+    if (finding == FOREIGN_UNCLEAR && seam->stage == WHOLE_TEXT && seam->notes.length == 0) {
+        seam->stage = LAST_TEXT;
+        finding = FOREIGN_ASK;
+    }
     if (finding == FOREIGN_ASK)
-        ask_text(question, seam->request->model, &choice->ids, from, seam->tokens);
+        ask_text(question, seam->request->model, &choice->ids, find_window(seam), seam->tokens);
     seam->prompt_tokens = choice->prompt->tokens + seam->tokens;
     return finding;
 }

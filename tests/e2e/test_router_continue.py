@@ -204,12 +204,44 @@ def test_a_sample_that_crosses_the_seam_by_steps_splits_no_character(rig):
         assert set(fleet.ask(*request, 6).choices[0]["content"]) <= set("abcé")
 
 
-def test_a_sample_whose_logprobs_end_inside_a_character_goes_on(rig):
+@pytest.mark.parametrize("fields", [{}, {"stop": ["é!", "a!"]}, {"tools": TOOLS}])
+def test_a_sample_keeps_the_tokens_of_a_split_character_that_the_client_has_seen(rig, fields):
+    fleet = Fleet(rig, count=3, tokens_per_event=3)
+    seen = {"logprobs": True, "return_token_ids": True, "user": "French"}
+    request = chat("none", temperature=1, max_tokens=40, **seen, **fields)
+    for _ in range(20):
+        fleet.plan[:] = [(4, end_neatly)] * 2
+        choice = ask(rig, *request).choices[0]
+        assert len(choice["tokens"]) == len(choice["token_ids"]) == 40
+        assert choice["content"] == decode(choice["token_ids"]).rstrip("\ufffd")
+    assert rig.metric("resumes_total") >= 30 and rig.metric("regenerations_total") == 0
+    assert not any("seed" in body for body in fleet.bodies() if body["max_tokens"] == 40)
+
+
+def test_a_split_character_may_be_the_last_that_the_limit_allows(rig):
     fleet = Fleet(rig, tokens_per_event=3)
-    request = chat("none", temperature=1, max_tokens=30, logprobs=True, user="French")
-    for _ in range(30):
-        choice = fleet.ask(*request, 4).choices[0]
-        assert set(choice["content"]) <= set("abcé") and len(choice["tokens"]) == 30
+    for limit in (22, 23):
+        request = chat("none", temperature=1, max_tokens=limit, logprobs=True, user="Indent")
+        answer = fleet.ask(*request, 8)
+        assert answer.choices[0]["content"] == " " * 21 + "é" + " " * (limit - 22)
+        assert len(answer.choices[0]["tokens"]) == answer.counts()[1] == limit
+
+
+def test_a_split_token_that_begins_as_the_text_before_it_ends_is_not_lost(rig):
+    fleet = Fleet(rig, tokens_per_event=3)
+    fleet.check_every_event(*chat("none", max_tokens=30, user="Indent"))
+    assert rig.metric("regenerations_total") == 0
+
+
+def test_an_event_may_end_with_many_tokens_that_have_no_text(rig):
+    fleet = Fleet(rig, tokens_per_event=65)
+    request = chat("none", temperature=1, max_tokens=90, user="Stutter")
+    fleet.ask(*request, 2).check_equals(fleet.undisturbed(*request))
+
+
+def test_without_detokenize_no_answer_goes_on_from_inside_a_character(rig):
+    fleet = Fleet(rig, detokenizes=False, tokens_per_event=3)
+    fleet.check_every_event(*chat("none", temperature=1, max_tokens=30, user="Indent"))
 
 
 def test_a_sample_that_cannot_be_extended_gets_a_seed_and_is_generated_again(rig):

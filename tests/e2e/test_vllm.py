@@ -75,16 +75,18 @@ def sendable_text(fleet, ids):
 
 
 @pytest.mark.release
-def test_a_sample_goes_on_with_no_token_lost_or_repeated(fleet):
+@pytest.mark.parametrize("tokens_per_event", [1, 3])
+def test_a_sample_goes_on_with_no_token_lost_or_repeated(fleet, tokens_per_event):
     """With no cue every token is as likely as any other, so most are parts of characters."""
     path, body = completion("Hi", temperature=None, max_tokens=60, ignore_eos=True)
     body |= {"return_token_ids": True, "skip_special_tokens": False}
-    for cut in range(4, 24, 2):
-        choice = fleet.ask(path, body, cut).choices[0]
+    body |= {"stream_interval": tokens_per_event}
+    for cut in range(4, 24, 2) if tokens_per_event == 1 else range(2, 12):
+        choice = fleet.ask(path, body, cut, 7).choices[0]
         assert len(choice["token_ids"]) == 60
         assert choice["content"] == sendable_text(fleet, choice["token_ids"])
-    # Only an event that has text and then part of a character calls for regenerating.
-    assert fleet.rig.metric("resumes_total") > fleet.rig.metric("regenerations_total")
+    assert fleet.rig.metric("resumes_total") >= 10
+    assert fleet.rig.metric("regenerations_total") == 0
 
 
 @pytest.mark.release

@@ -30,6 +30,7 @@ def pieces_of(text, size):
 
 
 VOCABULARY = [bytes([byte]) for byte in range(256)] + [marker.encode() for marker in MARKERS]
+VOCABULARY += [b" \xc3"]
 VOCABULARY += sorted({p for s in SCRIPTS.values() for p in pieces_of(s, 3)} - set(VOCABULARY))
 IDS = {piece: number for number, piece in enumerate(VOCABULARY)}
 
@@ -53,11 +54,15 @@ def next_token(prompt, made, body, generator):
                 return script[script.index(IDS[THOUGHT.encode()]) + 1 + len(made)]
             done = max(n for n in range(len(script)) if context[len(context) - n :] == script[:n])
             return script[done]
+    if body.get("user") == "Stutter":
+        return [*b"ab", *[0x80] * 70, *b"c" * 400][len(context) - context.index(ord("]")) - 1]
     if body.get("temperature") == 0:
         penalty = len(made) if body.get("frequency_penalty") else 0
         generator = random.Random(zlib.crc32(repr(context).encode()) + penalty)
-    if context[-1] == 0xC3:
+    if VOCABULARY[context[-1]].endswith(b"\xc3"):
         return 0xA9
+    if body.get("user") == "Indent":
+        return IDS[b" \xc3" if len(context) - context.index(ord("]")) == 21 else b" "]
     return generator.choice(b"abc\xc3" if body.get("user") == "French" else b"abcdefgh")
 
 
@@ -124,7 +129,9 @@ class Choice:
         self.stops = [stops] if isinstance(stops, str) else stops
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.made, self.text, self.sent, self.offset = [], "", 0, 0
-        self.unfinished = ""
+        # After a prompt that ends inside a character, vLLM's first text holds that whole prompt.
+        before = self.decoder.decode(b"".join(VOCABULARY[token] for token in prompt))
+        self.unfinished = before if self.decoder.getstate()[0] else ""
         self.finish = self.stop = None
 
     def generate(self):
@@ -134,7 +141,8 @@ class Choice:
             self.finish = "stop"
             return
         self.unfinished += self.decoder.decode(VOCABULARY[token])
-        if not self.decoder.getstate()[0] or self.engine.splits_tokens:
+        is_whole = not self.decoder.getstate()[0] and not self.unfinished.endswith("\ufffd")
+        if is_whole or self.engine.splits_tokens:
             self.text, self.unfinished = self.text + self.unfinished, ""
         self.finish = "length" if len(self.made) == self.limit else None
         for stop in self.stops:
