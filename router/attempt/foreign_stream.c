@@ -33,12 +33,13 @@ void foreign_stream_open(struct foreign_stream *stream, const struct router_atte
         return;
     const struct foreign_dialect *dialect = foreign_dialect_find(worker->engine);
     uint32_t abilities = worker->abilities;
+    struct foreign_habits habits = router_worker_habits(worker);
     stream->fingerprint = fingerprint;
     stream->is_known_engine = abilities != 0;
     stream->source = router_worker_facts(worker, attempt->ticket.model).source;
     stream->continuation = foreign_continuation_create(
         attempt->route == ROUTER_ROUTE_CHAT ? FOREIGN_CHAT : FOREIGN_COMPLETIONS,
-        http_body(attempt->exchange), dialect, abilities, random_entropy(), &stream->obstacle);
+        http_body(attempt->exchange), dialect, abilities, &habits, random_entropy(), &stream->obstacle);
 }
 
 const char *foreign_stream_obstacle(const struct foreign_stream *stream)

@@ -27,6 +27,7 @@ struct foreign_track {
 struct foreign_answer {
     struct foreign_request request;
     struct foreign_reading reading;
+    struct foreign_habits habits; /* of its first worker */
     struct foreign_track *tracks;
     struct foreign_prompt *prompts;
     uint32_t choice_count;
@@ -45,7 +46,7 @@ struct foreign_answer {
     const char *obstacle;
 };
 
-/* Set `request` and `reading`, and zero the rest. */
+/* Set `request`, `reading` and `habits`, and zero the rest. */
 void foreign_answer_open(struct foreign_answer *answer);
 void foreign_answer_close(struct foreign_answer *answer);
 

@@ -62,7 +62,7 @@ static const char *prepare(struct foreign_continuation *continuation)
 
 struct foreign_continuation *foreign_continuation_create(enum foreign_route route, struct str body,
                                                          const struct foreign_dialect *dialect,
-                                                         uint32_t abilities, uint64_t seed,
+                                                         uint32_t abilities, const struct foreign_habits *habits, uint64_t seed,
                                                          const char **obstacle)
 {
     struct foreign_request request;
@@ -73,6 +73,7 @@ struct foreign_continuation *foreign_continuation_create(enum foreign_route rout
     struct foreign_continuation *continuation = memory_alloc(1, sizeof(*continuation));
     struct foreign_answer *answer = &continuation->course.answer;
     answer->request = request;
+    answer->habits = *habits;
     continuation->course.dialect = dialect;
     continuation->course.abilities = abilities;
     continuation->course.chance = seed;

@@ -10,14 +10,15 @@
 struct foreign_continuation;
 
 /*
- * For a request that is about to go to a worker with this dialect and these abilities. `body` must
- * outlive the result. `seed` is random, and is used only if the request needs one. Returns NULL,
- * and why as a clause, if no answer to this request could be continued.
+ * For a request that is about to go to a worker with this dialect, abilities and habits. `body`
+ * must outlive the result. `seed` is random, and is used only if the request needs one. Returns
+ * NULL, and why as a clause, if no answer to this request could be continued.
  */
 struct foreign_continuation *foreign_continuation_create(enum foreign_route route, struct str body,
                                                          const struct foreign_dialect *dialect,
-                                                         uint32_t abilities, uint64_t seed,
-                                                         const char **obstacle);
+                                                         uint32_t abilities,
+                                                         const struct foreign_habits *habits,
+                                                         uint64_t seed, const char **obstacle);
 /* Harmless on NULL. */
 void foreign_continuation_destroy(struct foreign_continuation *continuation);
 

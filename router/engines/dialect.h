@@ -14,7 +14,7 @@
 
 #include "router/engines/choice.h"
 #include "router/engines/edit.h"
-#include "router/engines/request.h"
+#include "router/engines/habits.h"
 
 /* What a probe has found that a worker can do. */
 enum foreign_ability {
@@ -34,8 +34,10 @@ struct foreign_question {
 };
 
 struct foreign_findings {
-    struct str model; /* the name to ask for, as a JSON string; or empty */
+    struct str model;        /* the name to ask for, as a JSON string; or empty */
+    uint32_t context_tokens; /* that model's, or 0 */
     uint32_t abilities;
+    struct foreign_habits habits;
     /* Add what tells models apart and is the same on every replica, such as a text's ids. */
     struct foreign_digest identity;
     struct foreign_ids ids; /* the dialect's, between rounds */

@@ -40,11 +40,16 @@ struct foreign_extension {
 /* 0 for none. */
 static uint32_t limit_of(const struct foreign_extension *extension)
 {
-    const struct foreign_request *request = &extension->course->answer.request;
-    if (extension->course->answer.reading.max_tokens != 0)
-        return extension->course->answer.reading.max_tokens;
-    bool has_default = request->max_tokens == 0 && request->route == FOREIGN_COMPLETIONS;
-    return has_default ? extension->course->dialect->default_completion_tokens : request->max_tokens;
+    const struct foreign_answer *answer = &extension->course->answer;
+    if (answer->reading.max_tokens != 0)
+        return answer->reading.max_tokens;
+    uint32_t limit = answer->request.max_tokens;
+    if (limit == 0)
+        limit = answer->request.route == FOREIGN_CHAT
+                    ? answer->habits.default_chat_tokens
+                    : extension->course->dialect->default_completion_tokens;
+    uint32_t most = answer->habits.max_tokens;
+    return most != 0 && (limit == 0 || limit > most) ? most : limit;
 }
 
 /* How many more tokens the context has room for, after the seam. */

@@ -23,7 +23,8 @@ bool foreign_probe_ask_ids(struct foreign_findings *findings, struct foreign_que
 {
     foreign_question_open(question, foreign_route_path(route), findings->model);
     buffer_format(&question->body,
-                  "\"stream\":true,\"max_tokens\":1,\"temperature\":0,\"return_token_ids\":true,%s",
+                  "\"stream\":true,\"max_tokens\":1,\"temperature\":0,\"return_token_ids\":true,"
+                  "\"stream_options\":{\"include_usage\":true},%s",
                   start);
     if (end)
         foreign_ids_write(&question->body, &findings->ids, 0, findings->ids.count);

@@ -129,14 +129,31 @@ static void open_event(struct buffer *out, const struct foreign_answer *answer)
     buffer_append(out, STR("\"choices\":["));
 }
 
-static void close_event(struct buffer *out, const struct foreign_usage *usage)
+static void write_usage(struct buffer *out, const struct foreign_answer *answer,
+                        const struct foreign_usage *usage)
+{
+    buffer_format(out,
+                  ",\"usage\":{\"prompt_tokens\":%" PRIu64 ",\"total_tokens\":%" PRIu64
+                  ",\"completion_tokens\":%" PRIu64,
+                  usage->prompt, usage->prompt + usage->completion, usage->completion);
+    enum foreign_thought_count place = answer->habits.thought_counts[answer->request.route];
+    if (place == FOREIGN_COUNTED_IN_DETAILS)
+        buffer_format(out, ",\"completion_tokens_details\":{\"reasoning_tokens\":%" PRIu64 "}",
+                      usage->thought);
+    else if (place == FOREIGN_COUNTED_BESIDE_TOTALS)
+        buffer_format(out, ",\"reasoning_tokens\":%" PRIu64, usage->thought);
+    buffer_append_byte(out, '}');
+}
+
+/* `usage` may be NULL. An event is the last if it is the usage, or a finish that none follows. */
+static void close_event(struct buffer *out, const struct foreign_answer *answer,
+                        const struct foreign_usage *usage, bool is_last)
 {
     buffer_append_byte(out, ']');
     if (usage)
-        buffer_format(out,
-                      ",\"usage\":{\"prompt_tokens\":%" PRIu64 ",\"total_tokens\":%" PRIu64
-                      ",\"completion_tokens\":%" PRIu64 "}",
-                      usage->prompt, usage->prompt + usage->completion, usage->completion);
+        write_usage(out, answer, usage);
+    if (is_last && answer->habits.system_fingerprint[0] != '\0')
+        buffer_format(out, ",\"system_fingerprint\":%s", answer->habits.system_fingerprint);
     buffer_append(out, STR("}\n\n"));
 }
 
@@ -162,7 +179,8 @@ static void hold_event(struct foreign_answer *answer, struct foreign_track *trac
     struct foreign_usage usage;
     bool has_usage = answer->request.wants_usage && answer->request.wants_running_usage &&
                      foreign_answer_count(answer, track, &usage);
-    close_event(out, has_usage ? &usage : NULL);
+    close_event(out, answer, has_usage ? &usage : NULL,
+                !answer->request.wants_usage && !str_is(reason, "null"));
     answer->held_bytes += out->length;
 }
 
@@ -191,7 +209,7 @@ bool foreign_write_end(struct foreign_answer *answer, struct buffer *out)
         if (!foreign_answer_count(answer, NULL, &usage))
             return false;
         open_event(out, answer);
-        close_event(out, &usage);
+        close_event(out, answer, &usage, true);
     }
     buffer_append(out, STR("data: [DONE]\n\n"));
     answer->is_over = true;

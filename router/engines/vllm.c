@@ -55,6 +55,9 @@ enum stage {
     IDS_CHAT,
     KNOWN_TOKEN,
     DETOKENIZING,
+    HARD_LIMIT,
+    CHAT_LIMIT,
+    LONGER_CHAT_LIMIT,
     SAMPLE,
 };
 
@@ -123,6 +126,53 @@ static bool probe_chat(struct foreign_findings *findings, struct foreign_questio
     return true;
 }
 
+/* From "min_tokens must be less than or equal to max_tokens=48, got 4096". 0 if there is none. */
+static uint32_t read_limit(const struct foreign_question *question)
+{
+    struct str lead = STR("equal to max_tokens=");
+    size_t at = str_find(question->answer, lead);
+    if (question->status != 400 || at == STR_NOT_FOUND)
+        return 0;
+    struct str rest = str_skip(question->answer, at + lead.length);
+    uint32_t limit;
+    return router_skim_count(str_split(&rest, ','), &limit) ? limit : 0;
+}
+
+/*
+ * The operator's max_new_tokens caps every answer, and the model's own is the default for a chat.
+ * vLLM names the limit that it would apply when it refuses a higher min_tokens, and it generates
+ * nothing then. A limit that shrinks as the prompt grows is only the end of the context.
+ */
+static bool probe_limits(struct foreign_findings *findings, struct foreign_question *question)
+{
+    struct foreign_habits *habits = &findings->habits;
+    uint32_t context = findings->context_tokens;
+    uint32_t limit = read_limit(question);
+    if (context < 2 || findings->stage == LONGER_CHAT_LIMIT) {
+        habits->default_chat_tokens = limit == habits->default_chat_tokens ? limit : 0;
+        return false;
+    }
+    if (findings->stage == HARD_LIMIT)
+        habits->max_tokens = limit < context - 1 ? limit : 0;
+    if (findings->stage == CHAT_LIMIT)
+        habits->default_chat_tokens = limit;
+    /* What has not refused the completion might answer a chat at any length. */
+    if (findings->stage != DETOKENIZING && limit == 0)
+        return false;
+    bool is_chat = ++findings->stage != HARD_LIMIT;
+    foreign_question_open(question,
+                          foreign_route_path(is_chat ? FOREIGN_CHAT : FOREIGN_COMPLETIONS),
+                          findings->model);
+    if (is_chat)
+        buffer_format(&question->body, "\"messages\":[{\"role\":\"user\",\"content\":\"%s\"}]",
+                      findings->stage == CHAT_LIMIT ? "Hi" : FOREIGN_PROBE_TEXT);
+    else
+        buffer_format(&question->body, "\"prompt\":[%" PRIu32 "],\"max_tokens\":%" PRIu32,
+                      findings->ids.data[0], context - 1);
+    buffer_format(&question->body, ",\"min_tokens\":%" PRIu32 "}", context);
+    return true;
+}
+
 static bool probe(struct foreign_findings *findings, struct foreign_question *question)
 {
     struct buffer storage = {0};
@@ -152,7 +202,11 @@ static bool probe(struct foreign_findings *findings, struct foreign_question *qu
         if (str_find(read_text(question, &storage), STR(FOREIGN_PROBE_WORDS)) != STR_NOT_FOUND)
             findings->abilities |= DETOKENIZES;
         buffer_free(&storage);
-        return false;
+        return probe_limits(findings, question);
+    case HARD_LIMIT:
+    case CHAT_LIMIT:
+    case LONGER_CHAT_LIMIT:
+        return probe_limits(findings, question);
     default:
         return probe_seed(findings, question);
     }

@@ -66,10 +66,12 @@ static void read_greedy_text(struct foreign_digest *identity, struct str answer)
 static void conclude(struct foreign_trial *trial)
 {
     struct foreign_findings *findings = &trial->findings;
-    uint64_t facts[] = {trial->source, findings->abilities};
+    uint64_t facts[] = {trial->source, findings->abilities, findings->habits.max_tokens,
+                        findings->habits.default_chat_tokens};
     foreign_digest_add(&findings->identity, (struct str){(const char *)facts, sizeof(facts)});
     trial->likeness.identity = findings->identity.hash;
     trial->abilities = findings->abilities;
+    trial->habits = findings->habits;
     trial->fingerprint = foreign_kinds_fingerprint(&trial->link->shared->kinds, &trial->likeness);
 }
 
@@ -79,6 +81,9 @@ static void advance(struct foreign_trial *trial)
     struct str answer = question->status == 200 ? question->answer : STR("");
     buffer_truncate(&question->body, 0);
     if (trial->stage == ABILITIES) {
+        for (enum foreign_route route = 0; route < FOREIGN_ROUTES && answer.length > 0; route++)
+            if (strcmp(question->path, foreign_route_path(route)) == 0)
+                foreign_habits_read_usage(&trial->findings.habits, route, answer);
         if (trial->dialect->probe && question->round < MAX_ROUNDS &&
             trial->dialect->probe(&trial->findings, question)) {
             send_question(trial);
@@ -131,12 +136,13 @@ static void on_answer(void *context, const struct http_result *result)
 }
 
 void foreign_trial_start(struct foreign_trial *trial, const struct router_link *link,
-                         const char *engine, const char *model, uint64_t source)
+                         const char *engine, const char *model, struct router_model_facts facts)
 {
     foreign_trial_stop(trial);
     trial->link = link;
     trial->dialect = foreign_dialect_find(engine);
-    trial->source = source;
+    trial->source = facts.source;
+    trial->findings.context_tokens = facts.context_tokens;
     if (model)
         json_write_string(&trial->model, str_from(model));
     trial->findings.model = buffer_str(&trial->model);

@@ -13,6 +13,7 @@ struct foreign_trial {
     /* The result. The fingerprint is 0 until there is one. */
     uint64_t fingerprint;
     uint32_t abilities;
+    struct foreign_habits habits;
     bool has_doubt; /* it counts an error as a refusal, which may not last */
 
     /* private */
@@ -29,9 +30,9 @@ struct foreign_trial {
     int64_t retry_ms; /* when to ask again after a failure, or 0 */
 };
 
-/* `model` may be NULL. `source` is its router_model_facts'. */
+/* `model` may be NULL. */
 void foreign_trial_start(struct foreign_trial *trial, const struct router_link *link,
-                         const char *engine, const char *model, uint64_t source);
+                         const char *engine, const char *model, struct router_model_facts facts);
 void foreign_trial_tick(struct foreign_trial *trial, int64_t now_ms);
 /* Whether its first try at some question is still out, so that a result may be near. */
 bool foreign_trial_is_prompt(const struct foreign_trial *trial);

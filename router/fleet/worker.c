@@ -276,6 +276,21 @@ struct router_model_facts router_worker_facts(struct router_worker *worker, uint
     return facts;
 }
 
+struct foreign_habits router_worker_habits(struct router_worker *worker)
+{
+    pthread_mutex_lock(&worker->mutex);
+    struct foreign_habits habits = worker->habits;
+    pthread_mutex_unlock(&worker->mutex);
+    return habits;
+}
+
+void router_worker_set_habits(struct router_worker *worker, const struct foreign_habits *habits)
+{
+    pthread_mutex_lock(&worker->mutex);
+    worker->habits = *habits;
+    pthread_mutex_unlock(&worker->mutex);
+}
+
 uint64_t router_worker_first_model(struct router_worker *worker)
 {
     pthread_mutex_lock(&worker->mutex);

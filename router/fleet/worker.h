@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 
 #include "router/dispatch/policy.h"
+#include "router/engines/habits.h"
 #include "router/fleet/health.h"
 #include "router/fleet/penalty.h"
 #include "router/fleet/roster.h"
@@ -72,6 +73,7 @@ struct router_worker {
     json_object *status;
     enum router_fault penalised_for;
     struct router_roster roster;
+    struct foreign_habits habits;
     int64_t routable_ms; /* when it last was, or 0 */
 };
 
@@ -114,6 +116,8 @@ void router_worker_end_probe(struct router_worker *worker, struct router_probe_s
 /* Takes the roster. Returns whether the worker's models have changed. */
 bool router_worker_set_roster(struct router_worker *worker, struct router_roster *roster);
 struct router_model_facts router_worker_facts(struct router_worker *worker, uint64_t model);
+struct foreign_habits router_worker_habits(struct router_worker *worker);
+void router_worker_set_habits(struct router_worker *worker, const struct foreign_habits *habits);
 /* The one that answers a request which names none; 0 if it lists none. */
 uint64_t router_worker_first_model(struct router_worker *worker);
 /* A copy, for the caller to free. */

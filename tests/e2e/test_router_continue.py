@@ -319,6 +319,28 @@ def test_the_limit_and_the_context_end_a_continued_answer_where_they_would_have(
         fleet.ask(*request, 9).check_equals(fleet.undisturbed(*request))
 
 
+@pytest.mark.parametrize("setting", ["max_new_tokens", "default_chat_tokens"])
+def test_the_engines_own_limit_counts_the_whole_answer(rig, setting):
+    fleet = Fleet(rig, **{setting: 12})
+    for request in (chat("none"), chat("none", max_tokens=20), completion("Hi")):
+        fleet.ask(*request, 7).check_equals(fleet.undisturbed(*request))
+
+
+def test_workers_with_other_limits_have_other_fingerprints(rig):
+    Fleet(rig, each=[{}, {"max_new_tokens": 12}, {"default_chat_tokens": 12}])
+    assert len({entry["status"]["fingerprint"] for entry in rig.status()["workers"]}) == 3
+
+
+def test_a_last_event_that_the_router_writes_has_the_engines_members(rig):
+    fleet = Fleet(rig)
+    for request, count in ((chat("none", max_tokens=5), 6), (completion("Hi", max_tokens=5), 5)):
+        last, due = fleet.ask(*request, count).events[-1], fleet.undisturbed(*request).events[-1]
+        assert last | {"id": 0, "created": 0} == due | {"id": 0, "created": 0}
+    assert len(fleet.bodies()) == 2
+    stopped = fleet.ask(*chat("story", stop="Once upon", stream_options=None), 3).events[-1]
+    assert stopped["system_fingerprint"] == due["system_fingerprint"]
+
+
 def test_a_release_whose_chats_ignore_ids_goes_on_as_a_completion(rig):
     fleet = Fleet(rig, chat_takes_ids=False)
     for name in ("chat", "stop", "choices", "ids"):

@@ -20,6 +20,7 @@ END, THINK, THOUGHT, CALL, CALLED = "<|end|>", "<think>", "</think>", "<tool_cal
 MARKERS = [END, THINK, THOUGHT, CALL, CALLED, *map(cue, SCRIPTS)]
 MARKER = re.compile("(" + "|".join(map(re.escape, MARKERS)) + ")")
 CONTEXT_TOKENS = 400
+LAST = {"system_fingerprint": "vllm-0.32.0-1a2b3c4d"}
 
 
 def pieces_of(text, size):
@@ -115,6 +116,12 @@ class Parser:
             delta[name] = delta.get(name, "") + text
 
 
+def limit_of(engine, body, prompt):
+    default = engine.default_chat_tokens if "messages" in body else 16
+    limit = body.get("max_completion_tokens") or body.get("max_tokens") or default
+    return min(limit, engine.max_new_tokens, CONTEXT_TOKENS - len(prompt))
+
+
 class Choice:
     def __init__(self, engine, body, prompt, index, is_chat):
         self.engine, self.body, self.prompt, self.index = engine, body, prompt, index
@@ -123,8 +130,7 @@ class Choice:
         )
         seed = body.get("seed") if engine.obeys_seed else None
         self.generator = random.Random(None if seed is None else seed + index % body.get("n", 1))
-        self.limit = body.get("max_completion_tokens") or body.get("max_tokens")
-        self.limit = self.limit or (CONTEXT_TOKENS - len(prompt) if is_chat else 16)
+        self.limit = limit_of(engine, body, prompt)
         stops = body.get("stop") or []
         self.stops = [stops] if isinstance(stops, str) else stops
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -216,6 +222,8 @@ def chunks_of(engine, body):
     def chunk(choice, fields, **others):
         if options.get("continuous_usage_stats"):
             others["usage"] = usage_of(len(choice.prompt), len(choice.made))
+        if fields.get("finish_reason") and not options.get("include_usage"):
+            others |= LAST
         return {"choices": [fields]} | others
 
     for choice in choices if is_chat else ():
@@ -241,7 +249,9 @@ def chunks_of(engine, body):
                 yield chunk(choice, fields)
     if options.get("include_usage"):
         made_count = sum(len(choice.made) for choice in choices)
-        yield {"choices": [], "usage": usage_of(sum(map(len, prompts)), made_count)}
+        usage = usage_of(sum(map(len, prompts)), made_count)
+        usage |= {"completion_tokens_details": {"reasoning_tokens": 0}} if is_chat else {}
+        yield {"choices": [], "usage": usage} | LAST
 
 
 def events_of(engine, body):
@@ -262,6 +272,11 @@ def answer(request, plan=()):
     engine, body = request.engine, request.body
     if set(body) & engine.refused_members:
         request.reply(400, b'{"error": {"message": "unknown member"}}')
+        return
+    limit = limit_of(engine, body, prompts_of(engine, body)[0])
+    if (least := body.get("min_tokens", 0)) > limit:
+        message = f"min_tokens must be less than or equal to max_tokens={limit}, got {least}."
+        request.reply(400, json.dumps({"error": {"message": message}}).encode())
         return
     if not body.get("stream"):
         parts = [chunk["choices"][0] for chunk in chunks_of(engine, body)]
@@ -301,6 +316,7 @@ class TokenEngine(FakeEngine):
     refused_members = frozenset()
     needs_header = False  # As gpt-oss's parser, it finds no text in the middle of a message.
     tokens_per_event = 1
+    max_new_tokens = default_chat_tokens = CONTEXT_TOKENS
     splits_tokens = False  # A token that ends inside a character gives the text before that.
     escapes, separators = False, (",", ":")
     likeliest = {"a": -0.5, "b": -1.5, "c": -3.0}  # noqa: RUF012

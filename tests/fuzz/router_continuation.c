@@ -62,10 +62,12 @@ void fuzz_one(struct str input)
                          (unsigned char)input.data[1] * FOREIGN_OWN_ABILITY;
     struct str rest = str_skip(input, 2);
     struct str body = str_split(&rest, '\0');
+    struct foreign_habits habits = {.max_tokens = form & 8 ? 3 : 0};
+    foreign_habits_read_usage(&habits, FOREIGN_CHAT, rest);
     const char *obstacle = NULL;
     struct foreign_continuation *continuation =
         foreign_continuation_create(form % 2 ? FOREIGN_COMPLETIONS : FOREIGN_CHAT, body, dialect,
-                                    dialect->prepare ? abilities : 0, 1, &obstacle);
+                                    dialect->prepare ? abilities : 0, &habits, 1, &obstacle);
     assert(continuation || obstacle);
     if (continuation)
         follow(continuation, body, rest);

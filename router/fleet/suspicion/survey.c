@@ -45,12 +45,12 @@ static int64_t interval_of(const struct foreign_survey *survey)
  * One that has only lost a connection is most likely the same as before. Its fingerprint stands
  * until the new trial ends.
  */
-static void try_if_due(struct foreign_survey *survey, uint64_t source)
+static void try_if_due(struct foreign_survey *survey, struct router_model_facts facts)
 {
     const struct router_tuning *tuning = &survey->link->shared->tuning;
     int64_t now_ms = clock_now_ms();
     uint64_t failure_count = survey->listed_start.failure_count;
-    bool is_new = survey->tried.started_ms == 0 || survey->tried.source != source ||
+    bool is_new = survey->tried.started_ms == 0 || survey->tried.facts.source != facts.source ||
                   survey->tried.engine != survey->engine;
     bool has_failed = survey->tried.failure_count != failure_count;
     bool is_stale = survey->trial.fingerprint != 0 && survey->trial.has_doubt &&
@@ -62,11 +62,11 @@ static void try_if_due(struct foreign_survey *survey, uint64_t source)
     if (is_new || has_failed)
         survey->held_until_ms =
             now_ms + (is_new ? tuning->foreign_stall_timeout_ms / 2 : interval_of(survey));
-    survey->tried.source = source;
+    survey->tried.facts = facts;
     survey->tried.engine = survey->engine;
     survey->tried.failure_count = failure_count;
     survey->tried.started_ms = now_ms;
-    foreign_trial_start(&survey->trial, survey->link, survey->engine, survey->model, source);
+    foreign_trial_start(&survey->trial, survey->link, survey->engine, survey->model, facts);
 }
 
 /* For a worker that says it is ready. */
@@ -74,6 +74,7 @@ static void admit(struct foreign_survey *survey, int64_t now_ms)
 {
     if (survey->trial.fingerprint != 0) {
         survey->link->worker->abilities = survey->trial.abilities;
+        router_worker_set_habits(survey->link->worker, &survey->trial.habits);
         survey->report.fingerprint = survey->trial.fingerprint;
     }
     if (!foreign_trial_is_prompt(&survey->trial) || now_ms >= survey->held_until_ms) {
@@ -100,7 +101,7 @@ static void read_models(struct foreign_survey *survey, const json_object *cards)
     struct router_roster roster = router_roster_read(cards);
     free(survey->model);
     survey->model = roster.count > 0 ? memory_format("%s", roster.models[0].name) : NULL;
-    try_if_due(survey, router_roster_facts(&roster, 0).source);
+    try_if_due(survey, router_roster_facts(&roster, 0));
     router_fleet_enrol(survey->link->shared->fleet, survey->link->worker, &roster);
 }
 
@@ -165,7 +166,7 @@ static void on_metrics(void *context, const struct http_result *result)
     struct foreign_gauges gauges = foreign_gauges_read(is_read ? result->body : STR(""));
     survey->engine = gauges.engine ? gauges.engine : survey->engine;
     if (survey->tried.started_ms != 0)
-        try_if_due(survey, survey->tried.source);
+        try_if_due(survey, survey->tried.facts);
     survey->gauges = gauges;
     survey->gauges_ms = clock_now_ms();
 
@@ -221,12 +222,15 @@ void foreign_survey_describe(const struct foreign_survey *survey, json_object *s
     if (survey->report.fingerprint == 0)
         return;
     uint32_t abilities = survey->link->worker->abilities;
-    const char *fallback = abilities & FOREIGN_TAKES_SEED ? "regenerates" : "regenerates_if_repeatable";
+    const char *fallback =
+        abilities & FOREIGN_TAKES_SEED ? "regenerates" : "regenerates_if_repeatable";
     json_object *ways = json_object_new_object();
-    json_object_object_add(ways, "chat",
-                           json_object_new_string(abilities & FOREIGN_EXTENDS_CHAT ? "extends" : fallback));
-    json_object_object_add(ways, "completions",
-                           json_object_new_string(abilities & FOREIGN_EXTENDS_COMPLETIONS ? "extends" : fallback));
+    json_object_object_add(
+        ways, "chat",
+        json_object_new_string(abilities & FOREIGN_EXTENDS_CHAT ? "extends" : fallback));
+    json_object_object_add(
+        ways, "completions",
+        json_object_new_string(abilities & FOREIGN_EXTENDS_COMPLETIONS ? "extends" : fallback));
     json_object_object_add(status, "continues", ways);
     char text[17];
     snprintf(text, sizeof(text), "%016" PRIx64, survey->report.fingerprint);

@@ -33,7 +33,7 @@ struct foreign_survey {
     struct router_probe_start listed_start; /* of the last poll of its models to end */
     struct foreign_trial trial;
     struct {
-        uint64_t source;
+        struct router_model_facts facts;
         const char *engine;
         uint64_t failure_count;
         int64_t started_ms; /* 0 if there has been none */
