@@ -32,9 +32,16 @@ static char *pass_head(struct http_exchange *exchange, struct str head)
     return type.length > 0 ? memory_copy(type.data, type.length) : memory_format(HTTP_JSON);
 }
 
-void foreign_reply_bytes(struct router_attempt *attempt, struct str head, bool are_events,
+void foreign_reply_bytes(struct router_foreign *foreign, struct str head, bool are_events,
                          struct str bytes)
 {
+    struct router_attempt *attempt = foreign->attempt;
+    if (bytes.length == 0)
+        return;
+    if (!foreign->is_shown && foreign->stream.continuation)
+        attempt->ticket.fingerprint = foreign->stream.fingerprint;
+    foreign->is_shown = true;
+    attempt->quiet_since_ms = foreign->moved_ms;
     if (!attempt->delivery.started) {
         char *type = pass_head(attempt->exchange, head);
         http_stream_start(attempt->exchange, type);
@@ -44,6 +51,24 @@ void foreign_reply_bytes(struct router_attempt *attempt, struct str head, bool a
     }
     router_attempt_note_first_token(attempt);
     http_stream_write(attempt->exchange, bytes);
+}
+
+void foreign_reply_output(struct router_foreign *foreign, struct str head)
+{
+    struct buffer *out = &foreign->stream.out;
+    foreign_reply_bytes(foreign, head, true, buffer_str(out));
+    buffer_truncate(out, 0);
+    if (out->capacity > KIB)
+        buffer_free(out);
+}
+
+void foreign_reply_end(struct router_attempt *attempt)
+{
+    if (attempt->delivery.started)
+        http_stream_end(attempt->exchange);
+    else
+        http_respond(attempt->exchange, 200, "text/event-stream", STR(""));
+    attempt->hooks->finish(attempt, 200);
 }
 
 void foreign_reply_whole(struct router_attempt *attempt, const struct http_result *result)

@@ -57,8 +57,8 @@ const char *foreign_send_salt(struct router_attempt *attempt, struct buffer *sal
                "API keys or cache_salt values; use /v1/chat/completions or /v1/responses";
     if (ignores_salt && attempt->body.has_salt)
         note_salted_prompt(worker);
-    if (foreign_salt_write(salted_body, http_body(attempt->exchange),
-                           attempt->body.tenant, ignores_salt))
+    if (foreign_salt_write(salted_body, http_body(attempt->exchange), attempt->body.tenant,
+                           ignores_salt))
         return NULL;
     buffer_free(salted_body);
     /* Those routes take a form with a recording. */
@@ -67,7 +67,8 @@ const char *foreign_send_salt(struct router_attempt *attempt, struct buffer *sal
                : "the request's body must be a JSON object, in uncompressed UTF-8";
 }
 
-size_t foreign_send(struct router_attempt *attempt, struct foreign_sending sending)
+struct http_call *foreign_send(struct router_attempt *attempt, struct foreign_sending sending,
+                               size_t *body_bytes)
 {
     const struct router_tuning *tuning = &attempt->thread->shared->tuning;
     bool is_foreign = attempt->ticket.worker->is_foreign;
@@ -102,19 +103,21 @@ size_t foreign_send(struct router_attempt *attempt, struct foreign_sending sendi
     }
     struct buffer target = {0};
     write_target(&target, attempt->exchange);
-    attempt->call = router_attempt_call(attempt, sending.path ? sending.path : target.data, request);
+    struct http_call *call =
+        router_attempt_call(attempt, sending.path ? sending.path : target.data, request);
     buffer_free(&target);
     buffer_free(&start);
     free(method_text);
     free(type);
-    return request.body_prefix.length + request.body.length;
+    *body_bytes = request.body_prefix.length + request.body.length;
+    return call;
 }
 
-void foreign_send_question(struct router_attempt *attempt, const char *path, struct str body,
-                           struct http_request request)
+struct http_call *foreign_send_question(struct router_attempt *attempt, const char *path,
+                                        struct str body, struct http_request request)
 {
     request.content_type = body.length > 0 ? HTTP_JSON : NULL;
     request.body = body;
     request.timeout_ms = attempt->thread->shared->tuning.foreign_stall_timeout_ms;
-    attempt->call = router_attempt_call(attempt, path, request);
+    return router_attempt_call(attempt, path, request);
 }

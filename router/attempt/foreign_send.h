@@ -18,8 +18,8 @@ struct foreign_sending {
  * could not keep this request apart from other tenants', or NULL.
  */
 const char *foreign_send_salt(struct router_attempt *attempt, struct buffer *salted_body);
-/* Starts the attempt's call, and returns the size of its body. */
-size_t foreign_send(struct router_attempt *attempt, struct foreign_sending sending);
+struct http_call *foreign_send(struct router_attempt *attempt, struct foreign_sending sending,
+                               size_t *body_bytes);
 /* The same for a small request of the router's own: a POST of JSON, or with no body a GET. */
-void foreign_send_question(struct router_attempt *attempt, const char *path, struct str body,
-                           struct http_request request);
+struct http_call *foreign_send_question(struct router_attempt *attempt, const char *path,
+                                        struct str body, struct http_request request);

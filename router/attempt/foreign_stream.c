@@ -73,13 +73,14 @@ bool foreign_stream_has_other(const struct foreign_stream *stream,
     return false;
 }
 
-void foreign_stream_take_rest(struct foreign_stream *stream, struct str rest)
+void foreign_stream_take_rest(struct foreign_stream *stream, struct foreign_task *task,
+                              struct str rest)
 {
     if (str_trim(rest).length == 0)
         return;
     struct buffer event = {0};
     buffer_append(&event, rest);
     buffer_append(&event, str_ends_with(rest, STR("\n")) ? STR("\n") : STR("\n\n"));
-    foreign_continuation_take(stream->continuation, buffer_str(&event), &stream->out);
+    foreign_task_take(task, buffer_str(&event), &stream->out);
     buffer_free(&event);
 }

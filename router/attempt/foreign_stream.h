@@ -30,5 +30,6 @@ bool foreign_stream_resume(struct foreign_stream *stream, const struct router_at
 /* Whether any worker but the ticket's could continue it now. */
 bool foreign_stream_has_other(const struct foreign_stream *stream,
                               const struct router_attempt *attempt);
-/* Takes what follows a stream's last empty line. */
-void foreign_stream_take_rest(struct foreign_stream *stream, struct str rest);
+/* Takes what follows the last empty line of the task's stream. */
+void foreign_stream_take_rest(struct foreign_stream *stream, struct foreign_task *task,
+                              struct str rest);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/base/list.h"
 #include "common/base/memory.h"
 #include "router/engines/extension.h"
 #include "router/engines/repair.h"
@@ -16,20 +17,24 @@ enum way {
     NO_WAY,
 };
 
-enum stage {
-    UNSENT,
-    CHOOSING,
-    STREAMING, /* the whole answer */
-    EXTENDING,
+struct foreign_task {
+    struct foreign_continuation *continuation;
+    struct list link;
+    enum way way;
+    struct foreign_part part; /* the stream under way, or the last */
+    /* Both are NULL if it makes the whole answer. */
+    struct foreign_track *track;
+    struct foreign_extension *extension;
 };
 
 struct foreign_continuation {
     struct foreign_course course;
     char *obstacle_text;          /* the course's, if that is not a literal */
     const char *failures[NO_WAY]; /* why each way has failed, or NULL */
-    enum stage stage;
-    enum way way;
-    struct foreign_extension *extension; /* or NULL */
+    bool is_sent;
+    struct list tasks;
+    uint32_t task_count;
+    uint32_t max_tasks; /* on the present worker */
 };
 
 /* Extending would reset the penalties; or would leave a sample that a schema must later repeat. */
@@ -54,8 +59,8 @@ static const char *prepare(struct foreign_continuation *continuation)
         return continuation->obstacle_text;
     }
     struct foreign_edit edit = {0};
-    const char *obstacle = continuation->course.dialect->prepare(&answer->request, continuation->course.abilities,
-                                                          &edit, &answer->reading);
+    const char *obstacle = continuation->course.dialect->prepare(
+        &answer->request, continuation->course.abilities, &edit, &answer->reading);
     foreign_edit_free(&edit);
     return obstacle;
 }
@@ -74,6 +79,8 @@ struct foreign_continuation *foreign_continuation_create(enum foreign_route rout
     struct foreign_answer *answer = &continuation->course.answer;
     answer->request = request;
     answer->habits = *habits;
+    list_init(&continuation->tasks);
+    continuation->max_tasks = FOREIGN_MAX_TASKS;
     continuation->course.dialect = dialect;
     continuation->course.abilities = abilities;
     continuation->course.chance = seed;
@@ -87,25 +94,50 @@ struct foreign_continuation *foreign_continuation_create(enum foreign_route rout
         answer->request.seed = foreign_course_seed(&continuation->course, 0);
         answer->request.has_seed = continuation->course.has_own_seed = true;
     }
-    if (foreign_course_is_repeatable(&continuation->course) || !continuation->course.extension_obstacle)
+    if (foreign_course_is_repeatable(&continuation->course) ||
+        !continuation->course.extension_obstacle)
         return continuation;
     *obstacle = "it is sampled with no seed, and this engine cannot go on from its middle";
     foreign_continuation_destroy(continuation);
     return NULL;
 }
 
-static void end_extension(struct foreign_continuation *continuation)
+static struct foreign_task *add_task(struct foreign_continuation *continuation, enum way way)
 {
-    foreign_extension_destroy(continuation->extension);
-    continuation->extension = NULL;
+    struct foreign_task *task = memory_alloc(1, sizeof(*task));
+    task->continuation = continuation;
+    task->way = way;
+    list_append(&continuation->tasks, &task->link);
+    continuation->task_count++;
+    return task;
+}
+
+/* What it has made, and the client has not been given, goes with it. */
+static void end_task(struct foreign_task *task)
+{
+    struct foreign_answer *answer = &task->continuation->course.answer;
+    struct foreign_track *tracks = task->track ? task->track : answer->tracks;
+    for (uint32_t i = 0; i < (task->track ? 1 : answer->choice_count); i++)
+        if (!tracks[i].is_finished)
+            foreign_answer_rewind(answer, &tracks[i], tracks[i].choice.shown, 0);
+    foreign_extension_destroy(task->extension);
+    foreign_part_free(&task->part);
+    list_remove(&task->link);
+    task->continuation->task_count--;
+    free(task);
+}
+
+static void end_tasks(struct foreign_continuation *continuation)
+{
+    LIST_FOR_EACH (node, &continuation->tasks)
+        end_task(CONTAINER_OF(node, struct foreign_task, link));
 }
 
 void foreign_continuation_destroy(struct foreign_continuation *continuation)
 {
     if (!continuation)
         return;
-    end_extension(continuation);
-    foreign_part_free(&continuation->course.part);
+    end_tasks(continuation);
     foreign_answer_close(&continuation->course.answer);
     free(continuation->obstacle_text);
     free(continuation);
@@ -137,7 +169,8 @@ static enum way choose_way(const struct foreign_continuation *continuation)
     if (continuation->course.answer.obstacle)
         return NO_WAY;
     bool can_extend = !find_extension_obstacle(continuation);
-    bool can_regenerate = foreign_course_is_repeatable(&continuation->course) && !failures[REGENERATE];
+    bool can_regenerate =
+        foreign_course_is_repeatable(&continuation->course) && !failures[REGENERATE];
     if (can_extend && !failures[EXTEND] &&
         !(can_regenerate && prefers_to_regenerate(&continuation->course.answer)))
         return EXTEND;
@@ -158,29 +191,12 @@ const char *foreign_continuation_obstacle(const struct foreign_continuation *con
     return continuation->failures[REGENERATE] ? continuation->failures[REGENERATE] : obstacle;
 }
 
-static void drop_unshown(struct foreign_continuation *continuation)
-{
-    struct foreign_answer *answer = &continuation->course.answer;
-    for (uint32_t i = 0; i < answer->choice_count; i++)
-        if (!answer->tracks[i].is_finished)
-            foreign_answer_rewind(answer, &answer->tracks[i], answer->tracks[i].choice.shown, 0);
-    end_extension(continuation);
-    foreign_part_free(&continuation->course.part);
-    continuation->course.part = (struct foreign_part){0};
-    continuation->stage = CHOOSING;
-}
-
 void foreign_continuation_rewind(struct foreign_continuation *continuation, uint32_t context_tokens)
 {
+    end_tasks(continuation);
     continuation->course.context_tokens = context_tokens;
-    drop_unshown(continuation);
+    continuation->max_tasks = FOREIGN_MAX_TASKS;
     continuation->failures[EXTEND] = continuation->failures[EXTEND_AS_LAST_RESORT] = NULL;
-}
-
-static void fail_way(struct foreign_continuation *continuation, const char *why)
-{
-    continuation->failures[continuation->way] = why;
-    drop_unshown(continuation);
 }
 
 bool foreign_continuation_conclude(struct foreign_continuation *continuation, struct buffer *out)
@@ -190,9 +206,20 @@ bool foreign_continuation_conclude(struct foreign_continuation *continuation, st
                                foreign_write_end(answer, out));
 }
 
-static void regenerate(struct foreign_continuation *continuation, struct foreign_move *move)
+static struct foreign_task *stream_whole(struct foreign_continuation *continuation,
+                                         enum foreign_part_kind kind, struct foreign_move *move)
+{
+    struct foreign_task *task = add_task(continuation, kind == FOREIGN_FIRST ? EXTEND : REGENERATE);
+    task->part = (struct foreign_part){.answer = &continuation->course.answer, .kind = kind};
+    foreign_course_stream(&continuation->course, move);
+    return task;
+}
+
+static struct foreign_task *regenerate(struct foreign_continuation *continuation,
+                                       struct foreign_move *move)
 {
     struct foreign_answer *answer = &continuation->course.answer;
+    end_tasks(continuation);
     for (uint32_t i = 0; i < answer->choice_count; i++) {
         struct foreign_track *track = &answer->tracks[i];
         if (track->is_finished)
@@ -200,75 +227,78 @@ static void regenerate(struct foreign_continuation *continuation, struct foreign
         track->made.tokens = track->made.logprobs = 0;
         memcpy(track->expected, track->made.texts, sizeof(track->expected));
     }
-    continuation->stage = STREAMING;
-    foreign_course_stream(&continuation->course, (struct foreign_part){.kind = FOREIGN_REGENERATED}, move);
+    return stream_whole(continuation, FOREIGN_REGENERATED, move);
 }
 
-/* Returns whether there is a move. */
-static bool extend(struct foreign_continuation *continuation, int status, struct str answer,
-                   struct foreign_move *move, struct buffer *out)
+/* Returns NULL if the task has ended with no move. */
+static struct foreign_task *extend(struct foreign_continuation *continuation, enum way way,
+                                   struct foreign_track *track, struct foreign_move *move,
+                                   struct buffer *out)
 {
-    const char *failure = NULL;
-    if (foreign_extension_next(continuation->extension, status, answer, move, out, &failure))
-        return true;
-    if (failure)
-        fail_way(continuation, failure);
-    end_extension(continuation);
-    continuation->stage = CHOOSING;
-    return false;
+    struct foreign_task *task = add_task(continuation, way);
+    task->track = track;
+    task->extension = foreign_extension_create(&continuation->course, track, &task->part,
+                                               way == EXTEND_AS_LAST_RESORT);
+    return foreign_task_next(task, 0, STR(""), move, out) ? task : NULL;
 }
 
-void foreign_continuation_next(struct foreign_continuation *continuation, int status,
-                               struct str answer, struct foreign_move *move, struct buffer *out)
+/* The first that is unfinished and has no task; or NULL. */
+static struct foreign_track *find_waiting_track(struct foreign_continuation *continuation)
 {
-    struct foreign_course *course = &continuation->course;
-    if (continuation->stage == UNSENT) {
-        continuation->stage = STREAMING;
-        foreign_course_stream(course, (struct foreign_part){.kind = FOREIGN_FIRST}, move);
-        return;
+    struct foreign_answer *answer = &continuation->course.answer;
+    for (uint32_t i = 0; i < answer->choice_count; i++) {
+        bool waits = !answer->tracks[i].is_finished;
+        LIST_FOR_EACH (node, &continuation->tasks) {
+            const struct foreign_task *task = CONTAINER_OF(node, struct foreign_task, link);
+            waits &= task->track && task->track != &answer->tracks[i];
+        }
+        if (waits)
+            return &answer->tracks[i];
     }
-    const char *failure =
-        continuation->stage == STREAMING ? foreign_course_end_stream(course, status, out) : NULL;
-    if (failure)
-        fail_way(continuation, failure);
-    bool has_move =
-        continuation->stage == EXTENDING && extend(continuation, status, answer, move, out);
+    return NULL;
+}
+
+/* Whether a choice that is to go on in this way must wait for the tasks that are under way. */
+static bool must_wait(const struct foreign_continuation *continuation, enum way way)
+{
+    /* An extended sample need not be the one that its seed gives, so it has to finish first. */
+    if (way == REGENERATE)
+        return !continuation->course.answer.request.is_greedy;
+    /* The obstacle may be in a choice that is about to finish. */
+    if (way == NO_WAY)
+        return !continuation->failures[EXTEND_AS_LAST_RESORT];
+    return continuation->task_count >= continuation->max_tasks;
+}
+
+struct foreign_task *foreign_continuation_start_task(struct foreign_continuation *continuation,
+                                                     struct foreign_move *move, struct buffer *out)
+{
+    if (!continuation->is_sent) {
+        continuation->is_sent = true;
+        return stream_whole(continuation, FOREIGN_FIRST, move);
+    }
+    struct foreign_task *task = NULL;
     /* Each turn finishes a choice or uses up a way. */
-    while (!has_move) {
-        if (foreign_continuation_conclude(continuation, out)) {
+    while (!task) {
+        bool is_busy = continuation->task_count > 0;
+        if (!is_busy && foreign_continuation_conclude(continuation, out)) {
             move->kind = FOREIGN_OVER;
-            return;
+            return NULL;
         }
-        continuation->way = choose_way(continuation);
-        if (continuation->way == NO_WAY) {
+        struct foreign_track *track = find_waiting_track(continuation);
+        enum way way = choose_way(continuation);
+        if (is_busy && (!track || must_wait(continuation, way))) {
+            move->kind = FOREIGN_WAIT;
+            return NULL;
+        }
+        if (way == NO_WAY) {
             move->kind = FOREIGN_IMPOSSIBLE;
-            return;
+            return NULL;
         }
-        if (continuation->way == REGENERATE) {
-            regenerate(continuation, move);
-            return;
-        }
-        continuation->stage = EXTENDING;
-        continuation->extension =
-            foreign_extension_create(course, continuation->way == EXTEND_AS_LAST_RESORT);
-        has_move = extend(continuation, 0, STR(""), move, out);
+        task = way == REGENERATE ? regenerate(continuation, move)
+                                 : extend(continuation, way, track, move, out);
     }
-}
-
-struct router_batch foreign_continuation_take(struct foreign_continuation *continuation,
-                                              struct str bytes, struct buffer *out)
-{
-    return foreign_part_take(&continuation->course.part, bytes, out);
-}
-
-bool foreign_continuation_is_stream_done(const struct foreign_continuation *continuation)
-{
-    return continuation->course.part.is_done;
-}
-
-bool foreign_continuation_has_misfit(const struct foreign_continuation *continuation)
-{
-    return continuation->course.part.misfit != NULL;
+    return task;
 }
 
 bool foreign_continuation_is_begun(const struct foreign_continuation *continuation)
@@ -294,7 +324,53 @@ bool foreign_continuation_may_go_quiet(const struct foreign_continuation *contin
            (answer->request.has_tools && !answer->reading.has_ids);
 }
 
-bool foreign_continuation_is_regenerating(const struct foreign_continuation *continuation)
+bool foreign_task_next(struct foreign_task *task, int status, struct str answer,
+                       struct foreign_move *move, struct buffer *out)
 {
-    return continuation->course.part.kind == FOREIGN_REGENERATED;
+    struct foreign_continuation *continuation = task->continuation;
+    const char *failure = NULL;
+    if (!task->extension)
+        failure = foreign_part_end(&task->part, status, out);
+    else if (foreign_extension_next(task->extension, status, answer, move, out, &failure))
+        return true;
+    if (failure)
+        continuation->failures[task->way] = failure;
+    end_task(task);
+    /* An obstacle to going on does not matter to an answer whose last stream has ended well. */
+    struct foreign_answer *whole = &continuation->course.answer;
+    if (!failure && continuation->task_count == 0 && !whole->is_over &&
+        foreign_answer_is_finished(whole))
+        foreign_write_end(whole, out);
+    return false;
+}
+
+bool foreign_task_postpone(struct foreign_task *task)
+{
+    struct foreign_continuation *continuation = task->continuation;
+    if (continuation->task_count == 1)
+        return false;
+    end_task(task);
+    continuation->max_tasks = continuation->task_count;
+    return true;
+}
+
+struct router_batch foreign_task_take(struct foreign_task *task, struct str bytes,
+                                      struct buffer *out)
+{
+    return foreign_part_take(&task->part, bytes, out);
+}
+
+bool foreign_task_is_stream_done(const struct foreign_task *task)
+{
+    return task->part.is_done;
+}
+
+bool foreign_task_has_misfit(const struct foreign_task *task)
+{
+    return task->part.misfit != NULL;
+}
+
+bool foreign_task_is_regenerating(const struct foreign_task *task)
+{
+    return task->way == REGENERATE;
 }

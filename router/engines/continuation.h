@@ -1,13 +1,19 @@
 /*
  * Sees one streamed chat or completion through to its end, on as many of another engine's workers
- * as it takes. It says which request to send next, and turns what comes back into one answer.
+ * as it takes. It says which requests to send, and turns what comes back into one answer.
  * dialect.h has the two ways to go on. This does no I/O.
+ *
+ * The work is done in tasks. A task makes the whole answer, or extends one choice, in moves that
+ * follow one another. Tasks that extend run side by side, on one worker.
  */
 #pragma once
 
 #include "router/engines/course.h"
 
+#define FOREIGN_MAX_TASKS 16
+
 struct foreign_continuation;
+struct foreign_task;
 
 /*
  * For a request that is about to go to a worker with this dialect, abilities and habits. `body`
@@ -23,22 +29,16 @@ struct foreign_continuation *foreign_continuation_create(enum foreign_route rout
 void foreign_continuation_destroy(struct foreign_continuation *continuation);
 
 /*
- * Call this first, and whenever a move has ended: with a question's answer, or with the status of a
- * stream. Here and below, what is appended to `out` is for the client.
+ * Call this first, and whenever a task has ended, until it returns NULL. The move is the new task's
+ * first, or with NULL says how things stand. A task that regenerates has freed all the others.
+ * Here and below, what is appended to `out` is for the client.
  */
-void foreign_continuation_next(struct foreign_continuation *continuation, int status,
-                               struct str answer, struct foreign_move *move, struct buffer *out);
-/* As foreign_part_take(). */
-struct router_batch foreign_continuation_take(struct foreign_continuation *continuation,
-                                              struct str bytes, struct buffer *out);
-/* Whether the stream under way has sent [DONE]. */
-bool foreign_continuation_is_stream_done(const struct foreign_continuation *continuation);
-/* Whether that stream is of no use. Cancel it, and ask for the next move. */
-bool foreign_continuation_has_misfit(const struct foreign_continuation *continuation);
+struct foreign_task *foreign_continuation_start_task(struct foreign_continuation *continuation,
+                                                     struct foreign_move *move, struct buffer *out);
 
 /*
- * Drops what was held back; the next move is for another worker. Its context holds so many tokens,
- * or 0 if it does not say.
+ * Frees every task, and drops what was held back; the next task is for another worker. Its context
+ * holds so many tokens, or 0 if it does not say.
  */
 void foreign_continuation_rewind(struct foreign_continuation *continuation,
                                  uint32_t context_tokens);
@@ -53,5 +53,24 @@ bool foreign_continuation_is_begun(const struct foreign_continuation *continuati
 size_t foreign_continuation_shown(const struct foreign_continuation *continuation);
 /* Whether the engine may generate for a long time and send nothing. */
 bool foreign_continuation_may_go_quiet(const struct foreign_continuation *continuation);
-/* Whether the stream under way generates the answer again from its beginning. */
-bool foreign_continuation_is_regenerating(const struct foreign_continuation *continuation);
+
+/*
+ * Call this when the task's move has ended: with a question's answer, or with the status of a
+ * stream. Returns whether the task has another move. If it has none, it is freed.
+ */
+bool foreign_task_next(struct foreign_task *task, int status, struct str answer,
+                       struct foreign_move *move, struct buffer *out);
+/*
+ * For a task that the worker has no room for. If others are under way, this frees it and returns
+ * true; its choice then waits for one of them to end.
+ */
+bool foreign_task_postpone(struct foreign_task *task);
+/* As foreign_part_take(). */
+struct router_batch foreign_task_take(struct foreign_task *task, struct str bytes,
+                                      struct buffer *out);
+/* Whether its stream has sent [DONE]. */
+bool foreign_task_is_stream_done(const struct foreign_task *task);
+/* Whether that stream is of no use. Cancel it, and ask for the next move. */
+bool foreign_task_has_misfit(const struct foreign_task *task);
+/* Whether it generates the answer again from its beginning. */
+bool foreign_task_is_regenerating(const struct foreign_task *task);

@@ -15,10 +15,9 @@ int64_t foreign_course_seed(const struct foreign_course *course, uint32_t purpos
     return (int64_t)(random_at(course->chance, purpose) >> 34);
 }
 
-void foreign_course_stream(struct foreign_course *course, struct foreign_part part,
-                           struct foreign_move *move)
+void foreign_course_stream(const struct foreign_course *course, struct foreign_move *move)
 {
-    struct foreign_answer *answer = &course->answer;
+    const struct foreign_answer *answer = &course->answer;
     struct foreign_reading reading = {0};
     if (!course->extension_obstacle)
         course->dialect->prepare(&answer->request, course->abilities, &move->edit, &reading);
@@ -26,19 +25,5 @@ void foreign_course_stream(struct foreign_course *course, struct foreign_part pa
         foreign_edit_set(&move->edit, "seed", "%" PRId64, answer->request.seed);
     if (course->has_own_seed && course->dialect->steady_seed)
         course->dialect->steady_seed(&answer->request, course->abilities, &move->edit);
-    foreign_part_free(&course->part);
-    course->part = part;
-    course->part.answer = answer;
     move->kind = FOREIGN_STREAM;
-}
-
-const char *foreign_course_end_stream(struct foreign_course *course, int status, struct buffer *out)
-{
-    struct foreign_part *part = &course->part;
-    if (status == 200 && !part->is_done && !part->misfit)
-        foreign_part_end(part, out);
-    part->is_done = false;
-    if (part->misfit)
-        return part->misfit;
-    return status == 200 ? NULL : "the next worker refused the request to go on";
 }

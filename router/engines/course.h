@@ -5,7 +5,8 @@
 
 enum foreign_move_kind {
     FOREIGN_STREAM,   /* send the client's body with `edit`, and take the events */
-    FOREIGN_QUESTION, /* send `body`, and give the answer to foreign_continuation_next() */
+    FOREIGN_QUESTION, /* send `body`, and give the answer to foreign_task_next() */
+    FOREIGN_WAIT,     /* for the moves that are under way */
     FOREIGN_OVER,
     FOREIGN_IMPOSSIBLE, /* foreign_continuation_obstacle() says why */
 };
@@ -26,15 +27,11 @@ struct foreign_course {
     uint64_t chance;                /* random bits */
     bool has_own_seed;              /* the router's, in `answer.request.seed` */
     const char *extension_obstacle; /* for the whole request; or NULL */
-    struct foreign_part part;       /* the stream under way, or the last */
 };
 
 bool foreign_course_is_repeatable(const struct foreign_course *course);
 /* A seed that every engine takes. It is the same for the same `purpose`. */
 int64_t foreign_course_seed(const struct foreign_course *course, uint32_t purpose);
 
-/* Makes the move a stream, with what every request for this answer has, and gets ready for it. */
-void foreign_course_stream(struct foreign_course *course, struct foreign_part part,
-                           struct foreign_move *move);
-/* That stream has ended with this status. Returns why it was of no use, as a clause; or NULL. */
-const char *foreign_course_end_stream(struct foreign_course *course, int status, struct buffer *out);
+/* Makes the move a stream, with what every request for this answer has. */
+void foreign_course_stream(const struct foreign_course *course, struct foreign_move *move);

@@ -23,6 +23,7 @@ enum stage {
 struct foreign_extension {
     struct foreign_course *course;
     struct foreign_track *track;
+    struct foreign_part *part; /* the stream under way, or the last */
     enum stage stage;
     struct foreign_seam seam;
     struct foreign_question question;
@@ -91,7 +92,9 @@ static void narrow_request(const struct foreign_extension *extension, uint32_t m
 static void extend(struct foreign_extension *extension, enum foreign_part_kind kind,
                    uint32_t max_tokens, struct foreign_move *move)
 {
-    struct foreign_part part = {
+    foreign_part_free(extension->part);
+    *extension->part = (struct foreign_part){
+        .answer = &extension->course->answer,
         .kind = kind,
         .track = extension->track,
         .earlier_tokens = extension->seam.tokens,
@@ -103,17 +106,17 @@ static void extend(struct foreign_extension *extension, enum foreign_part_kind k
         .checks_thought = extension->checks_thought,
     };
     extension->stage = STREAMING;
-    foreign_course_stream(extension->course, part, move);
+    foreign_course_stream(extension->course, move);
     narrow_request(extension, max_tokens, &move->edit);
     if (kind == FOREIGN_STEP)
         foreign_edit_drop(&move->edit, "stop");
     /* The garbled text may hold the whole prompt, with its examples of calls. */
-    if (part.ignores_text) {
+    if (extension->part->ignores_text) {
         foreign_edit_drop(&move->edit, "tools");
         foreign_edit_drop(&move->edit, "tool_choice");
     }
     /* A longer step must begin as the shorter did, or it could end inside another character. */
-    if (kind == FOREIGN_STEP && !part.ignores_text &&
+    if (kind == FOREIGN_STEP && !extension->part->ignores_text &&
         !foreign_course_is_repeatable(extension->course) &&
         (extension->course->abilities & FOREIGN_TAKES_SEED))
         foreign_edit_set(&move->edit, "seed", "%" PRId64,
@@ -121,8 +124,8 @@ static void extend(struct foreign_extension *extension, enum foreign_part_kind k
     if (foreign_mark_is_start(&extension->track->choice.shown))
         return;
     enum foreign_route route = extension->course->dialect->extend(&extension->seam, &move->edit);
-    extension->course->part.is_translated = route != extension->course->answer.request.route;
-    if (!extension->course->part.is_translated)
+    extension->part->is_translated = route != extension->course->answer.request.route;
+    if (!extension->part->is_translated)
         return;
     move->path = foreign_route_path(route);
     /* A chat with no limit may fill the context, but a completion with none is short. */
@@ -181,8 +184,7 @@ static bool cross_seam(struct foreign_extension *extension, struct str reason,
     if (seam->splits_character || (needs_step && !extension->is_past_seam)) {
         extension->mark = extension->track->made;
         extension->held_length = extension->track->held.length;
-        extend(extension, FOREIGN_STEP, MIN_OF(extension->step_tokens, left ? left : room),
-               move);
+        extend(extension, FOREIGN_STEP, MIN_OF(extension->step_tokens, left ? left : room), move);
     } else {
         write_unsent(extension, ending.length);
         extend(extension, FOREIGN_EXTENDED, left, move);
@@ -193,7 +195,7 @@ static bool cross_seam(struct foreign_extension *extension, struct str reason,
 /* Whether the last step ended only because it was meant to be short. */
 static bool is_cut_short(const struct foreign_extension *extension)
 {
-    return str_is(str_from(extension->course->part.finish), "\"length\"") &&
+    return str_is(str_from(extension->part->finish), "\"length\"") &&
            extension->track->made.tokens != limit_of(extension);
 }
 
@@ -209,7 +211,7 @@ static struct str keep_step(struct foreign_extension *extension)
 {
     struct foreign_track *track = extension->track;
     struct foreign_seam *seam = &extension->seam;
-    const struct foreign_part *part = &extension->course->part;
+    const struct foreign_part *part = extension->part;
     for (enum foreign_channel channel = 0; channel < FOREIGN_CHANNELS; channel++) {
         struct str text = buffer_str(&part->texts[channel]);
         if (text.length > 0 && channel != extension->channel) {
@@ -260,8 +262,8 @@ static void settle_seam(struct foreign_extension *extension)
     foreign_digest_add(&track->expected[shown->channel], buffer_str(&seam->repeated));
     extension->channel = shown->channel;
     extension->searched = seam->ending.length - seam->unsent;
-    extension->checks_thought =
-        shown->channel == FOREIGN_THOUGHT && !foreign_mark_is_start(shown) && !seam->resumes_thought;
+    extension->checks_thought = shown->channel == FOREIGN_THOUGHT &&
+                                !foreign_mark_is_start(shown) && !seam->resumes_thought;
     extension->step_tokens = 1;
 }
 
@@ -298,10 +300,11 @@ static bool check_step(struct foreign_extension *extension, struct foreign_move 
 {
     const struct foreign_course *course = extension->course;
     struct str ending = buffer_str(&extension->seam.ending);
-    struct str content = buffer_str(&course->part.texts[FOREIGN_CONTENT]);
+    struct str content = buffer_str(&extension->part->texts[FOREIGN_CONTENT]);
     struct buffer text = {0};
-    buffer_append(&text, str_skip(ending, ending.length - MIN_OF(ending.length, FOREIGN_ANCHOR_BYTES)));
-    buffer_append(&text, buffer_str(&course->part.texts[FOREIGN_THOUGHT]));
+    buffer_append(&text,
+                  str_skip(ending, ending.length - MIN_OF(ending.length, FOREIGN_ANCHOR_BYTES)));
+    buffer_append(&text, buffer_str(&extension->part->texts[FOREIGN_THOUGHT]));
     buffer_append(&text, content);
     extension->stage = CHECKING;
     enum foreign_study finding = course->dialect->spells(
@@ -320,7 +323,7 @@ static bool end_step(struct foreign_extension *extension, struct foreign_move *m
                      struct buffer *out)
 {
     bool is_calling = extension->track->is_calling;
-    if (is_calling || (is_cut_short(extension) && !extension->course->part.has_text)) {
+    if (is_calling || (is_cut_short(extension) && !extension->part->has_text)) {
         undo_step(extension, !is_calling);
         return cross_seam(extension, STR(""), move, out);
     }
@@ -336,7 +339,7 @@ static bool end_textless_step(struct foreign_extension *extension, struct foreig
 {
     struct foreign_seam *seam = &extension->seam;
     const struct foreign_track *track = extension->track;
-    struct str reason = str_from(extension->course->part.finish);
+    struct str reason = str_from(extension->part->finish);
     if (track->is_calling || track->choice.lacks_ids || track->made.tokens != seam->tokens + 1 ||
         ++extension->textless_steps > MAX_TEXTLESS_STEPS) {
         *failure = "the next worker did not finish the character that the loss had split";
@@ -357,8 +360,8 @@ bool foreign_extension_next(struct foreign_extension *extension, int status, str
     struct foreign_question *question = &extension->question;
     buffer_truncate(&question->body, 0);
     if (extension->stage == STREAMING) {
-        *failure = foreign_course_end_stream(extension->course, status, out);
-        if (*failure || extension->course->part.kind != FOREIGN_STEP)
+        *failure = foreign_part_end(extension->part, status, out);
+        if (*failure || extension->part->kind != FOREIGN_STEP)
             return false;
         return extension->seam.splits_character ? end_textless_step(extension, move, out, failure)
                                                 : end_step(extension, move, out);
@@ -371,13 +374,13 @@ bool foreign_extension_next(struct foreign_extension *extension, int status, str
 }
 
 struct foreign_extension *foreign_extension_create(struct foreign_course *course,
-                                                   bool is_last_resort)
+                                                   struct foreign_track *track,
+                                                   struct foreign_part *part, bool is_last_resort)
 {
     struct foreign_extension *extension = memory_alloc(1, sizeof(*extension));
     extension->course = course;
-    extension->track = course->answer.tracks;
-    while (extension->track->is_finished)
-        extension->track++;
+    extension->track = track;
+    extension->part = part;
     extension->seam = (struct foreign_seam){
         .request = &course->answer.request,
         .choice = &extension->track->choice,

@@ -8,14 +8,15 @@
 
 struct foreign_extension;
 
-/* For the first choice that has not finished. There must be one. */
+/* For a choice that has not finished. Its streams are read into `part`, which is the caller's. */
 struct foreign_extension *foreign_extension_create(struct foreign_course *course,
-                                                   bool is_last_resort);
+                                                   struct foreign_track *track,
+                                                   struct foreign_part *part, bool is_last_resort);
 /* Harmless on NULL. */
 void foreign_extension_destroy(struct foreign_extension *extension);
 
 /*
- * As foreign_continuation_next(). Returns false if it has no more moves: the choice has finished,
+ * As foreign_task_next(). Returns false if it has no more moves: the choice has finished,
  * or else `*failure` says why it cannot be extended.
  */
 bool foreign_extension_next(struct foreign_extension *extension, int status, struct str answer,

@@ -27,10 +27,14 @@ static void release_all(struct foreign_answer *answer, struct buffer *out)
             foreign_answer_release(answer, &answer->tracks[i], out);
 }
 
-static void release_finishes(struct foreign_answer *answer, struct buffer *out)
+/* Of this part's choices only: another part's may still wait for its own usage. */
+static void release_finishes(struct foreign_part *part, struct buffer *out)
 {
+    struct foreign_answer *answer = part->answer;
     for (uint32_t i = 0; i < answer->choice_count && answer->reading.holds_finish; i++) {
         struct foreign_track *track = &answer->tracks[i];
+        if (part->track && track != part->track)
+            continue;
         if (track->holds_finish && !track->is_finished)
             foreign_answer_release(answer, track, out);
         track->is_finished |= track->holds_finish;
@@ -97,6 +101,8 @@ static void hold(struct foreign_passage *passage, struct buffer *out)
     answer->obstacle = "it has more tool calls or textless tokens than the router holds back";
     if (passage->part->kind == FOREIGN_STEP || is_behind(passage->track))
         passage->part->misfit = answer->obstacle;
+    else if (passage->part->track)
+        foreign_answer_release(answer, passage->track, out);
     else
         release_all(answer, out);
 }
@@ -213,7 +219,7 @@ static void take_summary(struct foreign_passage *passage, struct buffer *out)
     struct str json = passage->chunk.usage.value;
     if (part->track && !answer->reading.has_ids && json.length > 0)
         foreign_passage_take_counts(part, part->track, json);
-    release_finishes(answer, out);
+    release_finishes(part, out);
     if (json.length > 0 && answer->reading.hides_usage)
         return;
     /* What an engine says of a whole answer is still true of one that it has generated again. */
@@ -235,11 +241,11 @@ static void take_summary(struct foreign_passage *passage, struct buffer *out)
                           foreign_answer_outlet(answer, out));
 }
 
-void foreign_part_end(struct foreign_part *part, struct buffer *out)
+static void take_done(struct foreign_part *part, struct buffer *out)
 {
     struct foreign_answer *answer = part->answer;
     part->is_done = true;
-    release_finishes(answer, out);
+    release_finishes(part, out);
     if (part->kind == FOREIGN_FIRST) {
         release_all(answer, out);
         answer->is_over = true;
@@ -268,7 +274,7 @@ static bool take_other_event(struct foreign_part *part, struct str event, struct
     }
     const char *unreadable = "the router could not follow its events";
     if (router_event_is_done(event)) {
-        foreign_part_end(part, out);
+        take_done(part, out);
     } else if (part->kind == FOREIGN_FIRST) {
         answer->obstacle = unreadable;
         release_all(answer, out);
@@ -341,6 +347,16 @@ struct router_batch foreign_part_take(struct foreign_part *part, struct str byte
     }
     part->scanned = bytes.length - batch.length;
     return batch;
+}
+
+const char *foreign_part_end(struct foreign_part *part, int status, struct buffer *out)
+{
+    if (status == 200 && !part->is_done && !part->misfit)
+        take_done(part, out);
+    part->is_done = false;
+    if (part->misfit)
+        return part->misfit;
+    return status == 200 ? NULL : "the next worker refused the request to go on";
 }
 
 void foreign_part_free(struct foreign_part *part)

@@ -50,6 +50,6 @@ struct foreign_part {
  */
 struct router_batch foreign_part_take(struct foreign_part *part, struct str bytes,
                                       struct buffer *out);
-/* For a stream that has ended properly without [DONE]. */
-void foreign_part_end(struct foreign_part *part, struct buffer *out);
+/* The stream has ended with this status. Returns why it was of no use, as a clause; or NULL. */
+const char *foreign_part_end(struct foreign_part *part, int status, struct buffer *out);
 void foreign_part_free(struct foreign_part *part);
