@@ -1,17 +1,19 @@
-"""After a loss, the choices of one answer go on side by side. The engine is a stand-in for vLLM."""
+"""After a loss, the choices of one answer go on side by side. The engines are stand-ins."""
 
 import json
 import threading
 
+import fake_sglang
 import pytest
-from continued import CHAT, Answer, ask, completion
+from continued import Answer, ask, chat, completion
+from fake_engine import Request
+from sglang_fleet import PLAIN, recited_chat
 from token_engine import TokenEngine, decode, events_of, prompts_of
 from waiting import wait_until
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 MOST_AT_ONCE = 16
 SHOWN_TOKENS = 2
-MESSAGES = [{"role": "user", "content": "Babble."}]
 
 
 def prompts(count, **fields):
@@ -65,16 +67,12 @@ class Fleet:
         return sum(each.engine is request.engine for each in self.extensions)
 
 
-def wait_for_cancelling(rig):
-    wait_until(lambda: not any(engine.running for engine in rig.workers))
-
-
 @pytest.mark.parametrize(
     "path, body",
     [
         prompts(3),
         completion("one prompt", n=3, max_tokens=12),
-        (CHAT, completion("", n=3, max_tokens=12, messages=MESSAGES)[1]),
+        chat("none", n=3, max_tokens=12),
     ],
     ids=["prompts", "completions", "chats"],
 )
@@ -84,7 +82,7 @@ def test_no_choice_waits_for_another_to_finish(rig, path, body):
         send(request, events[3:]).send(b"")
 
     fleet = Fleet(rig, script)
-    fleet.check(path, {name: value for name, value in body.items() if value != ""})
+    fleet.check(path, body)
     assert (rig.metric("resumes_total"), rig.metric("regenerations_total")) == (1, 0)
 
 
@@ -103,6 +101,52 @@ def test_the_usage_comes_once_though_every_choice_ends_before_any_usage(rig):
     may_end.set()
     Answer(call.result()[1]).check_equals(Answer(b"".join(events_of(rig.workers[0], body))))
     assert len(fleet.extensions) == 3
+
+
+class Recording(list):
+    """The events of SGLang's answer to a chat with one choice."""
+
+    def __init__(self, body):
+        self.body = body
+        fake_sglang.chat(self)
+
+    def send(self, event):
+        self.extend([event] if event else [])
+        return self
+
+
+def test_each_choice_on_sglang_waits_for_its_own_usage(rig):
+    """Only that counts a choice's last token, which has no text."""
+    ended, may_end = [], threading.Event()
+
+    class Handler(fake_sglang.Handler):
+        def do_POST(self):
+            if self.headers["x-lockstep-probe"] or not self.path.startswith("/v1/"):
+                super().do_POST()
+                return
+            request = Request(self, self.rfile.read(int(self.headers["Content-Length"])))
+            events = Recording(request.body)
+            if request.body["n"] == 2:
+                others = [event.replace(b'"index":0', b'"index":1') for event in events]
+                send(request, events[:3] + others[:3]).send(b"")
+                return
+            ended.append(send(request, events[:-2]))
+            request.hold(until=lambda: len(ended) == 2)
+            request.hold(until=lambda: request is ended[1] or may_end.is_set())
+            send(request, events[-2:]).send(b"")
+
+    engine_type = type("Engine", (fake_sglang.FakeSglang,), {"handler": Handler})
+    rig.workers += [engine_type(), engine_type()]
+    rig.start("--foreign-stall-timeout=60s")
+    path, body = recited_chat("plain", n=2, **PLAIN)
+    call = rig.post(path, json.dumps(body))
+    while b'"finish_reason":"stop"' not in call.received:
+        assert call.read_event()
+    may_end.set()
+    one = Answer(b"".join(Recording(body)))
+    answer = Answer(call.result()[1])
+    assert answer.choices == {0: one.choices[0], 1: one.choices[0]}
+    assert answer.counts()[:2] == [one.counts()[0], 2 * one.counts()[1]]
 
 
 def test_only_so_many_choices_go_on_at_once(rig):
@@ -167,7 +211,6 @@ def test_the_loss_of_one_choice_moves_them_all(rig, fault):
     fleet = Fleet(rig, script, "2s" if fault is hang else "60s", count=3)
     fleet.check(*prompts(3))
     assert (len(fleet.extensions), rig.metric("resumes_total")) == (6, 2)
-    wait_for_cancelling(rig)
 
 
 def test_a_greedy_answer_is_generated_again_at_once_if_one_choice_is_refused(rig):
@@ -180,7 +223,6 @@ def test_a_greedy_answer_is_generated_again_at_once_if_one_choice_is_refused(rig
     fleet = Fleet(rig, script)
     fleet.check(*prompts(3))
     assert rig.metric("regenerations_total") == 1
-    wait_for_cancelling(rig)
 
 
 def test_an_extended_sample_ends_before_another_choice_is_generated_again(rig):
@@ -221,7 +263,7 @@ def test_a_choice_that_cannot_go_on_ends_the_answer_and_its_other_calls(rig):
     Fleet(rig, script)
     path, body = prompts(3, temperature=1)
     assert "refused" in rig.post(path, json.dumps(body)).error()[1]["message"]
-    wait_for_cancelling(rig)
+    rig.wait_idle()
 
 
 def test_a_client_that_leaves_cancels_every_choice(rig):
@@ -232,7 +274,6 @@ def test_a_client_that_leaves_cancels_every_choice(rig):
     wait_until(lambda: len(fleet.extensions) == 3)
     call.response.close()
     call.leave()
-    wait_for_cancelling(rig)
     rig.wait_idle()
 
 
