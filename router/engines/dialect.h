@@ -88,6 +88,7 @@ struct foreign_seam {
      * made, ignores the engine's text for it, and has the seam studied again, with its notes.
      */
     bool splits_character;
+    size_t token_bytes; /* once that is over, those of `ending` that the last token has finished */
     /* The engine's parser is known to be in the thought, if the choice is. Else that is checked. */
     bool resumes_thought;
     bool is_past_thought;   /* so what the engine's usage counts as a thought is none */

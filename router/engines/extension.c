@@ -257,6 +257,9 @@ static void settle_seam(struct foreign_extension *extension)
     if (extension->textless_steps > 0 && seam->tokens < track->made.tokens)
         foreign_answer_rewind(&extension->course->answer, track, extension->mark,
                               extension->held_length);
+    if (extension->textless_steps > 0 && !seam->splits_character)
+        foreign_repair_token(&extension->course->answer, track, extension->held_length,
+                             str_skip(buffer_str(&seam->ending), seam->ending.length - seam->token_bytes));
     track->made.tokens = seam->tokens;
     track->made.logprobs -= MIN_OF(track->made.logprobs, dropped);
     foreign_digest_add(&track->expected[shown->channel], buffer_str(&seam->repeated));

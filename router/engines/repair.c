@@ -4,6 +4,7 @@
 
 #include "common/base/json.h"
 #include "common/base/utf8.h"
+#include "router/engines/events.h"
 #include "router/request/skim.h"
 
 static void replace(struct foreign_splices *splices, struct str value, const char *json)
@@ -114,6 +115,42 @@ void foreign_repair_logprobs(struct foreign_splices *splices, struct str logprob
     for (size_t i = 0; i < COUNT_OF(lists) && dropped > 0; i++)
         foreign_repair_list(splices, router_skim_field(logprobs, str_from(lists[i])), dropped);
     shift_offsets(splices, router_skim_field(logprobs, STR("text_offset")), dropped, offset);
+}
+
+static struct str first_element(struct str object, struct str name)
+{
+    struct str rest = router_skim_inside(router_skim_field(object, name), '[');
+    return router_skim_value(&rest);
+}
+
+void foreign_repair_token(struct foreign_answer *answer, struct foreign_track *track, size_t offset,
+                          struct str name)
+{
+    struct str events = str_skip(buffer_str(&track->held), offset);
+    struct foreign_chunk chunk;
+    if (!foreign_chunk_read(&chunk, str_take(events, router_events_find_end(events, 0)), STR("")))
+        return;
+    bool is_chat = answer->request.route == FOREIGN_CHAT;
+    struct str entry = first_element(chunk.logprobs.value, STR("content"));
+    struct str token = is_chat ? router_skim_field(entry, STR("token"))
+                               : first_element(chunk.logprobs.value, STR("tokens"));
+    if (!str_is(token, "\"\""))
+        return;
+    struct foreign_splices splices = {0};
+    json_write_string(foreign_splice(&splices, token), name);
+    struct str bytes = router_skim_field(entry, STR("bytes"));
+    if (str_is(bytes, "[]")) {
+        struct buffer *list = foreign_splice(&splices, (struct str){bytes.data + 1, 0});
+        for (size_t i = 0; i < name.length; i++)
+            buffer_format(list, "%s%u", i > 0 ? "," : "", (unsigned char)name.data[i]);
+    }
+    struct buffer repaired = {0};
+    foreign_splices_apply(&splices, events, &repaired);
+    answer->held_bytes += repaired.length - events.length;
+    buffer_truncate(&track->held, offset);
+    buffer_append(&track->held, buffer_str(&repaired));
+    buffer_free(&repaired);
+    track->made.text_offset += is_chat ? 0 : (uint32_t)utf8_count(name);
 }
 
 static void open_event(struct buffer *out, const struct foreign_answer *answer)

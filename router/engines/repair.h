@@ -21,6 +21,13 @@ uint32_t foreign_logprobs_width(struct str logprobs, size_t dropped);
 void foreign_repair_logprobs(struct foreign_splices *splices, struct str logprobs, size_t dropped,
                              uint32_t offset);
 
+/*
+ * Names the token in the logprobs of the event that the track holds from this offset, if the engine
+ * has left that name empty. It does so for the end of a character that began in its prompt.
+ */
+void foreign_repair_token(struct foreign_answer *answer, struct foreign_track *track, size_t offset,
+                          struct str name);
+
 /* Adds an event with this text to what the track holds. */
 void foreign_write_text(struct foreign_answer *answer, struct foreign_track *track,
                         enum foreign_channel channel, struct str text);

@@ -269,6 +269,17 @@ static size_t find_expected_end(const struct foreign_request *request, struct st
     return end;
 }
 
+/* What follows the text that vLLM was holding back for stop strings. */
+static struct str skip_held(const struct foreign_request *request, struct str unsent)
+{
+    size_t longest_stop = request->keeps_stop ? 0 : foreign_stops_longest(request->stop);
+    for (size_t held = 1; held < longest_stop && unsent.length > 0;) {
+        unsent = str_skip(unsent, 1);
+        held += unsent.length == 0 || ((unsigned char)unsent.data[0] & 0xC0) != 0x80;
+    }
+    return unsent;
+}
+
 static bool is_parsed(const struct foreign_seam *seam)
 {
     return seam->request->has_tools || seam->choice->shown.texts[FOREIGN_THOUGHT].length > 0;
@@ -377,6 +388,7 @@ static enum foreign_study place_seam(struct foreign_seam *seam, struct str text)
     buffer_append(&seam->ending, text);
     seam->unsent = text.length - shown.length;
     seam->splits_character = splits_character;
+    seam->token_bytes = skip_held(seam->request, str_skip(text, shown.length)).length;
     return FOREIGN_SETTLED;
 }
 

@@ -214,6 +214,7 @@ def test_a_sample_keeps_the_tokens_of_a_split_character_that_the_client_has_seen
         choice = ask(rig, *request).choices[0]
         assert len(choice["tokens"]) == len(choice["token_ids"]) == 40
         assert choice["content"] == decode(choice["token_ids"]).rstrip("\ufffd")
+        assert choice["content"] == "".join(choice["tokens"])
     assert rig.metric("resumes_total") >= 30 and rig.metric("regenerations_total") == 0
     assert not any("seed" in body for body in fleet.bodies() if body["max_tokens"] == 40)
 
@@ -225,6 +226,17 @@ def test_a_split_character_may_be_the_last_that_the_limit_allows(rig):
         answer = fleet.ask(*request, 8)
         assert answer.choices[0]["content"] == " " * 21 + "é" + " " * (limit - 22)
         assert len(answer.choices[0]["tokens"]) == answer.counts()[1] == limit
+
+
+def test_the_token_that_finishes_a_split_character_has_it_in_its_logprobs(rig):
+    fleet = Fleet(rig, tokens_per_event=3)
+    fields = {"temperature": 1, "max_tokens": 30, "user": "Indent", "logprobs": 1}
+    for stop in (None, "never"):
+        request = completion("[Hi]", stop=stop, **fields)
+        fleet.ask(*request, 7).check_equals(fleet.undisturbed(*request))
+        events = fleet.ask(*chat("none", stop=stop, **fields), 8).events
+        assert json.dumps({"bytes": [*" é".encode()]})[1:-1] in json.dumps(events)
+    assert sum(body["max_tokens"] == 1 for body in fleet.bodies()) == 4
 
 
 def test_a_split_token_that_begins_as_the_text_before_it_ends_is_not_lost(rig):

@@ -178,10 +178,18 @@ class Choice:
         choice["stop_reason"] = self.stop
         return choice, ids
 
+    def name(self, at):
+        """A split character goes under its last token, if this request has made all of them."""
+        texts = (decode(self.made[start : at + 1]) for start in range(at, max(at - 5, -1), -1))
+        return next((text for text in texts if "\ufffd" not in text), "")
+
     def logprobs(self, ids):
-        names = [decode([token]) for token in ids]
+        names = [self.name(at) for at in range(len(self.made) - len(ids), len(self.made))]
         if self.parser:
-            entries = [{"token": name, "logprob": -1.0, "top_logprobs": []} for name in names]
+            entries = [
+                {"token": name, "logprob": -1.0, "bytes": [*name.encode()], "top_logprobs": []}
+                for name in names
+            ]
             return {"content": entries} if self.body.get("logprobs") else None
         offsets = [self.offset + len("".join(names[:at])) for at in range(len(names))]
         self.offset += len("".join(names))
