@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/base/memory.h"
+#include "router/engines/passage.h"
 #include "router/engines/repair.h"
 #include "router/engines/stops.h"
 
@@ -12,6 +13,7 @@
 #define MAX_STEP_TOKENS 4
 /* A run of split characters may have no token that ends with a whole one. */
 #define MAX_TEXTLESS_STEPS 64
+#define MAX_DRAWS 12
 
 enum stage {
     UNBEGUN,
@@ -25,6 +27,7 @@ struct foreign_extension {
     struct foreign_track *track;
     struct foreign_part *part; /* the stream under way, or the last */
     enum stage stage;
+    uint32_t failed_draws;
     struct foreign_seam seam;
     struct foreign_question question;
     size_t searched;              /* the bytes of the seam's ending in which no stop string ends */
@@ -120,7 +123,8 @@ static void extend(struct foreign_extension *extension, enum foreign_part_kind k
         !foreign_course_is_repeatable(extension->course) &&
         (extension->course->abilities & FOREIGN_TAKES_SEED))
         foreign_edit_set(&move->edit, "seed", "%" PRId64,
-                         foreign_course_seed(extension->course, extension->seam.tokens));
+                         foreign_course_seed(extension->course, extension->seam.tokens * MAX_DRAWS +
+                                                                    extension->failed_draws));
     if (foreign_mark_is_start(&extension->track->choice.shown))
         return;
     enum foreign_route route = extension->course->dialect->extend(&extension->seam, &move->edit);
@@ -258,8 +262,9 @@ static void settle_seam(struct foreign_extension *extension)
         foreign_answer_rewind(&extension->course->answer, track, extension->mark,
                               extension->held_length);
     if (extension->textless_steps > 0 && !seam->splits_character)
-        foreign_repair_token(&extension->course->answer, track, extension->held_length,
-                             str_skip(buffer_str(&seam->ending), seam->ending.length - seam->token_bytes));
+        foreign_repair_token(
+            &extension->course->answer, track, extension->held_length,
+            str_skip(buffer_str(&seam->ending), seam->ending.length - seam->token_bytes));
     track->made.tokens = seam->tokens;
     track->made.logprobs -= MIN_OF(track->made.logprobs, dropped);
     foreign_digest_add(&track->expected[shown->channel], buffer_str(&seam->repeated));
@@ -357,6 +362,48 @@ static bool end_textless_step(struct foreign_extension *extension, struct foreig
     return study(extension, move, out, failure);
 }
 
+/* Makes it as new. Its `course`, `track`, `part` and `failed_draws` stay. */
+static void reset(struct foreign_extension *extension, bool is_last_resort)
+{
+    *extension = (struct foreign_extension){
+        .course = extension->course,
+        .track = extension->track,
+        .part = extension->part,
+        .failed_draws = extension->failed_draws,
+        .seam.request = &extension->course->answer.request,
+        .seam.choice = &extension->track->choice,
+        .seam.abilities = extension->course->abilities,
+        .seam.is_last_resort = is_last_resort,
+        .seam.tokens = extension->track->choice.shown.tokens,
+    };
+}
+
+static void free_buffers(struct foreign_extension *extension)
+{
+    buffer_free(&extension->seam.repeated);
+    foreign_ids_free(&extension->seam.respelled);
+    buffer_free(&extension->seam.ending);
+    buffer_free(&extension->seam.notes);
+    buffer_free(&extension->question.body);
+}
+
+/*
+ * A seam that has gone back needs a sample which begins with what the client has. The first such
+ * draw is as valid a sample as the lost one. Returns whether to draw again.
+ */
+static bool discard_draw(struct foreign_extension *extension, const char *failure)
+{
+    if (strcmp(failure, FOREIGN_DIFFERS) != 0 || foreign_course_is_repeatable(extension->course) ||
+        ++extension->failed_draws == MAX_DRAWS)
+        return false;
+    foreign_answer_rewind(&extension->course->answer, extension->track,
+                          extension->track->choice.shown, 0);
+    extension->part->misfit = NULL;
+    free_buffers(extension);
+    reset(extension, extension->seam.is_last_resort);
+    return true;
+}
+
 bool foreign_extension_next(struct foreign_extension *extension, int status, struct str answer,
                             struct foreign_move *move, struct buffer *out, const char **failure)
 {
@@ -364,6 +411,10 @@ bool foreign_extension_next(struct foreign_extension *extension, int status, str
     buffer_truncate(&question->body, 0);
     if (extension->stage == STREAMING) {
         *failure = foreign_part_end(extension->part, status, out);
+        if (*failure && discard_draw(extension, *failure)) {
+            *failure = NULL;
+            return study(extension, move, out, failure);
+        }
         if (*failure || extension->part->kind != FOREIGN_STEP)
             return false;
         return extension->seam.splits_character ? end_textless_step(extension, move, out, failure)
@@ -384,13 +435,7 @@ struct foreign_extension *foreign_extension_create(struct foreign_course *course
     extension->course = course;
     extension->track = track;
     extension->part = part;
-    extension->seam = (struct foreign_seam){
-        .request = &course->answer.request,
-        .choice = &extension->track->choice,
-        .abilities = course->abilities,
-        .is_last_resort = is_last_resort,
-        .tokens = extension->track->choice.shown.tokens,
-    };
+    reset(extension, is_last_resort);
     return extension;
 }
 
@@ -398,10 +443,6 @@ void foreign_extension_destroy(struct foreign_extension *extension)
 {
     if (!extension)
         return;
-    buffer_free(&extension->seam.repeated);
-    foreign_ids_free(&extension->seam.respelled);
-    buffer_free(&extension->seam.ending);
-    buffer_free(&extension->seam.notes);
-    buffer_free(&extension->question.body);
+    free_buffers(extension);
     free(extension);
 }

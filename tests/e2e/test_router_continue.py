@@ -1,6 +1,7 @@
 """Continuing other engines' answers, on a stand-in for vLLM that can fail at any event."""
 
 import json
+import re
 
 import pytest
 from continued import CHAT, FORMAT, REQUESTS, Answer, ask, chat, completion
@@ -237,6 +238,16 @@ def test_the_token_that_finishes_a_split_character_has_it_in_its_logprobs(rig):
         events = fleet.ask(*chat("none", stop=stop, **fields), 8).events
         assert json.dumps({"bytes": [*" é".encode()]})[1:-1] in json.dumps(events)
     assert sum(body["max_tokens"] == 1 for body in fleet.bodies()) == 4
+
+
+def test_a_sample_is_drawn_until_it_repeats_a_token_that_a_parser_has_split(rig):
+    """The parser holds the "<" of "a <". Half of all draws begin with another token."""
+    fleet = Fleet(rig)
+    request = chat("none", temperature=1, max_tokens=12, tools=TOOLS, user="Markup")
+    for _ in range(40):
+        answer = fleet.ask(*request, 5)
+        assert re.fullmatch("(a <|b){11}(a |b)", answer.choices[0]["content"])
+    assert len(fleet.bodies()) > 80
 
 
 def test_a_split_token_that_begins_as_the_text_before_it_ends_is_not_lost(rig):

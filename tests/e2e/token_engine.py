@@ -55,6 +55,8 @@ def next_token(prompt, made, body, generator):
                 return script[script.index(IDS[THOUGHT.encode()]) + 1 + len(made)]
             done = max(n for n in range(len(script)) if context[len(context) - n :] == script[:n])
             return script[done]
+    if body.get("user") == "Markup":
+        return IDS[generator.choice([b"a <", b"b"])]
     if body.get("user") == "Stutter":
         return [*b"ab", *[0x80] * 70, *b"c" * 400][len(context) - context.index(ord("]")) - 1]
     if body.get("temperature") == 0:
