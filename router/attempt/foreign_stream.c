@@ -39,7 +39,8 @@ void foreign_stream_open(struct foreign_stream *stream, const struct router_atte
     stream->source = router_worker_facts(worker, attempt->ticket.model).source;
     stream->continuation = foreign_continuation_create(
         attempt->route == ROUTER_ROUTE_CHAT ? FOREIGN_CHAT : FOREIGN_COMPLETIONS,
-        http_body(attempt->exchange), dialect, abilities, &habits, random_entropy(), &stream->obstacle);
+        http_body(attempt->exchange), dialect, abilities, &habits, random_entropy(),
+        &stream->obstacle);
 }
 
 const char *foreign_stream_obstacle(const struct foreign_stream *stream)

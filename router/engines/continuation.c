@@ -67,8 +67,9 @@ static const char *prepare(struct foreign_continuation *continuation)
 
 struct foreign_continuation *foreign_continuation_create(enum foreign_route route, struct str body,
                                                          const struct foreign_dialect *dialect,
-                                                         uint32_t abilities, const struct foreign_habits *habits, uint64_t seed,
-                                                         const char **obstacle)
+                                                         uint32_t abilities,
+                                                         const struct foreign_habits *habits,
+                                                         uint64_t seed, const char **obstacle)
 {
     struct foreign_request request;
     if (!foreign_request_read(&request, route, body)) {

@@ -59,7 +59,8 @@ struct router_batch router_events_take(struct router_events *events, struct str 
 {
     struct router_batch batch = {0};
     size_t start = events->held;
-    for (size_t end; (end = router_events_find_end(bytes, MAX_OF(start, events->scanned))) != 0; start = end) {
+    for (size_t end; (end = router_events_find_end(bytes, MAX_OF(start, events->scanned))) != 0;
+         start = end) {
         struct str event = str_skip(str_take(bytes, end), start);
         batch.error = foreign_error_in_event(event);
         if (batch.error.status != 0) {

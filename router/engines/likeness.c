@@ -35,7 +35,7 @@ void foreign_likeness_read(struct foreign_likeness *likeness, struct str answer)
     likeness->count = 0;
     json_object *by_token = first_of(logprobs, "top_logprobs");
     if (json_object_is_type(by_token, json_type_object)) {
-        json_object_object_foreach(by_token, token, logprob)
+        json_object_object_foreach (by_token, token, logprob)
             add(likeness, str_from(token), logprob);
     }
     /* llama.cpp gives a completion's as it does a chat's. */

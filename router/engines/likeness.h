@@ -11,8 +11,8 @@
 #define FOREIGN_MAX_KINDS 256
 
 struct foreign_likeness {
-    uint64_t identity; /* a hash of all that must be equal */
-    size_t count;      /* 0 if the worker gave no log-probabilities */
+    uint64_t identity;                  /* a hash of all that must be equal */
+    size_t count;                       /* 0 if the worker gave no log-probabilities */
     uint64_t tokens[FOREIGN_LIKELIEST]; /* hashes of their texts */
     double logprobs[FOREIGN_LIKELIEST];
 };

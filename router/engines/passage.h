@@ -22,5 +22,6 @@ struct foreign_passage {
 void foreign_passage_read(struct foreign_passage *passage);
 
 /* These two are also for an event with no choice, which counts this track alone. */
-void foreign_passage_take_counts(struct foreign_part *part, struct foreign_track *track, struct str usage);
+void foreign_passage_take_counts(struct foreign_part *part, struct foreign_track *track,
+                                 struct str usage);
 void foreign_passage_take_timings(struct foreign_passage *passage, struct foreign_track *track);
