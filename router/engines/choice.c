@@ -1,9 +1,6 @@
 #include "router/engines/choice.h"
 
-#include <stdlib.h>
-
-#include "common/base/memory.h"
-#include "router/request/skim.h"
+#include "common/base/macros.h"
 
 void foreign_choice_keep(struct foreign_choice *choice, enum foreign_channel channel,
                          struct str text)
@@ -58,48 +55,4 @@ void foreign_mark_add_text(struct foreign_mark *mark, enum foreign_channel chann
     memcpy(mark->anchor + kept, text.data, text.length);
     mark->anchor_length = (uint8_t)(kept + text.length);
     mark->channel = channel;
-}
-
-/* Small steps, since the blocks that are left behind stay resident too. */
-static void reserve(struct foreign_ids *ids, size_t added)
-{
-    if (ids->count + added <= ids->capacity)
-        return;
-    ids->capacity = MAX_OF(ids->count + added, ids->capacity + ids->capacity / 8 + 64);
-    ids->data = memory_resize(ids->data, ids->capacity, sizeof(*ids->data));
-}
-
-void foreign_ids_add(struct foreign_ids *ids, uint32_t id)
-{
-    reserve(ids, 1);
-    ids->data[ids->count++] = id;
-}
-
-bool foreign_ids_read(struct foreign_ids *ids, struct str list)
-{
-    size_t commas = 0;
-    for (size_t i = 0; i < list.length; i++)
-        commas += list.data[i] == ',';
-    reserve(ids, commas + 1);
-    struct str rest = router_skim_inside(list, '[');
-    for (struct str value; (value = router_skim_value(&rest)).length > 0;) {
-        uint32_t id;
-        if (!router_skim_count(value, &id))
-            return false;
-        foreign_ids_add(ids, id);
-    }
-    return str_is(rest, "]");
-}
-
-void foreign_ids_write(struct buffer *out, const struct foreign_ids *ids, size_t from, size_t to)
-{
-    for (size_t i = from; i < to; i++)
-        buffer_format(out, "%s%u", str_ends_with(buffer_str(out), STR("[")) ? "" : ",",
-                      ids->data[i]);
-}
-
-void foreign_ids_free(struct foreign_ids *ids)
-{
-    free(ids->data);
-    *ids = (struct foreign_ids){0};
 }

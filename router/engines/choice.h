@@ -1,7 +1,7 @@
 /* How far one choice of an answer has come. */
 #pragma once
 
-#include "common/base/buffer.h"
+#include "router/engines/ids.h"
 
 #define FOREIGN_ANCHOR_BYTES 16
 
@@ -9,12 +9,6 @@ enum foreign_channel {
     FOREIGN_THOUGHT,
     FOREIGN_CONTENT,
     FOREIGN_CHANNELS,
-};
-
-struct foreign_ids {
-    uint32_t *data;
-    size_t count;
-    size_t capacity;
 };
 
 /* Stands for a text, however it was cut into events. Zeroed is the empty text. */
@@ -72,10 +66,3 @@ void foreign_choice_truncate(struct foreign_choice *choice, enum foreign_channel
                              size_t length);
 bool foreign_choice_has_end(const struct foreign_choice *choice, enum foreign_channel channel,
                             size_t offset);
-
-void foreign_ids_add(struct foreign_ids *ids, uint32_t id);
-/* Adds those of a JSON list. Returns false if it holds anything else. */
-bool foreign_ids_read(struct foreign_ids *ids, struct str list);
-/* Appends ids `from` up to `to`, with a comma before each unless `out` ends in a bracket. */
-void foreign_ids_write(struct buffer *out, const struct foreign_ids *ids, size_t from, size_t to);
-void foreign_ids_free(struct foreign_ids *ids);

@@ -236,7 +236,7 @@ static void respell(struct foreign_choice *choice, struct foreign_seam *seam)
 {
     choice->ids.count = seam->tokens;
     for (size_t i = 0; i < seam->respelled.count; i++)
-        foreign_ids_add(&choice->ids, seam->respelled.data[i]);
+        foreign_ids_add(&choice->ids, foreign_ids_at(&seam->respelled, i));
     seam->prompt_tokens += seam->prompt_tokens != 0 ? (uint32_t)seam->respelled.count : 0;
     choice->shown.tokens = seam->tokens = (uint32_t)choice->ids.count;
 }

@@ -64,7 +64,7 @@ static void take_ids(struct foreign_passage *passage)
             continue;
         if (track->made.tokens >= choice->ids.count)
             foreign_ids_add(&choice->ids, id);
-        else if (choice->ids.data[track->made.tokens] != id)
+        else if (foreign_ids_at(&choice->ids, track->made.tokens) != id)
             passage->part->misfit = FOREIGN_DIFFERS;
     }
     if (passage->answer->reading.hides_ids)

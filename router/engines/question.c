@@ -53,8 +53,9 @@ bool foreign_probe_took_ids(const struct foreign_findings *findings,
                             const struct foreign_question *question)
 {
     struct foreign_ids ids = {0};
-    bool took = foreign_probe_read_ids(question, &ids) && ids.count == findings->ids.count &&
-                memcmp(ids.data, findings->ids.data, ids.count * sizeof(*ids.data)) == 0;
+    bool took = foreign_probe_read_ids(question, &ids) && ids.count == findings->ids.count;
+    for (size_t i = 0; took && i < ids.count; i++)
+        took = foreign_ids_at(&ids, i) == foreign_ids_at(&findings->ids, i);
     foreign_ids_free(&ids);
     return took;
 }

@@ -43,7 +43,7 @@ static bool ask_ids(const struct foreign_findings *findings, struct foreign_ques
 /* It is a part of the probe's text, and so no marker or end. */
 static uint32_t biased_token(const struct foreign_findings *findings)
 {
-    return findings->ids.data[findings->ids.count - 1];
+    return foreign_ids_at(&findings->ids, findings->ids.count - 1);
 }
 
 static bool ask_chat(const struct foreign_findings *findings, struct foreign_question *question,

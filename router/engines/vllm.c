@@ -76,7 +76,8 @@ static bool probe_seed(struct foreign_findings *findings, struct foreign_questio
         foreign_ids_free(samples);
     }
     if (samples->count == COUNT_OF(seeds)) {
-        if (samples->data[0] == samples->data[1] && samples->data[0] != samples->data[2])
+        if (foreign_ids_at(samples, 0) == foreign_ids_at(samples, 1) &&
+            foreign_ids_at(samples, 0) != foreign_ids_at(samples, 2))
             findings->abilities = FOREIGN_TAKES_SEED;
         return false;
     }
@@ -117,7 +118,8 @@ static bool probe_chat(struct foreign_findings *findings, struct foreign_questio
         findings->abilities |= FOREIGN_EXTENDS_CHAT | CHAT_TAKES_IDS;
     } else if (took_ids && findings->stage == IDS_CHAT && findings->ids.count > 2) {
         char end[64];
-        snprintf(end, sizeof(end), "]},\"allowed_token_ids\":[%" PRIu32 "]", findings->ids.data[2]);
+        snprintf(end, sizeof(end), "]},\"allowed_token_ids\":[%" PRIu32 "]",
+                 foreign_ids_at(&findings->ids, 2));
         findings->stage = KNOWN_TOKEN;
         return foreign_probe_ask_ids(findings, question, FOREIGN_CHAT, PROBE_CHAT, end);
     }
@@ -168,7 +170,7 @@ static bool probe_limits(struct foreign_findings *findings, struct foreign_quest
                       findings->stage == CHAT_LIMIT ? "Hi" : FOREIGN_PROBE_TEXT);
     else
         buffer_format(&question->body, "\"prompt\":[%" PRIu32 "],\"max_tokens\":%" PRIu32,
-                      findings->ids.data[0], context - 1);
+                      foreign_ids_at(&findings->ids, 0), context - 1);
     buffer_format(&question->body, ",\"min_tokens\":%" PRIu32 "}", context);
     return true;
 }
@@ -185,9 +187,10 @@ static bool probe(struct foreign_findings *findings, struct foreign_question *qu
         if (!foreign_probe_read_ids(question, &findings->ids))
             return probe_seed(findings, question);
         findings->abilities = FOREIGN_TAKES_SEED;
-        foreign_digest_add(&findings->identity,
-                           (struct str){(const char *)findings->ids.data,
-                                        findings->ids.count * sizeof(*findings->ids.data)});
+        for (size_t i = 0; i < findings->ids.count; i++) {
+            uint32_t id = foreign_ids_at(&findings->ids, i);
+            foreign_digest_add(&findings->identity, (struct str){(const char *)&id, sizeof(id)});
+        }
         findings->stage = IDS_PROMPT;
         return foreign_probe_ask_ids(findings, question, FOREIGN_COMPLETIONS, "\"prompt\":[", "]");
     case IDS_PROMPT:
