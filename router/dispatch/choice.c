@@ -92,7 +92,8 @@ static bool is_last_resort(const struct router_worker *worker, const struct rout
 {
     if (ticket->favoured_id != 0)
         return worker->id != ticket->favoured_id;
-    return worker->id == ticket->shunned_id || (ticket->prefers_foreign && !worker->is_foreign) ||
+    return worker->id == ticket->shunned_id ||
+           (worker->is_foreign ? worker->is_unprobed : ticket->prefers_foreign) ||
            (ticket->prefers_stream_store && worker->stream_store == 0);
 }
 

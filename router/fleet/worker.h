@@ -46,6 +46,7 @@ struct router_worker {
     _Atomic uint64_t fingerprint;  /* 0 while unknown */
     _Atomic uint64_t numerics;     /* a hash of them; 0 while unknown */
     _Atomic uint32_t stream_store; /* as in its last /status; 0 if it keeps no streams */
+    _Atomic bool is_unprobed;      /* it is foreign, and a stream begun there now could not move */
     _Atomic uint32_t abilities;    /* of another engine, as enum foreign_ability */
     _Atomic uint32_t in_flight;    /* kept by the queue */
     _Atomic uint32_t limit;        /* how many in flight it is believed to have room for */

@@ -108,7 +108,7 @@ class Handler(WorkerHandler):
         elif self.path == "/v1/models" or not self.path.startswith("/v1/"):
             self.reply(404, {"detail": "Not Found"})
         elif self.headers["x-lockstep-probe"]:
-            self.reply(404, {})
+            request.hold(until=lambda: not engine.holds_probes).reply(404, b"{}")
         elif self.headers["x-lockstep-canary"]:
             engine.canaries.append(request)
             engine.canary_script(request)
@@ -128,6 +128,7 @@ class FakeEngine(FakeWorker):
         self.roots = {}
         self.health = 200
         self.has_metrics = True
+        self.holds_probes = False
         self.kv_usage = 0.25
         self.token_count = self.waiting = self.health_count = 0
         self.canaries = []

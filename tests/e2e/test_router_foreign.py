@@ -408,3 +408,16 @@ def test_a_client_that_leaves_stops_the_work(rig):
     for call in calls:
         call.leave()
     rig.wait_idle()
+
+
+def test_a_worker_whose_probe_is_not_over_is_a_last_resort(rig):
+    probed, busy = add(rig), add(rig, holds_probes=True)
+    start(rig)
+    wait_until(lambda: "fingerprint" in rig.entry(probed)["status"])
+    for _ in range(4):
+        assert rig.chat().result() == (200, whole_stream(8))
+    assert (len(probed.attempts), len(busy.attempts)) == (4, 0)
+
+    busy.holds_probes = False
+    wait_until(lambda: "fingerprint" in rig.entry(busy)["status"])
+    wait_until(lambda: rig.chat().result()[0] == 200 and busy.attempts)

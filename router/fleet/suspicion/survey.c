@@ -40,7 +40,8 @@ static int64_t interval_of(const struct foreign_survey *survey)
 
 /*
  * An answer can be continued only if its worker's trial was over when it began. So a worker waits
- * for its trial, but not for long: a busy engine may keep those requests in its queue.
+ * for its trial, but not for long: a busy engine may keep those requests in its queue. After
+ * that it is a last resort, which also shortens its queue.
  *
  * One that has only lost a connection is most likely the same as before. Its fingerprint stands
  * until the new trial ends.
@@ -77,6 +78,8 @@ static void admit(struct foreign_survey *survey, int64_t now_ms)
         router_worker_set_habits(survey->link->worker, &survey->trial.habits);
         survey->report.fingerprint = survey->trial.fingerprint;
     }
+    survey->link->worker->is_unprobed =
+        survey->report.fingerprint == 0 && survey->tried.started_ms != 0;
     if (!foreign_trial_is_prompt(&survey->trial) || now_ms >= survey->held_until_ms) {
         survey->report.detail.message[0] = '\0';
         conclude(survey, "ready");
