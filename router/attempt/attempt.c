@@ -45,6 +45,16 @@ void router_attempt_close(struct router_attempt *attempt)
     loop_timer_stop(attempt->thread->loop, &attempt->keep_alive);
 }
 
+void router_attempt_begin(struct router_attempt *attempt)
+{
+    http_log_note(attempt->exchange, "worker", str_from(attempt->ticket.worker->url));
+    char text[16];
+    if (++attempt->count > 1)
+        http_log_note(
+            attempt->exchange, "attempts",
+            (struct str){text, (size_t)snprintf(text, sizeof(text), "%u", attempt->count)});
+}
+
 struct http_call *router_attempt_call(struct router_attempt *attempt, const char *target,
                                       struct http_request request)
 {
@@ -62,12 +72,6 @@ struct http_call *router_attempt_call(struct router_attempt *attempt, const char
     request.field_count = count;
     struct router_link link = {attempt->thread->shared, attempt->thread->client,
                                attempt->ticket.worker};
-    http_log_note(exchange, "worker", str_from(link.worker->url));
-    char text[16];
-    if (++attempt->call_count > 1)
-        http_log_note(
-            exchange, "attempts",
-            (struct str){text, (size_t)snprintf(text, sizeof(text), "%u", attempt->call_count)});
     return router_link_call(&link, target, request);
 }
 

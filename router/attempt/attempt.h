@@ -42,7 +42,7 @@ struct router_attempt {
 
     /* private */
     uint64_t hash; /* of tenant and body; 0 until it is needed */
-    unsigned call_count;
+    unsigned count;
     int64_t keep_alive_ms;
     struct loop_timer keep_alive;
 };
@@ -51,6 +51,8 @@ struct router_attempt {
 void router_attempt_open(struct router_attempt *attempt);
 void router_attempt_close(struct router_attempt *attempt);
 
+/* Notes for the access log that an attempt begins, which may make several calls. */
+void router_attempt_begin(struct router_attempt *attempt);
 /* Starts a call to the ticket's worker, with the request's id and trace context added. */
 struct http_call *router_attempt_call(struct router_attempt *attempt, const char *target,
                                       struct http_request request);

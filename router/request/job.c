@@ -207,6 +207,7 @@ static void start_native(struct router_job *job)
         router_waiting_begin(&job->waiting);
     } else {
         job->native = job->native ? job->native : router_native_create(attempt);
+        router_attempt_begin(attempt);
         router_native_start(job->native);
     }
 }
@@ -226,6 +227,7 @@ void router_job_on_answer(struct router_ticket *ticket)
         start_native(job);
     } else {
         job->foreign = job->foreign ? job->foreign : router_foreign_create(attempt);
+        router_attempt_begin(attempt);
         router_foreign_start(job->foreign);
     }
 }
