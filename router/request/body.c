@@ -47,9 +47,14 @@ static struct members find_members(struct str body)
     struct str rest = router_skim_object(body);
     for (struct str key; (key = router_skim_value(&rest)).length > 0;) {
         struct str value = router_skim_value(&rest);
-        for (size_t i = 0; i < COUNT_OF(wanted); i++)
-            if (router_skim_is(key, wanted[i].name))
+        bool has_escape = memchr(key.data, '\\', key.length) != NULL;
+        for (size_t i = 0; i < COUNT_OF(wanted); i++) {
+            if ((has_escape || key.length == wanted[i].name.length + 2) &&
+                router_skim_is(key, wanted[i].name)) {
                 *wanted[i].value = str_is(value, "null") ? STR("") : value;
+                break;
+            }
+        }
     }
     return found;
 }
