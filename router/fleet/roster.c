@@ -59,8 +59,8 @@ struct router_roster router_roster_read(const json_object *cards)
             continue;
         struct buffer text = {0};
         router_health_write(&text, card);
-        roster.models[roster.count++] =
-            (struct router_model){hash, memory_copy(name.data, name.length), text.data, read_facts(card)};
+        roster.models[roster.count++] = (struct router_model){
+            hash, memory_copy(name.data, name.length), text.data, read_facts(card)};
         roster.signature += hash;
     }
     return roster;

@@ -79,7 +79,8 @@ static int32_t take_code_unit(struct str *rest)
 static bool take_escape(struct str *rest, struct buffer *out)
 {
     static const char letters[] = "\"\\/bfnrt";
-    const char *letter = rest->length > 1 && rest->data[1] != '\0' ? strchr(letters, rest->data[1]) : NULL;
+    const char *letter =
+        rest->length > 1 && rest->data[1] != '\0' ? strchr(letters, rest->data[1]) : NULL;
     if (letter) {
         buffer_append_byte(out, "\"\\/\b\f\n\r\t"[letter - letters]);
         *rest = str_skip(*rest, 2);

@@ -21,7 +21,8 @@ TEST(other_members_stay_as_they_were_written)
 {
     check("{}", "{\"a\":1}");
     check(" { \"b\" : [1], \"a\":null }", "{\"a\":1}");
-    check("{\"x\": 1.50, \"b\":2, \"y\":{\"b\":3}, \"a\":0}", "{\"a\":1,\"x\": 1.50,\"y\":{\"b\":3}}");
+    check("{\"x\": 1.50, \"b\":2, \"y\":{\"b\":3}, \"a\":0}",
+          "{\"a\":1,\"x\": 1.50,\"y\":{\"b\":3}}");
 }
 
 TEST(no_spelling_or_repetition_keeps_a_changed_member)

@@ -6,7 +6,8 @@
 
 static struct foreign_likeness likeness_of(const char *members)
 {
-    char *answer = memory_format("{\"choices\":[{\"logprobs\":{\"top_logprobs\":[{%s}]}}]}", members);
+    char *answer =
+        memory_format("{\"choices\":[{\"logprobs\":{\"top_logprobs\":[{%s}]}}]}", members);
     struct foreign_likeness likeness = {0};
     foreign_likeness_read(&likeness, str_from(answer));
     free(answer);
