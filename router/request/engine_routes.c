@@ -59,7 +59,7 @@ static bool has_administering_word(struct str segment)
     for (size_t end = 0; end <= segment.length; end++) {
         if (end < segment.length && isalnum((unsigned char)segment.data[end]))
             continue;
-        if (is_among((struct str){segment.data + start, end - start}, words, COUNT_OF(words)))
+        if (is_among(str_skip(str_take(segment, end), start), words, COUNT_OF(words)))
             return true;
         start = end + 1;
     }

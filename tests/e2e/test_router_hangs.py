@@ -137,7 +137,8 @@ def test_a_worker_that_wedges_some_requests_is_reported_and_loses_its_traffic(ri
     calls = [rig.chat(unlucky=True) for _ in range(6)]
     assert {call.result() for call in calls} == {(200, whole_stream(8))}
     entry = wait_until(lambda: rig.entry(bad)["state"] == "penalised" and rig.entry(bad))
-    assert "while it serves others" in entry["message"] and "while it served others" in rig.log()
+    assert "while it serves others" in entry["message"]
+    wait_until(lambda: "while it served others" in rig.log())
     assert "requests_wedged" in reasons(rig, bad)
     assert rig.metric("wedged_requests_total") == len(bad.attempts)
     assert rig.metric("retries_total", reason="stalled") == len(bad.attempts)
