@@ -82,7 +82,7 @@ class Fleet:
             yield
         finally:
             stopping.set()
-        wait_for("the clients to finish", lambda: not any(each.is_alive() for each in clients))
+            wait_for("the clients to finish", lambda: not any(each.is_alive() for each in clients))
 
     def open_requests(self) -> list[Request]:
         return [request for request in self.requests if request.answer.ended_at is None]
