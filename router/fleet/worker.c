@@ -146,6 +146,15 @@ void router_worker_end_penalty(struct router_worker *worker, int64_t now_ms)
     pthread_mutex_unlock(&worker->mutex);
 }
 
+void router_worker_clear_record(struct router_worker *worker)
+{
+    router_worker_end_penalty(worker, INT64_MAX);
+    pthread_mutex_lock(&worker->mutex);
+    worker->penalty.demerits = 0;
+    worker->penalty.length_ms = 0;
+    pthread_mutex_unlock(&worker->mutex);
+}
+
 static void raise_limit(struct router_worker *worker)
 {
     if (worker->limit == ROUTER_NO_LIMIT)

@@ -105,6 +105,8 @@ void router_worker_penalise(struct router_worker *worker, enum router_fault faul
                             int64_t length_ms);
 void router_worker_credit(struct router_worker *worker);
 void router_worker_end_penalty(struct router_worker *worker, int64_t now_ms);
+/* Ends any penalty, and forgets the faults behind it. */
+void router_worker_clear_record(struct router_worker *worker);
 
 struct router_probe_start router_worker_begin_probe(struct router_worker *worker);
 /* Past `allowed_waiting`, it is held to fewer requests, and the rest wait in the router. */

@@ -257,3 +257,18 @@ def test_a_resume_prefers_equal_numerics_and_is_otherwise_counted_as_inexact(rig
     resume_from(first, strangers)
     assert rig.metric("inexact_resumes_total") == 1
     wait_until(lambda: "inexact resume" in rig.log())
+
+
+def test_an_engine_that_comes_back_does_not_pay_for_its_death(rig):
+    dying, _ = add_engine(rig, failing(500)), add_engine(rig)
+    start(rig, stall_timeout="10s")
+    wait_until(lambda: rig.chat().result()[0] == 200 and rig.metric("penalties_total") == 1)
+    dying.kill()
+    wait_until(lambda: rig.entry(dying)["state"] == "unreachable")
+    dying.start()
+    rig.wait_routable(2)
+    assert rig.entry(dying)["state"] == "ready"
+
+    before = len(dying.attempts)
+    wait_until(lambda: rig.chat().result()[0] == 200 and len(dying.attempts) > before)
+    assert rig.metric("penalties_total") == 1

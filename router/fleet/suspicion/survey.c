@@ -133,6 +133,10 @@ static void on_models(void *context, const struct http_result *result)
         forget_trial(survey);
         conclude(survey, "unhealthy");
     } else if (is_listed || (is_unlisted && survey->health.status == 200)) {
+        /* A dying engine fails all its requests, and that says nothing of its successor. */
+        if (!survey->has_been_ready)
+            router_worker_clear_record(survey->link->worker);
+        survey->has_been_ready = true;
         read_models(survey, cards);
         survey->reachable = true;
         admit(survey, clock_now_ms());

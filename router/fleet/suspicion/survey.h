@@ -29,6 +29,7 @@ struct foreign_survey {
     char *model; /* the first that it lists, or NULL */
 
     /* private */
+    bool has_been_ready; /* since it was last lost */
     struct foreign_poll models, health, metrics;
     struct router_probe_start listed_start; /* of the last poll of its models to end */
     struct foreign_trial trial;
