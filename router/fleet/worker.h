@@ -31,30 +31,29 @@ struct router_worker {
     uint64_t id;   /* never 0, never reused */
     uint64_t hash; /* of the URL, so the same in every router */
     int64_t listed_ms;
-    bool is_among_first; /* no worker's models were known when it was listed */
-
-    _Atomic uint64_t source;  /* a hash of the Service, DNS name or flag that lists it */
-    _Atomic bool is_pod;      /* of a Kubernetes Service */
-    _Atomic bool is_starting; /* it answers that it is not ready yet */
+    _Atomic uint64_t source; /* a hash of the Service, DNS name or flag that lists it */
     _Atomic enum router_role role;
+    bool is_among_first;     /* no worker's models were known when it was listed */
+    _Atomic bool is_pod;     /* of a Kubernetes Service */
+    _Atomic bool is_foreign; /* it is another engine, and does not speak the wire format */
 
     _Atomic bool routable;
-    _Atomic bool has_left;   /* the set, for good: if its URL returns, that gets a new record */
-    _Atomic bool is_foreign; /* it is another engine, and does not speak the wire format */
-    _Atomic bool suspected;  /* by its guard, if it is foreign */
-    _Atomic bool avoided;    /* so it gets only what no other worker could take */
+    _Atomic bool is_starting; /* it answers that it is not ready yet */
+    _Atomic bool has_left;    /* the set, for good: if its URL returns, that gets a new record */
+    _Atomic bool suspected;   /* by its guard, if it is foreign */
+    _Atomic bool avoided;     /* so it gets only what no other worker could take */
+    _Atomic bool is_unprobed; /* it is foreign, and a stream begun there now could not move */
+    _Atomic bool holds_salted_prompt; /* in a cache that knows no salts */
+
     _Atomic uint64_t fingerprint;  /* 0 while unknown */
     _Atomic uint64_t numerics;     /* a hash of them; 0 while unknown */
     _Atomic uint32_t stream_store; /* as in its last /status; 0 if it keeps no streams */
-    _Atomic bool is_unprobed;      /* it is foreign, and a stream begun there now could not move */
     _Atomic uint32_t abilities;    /* of another engine, as enum foreign_ability */
     _Atomic uint32_t in_flight;    /* kept by the queue */
     _Atomic uint32_t limit;        /* how many in flight it is believed to have room for */
     _Atomic int64_t joined_ms;     /* when its warm-up began */
     const char *_Atomic engine;    /* a literal; NULL while unknown */
     struct router_penalty penalty; /* changed under the mutex */
-
-    _Atomic bool holds_salted_prompt; /* in a cache that knows no salts */
 
     /* private */
     _Atomic uint32_t holders;
