@@ -373,3 +373,12 @@ void json_write_string(struct buffer *out, struct str text)
     utf8_append_lossy(out, str_skip(text, start));
     buffer_append_byte(out, '"');
 }
+
+void json_write_text_member(struct buffer *out, const char *key, const char *text)
+{
+    buffer_format(out, ",\"%s\":", key);
+    if (text)
+        json_write_string(out, str_from(text));
+    else
+        buffer_append(out, STR("null"));
+}

@@ -40,3 +40,5 @@ size_t json_count(const json_object *value);
 
 /* Appends a quoted string, with every sort of line break escaped. Broken UTF-8 becomes U+FFFD. */
 void json_write_string(struct buffer *out, struct str text);
+/* Appends `,"key":` and the text as a string, or null for NULL. `key` must need no escaping. */
+void json_write_text_member(struct buffer *out, const char *key, const char *text);

@@ -63,15 +63,6 @@ static void count_ticket(void *context, const struct router_ticket *ticket, int6
     group->resume_count += ticket->priority == ROUTER_RESUME;
 }
 
-static void write_text(struct buffer *out, const char *key, const char *text)
-{
-    buffer_format(out, ",\"%s\":", key);
-    if (text)
-        json_write_string(out, str_from(text));
-    else
-        buffer_append(out, STR("null"));
-}
-
 /* Leaves the object open. */
 static void write_counts(struct buffer *out, const struct group *group, const char *reason,
                          const char *message)
@@ -79,7 +70,7 @@ static void write_counts(struct buffer *out, const struct group *group, const ch
     buffer_format(out, "{\"reason\":\"%s\",\"count\":%zu,\"resumes\":%zu,\"longest_s\":%.1f",
                   reason, group->count, group->resume_count,
                   (double)(clock_now_ms() - group->first_entered_ms) / 1000);
-    write_text(out, "message", message);
+    json_write_text_member(out, "message", message);
 }
 
 static void write_group(struct buffer *out, const struct group *group,
@@ -89,8 +80,8 @@ static void write_group(struct buffer *out, const struct group *group,
     enum router_wait wait = router_outlook_find(pools, &group->needs, &awaited).wait;
     const struct router_offer *offer = router_pools_offer(pools, group->needs.model);
     write_counts(out, group, router_wait_name(wait), router_wait_cause(wait));
-    write_text(out, "model", offer ? offer->model.name : NULL);
-    write_text(out, "worker", awaited ? awaited->url : NULL);
+    json_write_text_member(out, "model", offer ? offer->model.name : NULL);
+    json_write_text_member(out, "worker", awaited ? awaited->url : NULL);
     if (group->needs.fingerprint != 0)
         buffer_format(out, ",\"fingerprint\":\"%016" PRIx64 "\"}", group->needs.fingerprint);
     else

@@ -322,15 +322,6 @@ static const char *const role_names[] = {
     [ROUTER_ROLE_BOTH] = "both",           [ROUTER_ROLE_OTHER] = "other",
 };
 
-static void write_text(struct buffer *out, const char *key, const char *text)
-{
-    buffer_format(out, ",\"%s\":", key);
-    if (text)
-        json_write_string(out, str_from(text));
-    else
-        buffer_append(out, STR("null"));
-}
-
 void router_worker_write(struct buffer *out, struct router_worker *worker, double warmth)
 {
     pthread_mutex_lock(&worker->mutex);
@@ -340,13 +331,14 @@ void router_worker_write(struct buffer *out, struct router_worker *worker, doubl
                   worker->routable ? "true" : "false", worker->suspected ? "true" : "false",
                   (unsigned)worker->in_flight, warmth);
     bool is_penalised = worker->penalty.is_running && strcmp(worker->state, "ready") == 0;
-    write_text(out, "state", is_penalised ? "penalised" : worker->state);
-    write_text(out, "message",
-               is_penalised ? fault_texts[worker->penalised_for] : worker->detail.message);
-    write_text(out, "engine", worker->engine);
+    json_write_text_member(out, "state", is_penalised ? "penalised" : worker->state);
+    json_write_text_member(
+        out, "message", is_penalised ? fault_texts[worker->penalised_for] : worker->detail.message);
+    json_write_text_member(out, "engine", worker->engine);
     /* GCC does not load a subscript atomically by itself. */
-    write_text(out, "role", role_names[atomic_load(&worker->role)]);
-    write_text(out, "numerics", json_to_str(json_member(worker->status, "numerics")).data);
+    json_write_text_member(out, "role", role_names[atomic_load(&worker->role)]);
+    json_write_text_member(out, "numerics",
+                           json_to_str(json_member(worker->status, "numerics")).data);
     buffer_append(out, STR(",\"models\":["));
     for (size_t i = 0; i < worker->roster.count; i++) {
         buffer_append(out, i > 0 ? STR(",") : STR(""));
