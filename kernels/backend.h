@@ -10,9 +10,11 @@
 #pragma once
 
 #include "common/base/error.h"
+#include "kernels/blocks.h"
 #include "kernels/element.h"
 #include "kernels/plan.h"
 #include "kernels/progress.h"
+#include "kernels/weight_format.h"
 
 #define BACKEND_MAX_RANKS 128
 /* The shared memory that each rank adds to backend_config.exchange. */
@@ -23,6 +25,9 @@ struct backend_matrix;   /* weights, [rows][columns], in whatever layout suits t
 struct backend_buffer;   /* activations, [rows][width] */
 struct backend_constant; /* a read-only array of float or uint32_t */
 struct backend_cache;    /* one layer's keys and values, in pages */
+struct backend_state;    /* what one recurrent layer remembers, in slots */
+struct backend_experts;  /* a matrix for each expert of a layer */
+struct backend_routes;   /* the experts that each row of a step has chosen, and their weights */
 
 struct backend_config {
     uint32_t rank;
@@ -50,25 +55,6 @@ struct step_shape {
     uint32_t output_rows;
 };
 
-/* This rank's heads in one layer. A row of `qkv` holds its queries, then keys, then values. */
-struct attention_layer {
-    uint32_t query_heads;
-    uint32_t kv_heads;
-    uint32_t head_size; /* even */
-    /* A position sees itself and the window - 1 before it; 0 means all before it. */
-    uint32_t window;
-    float scale;
-    float norm_epsilon;
-    /* uint32_t[query_heads], never falling: uneven shards have no one group size. */
-    const struct backend_constant *kv_head_of;
-    /* float[position][head_size]: cosines, then sines. Element i turns with i + head_size / 2. */
-    const struct backend_constant *rotations;
-    /* float[head_size] each, for an RMSNorm of each head before it turns; or NULL. */
-    const struct backend_constant *query_norm;
-    const struct backend_constant *key_norm;
-    struct backend_cache *cache;
-};
-
 typedef void backend_forward(void *context, struct step_shape shape);
 
 struct backend_ops {
@@ -85,6 +71,20 @@ struct backend_ops {
     bool (*matrix_write)(struct backend *backend, struct backend_matrix *matrix, uint32_t first_row,
                          uint32_t row_count, const void *source, enum element_type source_type,
                          size_t stride, struct error *error);
+    /* The matrix stays quantised. `matmul`, `embed` and `experts_create` take it as any other. */
+    struct backend_matrix *(*quantised_create)(struct backend *backend,
+                                               const struct weight_shape *shape,
+                                               struct error *error);
+    bool (*quantised_write)(struct backend *backend, struct backend_matrix *matrix,
+                            uint32_t first_row, uint32_t row_count,
+                            const struct weight_rows *source, struct error *error);
+    /* The matrices have the same rows and columns. Their formats and groups may differ. */
+    struct backend_experts *(*experts_create)(struct backend *backend,
+                                              struct backend_matrix *const *matrices,
+                                              uint32_t count, struct error *error);
+    /* For limits.tokens rows, which each choose `chosen` of the experts. */
+    struct backend_routes *(*routes_create)(struct backend *backend, uint32_t expert_count,
+                                            uint32_t chosen, struct error *error);
     struct backend_constant *(*constant_create)(struct backend *backend, const void *values,
                                                 size_t bytes, struct error *error);
     struct backend_buffer *(*buffer_create)(struct backend *backend, enum buffer_kind kind,
@@ -93,11 +93,14 @@ struct backend_ops {
     struct backend_cache *(*cache_create)(struct backend *backend, uint32_t page_count,
                                           uint32_t kv_heads, uint32_t head_size,
                                           struct error *error);
+    /* Each slot has delta_state_floats() of the layer, whose sizes must be set. */
+    struct backend_state *(*state_create)(struct backend *backend, uint32_t slot_count,
+                                          const struct delta_layer *layer, struct error *error);
     /*
      * Does now, showing progress but no phase, all that a first step of any shape would do lazily,
      * and records and tries the graphs that run() replays. Until then run() calls `forward` every
-     * time. All ranks call it, once all memory is made. It may write page 0 of the caches. NULL if
-     * the device has nothing to prepare.
+     * time. All ranks call it, once all memory is made. It may write page 0 of the caches and
+     * slot 0 of the states. NULL if the device has nothing to prepare.
      */
     bool (*prepare)(struct backend *backend, backend_forward *forward, void *context,
                     struct error *error);
@@ -117,7 +120,7 @@ struct backend_ops {
     /* out[r] = table[token r - first_token], or zeros where another rank holds that token. */
     void (*embed)(struct backend *backend, struct backend_buffer *out,
                   const struct backend_matrix *table, uint32_t first_token, uint32_t rows);
-    /* residual += delta, unless that is NULL; then out = RMSNorm(residual) * weight. */
+    /* residual += delta, unless NULL; then out, which may be it, = RMSNorm(residual) * weight. */
     void (*add_norm)(struct backend *backend, struct backend_buffer *out,
                      struct backend_buffer *residual, const struct backend_buffer *delta,
                      const struct backend_constant *weight, float epsilon, uint32_t rows);
@@ -132,6 +135,26 @@ struct backend_ops {
     void (*attend)(struct backend *backend, struct backend_buffer *out,
                    const struct backend_buffer *qkv, const struct attention_layer *layer,
                    uint32_t rows);
+    /* Takes each sequence's state through its rows, from and to the slots that the plan names. */
+    void (*delta_rule)(struct backend *backend, struct backend_buffer *out,
+                       const struct backend_buffer *qkvz, const struct backend_buffer *ba,
+                       const struct delta_layer *layer, uint32_t rows);
+    /* The first half of each row holds gates, and the second what they let through to `out`. */
+    void (*activate)(struct backend *backend, struct backend_buffer *out,
+                     const struct backend_buffer *gate_up, struct activation activation,
+                     uint32_t rows);
+    /* The same in place, with the gates apart: one for each of a row's values, or one for all. */
+    void (*gate)(struct backend *backend, struct backend_buffer *values,
+                 const struct backend_buffer *gates, struct activation activation, uint32_t rows);
+    /* out = (out + added) * scale. `added` may be NULL. */
+    void (*add_scale)(struct backend *backend, struct backend_buffer *out,
+                      const struct backend_buffer *added, float scale, uint32_t rows);
+    /* Copies all of the narrower buffer to or from the wider one's columns from `first_column`. */
+    void (*copy_columns)(struct backend *backend, struct backend_buffer *out,
+                         const struct backend_buffer *in, uint32_t first_column, uint32_t rows);
+    /* logits = cap * tanh(logits / cap). */
+    void (*soft_cap)(struct backend *backend, struct backend_buffer *logits, float cap,
+                     uint32_t rows);
     /* out = SiLU(first half of each row) * its second half. */
     void (*swiglu)(struct backend *backend, struct backend_buffer *out,
                    const struct backend_buffer *gate_up, uint32_t rows);
@@ -140,6 +163,29 @@ struct backend_ops {
                            const struct backend_buffer *in, uint32_t rows);
     /* Picks and scores a token for each of the plan's outputs. It may overwrite the logits. */
     void (*sample)(struct backend *backend, struct backend_buffer *logits, uint32_t rows);
+
+    /*
+     * A mixture of experts. Between its operations a buffer has a row for each choice: row
+     * r * chosen + c for row r's choice c, best first. `rows` counts the step's rows.
+     */
+
+    /* `logits` is a BUFFER_LOGITS. Whatever they hold, NaN too, a row gets distinct experts. */
+    void (*route)(struct backend *backend, struct backend_routes *routes,
+                  const struct backend_buffer *logits, const struct expert_router *router,
+                  uint32_t rows);
+    /*
+     * As matmul, with each choice's own matrix, and its row of `biases`, float[expert][output],
+     * unless that is NULL. `in` has a row for each choice if `in_by_choice`, else the step's rows.
+     */
+    void (*expert_matmul)(struct backend *backend, struct backend_buffer *out,
+                          const struct backend_buffer *in, bool in_by_choice,
+                          const struct backend_routes *routes,
+                          const struct backend_experts *experts,
+                          const struct backend_constant *biases, uint32_t rows);
+    /* out[r] = the sum, in order of choice, of each choice's weight times its row of `in`. */
+    void (*combine)(struct backend *backend, struct backend_buffer *out,
+                    const struct backend_buffer *in, const struct backend_routes *routes,
+                    uint32_t rows);
 
     /*
      * Collectives; a group of one rank calls none. Each adds its tag and size to the progress

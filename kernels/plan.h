@@ -41,6 +41,16 @@ struct plan_sequence {
     uint32_t first_position; /* the cache already holds every earlier position */
     /* Position p lives in page page_entries[first_page_entry + p / PLAN_PAGE_TOKENS]. */
     uint32_t first_page_entry;
+    /*
+     * For recurrent layers. The run starts from the state in slot `state_from`, or from zeros at
+     * position 0, and leaves its own in `state_to`, which may be the same slot. If `snapshot_rows`
+     * is not 0, the state after that many rows goes to `snapshot_to` as well. No other run of the
+     * step reads or writes a slot that this one writes.
+     */
+    uint32_t state_from;
+    uint32_t state_to;
+    uint32_t snapshot_rows;
+    uint32_t snapshot_to;
 };
 
 /*

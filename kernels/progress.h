@@ -34,6 +34,7 @@ enum collective_site {
     SITE_ATTENTION,
     SITE_MLP,
     SITE_LOGITS,
+    SITE_EXPERTS, /* where a layer sums its experts apart from its MLP */
 };
 
 struct collective_tag {
