@@ -65,6 +65,11 @@ struct backend_ops {
 
     /* Start-up. */
 
+    /*
+     * Sets aside the memory for the matrices to come, so that they take one allocation and not one
+     * each. `bytes` is the sum of their gpu_matrix_bytes(). NULL if the device has no use for it.
+     */
+    bool (*reserve_matrices)(struct backend *backend, uint64_t bytes, struct error *error);
     struct backend_matrix *(*matrix_create)(struct backend *backend, uint32_t rows,
                                             uint32_t columns, struct error *error);
     /* Fills rows from host rows `stride` elements apart, which the caller may reuse at once. */

@@ -9,6 +9,8 @@
 
 #define GPU_MAX_DEVICES 32
 #define GPU_TRIAL_SIZES 4
+/* The most of a quantised matrix that is widened to 16 bits at a time, for cuBLAS. */
+#define GPU_WIDENED_BYTES (64 * MIB)
 /* The path of a module to load in place of the one that was installed with the program. */
 #define GPU_MODULE_VARIABLE "LOCKSTEP_CUDA_MODULE"
 
@@ -73,6 +75,19 @@ struct gpu_workload {
     uint32_t head_size;
     uint32_t vocab_size;
     uint32_t layer_count;
+    uint32_t chosen; /* the experts that a token goes to; 0 in a dense model */
+    bool is_quantised; /* any matrix */
+};
+
+/*
+ * Where the parts of a quantised row lie on a GPU, in bytes from its start. The codes come first,
+ * padded to a multiple of 8 columns, with the earlier column in the low half of a shared byte.
+ */
+struct gpu_row_layout {
+    uint32_t row_scale;
+    uint32_t scales;
+    uint32_t zeros;
+    uint32_t bytes; /* a multiple of 8 */
 };
 
 struct gpu_module {
@@ -113,6 +128,10 @@ const struct gpu_module *gpu_load_module(struct error *error);
 
 /* Why libcuda.so.1 did not load, judging by the files under `root`, which is "" outside tests. */
 enum gpu_problem gpu_explain_missing_driver(const char *root, struct error *error);
+
+struct gpu_row_layout gpu_row_layout_of(const struct weight_shape *shape);
+/* The device memory that a matrix takes, quantised or WEIGHT_PLAIN. `group_of` is not read. */
+uint64_t gpu_matrix_bytes(const struct weight_shape *shape);
 
 /*
  * A generous estimate of the device memory that the back end takes for itself after a trial has
