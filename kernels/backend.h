@@ -160,9 +160,6 @@ struct backend_ops {
     /* logits = cap * tanh(logits / cap). */
     void (*soft_cap)(struct backend *backend, struct backend_buffer *logits, float cap,
                      uint32_t rows);
-    /* out = SiLU(first half of each row) * its second half. */
-    void (*swiglu)(struct backend *backend, struct backend_buffer *out,
-                   const struct backend_buffer *gate_up, uint32_t rows);
     /* out[i] = in[the row of the plan's output i]. */
     void (*select_outputs)(struct backend *backend, struct backend_buffer *out,
                            const struct backend_buffer *in, uint32_t rows);

@@ -22,6 +22,10 @@ enum activation_kind {
     ACTIVATION_CLAMPED_SILU,
 };
 
+/* GELU(x) = x * sigmoid(GELU_LINEAR * x + GELU_CUBIC * x^3), as 1 + tanh(u) = 2 * sigmoid(2u). */
+#define GELU_LINEAR 1.5957691216F
+#define GELU_CUBIC (0.044715F * GELU_LINEAR)
+
 /* How a gate and the value that it lets through, `up`, give one value: mostly f(gate) * up. */
 struct activation {
     enum activation_kind kind;

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "common/base/error.h"
+#include "kernels/blocks.h"
 #include "kernels/element.h"
 
 #define CPU_LANES 16
@@ -81,7 +82,11 @@ struct cpu_path {
     void (*rotate)(float *head, const float *rotation, size_t half);
     /* Clamps to the finite range, but keeps NaN. Writes whole vectors of CPU_LANES. */
     void (*to_f16)(uint16_t *out, const float *in, size_t count);
-    void (*swiglu)(float *out, const float *gate, const float *up, size_t count);
+    /* If `one_gate`, gates[0] serves all the values. */
+    void (*activate)(float *out, const float *gates, bool one_gate, const float *up,
+                     struct activation activation, size_t count);
+    /* out = cap * tanh(in / cap). */
+    void (*soft_cap)(float *out, const float *in, float cap, size_t count);
 
     bool (*all_finite)(const float *values, size_t count);
     /* Ignores NaN. */

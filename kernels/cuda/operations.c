@@ -137,12 +137,48 @@ void cuda_attend(struct backend *backend, struct backend_buffer *out,
                     rows);
 }
 
-void cuda_swiglu(struct backend *backend, struct backend_buffer *out,
-                 const struct backend_buffer *gate_up, uint32_t rows)
+void cuda_activate(struct backend *backend, struct backend_buffer *out,
+                   const struct backend_buffer *gate_up, struct activation activation,
+                   uint32_t rows)
 {
+    assert(rows <= out->array.rows && gate_up->array.width == 2 * out->array.width);
     if (cuda_begin_operation(backend))
-        CUDA_LAUNCH(backend, swiglu, out->array.values, gate_up->array.values, out->array.width,
-                    rows);
+        CUDA_LAUNCH(backend, activate, out->array.values, gate_up->array.values, activation,
+                    out->array.width, rows);
+}
+
+void cuda_gate(struct backend *backend, struct backend_buffer *values,
+               const struct backend_buffer *gates, struct activation activation, uint32_t rows)
+{
+    assert(rows <= values->array.rows && gates->array.type == values->array.type);
+    if (cuda_begin_operation(backend))
+        CUDA_LAUNCH(backend, gate, values->array.values, gates->array.values, gates->array.width,
+                    activation, values->array.width, rows);
+}
+
+void cuda_add_scale(struct backend *backend, struct backend_buffer *out,
+                    const struct backend_buffer *added, float scale, uint32_t rows)
+{
+    assert(rows <= out->array.rows && out->array.type != ELEMENT_F32);
+    if (cuda_begin_operation(backend))
+        CUDA_LAUNCH(backend, add_scale, out->array.values, added ? added->array.values : NULL,
+                    scale, out->array.width, rows);
+}
+
+void cuda_copy_columns(struct backend *backend, struct backend_buffer *out,
+                       const struct backend_buffer *in, uint32_t first_column, uint32_t rows)
+{
+    assert(rows <= out->array.rows && out->array.type != ELEMENT_F32);
+    if (cuda_begin_operation(backend))
+        CUDA_LAUNCH(backend, copy_columns, out->array.values, out->array.width, in->array.values,
+                    in->array.width, first_column, rows);
+}
+
+void cuda_soft_cap(struct backend *backend, struct backend_buffer *logits, float cap, uint32_t rows)
+{
+    assert(rows <= logits->array.rows && logits->array.type == ELEMENT_F32);
+    if (cuda_begin_operation(backend))
+        CUDA_LAUNCH(backend, soft_cap, logits->array.values, cap, logits->array.width, rows);
 }
 
 void cuda_select_outputs(struct backend *backend, struct backend_buffer *out,

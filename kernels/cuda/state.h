@@ -170,8 +170,17 @@ void cuda_rope_store(struct backend *backend, struct backend_buffer *qkv,
 void cuda_attend(struct backend *backend, struct backend_buffer *out,
                  const struct backend_buffer *qkv, const struct attention_layer *layer,
                  uint32_t rows);
-void cuda_swiglu(struct backend *backend, struct backend_buffer *out,
-                 const struct backend_buffer *gate_up, uint32_t rows);
+void cuda_activate(struct backend *backend, struct backend_buffer *out,
+                   const struct backend_buffer *gate_up, struct activation activation,
+                   uint32_t rows);
+void cuda_gate(struct backend *backend, struct backend_buffer *values,
+               const struct backend_buffer *gates, struct activation activation, uint32_t rows);
+void cuda_add_scale(struct backend *backend, struct backend_buffer *out,
+                    const struct backend_buffer *added, float scale, uint32_t rows);
+void cuda_copy_columns(struct backend *backend, struct backend_buffer *out,
+                       const struct backend_buffer *in, uint32_t first_column, uint32_t rows);
+void cuda_soft_cap(struct backend *backend, struct backend_buffer *logits, float cap,
+                   uint32_t rows);
 void cuda_select_outputs(struct backend *backend, struct backend_buffer *out,
                          const struct backend_buffer *in, uint32_t rows);
 void cuda_sample(struct backend *backend, struct backend_buffer *logits, uint32_t rows);

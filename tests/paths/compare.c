@@ -170,7 +170,7 @@ static void arrays(const struct cpu_path *path, struct trial trial, float *out)
     path->scale(out + 4 * STRETCH, a, 0.7F, count);
     path->rms_norm(out + 5 * STRETCH, a, b, 1e-5F, count);
     path->rotate(out + 6 * STRETCH, a + count % 2, count / 2);
-    path->swiglu(out + 7 * STRETCH, a, b, count);
+    path->soft_cap(out + 7 * STRETCH, a, 0.6F, count);
 
     uint16_t narrow[STRETCH];
     path->to_f16(narrow, a, count);
@@ -179,6 +179,18 @@ static void arrays(const struct cpu_path *path, struct trial trial, float *out)
     uint32_t found = path->find_from(indices, a, count > 0 ? a[count / 2] : 0, count);
     for (uint32_t i = 0; i < found; i++)
         out[9 * STRETCH + i] = (float)indices[i];
+}
+
+static void activations(const struct cpu_path *path, struct trial trial, float *out)
+{
+    const float *gates = left + IN_FLOATS - MAX_OF(trial.count, 1);
+    const float *up = right + IN_FLOATS - trial.count;
+    for (int kind = ACTIVATION_SILU; kind <= ACTIVATION_CLAMPED_SILU; kind++) {
+        for (int one_gate = 0; one_gate < 2; one_gate++, out += trial.count) {
+            struct activation activation = {(enum activation_kind)kind, 1.702F, 0.5F};
+            path->activate(out, gates, one_gate, up, activation, trial.count);
+        }
+    }
 }
 
 static void compare_products(enum element_type type)
@@ -238,6 +250,7 @@ int main(int argument_count, char **arguments)
             /* New values at the end, where the arrays lie. */
             left[IN_FLOATS - 1 - next_random() % (count + 1)] = left[count];
             compare("an array kernel", arrays, (struct trial){ELEMENT_F32, .count = count});
+            compare("activate", activations, (struct trial){ELEMENT_F32, .count = count});
         }
         compare_products(ELEMENT_BF16);
         compare_products(ELEMENT_F16);

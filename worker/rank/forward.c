@@ -50,7 +50,8 @@ static void run_layer(const struct network *network, int32_t index, uint32_t row
     mark(network, index, PHASE_MLP);
     add_and_norm(network, network->delta, layer->mlp_norm, rows);
     project(network, network->gate_up, network->normed, &layer->gate_up, rows);
-    ops->swiglu(network->backend, network->activated, network->gate_up, rows);
+    ops->activate(network->backend, network->activated, network->gate_up,
+                  (struct activation){.kind = ACTIVATION_SILU}, rows);
     project(network, network->delta, network->activated, &layer->down, rows);
     sum_over_ranks(network, network->delta, rows, (struct collective_tag){index, SITE_MLP});
 }

@@ -109,13 +109,51 @@ KERNEL void to_f16(uint16_t *out, const float *in, size_t count)
     }
 }
 
-KERNEL void swiglu(float *out, const float *gate, const float *up, size_t count)
+/* value * sigmoid(x). */
+INLINE struct lanes lanes_times_sigmoid(struct lanes value, struct lanes x)
+{
+    return lanes_divide(value, lanes_add(lanes_all(1), lanes_exp(lanes_subtract(lanes_all(0), x))));
+}
+
+INLINE struct lanes lanes_activate(struct activation activation, struct lanes gate, struct lanes up)
+{
+    struct lanes x = gate;
+    switch (activation.kind) {
+    case ACTIVATION_SILU:
+        break;
+    case ACTIVATION_GELU:
+        x = lanes_fma(lanes_multiply(x, x), lanes_all(GELU_CUBIC), lanes_all(GELU_LINEAR));
+        x = lanes_multiply(x, gate);
+        break;
+    case ACTIVATION_SIGMOID:
+        gate = lanes_all(1);
+        break;
+    case ACTIVATION_CLAMPED_SILU:
+        gate = lanes_min(lanes_all(activation.limit), gate);
+        x = lanes_multiply(gate, lanes_all(activation.slope));
+        up = lanes_add(lanes_clamp(up, -activation.limit, activation.limit), lanes_all(1));
+        break;
+    }
+    return lanes_multiply(lanes_times_sigmoid(gate, x), up);
+}
+
+KERNEL void activate(float *out, const float *gates, bool one_gate, const float *up,
+                     struct activation activation, size_t count)
 {
     for (size_t i = 0; i < count; i += CPU_LANES) {
-        struct lanes x = lanes_load_first(gate + i, count - i, 0);
-        x = lanes_divide(x, lanes_add(lanes_all(1), lanes_exp(lanes_subtract(lanes_all(0), x))));
-        x = lanes_multiply(x, lanes_load_first(up + i, count - i, 0));
+        struct lanes x = one_gate ? lanes_all(*gates) : lanes_load_first(gates + i, count - i, 0);
+        x = lanes_activate(activation, x, lanes_load_first(up + i, count - i, 0));
         lanes_store_first(out + i, x, count - i);
+    }
+}
+
+KERNEL void soft_cap(float *out, const float *in, float cap, size_t count)
+{
+    for (size_t i = 0; i < count; i += CPU_LANES) {
+        struct lanes x = lanes_load_first(in + i, count - i, 0);
+        x = lanes_exp(lanes_multiply(x, lanes_all(2 / cap)));
+        x = lanes_divide(lanes_subtract(x, lanes_all(1)), lanes_add(x, lanes_all(1)));
+        lanes_store_first(out + i, lanes_multiply(x, lanes_all(cap)), count - i);
     }
 }
 

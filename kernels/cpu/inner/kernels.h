@@ -14,7 +14,7 @@
                  [ELEMENT_F16] = multiply_f16,                                                     \
                  [ELEMENT_F32] = multiply_f32},                                                    \
     .score_keys = score_keys, .mix_values = mix_values, .add = add, .blend = blend,                \
-    .scale = scale_by, .rms_norm = rms_norm, .rotate = rotate, .to_f16 = to_f16, .swiglu = swiglu, \
-    .all_finite = all_finite, .maximum = maximum, .exponentiate = exponentiate,                    \
-    .sum_from = sum_from, .find_from = find_from, .probe_memory = probe_memory,                    \
-    .probe_fma = probe_fma
+    .scale = scale_by, .rms_norm = rms_norm, .rotate = rotate, .to_f16 = to_f16,                   \
+    .activate = activate, .soft_cap = soft_cap, .all_finite = all_finite, .maximum = maximum,      \
+    .exponentiate = exponentiate, .sum_from = sum_from, .find_from = find_from,                    \
+    .probe_memory = probe_memory, .probe_fma = probe_fma

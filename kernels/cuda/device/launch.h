@@ -18,6 +18,7 @@
 extern "C" {
 #endif
 
+#include "kernels/blocks.h"
 #include "kernels/element.h"
 #include "kernels/plan.h"
 #include "kernels/progress.h"
@@ -147,8 +148,20 @@ cudaError_t cuda_launch_attend_decode(const struct cuda_step *step, void *out, c
 cudaError_t cuda_launch_attend_prefill(const struct cuda_step *step, void *out, const void *qkv,
                                        const struct cuda_attention *layer, uint32_t rows);
 /* `width` is that of `out`. */
-cudaError_t cuda_launch_swiglu(const struct cuda_step *step, void *out, const void *gate_up,
-                               uint32_t width, uint32_t rows);
+cudaError_t cuda_launch_activate(const struct cuda_step *step, void *out, const void *gate_up,
+                                 struct activation function, uint32_t width, uint32_t rows);
+/* `gate_width` is `width` or 1. */
+cudaError_t cuda_launch_gate(const struct cuda_step *step, void *values, const void *gates,
+                             uint32_t gate_width, struct activation function, uint32_t width,
+                             uint32_t rows);
+/* `added` may be NULL. */
+cudaError_t cuda_launch_add_scale(const struct cuda_step *step, void *out, const void *added,
+                                  float scale, uint32_t width, uint32_t rows);
+cudaError_t cuda_launch_copy_columns(const struct cuda_step *step, void *out, uint32_t out_width,
+                                     const void *in, uint32_t in_width, uint32_t first_column,
+                                     uint32_t rows);
+cudaError_t cuda_launch_soft_cap(const struct cuda_step *step, float *logits, float cap,
+                                 uint32_t width, uint32_t rows);
 /* Padded rows become zeros. */
 cudaError_t cuda_launch_select_outputs(const struct cuda_step *step, void *out, const void *in,
                                        uint32_t width, uint32_t rows);

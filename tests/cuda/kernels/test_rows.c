@@ -136,8 +136,9 @@ static void check_swiglu(struct rig *rig, uint32_t width)
     in[0] = -1024; /* whose exponential overflows */
     in[2 * width] = 1024;
     void *out = rig_filled(rig, 0xFF, ROWS * width * 2);
-    assert_cuda(cuda_launch_swiglu(&rig->step, out, rig_upload_elements(rig, in, 2 * ROWS * width),
-                                   width, ROWS));
+    assert_cuda(cuda_launch_activate(&rig->step, out,
+                                     rig_upload_elements(rig, in, 2 * ROWS * width),
+                                     (struct activation){.kind = ACTIVATION_SILU}, width, ROWS));
     const float *actual = rig_download_elements(rig, out, ROWS * width);
     for (size_t i = 0; i < ROWS * width; i++) {
         const float *gate = in + i / width * 2 * width + i % width;

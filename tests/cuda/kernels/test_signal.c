@@ -140,7 +140,8 @@ TEST(every_launch_carries_its_signal_once)
     assert_cuda(cuda_launch_deal_splits(step, &layer, splits, ROWS));
     assert_cuda(cuda_launch_attend_decode(step, out, in, &layer, splits, ROWS));
     assert_cuda(cuda_launch_attend_prefill(step, out, in, &layer, ROWS));
-    assert_cuda(cuda_launch_swiglu(step, out, in, WIDTH, ROWS));
+    assert_cuda(cuda_launch_activate(step, out, in, (struct activation){.kind = ACTIVATION_SILU},
+                                     WIDTH, ROWS));
     assert_cuda(cuda_launch_select_outputs(step, out, in, WIDTH, ROWS));
     assert_cuda(cuda_launch_pack_shard(step, in, zeros, 8, ROWS));
     assert_cuda(cuda_launch_join_shards(step, out, zeros, in, 0, (uint32_t[]){8, 8}, 2, ROWS));

@@ -38,7 +38,8 @@ static void forward(void *context, struct step_shape shape)
                   EPSILON, shape.token_rows);
     ops->add_norm(call->backend, results[NORMED_AGAIN], results[RESIDUAL], NULL, call->weight,
                   EPSILON, shape.token_rows);
-    ops->swiglu(call->backend, results[GATED], call->gate_up, shape.token_rows);
+    ops->activate(call->backend, results[GATED], call->gate_up,
+                  (struct activation){.kind = ACTIVATION_SILU}, shape.token_rows);
     ops->select_outputs(call->backend, results[SELECTED], call->delta, shape.output_rows);
 }
 
