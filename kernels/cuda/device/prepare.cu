@@ -42,9 +42,11 @@ __global__ void __launch_bounds__(MAX_THREADS) prepare(cuda_step step, no_job)
         const uint32_t *pages = step.plan.page_entries + sequence.first_page_entry;
         places_of(step)[row] = {position, pages[position / PLAN_PAGE_TOKENS]};
         if (sequence.row_count > 1 && offset % PREFILL_TILE_ROWS == 0) {
-            tiles_of(step)[atomicAdd(&tile_count, 1U)] = {
-                row, min(sequence.row_count - offset, PREFILL_TILE_ROWS), position,
-                sequence.first_page_entry};
+            prefill_tile tile = sequence;
+            tile.first_row = row;
+            tile.row_count = min(sequence.row_count - offset, PREFILL_TILE_ROWS);
+            tile.first_position = position;
+            tiles_of(step)[atomicAdd(&tile_count, 1U)] = tile;
         }
     }
     __syncthreads();

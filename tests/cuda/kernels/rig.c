@@ -42,7 +42,11 @@ void rig_add_sequence(struct rig *rig, uint32_t first_position, uint32_t row_cou
 {
     struct plan_header *header = rig->plan.header;
     rig->plan.sequences[header->sequence_count++] = (struct plan_sequence){
-        header->token_count, row_count, first_position, header->page_entry_count};
+        .first_row = header->token_count,
+        .row_count = row_count,
+        .first_position = first_position,
+        .first_page_entry = header->page_entry_count,
+    };
     header->token_count += row_count;
     header->page_entry_count += DIVIDE_UP(first_position + row_count, PLAN_PAGE_TOKENS);
     assert_true(header->page_entry_count <= rig->plan.limits.page_entries);

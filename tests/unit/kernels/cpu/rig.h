@@ -72,8 +72,12 @@ static inline void rig_add_sequence(struct rig *rig, uint32_t first_position, ui
                                     uint32_t first_page_entry)
 {
     struct plan_header *header = rig->plan.header;
-    rig->plan.sequences[header->sequence_count++] =
-        (struct plan_sequence){header->token_count, row_count, first_position, first_page_entry};
+    rig->plan.sequences[header->sequence_count++] = (struct plan_sequence){
+        .first_row = header->token_count,
+        .row_count = row_count,
+        .first_position = first_position,
+        .first_page_entry = first_page_entry,
+    };
     header->token_count += row_count;
 }
 
