@@ -94,10 +94,13 @@ struct backend_ops {
                                                 size_t bytes, struct error *error);
     struct backend_buffer *(*buffer_create)(struct backend *backend, enum buffer_kind kind,
                                             uint32_t rows, uint32_t width, struct error *error);
-    /* Keys and values take 16 bits each. Make all caches first: this may empty the others. */
-    struct backend_cache *(*cache_create)(struct backend *backend, uint32_t page_count,
-                                          uint32_t kv_heads, uint32_t head_size,
-                                          struct error *error);
+    /*
+     * Keys and values take 16 bits each. The cache is `windowed` if its layers have a window, and
+     * so use the plan's window entries. Make all caches first: this may empty the others.
+     */
+    struct backend_cache *(*cache_create)(struct backend *backend, bool windowed,
+                                          uint32_t page_count, uint32_t kv_heads,
+                                          uint32_t head_size, struct error *error);
     /* Each slot has delta_state_floats() of the layer, whose sizes must be set. */
     struct backend_state *(*state_create)(struct backend *backend, uint32_t slot_count,
                                           const struct delta_layer *layer, struct error *error);

@@ -42,6 +42,11 @@ struct plan_sequence {
     /* Position p lives in page page_entries[first_page_entry + p / PLAN_PAGE_TOKENS]. */
     uint32_t first_page_entry;
     /*
+     * The same for layers with a window, which have pages of their own. Only the pages that the
+     * run's rows see are listed, so the entry of position 0 may lie before the array.
+     */
+    int32_t first_window_entry;
+    /*
      * For recurrent layers. The run starts from the state in slot `state_from`, or from zeros at
      * position 0, and leaves its own in `state_to`, which may be the same slot. If `snapshot_rows`
      * is not 0, the state after that many rows goes to `snapshot_to` as well. No other run of the

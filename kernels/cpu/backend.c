@@ -13,6 +13,7 @@ static void close_backend(struct backend *backend)
     cpu_pool_free(backend->pool);
     cpu_arena_free(&backend->weights);
     cpu_arena_free(&backend->caches.arena);
+    cpu_arena_free(&backend->window_caches.arena);
     cpu_arena_free(&backend->memory);
     free(backend->sequence_of_row);
     free(backend);

@@ -21,7 +21,7 @@ static bool widen(struct cpu_cache_memory *memory, uint32_t page_count, size_t b
     return wider.start != NULL;
 }
 
-struct backend_cache *cpu_cache_create(struct backend *backend, uint32_t page_count,
+struct backend_cache *cpu_cache_create(struct backend *backend, bool windowed, uint32_t page_count,
                                        uint32_t kv_heads, uint32_t head_size, struct error *error)
 {
     if (head_size == 0 || head_size % 2 != 0 || head_size > CPU_MAX_HEAD_SIZE) {
@@ -33,24 +33,27 @@ struct backend_cache *cpu_cache_create(struct backend *backend, uint32_t page_co
         cpu_arena_take(&backend->memory, 1, sizeof(*cache), "the KV cache", error);
     if (!cache)
         return NULL;
+    struct cpu_cache_memory *memory = windowed ? &backend->window_caches : &backend->caches;
     size_t element_bytes = PLAN_PAGE_TOKENS * sizeof(uint16_t);
     *cache = (struct backend_cache){
-        .memory = &backend->caches,
-        .offset = backend->caches.page_bytes,
+        .memory = memory,
+        .offset = memory->page_bytes,
         .key_bytes = head_size * element_bytes,
         .page_bytes = (head_size + ROUND_UP(head_size, CPU_LANES)) * element_bytes,
         .page_count = page_count,
         .kv_heads = kv_heads,
         .head_size = head_size,
+        .windowed = windowed,
     };
-    return widen(&backend->caches, page_count, kv_heads * cache->page_bytes, error) ? cache : NULL;
+    return widen(memory, page_count, kv_heads * cache->page_bytes, error) ? cache : NULL;
 }
 
 char *cpu_cache_page(const struct backend_cache *cache, const struct plan *plan,
                      const struct plan_sequence *sequence, uint32_t kv_head, uint32_t position)
 {
-    size_t entry = (size_t)sequence->first_page_entry + position / PLAN_PAGE_TOKENS;
-    assert(entry < plan->limits.page_entries);
+    int64_t entry = position / PLAN_PAGE_TOKENS;
+    entry += cache->windowed ? sequence->first_window_entry : (int64_t)sequence->first_page_entry;
+    assert(entry >= 0 && entry < plan->limits.page_entries);
     uint32_t page = plan->page_entries[entry];
     assert(page < cache->page_count && kv_head < cache->kv_heads);
     return cache->memory->start + page * cache->memory->stride + cache->offset +

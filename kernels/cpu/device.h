@@ -14,8 +14,8 @@
 #define CPU_MAX_HEAD_SIZE 256
 
 /*
- * All layers' caches, as [page][layer][KV head]. Pages come into use in order, so the memory that
- * has been touched is one run, and huge pages waste next to none.
+ * The caches of all layers that share page numbers, as [page][layer][KV head]. Pages come into use
+ * in order, so the memory that has been touched is one run, and huge pages waste next to none.
  */
 struct cpu_cache_memory {
     struct cpu_arena arena;
@@ -31,6 +31,7 @@ struct backend {
     struct cpu_pool *pool;
     struct cpu_arena weights;
     struct cpu_cache_memory caches;
+    struct cpu_cache_memory window_caches;
     struct cpu_arena memory; /* everything else, in small pages: much of it may never be touched */
     struct cpu_attention *attention;
     struct cpu_patience peer_patience;
@@ -78,6 +79,7 @@ struct backend_cache {
     uint32_t page_count;
     uint32_t kv_heads;
     uint32_t head_size;
+    bool windowed;
 };
 
 static inline float *cpu_buffer_row(const struct backend_buffer *buffer, size_t row)
@@ -102,7 +104,7 @@ struct backend_matrix *cpu_matrix_create(struct backend *backend, uint32_t rows,
 bool cpu_matrix_write(struct backend *backend, struct backend_matrix *matrix, uint32_t first_row,
                       uint32_t row_count, const void *source, enum element_type source_type,
                       size_t stride, struct error *error);
-struct backend_cache *cpu_cache_create(struct backend *backend, uint32_t page_count,
+struct backend_cache *cpu_cache_create(struct backend *backend, bool windowed, uint32_t page_count,
                                        uint32_t kv_heads, uint32_t head_size, struct error *error);
 
 void cpu_embed(struct backend *backend, struct backend_buffer *out,

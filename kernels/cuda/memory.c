@@ -129,9 +129,10 @@ struct backend_buffer *cuda_buffer_create(struct backend *backend, enum buffer_k
     return create_dense(backend, backend->step.type, rows, width, "activations", error);
 }
 
-struct backend_cache *cuda_cache_create(struct backend *backend, uint32_t page_count,
+struct backend_cache *cuda_cache_create(struct backend *backend, bool windowed, uint32_t page_count,
                                         uint32_t kv_heads, uint32_t head_size, struct error *error)
 {
+    (void)windowed; /* each layer has an array of its own */
     if (!cuda_head_size_is_supported(head_size)) {
         error_set(error,
                   "the model's heads have size %u, and on a GPU it must be a multiple of 8, "

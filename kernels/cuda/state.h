@@ -104,7 +104,7 @@ struct backend_constant *cuda_constant_create(struct backend *backend, const voi
                                               size_t bytes, struct error *error);
 struct backend_buffer *cuda_buffer_create(struct backend *backend, enum buffer_kind kind,
                                           uint32_t rows, uint32_t width, struct error *error);
-struct backend_cache *cuda_cache_create(struct backend *backend, uint32_t page_count,
+struct backend_cache *cuda_cache_create(struct backend *backend, bool windowed, uint32_t page_count,
                                         uint32_t kv_heads, uint32_t head_size, struct error *error);
 /* Makes zeroed scratch memory, unless it already has this size. */
 bool cuda_scratch_reserve(struct backend *backend, struct cuda_scratch *scratch, size_t bytes,

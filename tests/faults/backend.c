@@ -101,13 +101,13 @@ static struct backend_matrix *faulty_matrix_create(struct backend *backend, uint
     return survive(NULL, error) ? state.real->matrix_create(backend, rows, columns, error) : NULL;
 }
 
-static struct backend_cache *faulty_cache_create(struct backend *backend, uint32_t page_count,
-                                                 uint32_t kv_heads, uint32_t head_size,
-                                                 struct error *error)
+static struct backend_cache *faulty_cache_create(struct backend *backend, bool windowed,
+                                                 uint32_t page_count, uint32_t kv_heads,
+                                                 uint32_t head_size, struct error *error)
 {
     if (!survive(NULL, error))
         return NULL;
-    return state.real->cache_create(backend, page_count, kv_heads, head_size, error);
+    return state.real->cache_create(backend, windowed, page_count, kv_heads, head_size, error);
 }
 
 static struct backend_constant *make_bad_rotations(struct backend *backend, struct error *error)

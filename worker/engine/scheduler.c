@@ -257,6 +257,7 @@ static void plan_chunk(struct scheduler *scheduler, struct plan *plan, struct se
         .row_count = row_count,
         .first_position = sequence->computed,
         .first_page_entry = header->page_entry_count,
+        .first_window_entry = (int32_t)header->page_entry_count,
     };
     memcpy(plan->tokens + header->token_count, sequence->tokens + sequence->computed,
            row_count * sizeof(*plan->tokens));

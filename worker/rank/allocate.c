@@ -104,8 +104,9 @@ bool network_allocate(struct network *network, struct progress_record *progress,
         attention->norm_epsilon = model->norm_epsilon;
         attention->kv_head_of = head_map;
         attention->rotations = rotations;
-        attention->cache = network->ops->cache_create(network->backend, setup->page_count,
-                                                      attention->kv_heads, model->head_size, error);
+        attention->cache =
+            network->ops->cache_create(network->backend, attention->window > 0, setup->page_count,
+                                       attention->kv_heads, model->head_size, error);
         if (!attention->cache)
             return error_prefix(error, "the KV cache does not fit; lower --kv-cache-size");
     }

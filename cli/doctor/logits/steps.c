@@ -70,6 +70,7 @@ static void add_sequence(struct run *run, uint32_t sequence, uint32_t rows, stru
         .row_count = rows,
         .first_position = *position,
         .first_page_entry = header->page_entry_count,
+        .first_window_entry = (int32_t)header->page_entry_count,
     };
     for (uint32_t left = rows; left-- > 0; (*position)++) {
         uint32_t row = header->token_count++;

@@ -208,7 +208,7 @@ DEVICE void attend_tile(shared_tiles<SIZE> &shared, const cuda_step &step, const
 {
     constexpr uint32_t POSITIONS = shared_tiles<SIZE>::POSITIONS;
     const cuda_attention &layer = job.layer;
-    context seen = {step.plan.page_entries + tile.first_page_entry, layer.kv_head_of[blockIdx.x],
+    context seen = {step.plan.page_entries + first_entry(layer, tile), layer.kv_head_of[blockIdx.x],
                     first_visible(layer, tile.first_position),
                     tile.first_position + tile.row_count};
     uint32_t position = tile.first_position + threadIdx.x / WARP * WARP_ROWS;

@@ -29,6 +29,12 @@ DEVICE size_t out_index(const cuda_attention &layer, uint32_t row, uint32_t head
     return ((size_t)row * layer.query_heads + head) * layer.head_size;
 }
 
+/* Where the layer's page table starts, for a sequence, a tile or a row's place. */
+template <typename Run> DEVICE int32_t first_entry(const cuda_attention &layer, const Run &run)
+{
+    return layer.window > 0 ? run.first_window_entry : (int32_t)run.first_page_entry;
+}
+
 DEVICE uint32_t first_visible(const cuda_attention &layer, uint32_t position)
 {
     return layer.window > 0 && position >= layer.window ? position + 1 - layer.window : 0;

@@ -28,7 +28,7 @@ DEVICE cuda_split whole_of(const plan &plan, const cuda_attention &layer, uint32
     whole.sequence = index;
     whole.row = sequence.first_row;
     whole.position = sequence.first_position;
-    whole.first_page_entry = sequence.first_page_entry;
+    whole.first_page_entry = first_entry(layer, sequence);
     whole.first_page = first_visible(layer, whole.position) / PLAN_PAGE_TOKENS;
     whole.end_page = whole.position / PLAN_PAGE_TOKENS + 1;
     return whole;

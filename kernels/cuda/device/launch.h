@@ -88,9 +88,9 @@ struct cuda_split {
     uint32_t sequence;
     uint32_t row;
     uint32_t position;
-    uint32_t first_page_entry;
-    uint32_t first_slot; /* of the sequence's splits */
-    uint32_t count;      /* of those; 0 in a slot with no work */
+    int32_t first_page_entry; /* of the layer's own table */
+    uint32_t first_slot;      /* of the sequence's splits */
+    uint32_t count;           /* of those; 0 in a slot with no work */
     uint32_t first_page;
     uint32_t end_page;
 } __attribute__((aligned(16)));

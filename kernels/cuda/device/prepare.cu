@@ -39,8 +39,7 @@ __global__ void __launch_bounds__(MAX_THREADS) prepare(cuda_step step, no_job)
         plan_sequence sequence = sequence_of_row(step.plan, row);
         uint32_t offset = row - sequence.first_row;
         uint32_t position = sequence.first_position + offset;
-        const uint32_t *pages = step.plan.page_entries + sequence.first_page_entry;
-        places_of(step)[row] = {position, pages[position / PLAN_PAGE_TOKENS]};
+        places_of(step)[row] = {position, sequence.first_page_entry, sequence.first_window_entry};
         if (sequence.row_count > 1 && offset % PREFILL_TILE_ROWS == 0) {
             prefill_tile tile = sequence;
             tile.first_row = row;

@@ -85,9 +85,10 @@ __global__ void __launch_bounds__(THREADS) rope_store(cuda_step step, rope_job j
 
     uint16_t *target = job.qkv + index;
     if (head >= layer.query_heads) {
-        target = head < first_value
-                     ? cache_slots(layer, place.page, head - layer.query_heads, CACHE_KEYS)
-                     : cache_slots(layer, place.page, head - first_value, CACHE_VALUES);
+        const uint32_t *pages = step.plan.page_entries + first_entry(layer, place);
+        uint32_t page = pages[place.position / PLAN_PAGE_TOKENS];
+        target = head < first_value ? cache_slots(layer, page, head - layer.query_heads, CACHE_KEYS)
+                                    : cache_slots(layer, page, head - first_value, CACHE_VALUES);
         target += place.position % PLAN_PAGE_TOKENS * layer.head_size + column;
     }
     store_piece<T>(target, values.low);

@@ -18,9 +18,10 @@ struct alignas(16) tables_header {
     uint32_t tile_count;
 };
 
-struct alignas(8) row_place {
+struct alignas(16) row_place {
     uint32_t position;
-    uint32_t page;
+    uint32_t first_page_entry; /* these two as in the row's plan_sequence */
+    int32_t first_window_entry;
 };
 
 /* Up to PREFILL_TILE_ROWS rows of one sequence, described as a sequence of their own. */

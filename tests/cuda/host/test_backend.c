@@ -292,15 +292,15 @@ TEST(splits_are_dealt_again_for_a_new_step_or_window)
     struct backend_config config = make_config();
     struct backend *backend = open_backend(config);
     struct backend_constant *zero = OPS->constant_create(backend, &(uint32_t){0}, 4, &error);
-    struct two_layers model = {backend,
-                               OPS->buffer_create(backend, BUFFER_ACTIVATIONS, 1, 24, &error),
-                               OPS->buffer_create(backend, BUFFER_ACTIVATIONS, 1, 8, &error),
-                               .layer = {.query_heads = 1,
-                                         .kv_heads = 1,
-                                         .head_size = 8,
-                                         .kv_head_of = zero,
-                                         .rotations = zero,
-                                         .cache = OPS->cache_create(backend, 1, 1, 8, &error)}};
+    struct two_layers model = {
+        backend, OPS->buffer_create(backend, BUFFER_ACTIVATIONS, 1, 24, &error),
+        OPS->buffer_create(backend, BUFFER_ACTIVATIONS, 1, 8, &error),
+        .layer = {.query_heads = 1,
+                  .kv_heads = 1,
+                  .head_size = 8,
+                  .kv_head_of = zero,
+                  .rotations = zero,
+                  .cache = OPS->cache_create(backend, false, 1, 1, 8, &error)}};
     const struct {
         uint32_t position;
         uint32_t windows[2];
@@ -386,7 +386,7 @@ TEST(what_a_device_cannot_do_is_refused_by_name)
     assert_contains(error.message, "compute capability 7.5");
 
     struct backend *backend = open_backend(config);
-    assert_null(OPS->cache_create(backend, 1, 1, 100, &error));
+    assert_null(OPS->cache_create(backend, false, 1, 1, 100, &error));
     assert_contains(error.message, "size 100");
     assert_null(OPS->buffer_create(backend, BUFFER_LOGITS, 1, CUDA_MAX_VOCABULARY + 1, &error));
     assert_contains(error.message, "vocabulary");

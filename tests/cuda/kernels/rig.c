@@ -46,6 +46,7 @@ void rig_add_sequence(struct rig *rig, uint32_t first_position, uint32_t row_cou
         .row_count = row_count,
         .first_position = first_position,
         .first_page_entry = header->page_entry_count,
+        .first_window_entry = (int32_t)header->page_entry_count,
     };
     header->token_count += row_count;
     header->page_entry_count += DIVIDE_UP(first_position + row_count, PLAN_PAGE_TOKENS);

@@ -39,7 +39,8 @@ struct stage {
 static size_t slot_index(const struct stage *stage, const struct plan_sequence *sequence,
                          uint32_t position, uint32_t kv_head, bool is_value)
 {
-    size_t page = stage->rig.plan.page_entries[sequence->first_page_entry + position / 16];
+    size_t page =
+        stage->rig.plan.page_entries[sequence->first_window_entry + (int32_t)position / 16];
     return (((page * stage->layer.kv_heads + kv_head) * 2 + is_value) * 16 + position % 16) *
            stage->layer.head_size;
 }
@@ -72,6 +73,9 @@ static void plan_scene(struct stage *stage, const struct scene *scene, enum elem
         rig->plan.page_entries[i] = rig->plan.page_entries[other];
         rig->plan.page_entries[other] = i;
     }
+    /* A layer with a window that looked in the other table would leave the array. */
+    for (uint32_t i = 0; i < count && scene->window > 0; i++)
+        rig->plan.sequences[i].first_page_entry = limits.page_entries;
     stage->rows = limits.tokens;
     rig_begin(rig, stage->rows);
 }

@@ -77,6 +77,7 @@ static inline void rig_add_sequence(struct rig *rig, uint32_t first_position, ui
         .row_count = row_count,
         .first_position = first_position,
         .first_page_entry = first_page_entry,
+        .first_window_entry = (int32_t)first_page_entry,
     };
     header->token_count += row_count;
 }

@@ -72,8 +72,8 @@ static struct attention_layer make_layer(struct rig *rig, const struct problem *
                                          uint32_t page_count)
 {
     uint32_t size = problem->head_size;
-    struct backend_cache *cache =
-        ops->cache_create(rig->backend, page_count, problem->kv_heads, size, &rig->error);
+    struct backend_cache *cache = ops->cache_create(rig->backend, problem->window > 0, page_count,
+                                                    problem->kv_heads, size, &rig->error);
     assert_non_null(cache);
     memset(cache->memory->start, 0xFF, page_count * cache->memory->stride);
     return (struct attention_layer){
@@ -90,6 +90,19 @@ static struct attention_layer make_layer(struct rig *rig, const struct problem *
         .key_norm = problem->has_norm ? rig_constant(rig, problem->norms + size, size) : NULL,
         .cache = cache,
     };
+}
+
+/* As the scheduler does: the last sequence's entries start at the first page that it sees. */
+static void list_window_alone(struct rig *rig, uint32_t window)
+{
+    struct plan *plan = &rig->plan;
+    struct plan_sequence *run = &plan->sequences[plan->header->sequence_count - 1];
+    uint32_t first = (run->first_position - MIN_OF(run->first_position, window - 1)) / 16;
+    uint32_t count = DIVIDE_UP(run->first_position + run->row_count, 16) - first;
+    uint32_t *listed = plan->page_entries + plan->limits.page_entries - count;
+    memcpy(listed, plan->page_entries + run->first_page_entry + first, count * sizeof(*listed));
+    listed[-1] = run->first_page_entry = UINT32_MAX;
+    run->first_window_entry = (int32_t)(plan->limits.page_entries - count - first);
 }
 
 static float *solve(const struct problem *problem, struct schedule schedule)
@@ -114,6 +127,8 @@ static float *solve(const struct problem *problem, struct schedule schedule)
         if (schedule.is_scattered)
             rig_add_sequence(&rig, 0, NEIGHBOUR_ROWS, 0);
         rig_add_sequence(&rig, position, count, 1);
+        if (problem->window > 0)
+            list_window_alone(&rig, problem->window);
         rig_write(call.qkv, first_row, count, problem->qkv + position * problem->width);
         rig_run(&rig, forward, &call, NULL);
         rig_read(call.qkv, first_row, count, problem->turned + position * problem->width);

@@ -49,9 +49,9 @@ TEST(impossible_requests_are_errors)
     rig_open(&rig, variants[0], ELEMENT_F32);
     assert_null(ops->matrix_create(rig.backend, UINT32_MAX, UINT32_MAX, &rig.error));
     assert_contains(rig.error.message, "weights: it is larger than the address space");
-    assert_null(ops->cache_create(rig.backend, UINT32_MAX, 4096, 256, &rig.error));
+    assert_null(ops->cache_create(rig.backend, false, UINT32_MAX, 4096, 256, &rig.error));
     assert_contains(rig.error.message, "MiB for the KV cache: ");
-    assert_null(ops->cache_create(rig.backend, 1, 1, 258, &rig.error));
+    assert_null(ops->cache_create(rig.backend, false, 1, 1, 258, &rig.error));
     assert_contains(rig.error.message, "even and from 2 to 256, not 258");
 
     struct backend_matrix *matrix = ops->matrix_create(rig.backend, 4, 1, &rig.error);
@@ -74,8 +74,10 @@ TEST(caches_take_memory_only_for_the_pages_in_use_and_never_overlap)
     rig_open(&rig, variants[0], ELEMENT_F32);
     struct backend_cache *caches[LAYERS];
     for (size_t layer = 0; layer < LAYERS; layer++) {
-        caches[layer] = ops->cache_create(rig.backend, PAGES, HEADS, 64, &rig.error);
+        caches[layer] = ops->cache_create(rig.backend, false, PAGES, HEADS, 64, &rig.error);
         assert_non_null(caches[layer]);
+        /* Pages with a window are not spread among these. */
+        assert_non_null(ops->cache_create(rig.backend, true, PAGES, HEADS, 64, &rig.error));
     }
     size_t head_bytes = caches[0]->page_bytes;
     for (uint32_t i = 0; i < USED * LAYERS * HEADS; i++) {
