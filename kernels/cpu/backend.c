@@ -5,6 +5,7 @@
 
 #include "common/base/memory.h"
 #include "kernels/cpu/device.h"
+#include "kernels/cpu/experts.h"
 
 static void close_backend(struct backend *backend)
 {
@@ -63,7 +64,9 @@ static struct backend_constant *constant_create(struct backend *backend, const v
     const char *purpose = "a table of constants";
     struct backend_constant *constant =
         cpu_arena_take(&backend->memory, 1, sizeof(*constant), purpose, error);
-    void *copy = constant ? cpu_arena_take(&backend->memory, bytes, 1, purpose, error) : NULL;
+    /* A vector may be read from any element, as from the start of an expert's biases. */
+    size_t padded = bytes + CPU_LANES * sizeof(float);
+    void *copy = constant ? cpu_arena_take(&backend->memory, padded, 1, purpose, error) : NULL;
     if (!copy)
         return NULL;
     if (bytes > 0)
@@ -141,6 +144,8 @@ const struct backend_ops cpu_backend = {
     .describe = describe,
     .matrix_create = cpu_matrix_create,
     .matrix_write = cpu_matrix_write,
+    .experts_create = cpu_experts_create,
+    .routes_create = cpu_routes_create,
     .constant_create = constant_create,
     .buffer_create = buffer_create,
     .cache_create = cpu_cache_create,
@@ -158,6 +163,9 @@ const struct backend_ops cpu_backend = {
     .soft_cap = cpu_soft_cap,
     .select_outputs = cpu_select_outputs,
     .sample = cpu_sample,
+    .route = cpu_route,
+    .expert_matmul = cpu_expert_matmul,
+    .combine = cpu_combine,
     .all_reduce = cpu_all_reduce,
     .gather = cpu_gather,
 };

@@ -7,9 +7,9 @@
  * So a tile then strides: it takes one panel from each half, third or quarter of the matrix, and
  * the next tile goes on where each of those ended.
  */
-#include <assert.h>
+#include "kernels/cpu/matmul.h"
 
-#include "kernels/cpu/device.h"
+#include <assert.h>
 
 #define MAX_BAND_ROWS 72
 #define BAND_BYTES (256 * KIB)
@@ -20,60 +20,75 @@
 #define FETCH_COST 6
 
 struct matmul_job {
-    void (*multiply)(const struct cpu_product *product);
+    const struct backend *backend;
     const struct backend_buffer *out;
     const struct backend_buffer *in;
-    const struct backend_matrix *weights;
-    const float *bias;
-    size_t step_bytes; /* of a panel, for one k */
-    uint32_t rows;
-    uint32_t band_rows;
-    uint32_t stretch;
-    uint32_t panel_count;
-    uint32_t band_tiles;
-    bool is_strided;
+    const struct cpu_matmul_part *parts;
+    uint32_t part_count;
+    uint32_t panel_count; /* of each part's weights */
 };
 
-static uint32_t first_panel(const struct matmul_job *job, uint32_t index)
+static const struct cpu_matmul_part *part_of(const struct matmul_job *job, uint32_t tile)
 {
-    return (uint32_t)((uint64_t)index * job->panel_count / job->band_tiles);
+    const struct cpu_matmul_part *part = job->parts;
+    for (uint32_t count = job->part_count; count > 1; count -= count / 2) {
+        if (part[count / 2].first_tile <= tile)
+            part += count / 2;
+    }
+    return part;
+}
+
+static uint32_t first_panel(const struct matmul_job *job, const struct cpu_matmul_part *part,
+                            uint32_t index)
+{
+    return (uint32_t)((uint64_t)index * job->panel_count / part->band_tiles);
+}
+
+/* `product` is set for the first stretch, but for its depth and what it prefetches. */
+static void multiply_stretches(const struct backend *backend, const struct cpu_matmul_part *part,
+                               struct cpu_product product, const char *next_tile)
+{
+    enum element_type type = backend->config.weight_type;
+    size_t step_bytes = CPU_LANES * element_size(type);
+    uint32_t left = part->weights->columns;
+    do {
+        product.depth = MIN_OF(part->stretch, left);
+        const char *rest = product.panels + product.depth * step_bytes;
+        product.next = product.depth < left ? rest : next_tile;
+        backend->path->multiply[type](&product);
+        product.resumes = true;
+        product.in += product.depth;
+        product.panels = rest;
+        left -= product.depth;
+    } while (left > 0);
 }
 
 static void multiply_tile(const void *context, uint32_t tile, uint32_t thread)
 {
     (void)thread;
     const struct matmul_job *job = context;
-    const struct backend_matrix *weights = job->weights;
-    uint32_t row = tile / job->band_tiles * job->band_rows;
-    uint32_t index = tile % job->band_tiles;
-    uint32_t panel = job->is_strided ? index : first_panel(job, index);
-    uint32_t gap = job->is_strided ? job->band_tiles : 1;
-    uint32_t end = job->is_strided ? job->panel_count : first_panel(job, index + 1);
+    const struct cpu_matmul_part *part = part_of(job, tile);
+    const struct backend_matrix *weights = part->weights;
+    uint32_t row = (tile - part->first_tile) / part->band_tiles * part->band_rows;
+    uint32_t index = (tile - part->first_tile) % part->band_tiles;
+    uint32_t panel = part->is_strided ? index : first_panel(job, part, index);
+    uint32_t gap = part->is_strided ? part->band_tiles : 1;
+    uint32_t end = part->is_strided ? job->panel_count : first_panel(job, part, index + 1);
     struct cpu_product product = {
-        .out = cpu_buffer_row(job->out, row) + panel * CPU_LANES,
+        .out = cpu_buffer_row(job->out, part->out_rows ? 0 : row) + panel * CPU_LANES,
         .out_stride = job->out->stride,
-        .start = job->bias ? job->bias + panel * CPU_LANES : NULL,
-        .in = cpu_buffer_row(job->in, row),
+        .out_rows = part->out_rows ? part->out_rows + row : NULL,
+        .bias = part->bias ? part->bias + panel * CPU_LANES : NULL,
+        .in = cpu_buffer_row(job->in, part->in_rows ? 0 : row),
         .in_stride = job->in->stride,
+        .in_rows = part->in_rows ? part->in_rows + row : NULL,
         .panels = weights->panels + panel * weights->panel_bytes,
         .panel_bytes = gap * weights->panel_bytes,
         .panel_columns = gap * CPU_LANES,
         .panel_count = DIVIDE_UP(end - panel, gap),
-        .rows = MIN_OF(job->band_rows, job->rows - row),
+        .rows = MIN_OF(part->band_rows, part->rows - row),
     };
-    const char *next_tile = weights->panels + end * weights->panel_bytes;
-    uint32_t left = weights->columns;
-    do {
-        product.depth = MIN_OF(job->stretch, left);
-        product.next =
-            product.depth < left ? product.panels + product.depth * job->step_bytes : next_tile;
-        job->multiply(&product);
-        product.start = product.out;
-        product.start_stride = product.out_stride;
-        product.in += product.depth;
-        product.panels += product.depth * job->step_bytes;
-        left -= product.depth;
-    } while (left > 0);
+    multiply_stretches(job->backend, part, product, weights->panels + end * weights->panel_bytes);
 }
 
 /* The size, a multiple of `step`, that cuts `total` into the fewest equal parts of about `most`. */
@@ -83,55 +98,75 @@ static uint32_t even_part(uint32_t total, uint32_t most, uint32_t step)
     return ROUND_UP(DIVIDE_UP(total, part_count), step);
 }
 
-static void size_tiles(const struct backend *backend, struct matmul_job *job, uint32_t band_count,
-                       uint64_t panel_cost)
+static uint32_t band_count(const struct cpu_matmul_part *part)
 {
-    const struct cpu_path *path = backend->path;
-    uint32_t thread_count = backend->config.thread_count;
-    uint32_t share = band_count * job->panel_count / thread_count;
-    uint32_t block_count = DIVIDE_UP(job->rows, path->block_rows);
-    uint32_t width = path->block_panels(DIVIDE_UP(job->rows, block_count));
-    job->is_strided = block_count == 1 && width > 1 && share >= width;
+    return DIVIDE_UP(part->rows, part->band_rows);
+}
+
+static uint64_t panel_cost(const struct cpu_matmul_part *part)
+{
+    return (uint64_t)MAX_OF(part->band_rows, FETCH_COST) * CPU_LANES *
+           MAX_OF(part->weights->columns, 1);
+}
+
+/* `job_bands` counts the bands of all the parts. */
+static void size_tiles(const struct matmul_job *job, struct cpu_matmul_part *part,
+                       uint32_t job_bands)
+{
+    const struct cpu_path *path = job->backend->path;
+    uint32_t thread_count = job->backend->config.thread_count;
+    uint32_t share = job_bands * job->panel_count / thread_count;
+    uint32_t block_count = DIVIDE_UP(part->rows, path->block_rows);
+    uint32_t width = path->block_panels(DIVIDE_UP(part->rows, block_count));
+    part->is_strided = block_count == 1 && width > 1 && share >= width;
     uint32_t panels = width;
-    if (!job->is_strided) {
-        uint64_t affordable = MIN_OF(path->max_tile_cost / panel_cost, MAX_TILE_PANELS);
+    if (!part->is_strided) {
+        uint64_t affordable = MIN_OF(path->max_tile_cost / panel_cost(part), MAX_TILE_PANELS);
         uint32_t wanted = MIN_OF(share / TILES_PER_THREAD, (uint32_t)affordable);
         panels = wanted > width ? wanted - wanted % width : MAX_OF(MIN_OF(width, share), 1);
     }
     /* The same number for each thread, which may leave some tiles a panel short. */
     uint32_t count = DIVIDE_UP(job->panel_count, panels);
-    job->band_tiles =
-        MIN_OF(band_count > 1 ? count : ROUND_UP(count, thread_count), job->panel_count);
+    part->band_tiles =
+        MIN_OF(job_bands > 1 ? count : ROUND_UP(count, thread_count), job->panel_count);
+}
+
+void cpu_matmul_parts(struct backend *backend, struct backend_buffer *out,
+                      const struct backend_buffer *in, struct cpu_matmul_part *parts,
+                      uint32_t part_count)
+{
+    assert(out != in);
+    struct matmul_job job = {backend, out, in, parts, part_count, DIVIDE_UP(out->width, CPU_LANES)};
+    if (part_count == 0 || job.panel_count == 0)
+        return;
+
+    uint32_t job_bands = 0;
+    for (struct cpu_matmul_part *part = parts; part < parts + part_count; part++) {
+        assert(out->width == part->weights->rows && in->width == part->weights->columns);
+        part->band_rows = even_part(part->rows, MAX_BAND_ROWS, backend->path->block_rows);
+        part->stretch = even_part(MAX_OF(in->width, 1),
+                                  BAND_BYTES / sizeof(float) / part->band_rows, CPU_LANES);
+        job_bands += band_count(part);
+    }
+    uint32_t tile_count = 0;
+    uint64_t cost = 0;
+    for (struct cpu_matmul_part *part = parts; part < parts + part_count; part++) {
+        size_tiles(&job, part, job_bands);
+        part->first_tile = tile_count;
+        tile_count += band_count(part) * part->band_tiles;
+        cost += panel_cost(part) * band_count(part) * job.panel_count;
+    }
+    cpu_pool_run(backend->pool,
+                 (struct cpu_job){multiply_tile, &job, tile_count, cost / MAX_OF(tile_count, 1)});
 }
 
 void cpu_matmul(struct backend *backend, struct backend_buffer *out,
                 const struct backend_buffer *in, const struct backend_matrix *weights,
                 const struct backend_constant *bias, uint32_t rows)
 {
-    assert(out != in && rows <= out->rows && rows <= in->rows);
-    assert(out->width == weights->rows && in->width == weights->columns);
+    assert(rows <= out->rows && rows <= in->rows);
     assert(!bias || bias->bytes == weights->rows * sizeof(float));
-    if (rows == 0 || weights->rows == 0)
-        return;
-
-    enum element_type type = backend->config.weight_type;
-    struct matmul_job job = {
-        .multiply = backend->path->multiply[type],
-        .out = out,
-        .in = in,
-        .weights = weights,
-        .bias = bias ? bias->values : NULL,
-        .step_bytes = CPU_LANES * element_size(type),
-        .rows = rows,
-        .band_rows = even_part(rows, MAX_BAND_ROWS, backend->path->block_rows),
-        .panel_count = DIVIDE_UP(weights->rows, CPU_LANES),
-    };
-    uint32_t depth = MAX_OF(weights->columns, 1);
-    job.stretch = even_part(depth, BAND_BYTES / sizeof(float) / job.band_rows, CPU_LANES);
-
-    uint32_t band_count = DIVIDE_UP(rows, job.band_rows);
-    uint64_t panel_cost = (uint64_t)MAX_OF(job.band_rows, FETCH_COST) * CPU_LANES * depth;
-    size_tiles(backend, &job, band_count, panel_cost);
-    cpu_pool_run(backend->pool, (struct cpu_job){multiply_tile, &job, band_count * job.band_tiles,
-                                                 panel_cost * job.panel_count / job.band_tiles});
+    struct cpu_matmul_part part = {
+        .weights = weights, .bias = bias ? bias->values : NULL, .rows = rows};
+    cpu_matmul_parts(backend, out, in, &part, rows > 0);
 }

@@ -23,18 +23,21 @@ static inline uint32_t cpu_panel_slot(enum element_type type, uint32_t lane)
     return type == ELEMENT_BF16 ? lane % 8 * 2 + lane / 8 : lane;
 }
 
-/* out = start + in * panels. Strides of float arrays count floats. */
+/* out = bias + in * panels. Strides of float arrays count floats. */
 struct cpu_product {
     float *out;
     size_t out_stride;
-    const float *start; /* NULL for zeros */
-    size_t start_stride;
+    const float *bias; /* one row, or NULL for zeros */
+    bool resumes;      /* the sums go on from `out`, and not from the bias */
     const float *in;
     size_t in_stride;
+    /* Which rows of `in` and `out`, or NULL for the first ones. */
+    const uint32_t *in_rows;
+    const uint32_t *out_rows;
     const char *panels;
     const char *next;     /* the panels to be read after these, to prefetch; any address will do */
     size_t panel_bytes;   /* from one panel to the next */
-    size_t panel_columns; /* the same in `out` and `start` */
+    size_t panel_columns; /* the same in `out` and `bias` */
     uint32_t panel_count;
     uint32_t rows;
     uint32_t depth;

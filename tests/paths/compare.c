@@ -100,11 +100,16 @@ static void compare(const char *name, kernel_call *call, struct trial trial)
 static void multiply(const struct cpu_path *path, struct trial trial, float *out)
 {
     size_t stride = (trial.width + 1) * CPU_LANES;
+    uint32_t backwards[2 * CPU_MAX_BLOCK_ROWS + 1];
+    for (uint32_t row = 0; row < trial.rows; row++)
+        backwards[row] = trial.rows - 1 - row;
     path->multiply[trial.type](&(struct cpu_product){
         .out = out,
         .out_stride = stride,
-        .start = trial.has_start ? out : NULL,
-        .start_stride = stride,
+        .bias = trial.width % 2 ? right : NULL,
+        .resumes = trial.has_start,
+        .in_rows = trial.rows % 2 ? backwards : NULL,
+        .out_rows = trial.rows % 3 ? backwards : NULL,
         .in = left + IN_FLOATS - trial.rows * trial.count,
         .in_stride = trial.count,
         .panels = panels,

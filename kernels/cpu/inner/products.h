@@ -32,8 +32,7 @@ struct block {
 };
 
 struct operands {
-    const float *in;
-    size_t in_stride;
+    const float *in[CPU_MAX_BLOCK_ROWS];
     const char *panels[CPU_MAX_BLOCK_PANELS];
     const char *ahead[CPU_MAX_BLOCK_PANELS];
     size_t ahead_step; /* how many bytes `ahead` moves for every two k */
@@ -71,8 +70,8 @@ INLINE void accumulate_one(struct lanes *sums, struct block block, const struct 
         size_t panel = HOLDS_PANELS ? i % block.panel_count : i / block.rows;
         if (row == 0)
             right[panel] = lanes_load_panel(operands->panels[panel] + offset, block.type);
-        lanes_accumulate(&sums[row * block.panel_count + panel],
-                         operands->in + row * operands->in_stride + k, right[panel]);
+        lanes_accumulate(&sums[row * block.panel_count + panel], operands->in[row] + k,
+                         right[panel]);
     }
 }
 
@@ -110,25 +109,47 @@ struct place {
     size_t ahead_step;
 };
 
+INLINE const float *input_row(const struct cpu_product *product, size_t row)
+{
+    return product->in + (product->in_rows ? product->in_rows[row] : row) * product->in_stride;
+}
+
+INLINE float *output_row(const struct cpu_product *product, size_t row)
+{
+    return product->out + (product->out_rows ? product->out_rows[row] : row) * product->out_stride;
+}
+
+/* Where a row's sums start from, or NULL for zeros. */
+INLINE const float *start_row(const struct cpu_product *product, size_t row)
+{
+    return product->resumes ? output_row(product, row) : product->bias;
+}
+
 INLINE void multiply_block(struct block block, const struct cpu_product *product,
                            struct place place)
 {
-    struct operands operands = {.in = product->in + place.row * product->in_stride,
-                                .in_stride = product->in_stride,
-                                .ahead_step = place.ahead_step};
+    struct operands operands = {.ahead_step = place.ahead_step};
     UNROLL
     for (size_t i = 0; i < block.panel_count; i++) {
         operands.panels[i] = product->panels + (place.panel + i) * product->panel_bytes;
         operands.ahead[i] = place.ahead + i * product->panel_bytes;
     }
+    struct block one_row = {1, block.panel_count, block.type};
     size_t column = place.panel * product->panel_columns;
-    const float *start = product->start;
     struct lanes sums[MAX_SUMS];
-    load_sums(sums, block, start ? start + place.row * product->start_stride + column : NULL,
-              product->start_stride, product->panel_columns);
+    UNROLL
+    for (size_t i = 0; i < block.rows; i++) {
+        operands.in[i] = input_row(product, place.row + i);
+        const float *start = start_row(product, place.row + i);
+        load_sums(sums + i * block.panel_count, one_row, start ? start + column : NULL, 0,
+                  product->panel_columns);
+    }
     accumulate(sums, block, &operands, product->depth);
-    store_sums(sums, block, product->out + place.row * product->out_stride + column,
-               product->out_stride, product->panel_columns);
+    UNROLL
+    for (size_t i = 0; i < block.rows; i++) {
+        store_sums(sums + i * block.panel_count, one_row,
+                   output_row(product, place.row + i) + column, 0, product->panel_columns);
+    }
 }
 
 INLINE void multiply_rows(uint32_t rows, uint32_t width, enum element_type type,
@@ -194,13 +215,20 @@ KERNEL void multiply_f32(const struct cpu_product *product)
     multiply(ELEMENT_F32, product);
 }
 
+INLINE struct operands paged_operands(struct block block, const struct cpu_paged_product *product,
+                                      size_t first)
+{
+    struct operands operands = {.ahead_step = 2 * F16_STEP_BYTES, .is_far_ahead = true};
+    UNROLL
+    for (size_t i = 0; i < block.rows; i++)
+        operands.in[i] = product->in + i * product->in_stride + first;
+    return operands;
+}
+
 /* A page of keys is one panel: its positions are the outputs, and k runs along the head. */
 INLINE void score_block(struct block block, const struct cpu_paged_product *product, size_t page)
 {
-    struct operands operands = {.in = product->in,
-                                .in_stride = product->in_stride,
-                                .ahead_step = 2 * F16_STEP_BYTES,
-                                .is_far_ahead = true};
+    struct operands operands = paged_operands(block, product, 0);
     UNROLL
     for (size_t i = 0; i < block.panel_count; i++) {
         operands.panels[i] = product->pages[page + i];
@@ -238,10 +266,7 @@ INLINE void mix_block(struct block block, const struct cpu_paged_product *produc
         size_t page = position / PLAN_PAGE_TOKENS;
         size_t slot = position % PLAN_PAGE_TOKENS;
         size_t depth = MIN_OF(PLAN_PAGE_TOKENS - slot, product->end - position);
-        struct operands operands = {.in = product->in + position,
-                                    .in_stride = product->in_stride,
-                                    .ahead_step = 2 * F16_STEP_BYTES,
-                                    .is_far_ahead = true};
+        struct operands operands = paged_operands(block, product, position);
         UNROLL
         for (size_t i = 0; i < block.panel_count; i++) {
             size_t offset = ((panel + i) * PLAN_PAGE_TOKENS + slot) * F16_STEP_BYTES;
