@@ -142,10 +142,22 @@ def test_tokens(tmp_path, name, model_type):
         ("gpt2", "llama", "GPT2Tokenizer", {"add_prefix_space": True}),
         ("qwen2", "qwen3", "Qwen2Tokenizer", {"add_prefix_space": True}),
         ("qwen2", "qwen2", "LlamaTokenizerFast", {"legacy": True}),
+        ("qwen2", "qwen3_moe", None, {"add_prefix_space": True}),
+        ("qwen3.5", "qwen3_5", "Qwen2Tokenizer", {"eos_token": "<|im_end|>"}),
+        ("qwen2", "qwen3_5_moe", "TokenizersBackend", {"add_prefix_space": True}),
+        ("qwen2", "qwen3_5_text", None, {}),
+        ("llama2", "mixtral", "LlamaTokenizer", {"legacy": False}),
+        ("granite3", "granitemoe", "GPT2Tokenizer", {"add_prefix_space": True}),
+        ("llama3", "granitemoehybrid", "GPT2Tokenizer", {}),
+        ("harmony", "gpt_oss", "PreTrainedTokenizerFast", {"eos_token": "<|return|>"}),
+        ("gemma3", "gemma3", None, {"extra_special_tokens": {"image_token": "<x>"}}),
+        ("gemma4", "gemma4", "GemmaTokenizer", {"extra_special_tokens": ["<x>"]}),
+        ("llama2", "gemma3_text", "GemmaTokenizerFast", {}),
     ],
 )
 def test_class(tmp_path, family, model_type, name, settings):
-    write(tmp_path, family, {CONFIG: {"tokenizer_class": name, **settings}}, model_type)
+    named = {"tokenizer_class": name} if name else {}
+    write(tmp_path, family, {CONFIG: named | settings}, model_type)
     check(tmp_path)
 
 

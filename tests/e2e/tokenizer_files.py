@@ -27,6 +27,14 @@ QWEN_WORDS = rf"{_CONTRACTIONS}|{_LEAD}\p{{L}}+|\p{{N}}|{_SYMBOLS}[\r\n]*|{_SPAC
 TEKKEN_WORDS = (
     rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}|{_SYMBOLS}[\r\n/]*|{_SPACES}"
 )
+QWEN3_5_WORDS = (
+    rf"{_CONTRACTIONS}|{_LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}"
+    rf"| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}"
+)
+O200K_WORDS = (
+    rf"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTIONS}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTIONS}?"
+    rf"|\p{{N}}{{1,3}}|{_SYMBOLS}[\r\n/]*|{_SPACES}"
+)
 _CHATML = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 _SENTENCEPIECE = ["<unk>", "<s>", "</s>"]
 _INSTRUCT = ["[INST]", "[/INST]", "[TOOL_CALLS]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]"]
@@ -151,6 +159,68 @@ def _mistral():
     return tokenizer
 
 
+def _add_plain(tokenizer, tokens):
+    tokenizer.add_tokens([AddedToken(token, normalized=False) for token in tokens])
+
+
+def _qwen3_5():
+    tokenizer = _byte_level(_words(QWEN3_5_WORDS))
+    tokenizer.normalizer = normalizers.NFC()
+    names = ["vision_start", "vision_end", "image_pad", "video_pad"]
+    tokenizer.add_special_tokens(_CHATML + [f"<|{name}|>" for name in names])
+    tags = ["tool_call", "tool_response", "think"]
+    _add_plain(tokenizer, [f"<{slash}{tag}>" for tag in tags for slash in ("", "/")])
+    return tokenizer
+
+
+def _harmony():
+    tokenizer = _byte_level(_words(O200K_WORDS), ignore_merges=True)
+    names = "startoftext endoftext return constrain channel start end message call".split()
+    tokenizer.add_special_tokens([f"<|{name}|>" for name in names])
+    return tokenizer
+
+
+def _granite3():
+    names = ["end_of_text", "start_of_role", "end_of_role", "tool_call"]
+    return _byte_level(_smollm2().pre_tokenizer, first=[f"<|{name}|>" for name in names])
+
+
+def _gemma(markup):
+    """All of its added tokens are in the vocabulary, runs of white space and HTML tags too."""
+    special = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", *markup]
+    plain = [space * count for space in "\n▁\t" for count in (2, 3, 4)] + ["\n", "<b>", "</b>"]
+    vocab, merges = _train(
+        pre_tokenizers.Metaspace(prepend_scheme="never", split=False),
+        special_tokens=special + plain + [f"<0x{byte:02X}>" for byte in range(256)],
+        initial_alphabet=[*unicode_text.COMMON_CHARACTERS],
+        limit_alphabet=len(unicode_text.COMMON_CHARACTERS),
+    )
+    tokenizer = Tokenizer(
+        models.BPE(vocab, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
+    )
+    tokenizer.add_special_tokens(special)
+    _add_plain(tokenizer, plain)
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    tokenizer.post_processor = _starts_with(tokenizer, "<bos>")
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    )
+    return tokenizer
+
+
+def _gemma3():
+    return _gemma(
+        [f"<{edge}_of_{name}>" for name in ("turn", "image") for edge in ("start", "end")]
+    )
+
+
+def _gemma4():
+    names = ["turn", "channel", "tool", "tool_call", "tool_response", "image"]
+    pairs = [token for name in names for token in (f"<|{name}>", f"<{name}|>")]
+    return _gemma([*pairs, '<|"|>', "<|think|>", "<|image|>"])
+
+
 _BUILDERS = {
     "gpt2": _gpt2,
     "smollm2": _smollm2,
@@ -159,6 +229,11 @@ _BUILDERS = {
     "mistral": _mistral,  # v0.3, and Llama 2 as transformers 5 saves it
     "tekken": _tekken,  # Mistral Nemo
     "qwen2": _qwen2,  # and Qwen2.5 and Qwen3
+    "qwen3.5": _qwen3_5,
+    "harmony": _harmony,  # gpt-oss
+    "granite3": _granite3,  # Granite 4 cuts words as Llama 3 does
+    "gemma3": _gemma3,
+    "gemma4": _gemma4,
 }
 FAMILIES = list(_BUILDERS)
 

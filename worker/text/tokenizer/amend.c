@@ -15,6 +15,10 @@
 #define TEKKEN_WORDS                                                                               \
     LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER                                                 \
                "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+/* Unlike Qwen2's, its words take in combining marks. */
+#define QWEN3_5_WORDS                                                                              \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|" LEAD "[\\p{L}\\p{M}]+|\\p{N}|"                                 \
+    " ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 
 PRINTF_LIKE(1, 2) static json_object *make_part(const char *format, ...)
 {
@@ -27,6 +31,24 @@ PRINTF_LIKE(1, 2) static json_object *make_part(const char *format, ...)
     json_object *part = json_parse(buffer_str(&text), &unused);
     buffer_free(&text);
     return part;
+}
+
+static json_object *make_split(const char *expression)
+{
+    json_object *split = make_part("{\"type\": \"Split\", \"behavior\": \"Isolated\", "
+                                   "\"pattern\": {}}");
+    json_object_object_add(json_member(split, "pattern"), "Regex",
+                           json_object_new_string(expression));
+    return split;
+}
+
+static json_object *make_sentencepiece_decoder(bool strips_space)
+{
+    const char *strip = ", {\"type\": \"Strip\", \"content\": \" \", \"start\": 1, \"stop\": 0}";
+    return make_part("{\"type\": \"Sequence\", \"decoders\": [{\"type\": \"Replace\", \"pattern\": "
+                     "{\"String\": \"" SPACE_MARK "\"}, \"content\": \" \"}, "
+                     "{\"type\": \"ByteFallback\"}, {\"type\": \"Fuse\"}%s]}",
+                     strips_space ? strip : "");
 }
 
 /* LlamaTokenizer takes only the vocabulary, the merges and the post-processor from the file. */
@@ -43,14 +65,29 @@ static bool amend_llama(json_object *root, const json_object *settings, struct e
                            make_part("{\"type\": \"Metaspace\", \"replacement\": \"" SPACE_MARK
                                      "\", \"prepend_scheme\": \"%s\", \"split\": false}",
                                      scheme));
-    const char *strip = ", {\"type\": \"Strip\", \"content\": \" \", \"start\": 1, \"stop\": 0}";
-    json_object_object_add(
-        root, "decoder",
-        make_part("{\"type\": \"Sequence\", \"decoders\": [{\"type\": \"Replace\", \"pattern\": "
-                  "{\"String\": \"" SPACE_MARK "\"}, \"content\": \" \"}, "
-                  "{\"type\": \"ByteFallback\"}, {\"type\": \"Fuse\"}%s]}",
-                  adds_space ? strip : ""));
+    json_object_object_add(root, "decoder", make_sentencepiece_decoder(adds_space));
     return true;
+}
+
+/* So does GemmaTokenizer. It splits at spaces, of which its normalizer has left none. */
+static void amend_gemma(json_object *root)
+{
+    json_object_object_add(root, "normalizer",
+                           make_part("{\"type\": \"Replace\", \"pattern\": {\"String\": \" \"}, "
+                                     "\"content\": \"" SPACE_MARK "\"}"));
+    json_object_object_del(root, "pre_tokenizer");
+    json_object_object_add(root, "decoder", make_sentencepiece_decoder(false));
+}
+
+/* So does Qwen3_5Tokenizer. A copy that was saved through Qwen2's class has Qwen2's expression. */
+static void amend_qwen3_5(json_object *root)
+{
+    json_object *steps = make_part("{\"type\": \"Sequence\", \"pretokenizers\": [null, "
+                                   "{\"type\": \"ByteLevel\", \"use_regex\": false}]}");
+    json_object_array_put_idx(json_member(steps, "pretokenizers"), 0, make_split(QWEN3_5_WORDS));
+    json_object_object_add(root, "normalizer", make_part("{\"type\": \"NFC\"}"));
+    json_object_object_add(root, "pre_tokenizer", steps);
+    json_object_object_add(root, "decoder", make_part("{\"type\": \"ByteLevel\"}"));
 }
 
 static bool amend_prefix_space(json_object *byte_level, const json_object *settings,
@@ -72,14 +109,13 @@ static bool amend_mistral(json_object *root, const struct tokenizer_config *conf
         return false;
     const char *version = json_to_str(json_member(config->model, "transformers_version")).data;
     json_object *steps = json_member(json_member(root, "pre_tokenizer"), "pretokenizers");
-    if (!is_wanted || !tokenizer_config_is_model(config, "mistral") ||
-        (version && strtol(version, NULL, 10) >= 5) || json_count(steps) == 0)
+    bool is_mistral = tokenizer_config_is_model(config, "mistral") ||
+                      tokenizer_config_is_model(config, "mistral3") ||
+                      tokenizer_config_is_model(config, "ministral");
+    if (!is_wanted || !is_mistral || (version && strtol(version, NULL, 10) >= 5) ||
+        json_count(steps) == 0)
         return true;
-    json_object *split = make_part("{\"type\": \"Split\", \"behavior\": \"Isolated\", "
-                                   "\"pattern\": {}}");
-    json_object_object_add(json_member(split, "pattern"), "Regex",
-                           json_object_new_string(TEKKEN_WORDS));
-    json_object_array_put_idx(steps, 0, split);
+    json_object_array_put_idx(steps, 0, make_split(TEKKEN_WORDS));
     return true;
 }
 
@@ -91,6 +127,10 @@ static bool amend_steps(json_object *root, const struct tokenizer_config *config
         json_object_get_boolean(json_member(settings, FORCE_CLEAN_UP)))
         return error_set(error, "\"" FORCE_CLEAN_UP "\" is not supported");
 
+    if (config->class == TOKENIZER_CLASS_GEMMA)
+        amend_gemma(root);
+    if (config->class == TOKENIZER_CLASS_QWEN3_5)
+        amend_qwen3_5(root);
     json_object *byte_level = tokenizer_settings_byte_level(json_member(root, "pre_tokenizer"));
     if (config->class == TOKENIZER_CLASS_LLAMA)
         return amend_llama(root, settings, error);

@@ -26,6 +26,36 @@ static const struct {
     [TOKENIZER_CLASS_GPT2] = {"GPT2Tokenizer", {END_OF_TEXT, END_OF_TEXT, END_OF_TEXT}},
     [TOKENIZER_CLASS_QWEN2] = {"Qwen2Tokenizer",
                                {NULL, END_OF_TEXT, END_OF_TEXT, NULL, END_OF_TEXT}},
+    [TOKENIZER_CLASS_QWEN3_5] = {"Qwen3_5Tokenizer",
+                                 {NULL, END_OF_TEXT, END_OF_TEXT, NULL, END_OF_TEXT}},
+    [TOKENIZER_CLASS_GEMMA] = {"GemmaTokenizer",
+                               {"<bos>", "<eos>", "<unk>", NULL, "<pad>", NULL, "<mask>"}},
+};
+
+/* The class that AutoTokenizer takes for a type of model if the files name none. */
+static const struct {
+    const char *type;
+    enum tokenizer_class class;
+    bool overrules; /* it is taken whatever they name */
+} model_classes[] = {
+    {"gemma3", TOKENIZER_CLASS_GEMMA, false},
+    {"gemma3_text", TOKENIZER_CLASS_GEMMA, false},
+    {"granite", TOKENIZER_CLASS_PLAIN, true},
+    {"granitemoe", TOKENIZER_CLASS_PLAIN, true},
+    {"granitemoehybrid", TOKENIZER_CLASS_PLAIN, true},
+    {"granitemoeshared", TOKENIZER_CLASS_PLAIN, true},
+    {"ministral", TOKENIZER_CLASS_PLAIN, true},
+    {"ministral3", TOKENIZER_CLASS_PLAIN, true},
+    {"mistral", TOKENIZER_CLASS_PLAIN, true},
+    {"mistral3", TOKENIZER_CLASS_PLAIN, true},
+    {"mixtral", TOKENIZER_CLASS_PLAIN, true},
+    {"qwen2", TOKENIZER_CLASS_QWEN2, true},
+    {"qwen3", TOKENIZER_CLASS_QWEN2, false},
+    {"qwen3_moe", TOKENIZER_CLASS_QWEN2, false},
+    {"qwen3_5", TOKENIZER_CLASS_QWEN3_5, true},
+    {"qwen3_5_moe", TOKENIZER_CLASS_QWEN3_5, true},
+    {"qwen3_5_moe_text", TOKENIZER_CLASS_QWEN3_5, true},
+    {"qwen3_5_text", TOKENIZER_CLASS_QWEN3_5, false},
 };
 
 bool tokenizer_config_read_file(const char *folder, const char *name, json_object **json,
@@ -49,16 +79,15 @@ bool tokenizer_config_is_model(const struct tokenizer_config *config, const char
     return str_is(json_to_str(json_member(config->model, "model_type")), type);
 }
 
-/* AutoTokenizer goes by the class that the files name, except for these types of model. */
 static enum tokenizer_class find_class(const struct tokenizer_config *config)
 {
     struct str name = json_to_str(json_member(config->settings, "tokenizer_class"));
     name = name.data ? name : json_to_str(json_member(config->model, "tokenizer_class"));
-    if (tokenizer_config_is_model(config, "mistral"))
-        return TOKENIZER_CLASS_PLAIN;
-    if (tokenizer_config_is_model(config, "qwen2") ||
-        (tokenizer_config_is_model(config, "qwen3") && !name.data))
-        return TOKENIZER_CLASS_QWEN2;
+    for (size_t i = 0; i < COUNT_OF(model_classes); i++) {
+        if (tokenizer_config_is_model(config, model_classes[i].type) &&
+            (model_classes[i].overrules || !name.data))
+            return model_classes[i].class;
+    }
     name.length -= str_ends_with(name, STR("Fast")) ? strlen("Fast") : 0;
     for (size_t i = 0; i < COUNT_OF(classes); i++) {
         if (str_is(name, classes[i].name))

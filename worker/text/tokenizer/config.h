@@ -14,6 +14,8 @@ enum tokenizer_class {
     TOKENIZER_CLASS_LLAMA,
     TOKENIZER_CLASS_GPT2,
     TOKENIZER_CLASS_QWEN2,
+    TOKENIZER_CLASS_QWEN3_5,
+    TOKENIZER_CLASS_GEMMA,
 };
 
 /* A token is a string, or an object with a string as its "content", and perhaps flags. */
