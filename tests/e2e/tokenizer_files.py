@@ -175,7 +175,8 @@ def _qwen3_5():
 
 def _harmony():
     tokenizer = _byte_level(_words(O200K_WORDS), ignore_merges=True)
-    names = "startoftext endoftext return constrain channel start end message call".split()
+    names = ["startoftext", "endoftext", "return", "constrain", "channel", "start", "end"]
+    names += ["message", "call"]
     tokenizer.add_special_tokens([f"<|{name}|>" for name in names])
     return tokenizer
 

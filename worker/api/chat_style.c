@@ -58,8 +58,7 @@ static json_object *make_request(const struct probe *probe, const char *turns)
     return request;
 }
 
-/* Whether the template takes these turns, and their prompt holds `part`, white space aside. */
-static bool shows(struct probe probe, const char *turns, const char *part)
+static bool render(struct probe probe, const char *turns, struct buffer *prompt)
 {
     json_object *request = make_request(&probe, turns);
     struct chat_template_input input = {
@@ -68,9 +67,17 @@ static bool shows(struct probe probe, const char *turns, const char *part)
         .variables = json_member(request, "variables"),
         .add_generation_prompt = true,
     };
-    struct buffer prompt = {0};
     struct error unused;
-    bool ok = chat_template_render(probe.chat, &input, &prompt, &unused);
+    bool ok = chat_template_render(probe.chat, &input, prompt, &unused);
+    json_object_put(request);
+    return ok;
+}
+
+/* Whether the template takes these turns, and their prompt holds `part`, white space aside. */
+static bool shows(struct probe probe, const char *turns, const char *part)
+{
+    struct buffer prompt = {0};
+    bool ok = render(probe, turns, &prompt);
     size_t kept = 0;
     for (size_t i = 0; i < prompt.length; i++) {
         if (prompt.data[i] == '"')
@@ -81,7 +88,6 @@ static bool shows(struct probe probe, const char *turns, const char *part)
     ok = ok &&
          (!part || str_find(str_take(buffer_str(&prompt), kept), str_from(part)) != STR_NOT_FOUND);
     buffer_free(&prompt);
-    json_object_put(request);
     return ok;
 }
 
@@ -137,6 +143,68 @@ static void probe_calls(struct chat_style *style, struct probe probe, struct pro
     /* Results that are written as text are a user's turn. */
     if (!style->shows_results)
         style->needs_answer_after_calls = !takes(without_tools, QUESTION "," QUESTION);
+}
+
+#define THOUGHT_AND_CALL(content)                                                                  \
+    QUESTION ", {`role`: `assistant`, `content`: `" content "`, `reasoning_content`: "             \
+             "`probe_thought`, `tool_calls`: [" FIRST(ID) "]}," RESULT(ID)
+
+/* Both matter only if the text can go into the thought instead. */
+static void probe_text_beside_calls(struct chat_style *style, struct probe probe)
+{
+    if (!shows(probe, THOUGHT_AND_CALL(""), "probe_thought"))
+        return;
+    style->refuses_text_and_thought =
+        takes(probe, WITH_TEXT) && !takes(probe, THOUGHT_AND_CALL("So."));
+    struct buffer prompt = {0};
+    render(probe, WITH_TEXT, &prompt);
+    struct str text = buffer_str(&prompt);
+    size_t place = str_find(text, STR("So."));
+    style->shows_text_after_results =
+        place != STR_NOT_FOUND && str_find(text, STR("probe_result")) < place;
+    buffer_free(&prompt);
+}
+
+static bool shows_both(struct probe probe, const char *turns)
+{
+    return shows(probe, turns, "probe_one") && shows(probe, turns, "probe_two");
+}
+
+static void probe_systems(struct chat_style *style, struct probe probe)
+{
+    const char *second = TURN("system", "probe_two") "," QUESTION;
+    const char *later = QUESTION "," ANSWER "," TURN("system", "probe_two") "," QUESTION;
+    probe.system = "probe_one";
+    if (!shows(probe, QUESTION, probe.system))
+        return;
+    style->drops_second_system = takes(probe, second) && !shows_both(probe, second);
+    style->refuses_later_system = !takes(probe, later);
+    style->drops_later_system = !style->refuses_later_system && !shows_both(probe, later);
+}
+
+#define PART(type, text) "{`type`: `" type "`, `" type "`: `" text "`, `probe_member`: 1}"
+#define PARTS(first_type)                                                                          \
+    "`content`: [" PART(first_type, "probe_one") "," PART("text", "probe_two") "]}"
+
+/* A template that knows nothing of parts may print the whole list. */
+static bool takes_parts(struct probe probe, const char *turns)
+{
+    return shows_both(probe, turns) && !shows(probe, turns, "probe_member");
+}
+
+static void probe_parts(struct chat_style *style, struct probe plain, struct probe with_tools)
+{
+    style->takes_parts.system =
+        takes_parts(plain, "{`role`: `system`, " PARTS("text") "," QUESTION);
+    style->takes_parts.user = takes_parts(plain, "{`role`: `user`, " PARTS("text"));
+    style->takes_parts.assistant =
+        takes_parts(plain, QUESTION ", {`role`: `assistant`, " PARTS("text") "," QUESTION);
+    style->takes_parts.thought =
+        style->takes_parts.assistant &&
+        takes_parts(plain, QUESTION ", {`role`: `assistant`, " PARTS("thinking") "," QUESTION);
+    style->takes_parts.tool = takes_parts(
+        with_tools, QUESTION "," CALLS("", FIRST(ID)) ", {`role`: `tool`, `tool_call_id`: `" ID
+                                                      "`, " PARTS("text"));
 }
 
 static const char *find_empty_answer(struct probe probe)
@@ -198,6 +266,9 @@ struct chat_style chat_style_detect(const struct chat_template *chat,
     if (style.arguments_as_text)
         with_tools.arguments = ARGUMENTS_TEXT;
     probe_calls(&style, with_tools, plain);
+    probe_text_beside_calls(&style, with_tools);
+    probe_systems(&style, plain);
+    probe_parts(&style, plain, with_tools);
     style.calls = find_call_format(with_tools, &style, settings->tool_call_parser);
     return style;
 }

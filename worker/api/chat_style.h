@@ -32,6 +32,17 @@ struct chat_style {
     bool refuses_short_ids;
     bool takes_broken_arguments;   /* as text, where it would otherwise have an object */
     bool needs_answer_after_calls; /* before the user's next turn */
+
+    bool refuses_text_and_thought; /* together, in a turn with calls */
+    bool shows_text_after_results; /* and so ends the turn that the model is to go on with */
+    bool drops_second_system;      /* straight after the first */
+    bool drops_later_system;
+    bool refuses_later_system;
+    /* The roles whose content it takes as a list, showing the text of every part. */
+    struct {
+        bool system, user, assistant, tool;
+        bool thought; /* a part of the type "thinking", in an assistant's list */
+    } takes_parts;
 };
 
 /* Renders a few conversations and looks at the results, which holds however a template is spelled.

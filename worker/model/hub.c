@@ -20,6 +20,7 @@ static const char *const companion_files[] = {
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
+    "processor_config.json",
     "additional_chat_templates/tool_use.jinja",
     TOKENIZER_FILE,
 };

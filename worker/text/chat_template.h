@@ -12,10 +12,10 @@ struct chat_template;
 
 /*
  * Reads the template from the first of these in `folder` that has one: chat_template.jinja (with
- * additional_chat_templates/tool_use.jinja), tokenizer_config.json, chat_template.json. A model
- * with no template, or a blank one, loads too. `override`, which may be NULL, replaces the
- * template: it is Jinja text if it holds "{{" or "{%", and otherwise a file's path. A syntax error
- * names file and line.
+ * additional_chat_templates/tool_use.jinja), tokenizer_config.json, chat_template.json,
+ * processor_config.json. A model with no template, or a blank one, loads too. `override`, which may
+ * be NULL, replaces the template: it is Jinja text if it holds "{{" or "{%", and otherwise a file's
+ * path. A syntax error names file and line.
  */
 struct chat_template *chat_template_load(const char *folder, const char *override,
                                          struct error *error);
@@ -34,6 +34,12 @@ void chat_template_list_constants(const struct chat_template *chat, struct buffe
 bool chat_template_names_token(const struct chat_template *chat, struct str token);
 /* Changes with the template's text, the special tokens and the defaults. */
 uint64_t chat_template_hash(const struct chat_template *chat);
+
+/*
+ * The template is to see the list `parts`, which this takes over, in place of the message's
+ * content. That ends if the content is replaced.
+ */
+void chat_template_attach_parts(json_object *message, json_object *parts);
 
 /* All of it is borrowed and only read. Its text must be valid UTF-8, as json_parse() ensures. */
 struct chat_template_input {

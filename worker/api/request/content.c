@@ -8,7 +8,7 @@ static const char *const text_parts[][2] = {
     {"refusal", "refusal"}, {"thinking", "thinking"}, {"tool_reference", "name"},
 };
 
-/* Parts are joined by newlines, as vLLM joins them. */
+/* Texts are joined by newlines, as vLLM joins them. */
 struct joined {
     struct buffer text;
     bool has_begun;
@@ -51,10 +51,20 @@ static bool join_part(struct joined *joined, const json_object *part)
     return true;
 }
 
-static bool refuse_part(const struct fields *message, size_t index)
+static bool refuse_part(const struct fields *message, size_t index, const json_object *part)
 {
+    static const char *const media[][2] = {
+        {"image", "an image"}, {"audio", "audio"}, {"video", "a video"}, {"file", "a file"}};
     char name[48];
     snprintf(name, sizeof(name), "content[%zu]", index);
+    struct str type = json_to_str(json_member(part, "type"));
+    for (size_t i = 0; type.data && i < COUNT_OF(media); i++) {
+        if (str_find(type, str_from(media[i][0])) != STR_NOT_FOUND)
+            return fields_refuse(message, name,
+                                 "is %s, and this model takes only text here: Lockstep runs no "
+                                 "vision or audio encoder",
+                                 media[i][1]);
+    }
     return fields_refuse(message, name,
                          "must be {\"type\": \"text\", \"text\": a string}; this model takes only "
                          "text");
@@ -66,25 +76,85 @@ static bool has_reasoning(const json_object *message)
            json_to_str(json_member(message, "reasoning")).length > 0;
 }
 
-bool content_flatten(const struct fields *message, bool may_be_absent, bool has_thoughts)
+static bool takes_parts(const struct chat_style *style, struct str role)
+{
+    if (str_is(role, "system") || str_is(role, "developer"))
+        return style->takes_parts.system;
+    if (str_is(role, "assistant"))
+        return style->takes_parts.assistant;
+    return str_is(role, "tool") ? style->takes_parts.tool
+                                : str_is(role, "user") && style->takes_parts.user;
+}
+
+/* What has been read of a list of parts. */
+struct reading {
+    bool keeps_thought_parts;
+    bool moves_thoughts; /* to `reasoning_content` */
+    struct joined text;
+    struct joined thought;
+    json_object *parts; /* NULL unless the template takes them */
+};
+
+/* The new part has no other members, since templates take one named "image" for an image. */
+static void add_part(json_object *parts, const char *type, struct str text)
+{
+    json_object *part = json_object_new_object();
+    fields_set_string(part, "type", str_from(type));
+    fields_set_string(part, type, text);
+    json_object_array_add(parts, part);
+}
+
+static void take_text(struct reading *reading, struct str text, bool of_thought)
+{
+    if (of_thought && reading->keeps_thought_parts) {
+        add_part(reading->parts, "thinking", text);
+    } else if (of_thought && reading->moves_thoughts) {
+        join(&reading->thought, text);
+    } else {
+        join(&reading->text, text);
+        if (reading->parts)
+            add_part(reading->parts, "text", text);
+    }
+}
+
+static bool read_part(struct reading *reading, const json_object *part)
+{
+    struct joined own = {0};
+    bool ok = join_part(&own, part);
+    if (own.has_begun)
+        take_text(reading, buffer_str(&own.text), is_thought(part));
+    buffer_free(&own.text);
+    return ok;
+}
+
+bool content_flatten(const struct chat_style *style, const struct fields *message)
 {
     const json_object *content = json_member(message->object, "content");
     if (json_object_is_type(content, json_type_string))
         return true;
+    struct str role = json_to_str(json_member(message->object, "role"));
+    bool is_assistant = str_is(role, "assistant");
+    /* A tool that returns nothing has null as its result in some clients. */
+    bool may_be_absent = is_assistant || str_is(role, "tool");
     if (content ? !json_object_is_type(content, json_type_array) : !may_be_absent)
         return fields_refuse(message, "content", "must be a string or an array of text parts");
-    struct joined text = {0};
-    struct joined thought = {0};
+    struct reading reading = {
+        .keeps_thought_parts = is_assistant && style->takes_parts.thought,
+        .moves_thoughts = is_assistant && style->takes_reasoning,
+        .parts = takes_parts(style, role) ? json_object_new_array_ext(1) : NULL,
+    };
     bool ok = true;
     for (size_t i = 0; ok && i < json_count(content); i++) {
         const json_object *part = json_object_array_get_idx(content, i);
-        ok = join_part(has_thoughts && is_thought(part) ? &thought : &text, part) ||
-             refuse_part(message, i);
+        ok = read_part(&reading, part) || refuse_part(message, i, part);
     }
-    fields_set_string(message->object, "content", buffer_str(&text.text));
-    if (thought.has_begun && !has_reasoning(message->object))
-        fields_set_string(message->object, "reasoning_content", buffer_str(&thought.text));
-    buffer_free(&text.text);
-    buffer_free(&thought.text);
+    fields_set_string(message->object, "content", buffer_str(&reading.text.text));
+    if (reading.thought.has_begun && !has_reasoning(message->object))
+        fields_set_string(message->object, "reasoning_content", buffer_str(&reading.thought.text));
+    if (json_count(reading.parts) > 0)
+        chat_template_attach_parts(message->object, json_object_get(reading.parts));
+    json_object_put(reading.parts);
+    buffer_free(&reading.text.text);
+    buffer_free(&reading.thought.text);
     return ok;
 }

@@ -1,10 +1,11 @@
-/* A message's `content`, which is a string or a list of parts. */
+/* A message's content, which clients send as a string, a list of parts, or null. */
 #pragma once
 
+#include "worker/api/chat_style.h"
 #include "worker/api/request/fields.h"
 
 /*
- * Replaces it by one string. With `has_thoughts`, the parts of type `thinking` become the message's
- * `reasoning_content` instead, unless it has reasoning already.
+ * Makes the content one string. A template that takes a list of parts will see that instead. An
+ * assistant's thoughts go where the template has a place for them.
  */
-bool content_flatten(const struct fields *message, bool may_be_absent, bool has_thoughts);
+bool content_flatten(const struct chat_style *style, const struct fields *message);

@@ -1,5 +1,6 @@
 #include "worker/api/request/fit.h"
 
+#include "worker/api/request/fit_system.h"
 #include "worker/api/request/fit_tools.h"
 #include "worker/api/request/fit_turns.h"
 #include "worker/api/request/tool_prompt.h"
@@ -39,6 +40,14 @@ static void write_calls_as_text(const struct chat_style *style, const json_objec
     }
 }
 
+static bool merge_systems(const struct fields *fields, struct chat_template_input *input)
+{
+    json_object *merged = fit_system_merge(input);
+    if (merged)
+        input->messages = keep(fields, "messages", merged);
+    return merged;
+}
+
 /* Without its calls, the template would not tell the model how to write one. */
 static bool takes_tools(const struct chat_style *style, const json_object *messages)
 {
@@ -49,6 +58,8 @@ static bool takes_tools(const struct chat_style *style, const json_object *messa
 void fit_conversation(const struct chat_style *style, const struct fields *fields,
                       const struct tools *tools, struct chat_template_input *input)
 {
+    if (fit_system_would_be_lost(style, input->messages))
+        merge_systems(fields, input);
     bool tools_as_text = tools->list && !takes_tools(style, input->messages);
     if (tools->callable_count > 0 && !tools_as_text)
         input->tools = tools->list;
@@ -74,11 +85,18 @@ void fit_conversation(const struct chat_style *style, const struct fields *field
 bool fit_further(const struct chat_style *style, const struct fields *fields,
                  const struct tools *tools, struct chat_template_input *input)
 {
+    if (style->refuses_later_system && merge_systems(fields, input))
+        return true;
     json_object *completed = input->tools == tools->list ? fit_tools_complete(tools->list) : NULL;
     if (completed)
         input->tools = keep(fields, "tools", completed);
     if (fit_turns_name_results(input->messages) || completed)
         return true;
+    json_object *spelled = fit_tools_spell_defaults(input->tools);
+    if (spelled) {
+        input->tools = keep(fields, "tools", spelled);
+        return true;
+    }
     if (fit_turns_has_calls(input->messages)) {
         write_as_text(style, fields, &(struct tools){0}, input);
         return true;

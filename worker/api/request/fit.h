@@ -14,9 +14,9 @@
 void fit_conversation(const struct chat_style *style, const struct fields *fields,
                       const struct tools *tools, struct chat_template_input *input);
 /*
- * For when the template has refused `input` all the same. Makes the next of three changes, from
- * the mildest: fills in what the API leaves optional; writes the calls as text; writes the tools
- * as text. False if none is left to make.
+ * For when the template has refused `input` all the same. Makes the next of these changes, from
+ * the mildest: merges the system messages; fills in what the API leaves optional; spells defaults
+ * as strings; writes the calls as text; writes the tools as text. False if none is left to make.
  */
 bool fit_further(const struct chat_style *style, const struct fields *fields,
                  const struct tools *tools, struct chat_template_input *input);

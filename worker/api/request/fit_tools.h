@@ -8,3 +8,5 @@
  * releases it. NULL if none was missing, or `list` is NULL.
  */
 json_object *fit_tools_complete(json_object *list);
+/* The same, with a string as each default of a choice. gpt-oss's template can print no other. */
+json_object *fit_tools_spell_defaults(json_object *list);

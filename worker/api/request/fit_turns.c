@@ -5,6 +5,7 @@
 
 #include "common/base/memory.h"
 #include "worker/api/request/fields.h"
+#include "worker/api/request/fit_system.h"
 
 /* A turn's calls, and the results that come straight after it. */
 struct exchange {
@@ -63,7 +64,7 @@ bool fit_turns_has_text_beside_calls(const json_object *messages)
 
 bool fit_turns_has_system(const json_object *messages)
 {
-    return has_role(at(messages, 0), "system") || has_role(at(messages, 0), "developer");
+    return fit_system_is_one(at(messages, 0));
 }
 
 /* Exchanges */
@@ -238,6 +239,44 @@ static json_object *add_text_alone(const struct chat_style *style, json_object *
     return turn;
 }
 
+static struct str thought_of(const json_object *message)
+{
+    static const char *const keys[] = {"reasoning_content", "thinking", "reasoning"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        if (json_member(message, keys[i]))
+            return text_of(message, keys[i]);
+    }
+    return STR("");
+}
+
+static void move_text_to_thought(json_object *message)
+{
+    struct buffer thought = {0};
+    buffer_append(&thought, thought_of(message));
+    buffer_append(&thought, thought.length > 0 ? STR("\n\n") : STR(""));
+    buffer_append(&thought, text_of(message, "content"));
+    json_object_object_del(message, "reasoning");
+    json_object_object_del(message, "thinking");
+    fields_set_string(message, "reasoning_content", buffer_str(&thought));
+    fields_set_string(message, "content", STR(""));
+    buffer_free(&thought);
+}
+
+/* Templates drop the thoughts of the turns that are over, so those keep their text if they can. */
+static void fit_text_beside_calls(const struct chat_style *style, const json_object *messages)
+{
+    bool is_over = false;
+    for (size_t i = json_count(messages); i-- > 0;) {
+        json_object *message = at(messages, i);
+        is_over |= has_role(message, "user");
+        if (!json_member(message, "tool_calls") || text_of(message, "content").length == 0)
+            continue;
+        if ((style->refuses_text_and_thought && thought_of(message).length > 0) ||
+            (style->shows_text_after_results && !is_over))
+            move_text_to_thought(message);
+    }
+}
+
 /* Returns the number of messages after this one that it has added too. */
 static size_t add_calls(const struct chat_style *style, json_object *turns,
                         const json_object *messages, size_t index)
@@ -264,6 +303,7 @@ json_object *fit_turns(const struct chat_style *style, const struct chat_templat
 {
     const json_object *messages = input->messages;
     json_object *turns = json_object_new_array();
+    fit_text_beside_calls(style, messages);
     if (style->system_for_tools && json_count(input->tools) > 0) {
         if (!fit_turns_has_system(messages))
             json_object_array_add(turns, new_turn("system", style->system_for_tools));

@@ -48,8 +48,7 @@ static bool normalize_tool_calls(const struct served_model *model, const struct 
 static bool normalize_message(const struct served_model *model, const struct fields *message)
 {
     struct str role = json_to_str(json_member(message->object, "role"));
-    bool is_assistant = str_is(role, "assistant");
-    bool is_usual = is_assistant || str_is(role, "system") || str_is(role, "user") ||
+    bool is_usual = str_is(role, "assistant") || str_is(role, "system") || str_is(role, "user") ||
                     str_is(role, "tool") || str_is(role, "function");
     if (!is_usual && !(role.length > 0 && chat_template_mentions(model->chat, role.data))) {
         if (!str_is(role, "developer"))
@@ -57,9 +56,7 @@ static bool normalize_message(const struct served_model *model, const struct fie
                                  "must be system, developer, user, assistant or tool");
         fields_set_string(message->object, "role", STR("system"));
     }
-    /* A tool that returns nothing has null as its result in some clients. */
-    return content_flatten(message, is_assistant || str_is(role, "tool"),
-                           is_assistant && model->style.takes_reasoning);
+    return content_flatten(&model->style, message);
 }
 
 /* As in vLLM, the template is told the effort, and whether to think at all. */

@@ -80,17 +80,18 @@ static bool load_templates(struct chat_template *chat, const char *folder,
     if (!ok || chat_template_exists(chat))
         return ok;
 
-    json_object *separate = NULL;
-    const char *origin = "chat_template in tokenizer_config.json";
-    if (!json_member(config, "chat_template")) {
-        if (!tokenizer_config_read_file(folder, "chat_template.json", &separate, error))
-            return false;
-        config = separate;
-        origin = "chat_template in chat_template.json";
+    /* The others are the processor's, in a checkpoint that also has a vision tower. */
+    static const char *const configs[] = {TOKENIZER_CONFIG_FILE, "chat_template.json",
+                                          "processor_config.json"};
+    for (size_t i = 0; ok && !chat_template_exists(chat) && i < COUNT_OF(configs); i++) {
+        json_object *own = NULL;
+        char *origin = memory_format("chat_template in %s", configs[i]);
+        ok = (i == 0 || tokenizer_config_read_file(folder, configs[i], &own, error)) &&
+             (add_config_templates(chat, i == 0 ? config : own, origin, error) ||
+              error_prefix(error, "cannot load %s", folder));
+        free(origin);
+        json_object_put(own);
     }
-    ok = add_config_templates(chat, config, origin, error) ||
-         error_prefix(error, "cannot load %s", folder);
-    json_object_put(separate);
     return ok;
 }
 

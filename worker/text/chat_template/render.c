@@ -20,11 +20,33 @@ static void set_member(struct jinja_run *run, struct jinja_dict *dict, const cha
     jinja_dict_set(run, dict, jinja_string(str_from(name)), value);
 }
 
+static void release_parts(json_object *message, void *attached)
+{
+    (void)message;
+    json_object_put(attached);
+}
+
+void chat_template_attach_parts(json_object *message, json_object *parts)
+{
+    json_object *attached = json_object_new_object();
+    json_object_object_add(attached, "content", json_object_get(json_member(message, "content")));
+    json_object_object_add(attached, "parts", parts);
+    json_object_set_userdata(message, attached, release_parts);
+}
+
+static json_object *content_of(json_object *message)
+{
+    json_object *content = json_member(message, "content");
+    const json_object *attached = content ? json_object_get_userdata(message) : NULL;
+    return attached && json_member(attached, "content") == content ? json_member(attached, "parts")
+                                                                   : content;
+}
+
 static bool find_continued_text(struct conversation *conversation, struct error *error)
 {
     json_object *messages = conversation->input->messages;
     json_object *content =
-        json_member(json_object_array_get_idx(messages, json_count(messages) - 1), "content");
+        content_of(json_object_array_get_idx(messages, json_count(messages) - 1));
     conversation->continued = json_to_str(content);
     for (size_t i = json_count(content); i > 0 && !conversation->continued.data; i--) {
         conversation->continued_part = json_object_array_get_idx(content, i - 1);
@@ -95,7 +117,7 @@ static enum text_trust trust_of_member(const struct chat_template *chat, const j
 
 /* As transformers does, drops null members and offers reasoning under the names templates use. */
 static struct jinja_dict *make_message(struct jinja_run *run, const struct chat_template *chat,
-                                       const json_object *json)
+                                       json_object *json)
 {
     json_object *reasoning = json_member(json, "reasoning_content");
     reasoning = reasoning ? reasoning : json_member(json, "thinking");
@@ -107,9 +129,10 @@ static struct jinja_dict *make_message(struct jinja_run *run, const struct chat_
         set_member(run, message, "thinking", thought);
     struct json_object_iter member;
     json_object_object_foreachC (json, member) {
-        if (member.val)
+        json_object *value = strcmp(member.key, "content") == 0 ? content_of(json) : member.val;
+        if (value)
             set_member(run, message, member.key,
-                       jinja_from_json(run, member.val, trust_of_member(chat, json, member.key)));
+                       jinja_from_json(run, value, trust_of_member(chat, json, member.key)));
     }
     if (reasoning)
         set_member(run, message, "reasoning_content", thought);
@@ -128,7 +151,7 @@ static struct jinja_value make_messages(struct jinja_run *run,
         struct jinja_dict *message = make_message(run, conversation->chat, json);
         if (i + 1 == count && conversation->continued.data)
             set_member(run, message, "content",
-                       marked_content(run, conversation, json_member(json, "content"),
+                       marked_content(run, conversation, content_of(json),
                                       trust_of_member(conversation->chat, json, "content")));
         messages[i] = JINJA_VALUE(JINJA_DICT, .dict = message);
     }

@@ -14,6 +14,7 @@ struct files {
     const char *jinja;
     const char *config;
     const char *separate;
+    const char *processor;
     const char *map;
     const char *override;
 };
@@ -31,6 +32,7 @@ static struct chat_template *try_load(struct files files, struct error *error)
     put_file("chat_template.jinja", files.jinja);
     put_file("tokenizer_config.json", files.config);
     put_file("chat_template.json", files.separate);
+    put_file("processor_config.json", files.processor);
     put_file("special_tokens_map.json", files.map);
     return chat_template_load(unit_folder(), files.override, error);
 }
@@ -91,7 +93,9 @@ static uint64_t hash_of(struct files files)
 TEST(sources_have_an_order)
 {
     char *path = unit_write_file("mine.txt", STR("path"));
-    struct files files = {.separate = "{\"chat_template\": \"separate\"}", .config = "{}"};
+    struct files files = {.processor = "{\"chat_template\": \"processor\"}", .config = "{}"};
+    assert_gives(files, HELLO "}", "processor");
+    files.separate = "{\"chat_template\": \"separate\"}";
     assert_gives(files, HELLO "}", "separate");
     files.config = "{\"chat_template\": \"config\"}";
     assert_gives(files, HELLO "}", "config");

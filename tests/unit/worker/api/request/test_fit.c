@@ -215,7 +215,7 @@ TEST(every_part_that_holds_text_is_read)
                "," SAYS("tool", "null"), ""),
           " u:a\nb\nc\nd\ne t:");
     static const char *const refused[] = {
-        CHAT(SAYS("user", "[`a`," PART("image_url", "text", "`b`") "]"), ""),
+        CHAT(SAYS("user", "[`a`," PART("picture", "text", "`b`") "]"), ""),
         CHAT(SAYS("user", "[`a`," PART("input_text", "text", "1") "]"), ""),
         CHAT(SAYS("user", "[`a`," PART("text", "txet", "`b`") "]"), ""),
         CHAT(SAYS("user", "[`a`," PART("thinking", "thinking", "[1]") "]"), ""),
@@ -236,6 +236,79 @@ TEST(a_thinking_part_is_a_thought_where_the_template_has_a_place_for_one)
     check(TURNS(""), THINKS("assistant", "`hm`"), " a:hm\nA");
 }
 
+#define TWO_PARTS "[" PART("text", "text", "`a`") ",`b`]"
+#define EACH_PART(part) "{% for m in messages %} {{ m.role[0] }}:{% if m.content is string %}" \
+                        "{{ m.content }}{% else %}" part "{% endif %}{% endfor %}"
+
+TEST(a_template_that_shows_every_part_gets_them_as_a_list)
+{
+    const char *all = EACH_PART("{% for p in m.content %}<{{ p.text }}{{ p.image }}>{% endfor %}");
+    const char *request = CHAT(SAYS("system", TWO_PARTS) "," SAYS("user", TWO_PARTS), "");
+    check(all, request, " s:<a><b> u:<a><b>");
+    check(all, CHAT(SAYS("user", "[{`type`:`input_text`,`text`:`a`,`image`:`x`}]"), ""), " u:<a>");
+    check(all, CHAT(SAYS("user", TWO_PARTS), ",`continue_final_message`:true"), " u:<a><b");
+    check(EACH_PART("{{ m.content[0].text }}"), request, " s:a\nb u:a\nb");
+    check(EACH_PART("{{ m.content | tojson }}"), request, " s:a\nb u:a\nb");
+    check(EACH_PART("{{ m.content[0].text if loop.first and m.role == 'system' else "
+                    "m.content | join('+', attribute='text') }}"), request, " s:a\nb u:a+b");
+    /* What is written into a message later is not lost. */
+    assert_non_null(strstr(prompt_of(all, CHAT(SAYS("user", TWO_PARTS), TOOL(""))), "`f`"));
+
+    const char *thinks = CHAT(USER "," SAYS("assistant", "[" PART("thinking", "thinking", "`T`") ",`A`]"), "");
+    check(EACH_PART("{% for p in m.content %}{{ '(%s)' % p.thinking if p.thinking else p.text }}"
+                    "{% endfor %}"), thinks, " u:U a:(T)A");
+    check(all, thinks, " u:U a:<T><A>");
+}
+
+TEST(an_image_is_refused_as_one)
+{
+    const char *request = CHAT(SAYS("user", "[`a`," PART("image_url", "text", "`b`") "]"), "");
+    assert_non_null(strstr(prompt_of(TURNS(""), request), "`messages[0].content[1]` is an image"));
+}
+
+TEST(system_messages_are_merged_for_a_template_that_has_one_place_for_them)
+{
+    const char *two = CHAT(SYSTEM "," SAYS("developer", "`D`") "," USER, "");
+    const char *later = CHAT(USER "," SYSTEM, "");
+    const char *drops = "{% for m in messages %}{% if m.role != 'system' or loop.first %}"
+                        " {{ m.role[0] }}:{{ m.content }}{% endif %}{% endfor %}";
+    const char *refuses = TURNS(REFUSE("m.role == 'system' and not loop.first"));
+    check(drops, two, " s:S\n\nD u:U");
+    check(drops, later, " s:S u:U");
+    check(refuses, two, " s:S\n\nD u:U");
+    check(refuses, later, " s:S u:U");
+    check(TURNS(""), two, " s:S s:D u:U");
+    check(TURNS(""), later, " u:U s:S");
+    check(TURNS(REFUSE("m.role == 'system'")), two, "no");
+}
+
+TEST(text_beside_calls_joins_the_thought_where_it_has_no_other_place)
+{
+#define THINKS_AND_CALLS "{`role`:`assistant`,`content`:`A`,`reasoning`:`T`,`tool_calls`:[" \
+                         CALL("a", "f") "]}," RESULT("a", "R")
+#define THOUGHT "{{ '[%s]' % m.thinking if m.thinking }}"
+    const char *request = CHAT(USER "," THINKS_AND_CALLS, "");
+    check(PLAIN(THOUGHT), request, " u:U a:A[T](f) t:R");
+    check(PLAIN(REFUSE("m.content and m.thinking") THOUGHT), request, " u:U a:[T\n\nA](f) t:R");
+
+    const char *text_last = OFFER "{% for m in messages %} {{ m.role[0] }}:" THOUGHT EACH_CALL("")
+        "{{ m.content if not m.tool_calls }}{{ loop.previtem.content if m.role == 'tool' }}"
+        "{% endfor %}";
+    check(text_last, request, " u:U a:[T\n\nA](f) t:R");
+    check(text_last, CHAT(USER "," THINKS_AND_CALLS "," USER, ""), " u:U a:[T](f) t:RA u:U");
+}
+
+TEST(the_default_of_a_choice_becomes_a_string_for_a_template_that_needs_one)
+{
+#define DEFAULTS(value) "{% for t in tools or [] %}+{{ t.function.name }}" \
+    "{% for p in t.function.parameters.properties.values() if p.default is defined %}" \
+    "{{ '=' + " value " }}{% endfor %}{% endfor %}" TURNS(EACH_CALL(""))
+    const char *request = CHAT(USER, TOOL(",`parameters`:{`properties`:{"
+        "`a`:{`enum`:[1,2],`default`:1},`b`:{`oneOf`:[{}],`default`:null}}}"));
+    check(DEFAULTS("p.default"), request, "+f=1=null u:U");
+    check(DEFAULTS("p.default | string"), request, "+f=1=None u:U");
+}
+
 /* clang-format on */
 
 int main(void)
@@ -251,6 +324,11 @@ int main(void)
         cmocka_unit_test(a_tool_is_completed_only_for_a_template_that_needs_it),
         cmocka_unit_test(every_part_that_holds_text_is_read),
         cmocka_unit_test(a_thinking_part_is_a_thought_where_the_template_has_a_place_for_one),
+        cmocka_unit_test(a_template_that_shows_every_part_gets_them_as_a_list),
+        cmocka_unit_test(an_image_is_refused_as_one),
+        cmocka_unit_test(system_messages_are_merged_for_a_template_that_has_one_place_for_them),
+        cmocka_unit_test(text_beside_calls_joins_the_thought_where_it_has_no_other_place),
+        cmocka_unit_test(the_default_of_a_choice_becomes_a_string_for_a_template_that_needs_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
