@@ -150,7 +150,9 @@ def write(folder, name="tiny", seed=0, shard_size="1GB", **settings):
         (_randomize_family if name in FAMILIES else _randomize)(model)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text(json.dumps(special))
+    # Gemma's class, which is taken if none is named, would not fit another family's vocabulary.
+    named = {"tokenizer_class": "TokenizersBackend"} if model_type.startswith("gemma") else {}
+    (folder / "tokenizer_config.json").write_text(json.dumps(special | named))
     (folder / "chat_template.jinja").write_text(TEMPLATE)
     return folder
 
