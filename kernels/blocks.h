@@ -13,6 +13,7 @@
 struct backend_constant;
 struct backend_cache;
 struct backend_state;
+struct error;
 
 enum activation_kind {
     ACTIVATION_SILU,
@@ -60,6 +61,8 @@ struct attention_layer {
     struct backend_cache *cache;
 };
 
+#define DELTA_LENGTH_EPSILON 1e-6F
+
 /*
  * Gated DeltaNet. A row of `qkvz` holds queries and keys (key_heads of key_size each), then values
  * and output gates z (value_heads of value_size each). A row of `ba` holds b, then a, for each
@@ -86,12 +89,20 @@ struct delta_layer {
     struct backend_state *state;
 };
 
+/* The columns of `qkvz` that the convolution takes: all before z. */
+static inline uint32_t delta_channels(const struct delta_layer *layer)
+{
+    return 2 * layer->key_heads * layer->key_size + layer->value_heads * layer->value_size;
+}
+
+/* Against the limits above. */
+bool delta_check_sizes(const struct delta_layer *layer, struct error *error);
+
 /* The floats in one slot of the layer's state: each S, and the inputs of the last positions. */
 static inline uint64_t delta_state_floats(const struct delta_layer *layer)
 {
-    uint64_t values = (uint64_t)layer->value_heads * layer->value_size;
-    uint64_t channels = 2 * (uint64_t)layer->key_heads * layer->key_size + values;
-    return values * layer->key_size + channels * (layer->convolution_size - 1);
+    return (uint64_t)layer->value_heads * layer->value_size * layer->key_size +
+           (uint64_t)delta_channels(layer) * (layer->convolution_size - 1);
 }
 
 /*

@@ -9,7 +9,7 @@
 #include "kernels/cpu/span.h"
 
 #define MAX_QUERY_HEADS 1024
-#define MAX_PARTIAL (CPU_MAX_HEAD_SIZE + CPU_LANES)
+#define MAX_PARTIAL (BLOCK_MAX_HEAD_SIZE + CPU_LANES)
 /* For the partials of split bands. A band that finds no room here stays whole. */
 #define SPLIT_FLOATS (8 * MIB)
 /* A band is split if one tile of it would be more than this part of a thread's share. */
@@ -34,7 +34,7 @@ struct band {
 };
 
 struct scratch {
-    float queries[CPU_TILE_QUERIES * CPU_MAX_HEAD_SIZE];
+    float queries[CPU_TILE_QUERIES * BLOCK_MAX_HEAD_SIZE];
     float totals[CPU_TILE_QUERIES * MAX_PARTIAL];
     float partials[CPU_TILE_QUERIES * MAX_PARTIAL];
 };
@@ -114,9 +114,11 @@ static float *split_partials(const struct attend_job *job, const struct band *ba
 static void write_outputs(const struct attend_job *job, const struct band *band, struct group group,
                           const struct cpu_queries *queries, const float *totals)
 {
+    const float *sinks = job->layer->sinks ? job->layer->sinks->values : NULL;
     for (uint32_t i = 0; i < queries->count; i++) {
         cpu_span_finish(queries, head_in(job, job->out, band, group, i),
-                        totals + i * cpu_partial_size(job->layer->head_size));
+                        totals + i * cpu_partial_size(job->layer->head_size),
+                        sinks ? sinks + group.first_head + i % group.head_count : NULL);
     }
 }
 

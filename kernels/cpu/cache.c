@@ -24,9 +24,9 @@ static bool widen(struct cpu_cache_memory *memory, uint32_t page_count, size_t b
 struct backend_cache *cpu_cache_create(struct backend *backend, bool windowed, uint32_t page_count,
                                        uint32_t kv_heads, uint32_t head_size, struct error *error)
 {
-    if (head_size == 0 || head_size % 2 != 0 || head_size > CPU_MAX_HEAD_SIZE) {
+    if (head_size == 0 || head_size % 2 != 0 || head_size > BLOCK_MAX_HEAD_SIZE) {
         error_format(error, "the head size must be even and from 2 to %d, not %u",
-                     CPU_MAX_HEAD_SIZE, head_size);
+                     BLOCK_MAX_HEAD_SIZE, head_size);
         return NULL;
     }
     struct backend_cache *cache =

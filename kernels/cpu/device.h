@@ -11,8 +11,6 @@
 #include "kernels/cpu/path.h"
 #include "kernels/cpu/pool.h"
 
-#define CPU_MAX_HEAD_SIZE 256
-
 /*
  * The caches of all layers that share page numbers, as [page][layer][KV head]. Pages come into use
  * in order, so the memory that has been touched is one run, and huge pages waste next to none.
@@ -106,6 +104,8 @@ bool cpu_matrix_write(struct backend *backend, struct backend_matrix *matrix, ui
                       size_t stride, struct error *error);
 struct backend_cache *cpu_cache_create(struct backend *backend, bool windowed, uint32_t page_count,
                                        uint32_t kv_heads, uint32_t head_size, struct error *error);
+struct backend_state *cpu_state_create(struct backend *backend, uint32_t slot_count,
+                                       const struct delta_layer *layer, struct error *error);
 
 void cpu_embed(struct backend *backend, struct backend_buffer *out,
                const struct backend_matrix *table, uint32_t first_token, uint32_t rows);
@@ -120,6 +120,9 @@ void cpu_rope_store(struct backend *backend, struct backend_buffer *qkv,
 void cpu_attend(struct backend *backend, struct backend_buffer *out,
                 const struct backend_buffer *qkv, const struct attention_layer *layer,
                 uint32_t rows);
+void cpu_delta_rule(struct backend *backend, struct backend_buffer *out,
+                    const struct backend_buffer *qkvz, const struct backend_buffer *ba,
+                    const struct delta_layer *layer, uint32_t rows);
 void cpu_activate(struct backend *backend, struct backend_buffer *out,
                   const struct backend_buffer *gate_up, struct activation activation,
                   uint32_t rows);

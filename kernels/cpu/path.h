@@ -57,6 +57,23 @@ struct cpu_paged_product {
     uint32_t end;
 };
 
+/*
+ * Rows of one DeltaNet head (struct delta_layer), in dense arrays. S is a panel of floats for every
+ * CPU_LANES columns, with k along the keys.
+ */
+struct cpu_recurrence {
+    const float *from; /* S before the rows */
+    float *to;         /* S after them, which may be the same memory */
+    const float *queries;
+    const float *keys;
+    float *values; /* each becomes its row's q S */
+    const float *decays;
+    const float *strengths;
+    uint32_t rows;
+    uint32_t key_size;
+    uint32_t value_size;
+};
+
 struct cpu_path {
     const char *name;
     bool (*is_supported)(void);
@@ -81,8 +98,8 @@ struct cpu_path {
                   size_t count);
     void (*scale)(float *out, const float *in, float factor, size_t count);
     void (*rms_norm)(float *out, const float *in, const float *weight, float epsilon, size_t count);
-    /* Turns element i with element i + half, by `half` cosines and then `half` sines. */
-    void (*rotate)(float *head, const float *rotation, size_t half);
+    /* Turns element i with element i + gap, by `pairs` cosines and then `pairs` sines. */
+    void (*rotate)(float *head, const float *rotation, size_t pairs, size_t gap);
     /* Clamps to the finite range, but keeps NaN. Writes whole vectors of CPU_LANES. */
     void (*to_f16)(uint16_t *out, const float *in, size_t count);
     /* If `one_gate`, gates[0] serves all the values. */
@@ -100,6 +117,15 @@ struct cpu_path {
     float (*sum_from)(const float *values, float least, size_t count);
     /* Lists, in order, where the values reach `least`, and returns how many do. */
     uint32_t (*find_from)(uint32_t *indices, const float *values, float least, uint32_t count);
+
+    /* For DeltaNet. out = SiLU(the sum of inputs[tap] * weights[tap]), each `count` long. */
+    void (*convolve)(float *out, const float *const *inputs, const float *weights, uint32_t taps,
+                     size_t count);
+    /* Scales the values, as one vector, to that length. */
+    void (*set_length)(float *values, float length, size_t count);
+    /* Turns each b into its row's strength, and each a into its decay. */
+    void (*delta_gates)(float *b, float *a, float rate, float bias, size_t count);
+    void (*recur)(const struct cpu_recurrence *run);
 
     /* For limits.h. Reads `bytes` as 1, 2, 4 or 8 equal streams of whole cache lines. */
     float (*probe_memory)(const char *memory, size_t bytes, uint32_t streams, size_t ahead_bytes);

@@ -186,8 +186,13 @@ void cpu_span_merge(const struct cpu_queries *queries, float *totals, const floa
     }
 }
 
-void cpu_span_finish(const struct cpu_queries *queries, float *out, const float *total)
+void cpu_span_finish(const struct cpu_queries *queries, float *out, const float *total,
+                     const float *sink)
 {
-    queries->backend->path->scale(out, total, 1 / total[padded_size(queries) + WEIGHT_SUM],
-                                  queries->layer->head_size);
+    const struct cpu_path *path = queries->backend->path;
+    const float *tail = total + padded_size(queries);
+    float sink_weight = 0;
+    if (sink)
+        path->exponentiate(&sink_weight, sink, tail[BEST_SCORE], 1, 1);
+    path->scale(out, total, 1 / (tail[WEIGHT_SUM] + sink_weight), queries->layer->head_size);
 }

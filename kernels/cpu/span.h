@@ -42,5 +42,6 @@ static inline uint32_t cpu_window_start(const struct attention_layer *layer, uin
 void cpu_span_attend(const struct cpu_queries *queries, uint32_t span_index, float *partials);
 /* Adds to each of `totals` the partial of the next span. */
 void cpu_span_merge(const struct cpu_queries *queries, float *totals, const float *partials);
-/* Turns the total over all of one query's spans into its output. */
-void cpu_span_finish(const struct cpu_queries *queries, float *out, const float *total);
+/* Turns the total over all of one query's spans into its output. `sink` may be NULL. */
+void cpu_span_finish(const struct cpu_queries *queries, float *out, const float *total,
+                     const float *sink);

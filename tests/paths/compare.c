@@ -174,7 +174,7 @@ static void arrays(const struct cpu_path *path, struct trial trial, float *out)
     path->blend(out + 3 * STRETCH, a, 0.3F, b, -1.7F, count);
     path->scale(out + 4 * STRETCH, a, 0.7F, count);
     path->rms_norm(out + 5 * STRETCH, a, b, 1e-5F, count);
-    path->rotate(out + 6 * STRETCH, a + count % 2, count / 2);
+    path->rotate(out + 6 * STRETCH, a + count % 2, count / 2, count / 2 + count % 3);
     path->soft_cap(out + 7 * STRETCH, a, 0.6F, count);
 
     uint16_t narrow[STRETCH];
@@ -196,6 +196,34 @@ static void activations(const struct cpu_path *path, struct trial trial, float *
             path->activate(out, gates, one_gate, up, activation, trial.count);
         }
     }
+}
+
+/* The width is that of the keys, and the count that of the values. */
+static void recurrence(const struct cpu_path *path, struct trial trial, float *out)
+{
+    enum {
+        STRETCH = 200
+    };
+    const float *end = left + IN_FLOATS;
+    const float *inputs[] = {end - trial.count, left, left + 77};
+    float *strengths = out + 2 * STRETCH;
+    float *decays = out + 3 * STRETCH;
+    float *state = out + 5 * STRETCH;
+    path->convolve(out, inputs, right + IN_FLOATS - 3 * trial.count, 3, trial.count);
+    path->set_length(out + STRETCH, 0.3F, trial.count);
+    path->delta_gates(strengths, decays, 0.7F, left[trial.count], trial.count);
+    path->recur(&(struct cpu_recurrence){
+        .from = trial.has_start ? state : left,
+        .to = state,
+        .queries = end - trial.rows * trial.width,
+        .keys = right + IN_FLOATS - trial.rows * trial.width,
+        .values = out + 4 * STRETCH,
+        .decays = decays,
+        .strengths = strengths,
+        .rows = trial.rows,
+        .key_size = trial.width,
+        .value_size = trial.count,
+    });
 }
 
 static void compare_products(enum element_type type)
@@ -256,6 +284,11 @@ int main(int argument_count, char **arguments)
             left[IN_FLOATS - 1 - next_random() % (count + 1)] = left[count];
             compare("an array kernel", arrays, (struct trial){ELEMENT_F32, .count = count});
             compare("activate", activations, (struct trial){ELEMENT_F32, .count = count});
+        }
+        for (uint32_t count = 1; count < 50; count++) {
+            compare("a DeltaNet kernel", recurrence,
+                    (struct trial){ELEMENT_F32, 1 + count % 4, 1 + next_random() % 40, 0, count,
+                                   count % 3 == 0});
         }
         compare_products(ELEMENT_BF16);
         compare_products(ELEMENT_F16);

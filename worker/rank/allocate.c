@@ -99,6 +99,7 @@ bool network_allocate(struct network *network, struct progress_record *progress,
         attention->query_heads = network->shard.query_heads.count;
         attention->kv_heads = network->shard.kv_heads.count;
         attention->head_size = model->head_size;
+        attention->turned_pairs = attention->pair_gap = model->head_size / 2;
         attention->window = model->windows[i];
         attention->scale = (float)(1 / sqrt(model->head_size));
         attention->norm_epsilon = model->norm_epsilon;

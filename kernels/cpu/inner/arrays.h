@@ -72,14 +72,19 @@ KERNEL void scale_by(float *out, const float *in, float factor, size_t count)
     }
 }
 
-KERNEL void rms_norm(float *out, const float *in, const float *weight, float epsilon, size_t count)
+INLINE float sum_of_squares(const float *in, size_t count)
 {
     struct lanes squares = lanes_all(0);
     for (size_t i = 0; i < count; i += CPU_LANES) {
         struct lanes x = lanes_load_first(in + i, count - i, 0);
         squares = lanes_fma(x, x, squares);
     }
-    struct lanes factor = lanes_all(1 / sqrtf(lanes_sum(squares) / (float)count + epsilon));
+    return lanes_sum(squares);
+}
+
+KERNEL void rms_norm(float *out, const float *in, const float *weight, float epsilon, size_t count)
+{
+    struct lanes factor = lanes_all(1 / sqrtf(sum_of_squares(in, count) / (float)count + epsilon));
     for (size_t i = 0; i < count; i += CPU_LANES) {
         struct lanes x = lanes_multiply(lanes_load_first(in + i, count - i, 0), factor);
         x = lanes_multiply(x, lanes_load_first(weight + i, count - i, 0));
@@ -87,17 +92,17 @@ KERNEL void rms_norm(float *out, const float *in, const float *weight, float eps
     }
 }
 
-KERNEL void rotate(float *head, const float *rotation, size_t half)
+KERNEL void rotate(float *head, const float *rotation, size_t pairs, size_t gap)
 {
-    for (size_t i = 0; i < half; i += CPU_LANES) {
-        struct lanes x = lanes_load_first(head + i, half - i, 0);
-        struct lanes y = lanes_load_first(head + half + i, half - i, 0);
-        struct lanes cosine = lanes_load_first(rotation + i, half - i, 0);
-        struct lanes sine = lanes_load_first(rotation + half + i, half - i, 0);
+    for (size_t i = 0; i < pairs; i += CPU_LANES) {
+        struct lanes x = lanes_load_first(head + i, pairs - i, 0);
+        struct lanes y = lanes_load_first(head + gap + i, pairs - i, 0);
+        struct lanes cosine = lanes_load_first(rotation + i, pairs - i, 0);
+        struct lanes sine = lanes_load_first(rotation + pairs + i, pairs - i, 0);
         struct lanes new_x = lanes_subtract(lanes_multiply(x, cosine), lanes_multiply(y, sine));
         struct lanes new_y = lanes_add(lanes_multiply(y, cosine), lanes_multiply(x, sine));
-        lanes_store_first(head + i, new_x, half - i);
-        lanes_store_first(head + half + i, new_y, half - i);
+        lanes_store_first(head + i, new_x, pairs - i);
+        lanes_store_first(head + gap + i, new_y, pairs - i);
     }
 }
 

@@ -7,6 +7,7 @@
 #include "kernels/cpu/inner/arrays.h"
 #include "kernels/cpu/inner/probes.h"
 #include "kernels/cpu/inner/products.h"
+#include "kernels/cpu/inner/recurrence.h"
 
 #define PATH_KERNELS                                                                               \
     .block_rows = BLOCK_ROWS, .block_panels = block_panels,                                        \
@@ -17,4 +18,5 @@
     .scale = scale_by, .rms_norm = rms_norm, .rotate = rotate, .to_f16 = to_f16,                   \
     .activate = activate, .soft_cap = soft_cap, .all_finite = all_finite, .maximum = maximum,      \
     .exponentiate = exponentiate, .sum_from = sum_from, .find_from = find_from,                    \
-    .probe_memory = probe_memory, .probe_fma = probe_fma
+    .probe_memory = probe_memory, .probe_fma = probe_fma, .convolve = convolve,                    \
+    .set_length = set_length, .delta_gates = delta_gates, .recur = recur

@@ -10,7 +10,10 @@ struct problem {
     uint32_t query_heads;
     uint32_t head_size;
     uint32_t window;
+    uint32_t turned_pairs; /* these two are half the head unless set */
+    uint32_t pair_gap;
     bool has_norm;
+    bool has_sinks;
     uint32_t kv_head_of[MAX_HEADS];
 
     uint32_t kv_heads;
@@ -18,7 +21,8 @@ struct problem {
     float *qkv;
     float *turned; /* qkv as the last solve() left it */
     float *rotations;
-    float *norms; /* the queries', then the keys' */
+    float *norms; /* the queries', the keys', then the values' */
+    float *sinks;
 };
 
 struct schedule {
@@ -32,6 +36,9 @@ struct call {
     struct backend_buffer *out;
     struct backend_buffer *qkv;
     struct attention_layer layer;
+    /* For a later layer that borrows the cache, and has the same queries. */
+    struct backend_buffer *queries;
+    struct backend_buffer *borrowed_out;
 };
 
 static void prepare(struct problem *problem)
@@ -41,13 +48,18 @@ static void prepare(struct problem *problem)
     problem->width = (problem->query_heads + 2 * problem->kv_heads) * size;
     problem->qkv = rig_random(1, problem->length * problem->width, 2);
     problem->turned = memory_alloc(problem->length * problem->width, sizeof(float));
-    problem->norms = rig_random(2, 2 * size, 2);
+    problem->norms = rig_random(2, 3 * size, 2);
+    problem->sinks = rig_random(3, problem->query_heads, 8);
+    problem->sinks[0] = 200; /* whose exponential no float holds */
+    if (problem->turned_pairs == 0)
+        problem->turned_pairs = problem->pair_gap = size / 2;
+    size_t pairs = problem->turned_pairs;
     problem->rotations = memory_alloc((problem->length + NEIGHBOUR_ROWS) * size, sizeof(float));
     for (size_t position = 0; position < problem->length; position++) {
-        for (size_t i = 0; i < size / 2; i++) {
+        for (size_t i = 0; i < pairs; i++) {
             double angle = (double)position * pow(100, -2.0 * (double)i / size);
-            problem->rotations[position * size + i] = (float)cos(angle);
-            problem->rotations[position * size + size / 2 + i] = (float)sin(angle);
+            problem->rotations[2 * position * pairs + i] = (float)cos(angle);
+            problem->rotations[(2 * position + 1) * pairs + i] = (float)sin(angle);
         }
     }
 }
@@ -57,14 +69,20 @@ static void release(struct problem *problem)
     free(problem->qkv);
     free(problem->turned);
     free(problem->norms);
+    free(problem->sinks);
     free(problem->rotations);
 }
 
 static void forward(void *context, struct step_shape shape)
 {
     struct call *call = context;
+    struct attention_layer borrower = call->layer;
+    borrower.borrows_cache = true;
+    ops->copy_columns(call->backend, call->queries, call->qkv, 0, shape.token_rows);
     ops->rope_store(call->backend, call->qkv, &call->layer, shape.token_rows);
     ops->attend(call->backend, call->out, call->qkv, &call->layer, shape.token_rows);
+    ops->rope_store(call->backend, call->queries, &borrower, shape.token_rows);
+    ops->attend(call->backend, call->borrowed_out, call->queries, &borrower, shape.token_rows);
 }
 
 /* Every slot of the cache starts as NaN, as a stale page may. */
@@ -80,6 +98,8 @@ static struct attention_layer make_layer(struct rig *rig, const struct problem *
         .query_heads = problem->query_heads,
         .kv_heads = problem->kv_heads,
         .head_size = size,
+        .turned_pairs = problem->turned_pairs,
+        .pair_gap = problem->pair_gap,
         .window = problem->window,
         .scale = 2 / sqrtf((float)size),
         .norm_epsilon = EPSILON,
@@ -88,6 +108,9 @@ static struct attention_layer make_layer(struct rig *rig, const struct problem *
             rig_constant(rig, problem->rotations, (problem->length + NEIGHBOUR_ROWS) * size),
         .query_norm = problem->has_norm ? rig_constant(rig, problem->norms, size) : NULL,
         .key_norm = problem->has_norm ? rig_constant(rig, problem->norms + size, size) : NULL,
+        .value_norm = problem->has_norm ? rig_constant(rig, problem->norms + 2 * size, size) : NULL,
+        .sinks =
+            problem->has_sinks ? rig_constant(rig, problem->sinks, problem->query_heads) : NULL,
         .cache = cache,
     };
 }
@@ -113,9 +136,12 @@ static float *solve(const struct problem *problem, struct schedule schedule)
     uint32_t out_width = problem->query_heads * problem->head_size;
     uint32_t first_row = schedule.is_scattered ? NEIGHBOUR_ROWS : 0;
     uint32_t rows = first_row + schedule.chunk;
-    struct call call = {rig.backend, rig_buffer(&rig, BUFFER_ACTIVATIONS, rows, out_width, NULL),
+    struct call call = {rig.backend,
+                        rig_buffer(&rig, BUFFER_ACTIVATIONS, rows, out_width, NULL),
                         rig_buffer(&rig, BUFFER_ACTIVATIONS, rows, problem->width, NULL),
-                        make_layer(&rig, problem, page_count)};
+                        make_layer(&rig, problem, page_count),
+                        rig_buffer(&rig, BUFFER_ACTIVATIONS, rows, out_width, NULL),
+                        rig_buffer(&rig, BUFFER_ACTIVATIONS, rows, out_width, NULL)};
     /* Entry 0 is the neighbour's, whose rows are all NaN. The factor is a prime. */
     for (uint32_t i = 0; i < page_count; i++)
         rig.plan.page_entries[i] = schedule.is_scattered ? (i + 2) * 7919 % page_count : i;
@@ -133,12 +159,16 @@ static float *solve(const struct problem *problem, struct schedule schedule)
         rig_run(&rig, forward, &call, NULL);
         rig_read(call.qkv, first_row, count, problem->turned + position * problem->width);
         rig_read(call.out, first_row, count, result + position * out_width);
+        for (uint32_t row = first_row; row < first_row + count; row++) {
+            assert_memory_equal(cpu_buffer_row(call.borrowed_out, row),
+                                cpu_buffer_row(call.out, row), out_width * sizeof(float));
+        }
     }
     rig_close(&rig);
     return result;
 }
 
-static void turn(const struct problem *problem, double *head, size_t position, const float *norm)
+static void normalise(const struct problem *problem, double *head, const float *norm)
 {
     size_t size = problem->head_size;
     double squares = 0;
@@ -146,13 +176,17 @@ static void turn(const struct problem *problem, double *head, size_t position, c
         squares += head[i] * head[i];
     for (size_t i = 0; problem->has_norm && i < size; i++)
         head[i] *= norm[i] / sqrt(squares / (double)size + EPSILON);
-    const float *cosines = problem->rotations + position * size;
-    const float *sines = cosines + size / 2;
-    for (size_t i = 0; i < size / 2; i++) {
+}
+
+static void turn(const struct problem *problem, double *head, size_t position)
+{
+    const float *cosines = problem->rotations + position * 2 * problem->turned_pairs;
+    const float *sines = cosines + problem->turned_pairs;
+    for (size_t i = 0; i < problem->turned_pairs; i++) {
         double x = head[i];
-        double y = head[size / 2 + i];
+        double y = head[problem->pair_gap + i];
         head[i] = x * cosines[i] - y * sines[i];
-        head[size / 2 + i] = y * cosines[i] + x * sines[i];
+        head[problem->pair_gap + i] = y * cosines[i] + x * sines[i];
     }
 }
 
@@ -168,9 +202,12 @@ static double *turned_rows(const struct problem *problem)
         double *row = rows + position * problem->width;
         for (size_t i = 0; i < problem->width; i++)
             row[i] = problem->qkv[position * problem->width + i];
-        for (size_t head = 0; head < problem->query_heads + problem->kv_heads; head++) {
-            turn(problem, row + head * size, position,
-                 problem->norms + (head < problem->query_heads ? 0 : size));
+        size_t first_value = problem->query_heads + problem->kv_heads;
+        for (size_t head = 0; head < first_value + problem->kv_heads; head++) {
+            size_t part = (head >= problem->query_heads) + (head >= first_value);
+            normalise(problem, row + head * size, problem->norms + part * size);
+            if (head < first_value)
+                turn(problem, row + head * size, position);
         }
         const float *actual = problem->turned + position * problem->width;
         for (size_t i = 0; i < problem->width; i++) {
@@ -187,8 +224,8 @@ static void check_head(const struct problem *problem, const double *rows, size_t
 {
     size_t size = problem->head_size;
     const double *query = rows + position * problem->width + head * size;
-    double sums[CPU_MAX_HEAD_SIZE] = {0};
-    double total = 0;
+    double sums[BLOCK_MAX_HEAD_SIZE] = {0};
+    double total = problem->has_sinks ? exp(problem->sinks[head]) : 0;
     for (size_t seen = 0; seen <= position; seen++) {
         if (problem->window > 0 && position - seen >= problem->window)
             continue;
@@ -244,13 +281,42 @@ TEST(uneven_groups_over_several_spans)
 
 TEST(head_sizes_from_the_least_to_the_most)
 {
-    static const uint32_t sizes[] = {2, 18, 64, 86, 256};
+    static const uint32_t sizes[] = {2, 18, 64, 86, 256, 512};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         check((struct problem){.length = 71,
                                .query_heads = 3,
                                .head_size = sizes[i],
                                .has_norm = i % 2 == 1,
                                .kv_head_of = {0, 0, 1}});
+    }
+}
+
+TEST(a_part_of_each_head_turns)
+{
+    static const uint32_t parts[][2] = {{5, 5}, {5, 20}, {17, 17}, {1, 39}};
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        check((struct problem){
+            .length = 21,
+            .query_heads = 2,
+            .head_size = 40,
+            .turned_pairs = parts[i][0],
+            .pair_gap = parts[i][1],
+            .has_norm = true,
+        });
+    }
+}
+
+TEST(sinks_take_their_share_once_over_all_spans)
+{
+    for (uint32_t window = 0; window <= 9; window += 9) {
+        check((struct problem){
+            .length = 530,
+            .query_heads = 4,
+            .head_size = 6,
+            .window = window,
+            .has_sinks = true,
+            .kv_head_of = {0, 1, 1, 1},
+        });
     }
 }
 
@@ -300,6 +366,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(uneven_groups_over_several_spans),
         cmocka_unit_test(head_sizes_from_the_least_to_the_most),
+        cmocka_unit_test(a_part_of_each_head_turns),
+        cmocka_unit_test(sinks_take_their_share_once_over_all_spans),
         cmocka_unit_test(sliding_windows),
         cmocka_unit_test(more_heads_in_a_group_than_a_tile_holds),
         cmocka_unit_test(nan_reaches_exactly_the_positions_that_see_it),

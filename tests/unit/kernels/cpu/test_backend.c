@@ -51,8 +51,8 @@ TEST(impossible_requests_are_errors)
     assert_contains(rig.error.message, "weights: it is larger than the address space");
     assert_null(ops->cache_create(rig.backend, false, UINT32_MAX, 4096, 256, &rig.error));
     assert_contains(rig.error.message, "MiB for the KV cache: ");
-    assert_null(ops->cache_create(rig.backend, false, 1, 1, 258, &rig.error));
-    assert_contains(rig.error.message, "even and from 2 to 256, not 258");
+    assert_null(ops->cache_create(rig.backend, false, 1, 1, 514, &rig.error));
+    assert_contains(rig.error.message, "even and from 2 to 512, not 514");
 
     struct backend_matrix *matrix = ops->matrix_create(rig.backend, 4, 1, &rig.error);
     assert_non_null(matrix);
