@@ -32,6 +32,8 @@ struct backend {
     struct cpu_cache_memory window_caches;
     struct cpu_arena memory; /* everything else, in small pages: much of it may never be touched */
     struct cpu_attention *attention;
+    float
+        *reordered; /* each thread's inputs to a matrix whose columns are stored in another order */
     struct cpu_patience peer_patience;
     bool outbox; /* which of its two boxes this rank fills next (exchange.h) */
     char description[48];
@@ -46,6 +48,7 @@ struct backend {
 struct backend_matrix {
     char *panels;
     size_t panel_bytes;
+    const struct cpu_coding *coding; /* NULL unless it is quantised */
     uint32_t rows;
     uint32_t columns;
 };
@@ -102,6 +105,10 @@ struct backend_matrix *cpu_matrix_create(struct backend *backend, uint32_t rows,
 bool cpu_matrix_write(struct backend *backend, struct backend_matrix *matrix, uint32_t first_row,
                       uint32_t row_count, const void *source, enum element_type source_type,
                       size_t stride, struct error *error);
+struct backend_matrix *cpu_quantised_create(struct backend *backend,
+                                            const struct weight_shape *shape, struct error *error);
+bool cpu_quantised_write(struct backend *backend, struct backend_matrix *matrix, uint32_t first_row,
+                         uint32_t row_count, const struct weight_rows *source, struct error *error);
 struct backend_cache *cpu_cache_create(struct backend *backend, bool windowed, uint32_t page_count,
                                        uint32_t kv_heads, uint32_t head_size, struct error *error);
 struct backend_state *cpu_state_create(struct backend *backend, uint32_t slot_count,

@@ -14,6 +14,19 @@ struct embed_job {
     uint32_t first_token;
 };
 
+static void embed_codes(const struct cpu_path *path, float *out, const struct backend_matrix *table,
+                        const char *panel, uint32_t lane)
+{
+    const uint32_t *order = table->coding->order;
+    for (uint32_t first = 0; first < table->columns; first += PIECE_COLUMNS) {
+        float piece[PIECE_COLUMNS * CPU_LANES];
+        uint32_t count = MIN_OF(PIECE_COLUMNS, table->columns - first);
+        path->unpack(piece, table->coding, panel, first, count);
+        for (size_t k = 0; k < count; k++)
+            out[order ? order[first + k] : first + k] = piece[k * CPU_LANES + lane];
+    }
+}
+
 static void embed_row(const void *context, uint32_t row)
 {
     const struct embed_job *job = context;
@@ -25,8 +38,12 @@ static void embed_row(const void *context, uint32_t row)
         return;
     }
 
-    enum element_type type = job->backend->config.weight_type;
     const void *panel = table->panels + index / CPU_LANES * table->panel_bytes;
+    if (table->coding) {
+        embed_codes(job->backend->path, out, table, panel, index % CPU_LANES);
+        return;
+    }
+    enum element_type type = job->backend->config.weight_type;
     uint32_t slot = cpu_panel_slot(type, index % CPU_LANES);
     if (type == ELEMENT_F32) {
         for (size_t k = 0; k < table->columns; k++)

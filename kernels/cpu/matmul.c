@@ -13,6 +13,8 @@
 
 #define MAX_BAND_ROWS 72
 #define BAND_BYTES (256 * KIB)
+/* A band's stretch, which is rounded up to whole vectors and then to an odd number of them. */
+#define REORDERED_FLOATS (BAND_BYTES / sizeof(float) + 2 * CPU_LANES * MAX_BAND_ROWS)
 /* Tiles are small so that threads finish together. */
 #define TILES_PER_THREAD 16
 #define MAX_TILE_PANELS 16
@@ -44,28 +46,58 @@ static uint32_t first_panel(const struct matmul_job *job, const struct cpu_matmu
     return (uint32_t)((uint64_t)index * job->panel_count / part->band_tiles);
 }
 
-/* `product` is set for the first stretch, but for its depth and what it prefetches. */
-static void multiply_stretches(const struct backend *backend, const struct cpu_matmul_part *part,
-                               struct cpu_product product, const char *next_tile)
+bool cpu_matmul_allow_reordering(struct backend *backend, struct error *error)
 {
+    if (!backend->reordered) {
+        backend->reordered = cpu_arena_take(&backend->memory, backend->config.thread_count,
+                                            REORDERED_FLOATS * sizeof(float), "activations", error);
+    }
+    return backend->reordered != NULL;
+}
+
+/* Gives the product a copy of the inputs' `columns`, in that order. */
+static void reorder(struct cpu_product *product, const uint32_t *columns, float *copy)
+{
+    size_t stride = (DIVIDE_UP((size_t)product->depth, CPU_LANES) | 1) * CPU_LANES;
+    assert(product->rows * stride <= REORDERED_FLOATS);
+    for (size_t row = 0; row < product->rows; row++) {
+        const float *in =
+            product->in + (product->in_rows ? product->in_rows[row] : row) * product->in_stride;
+#pragma GCC unroll 4
+        for (size_t k = 0; k < product->depth; k++)
+            copy[row * stride + k] = in[columns[k]];
+    }
+    product->in = copy;
+    product->in_stride = stride;
+    product->in_rows = NULL;
+}
+
+/* `product` is set for the whole tile. Returns the depth of the stretch that begins at `first`. */
+static uint32_t multiply_stretch(const struct backend *backend, const struct cpu_matmul_part *part,
+                                 struct cpu_product product, uint32_t first, uint32_t thread)
+{
+    const struct cpu_coding *coding = part->weights->coding;
+    product.depth = MIN_OF(part->stretch, part->weights->columns - first);
+    product.resumes = first > 0;
+    if (coding && coding->order)
+        reorder(&product, coding->order + first, backend->reordered + thread * REORDERED_FLOATS);
+    else
+        product.in += first;
+    if (coding) {
+        backend->path->multiply_codes(&product, coding, first);
+        return product.depth;
+    }
     enum element_type type = backend->config.weight_type;
     size_t step_bytes = CPU_LANES * element_size(type);
-    uint32_t left = part->weights->columns;
-    do {
-        product.depth = MIN_OF(part->stretch, left);
-        const char *rest = product.panels + product.depth * step_bytes;
-        product.next = product.depth < left ? rest : next_tile;
-        backend->path->multiply[type](&product);
-        product.resumes = true;
-        product.in += product.depth;
-        product.panels = rest;
-        left -= product.depth;
-    } while (left > 0);
+    product.panels += first * step_bytes;
+    if (first + product.depth < part->weights->columns)
+        product.next = product.panels + product.depth * step_bytes;
+    backend->path->multiply[type](&product);
+    return product.depth;
 }
 
 static void multiply_tile(const void *context, uint32_t tile, uint32_t thread)
 {
-    (void)thread;
     const struct matmul_job *job = context;
     const struct cpu_matmul_part *part = part_of(job, tile);
     const struct backend_matrix *weights = part->weights;
@@ -83,12 +115,16 @@ static void multiply_tile(const void *context, uint32_t tile, uint32_t thread)
         .in_stride = job->in->stride,
         .in_rows = part->in_rows ? part->in_rows + row : NULL,
         .panels = weights->panels + panel * weights->panel_bytes,
+        .next = weights->panels + end * weights->panel_bytes,
         .panel_bytes = gap * weights->panel_bytes,
         .panel_columns = gap * CPU_LANES,
         .panel_count = DIVIDE_UP(end - panel, gap),
         .rows = MIN_OF(part->band_rows, part->rows - row),
     };
-    multiply_stretches(job->backend, part, product, weights->panels + end * weights->panel_bytes);
+    uint32_t done = 0;
+    do {
+        done += multiply_stretch(job->backend, part, product, done, thread);
+    } while (done < weights->columns);
 }
 
 /* The size, a multiple of `step`, that cuts `total` into the fewest equal parts of about `most`. */

@@ -20,6 +20,9 @@ struct cpu_matmul_part {
     bool is_strided;
 };
 
+/* Makes the working memory for matrices that have a cpu_coding.order, unless it exists. */
+bool cpu_matmul_allow_reordering(struct backend *backend, struct error *error);
+
 /* No two parts have the same row of `out`. */
 void cpu_matmul_parts(struct backend *backend, struct backend_buffer *out,
                       const struct backend_buffer *in, struct cpu_matmul_part *parts,

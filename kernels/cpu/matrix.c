@@ -117,6 +117,8 @@ bool cpu_matrix_write(struct backend *backend, struct backend_matrix *matrix, ui
                       uint32_t row_count, const void *source, enum element_type source_type,
                       size_t stride, struct error *error)
 {
+    if (matrix->coding)
+        return error_set(error, "cannot write plain values to a quantised matrix");
     if (first_row > matrix->rows || row_count > matrix->rows - first_row) {
         return error_set(error, "cannot write %u rows from row %u of a matrix that has %u",
                          row_count, first_row, matrix->rows);

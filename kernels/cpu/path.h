@@ -10,6 +10,7 @@
 
 #include "common/base/error.h"
 #include "kernels/blocks.h"
+#include "kernels/cpu/coding.h"
 #include "kernels/element.h"
 
 #define CPU_LANES 16
@@ -85,6 +86,12 @@ struct cpu_path {
 
     /* Indexed by the panels' element type. */
     void (*multiply[3])(const struct cpu_product *product);
+    /* The same with quantised panels, from their stored column `first`. `in` begins with it. */
+    void (*multiply_codes)(const struct cpu_product *product, const struct cpu_coding *coding,
+                           uint32_t first);
+    /* The weights of `depth` stored columns from `first`, as a panel of float32. */
+    void (*unpack)(float *out, const struct cpu_coding *coding, const char *panel, uint32_t first,
+                   uint32_t depth);
     /* out[r][position] = in[r] . key[position]. The rest of the pages' positions get rubbish. */
     void (*score_keys)(const struct cpu_paged_product *product);
     /* out[r] += in[r][position] * value[position], for one position after another. */

@@ -13,6 +13,7 @@
 #define BLOCK_ROWS 6
 #define BLOCK_PANELS(rows) ((rows) == 1 ? 4 : (rows) <= 3 ? 2 : 1)
 #define PAGED_PANELS(rows) BLOCK_PANELS(rows)
+#define DECODED_PANELS(rows) ((rows) <= 2 ? 2 : 1)
 #define MAX_SUMS 6
 #define HOLDS_PANELS false
 #define STREAM_AHEAD_BYTES 1024
@@ -69,6 +70,35 @@ INLINE struct lanes lanes_load_panel(const char *from, enum element_type type)
     __m256i pairs = _mm256_load_si256((const __m256i *)from);
     return (struct lanes){_mm256_castsi256_ps(_mm256_slli_epi32(pairs, 16)),
                           _mm256_castsi256_ps(_mm256_and_si256(pairs, _mm256_set1_epi32(~0xFFFF)))};
+}
+
+INLINE __m256 load_eight_integers(const char *from, enum weight_code code, bool is_upper)
+{
+    __m256i words = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from));
+    if (code == WEIGHT_INT4)
+        words =
+            is_upper ? _mm256_srli_epi32(words, 4) : _mm256_and_si256(words, _mm256_set1_epi32(15));
+    return _mm256_cvtepi32_ps(words);
+}
+
+INLINE struct lanes lanes_load_codes(const char *from, enum weight_code code, bool is_upper)
+{
+    static const uint8_t fp4[] = CPU_FP4_UPPER_BYTES;
+    if (code == WEIGHT_INT8 || code == WEIGHT_INT4) {
+        return (struct lanes){load_eight_integers(from, code, is_upper),
+                              load_eight_integers(from + 8, code, is_upper)};
+    }
+    __m128i bytes = _mm_load_si128((const __m128i *)from);
+    if (code == WEIGHT_FP8) {
+        __m256i halves = _mm256_slli_epi16(_mm256_cvtepi8_epi16(bytes), 7);
+        halves = _mm256_and_si256(halves, _mm256_set1_epi16(~0x4000));
+        return (struct lanes){_mm256_cvtph_ps(_mm256_castsi256_si128(halves)),
+                              _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
+    }
+    __m128i codes = _mm_and_si128(is_upper ? _mm_srli_epi16(bytes, 4) : bytes, _mm_set1_epi8(15));
+    __m128i upper = _mm_shuffle_epi8(_mm_loadu_si128((const __m128i *)fp4), codes);
+    return (struct lanes){_mm256_cvtph_ps(_mm_unpacklo_epi8(_mm_setzero_si128(), upper)),
+                          _mm256_cvtph_ps(_mm_unpackhi_epi8(_mm_setzero_si128(), upper))};
 }
 
 INLINE void lanes_store_f16(uint16_t *to, struct lanes a)

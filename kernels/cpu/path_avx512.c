@@ -22,6 +22,7 @@
 #define BLOCK_ROWS 8
 #define BLOCK_PANELS(rows) 3
 #define PAGED_PANELS(rows) ((rows) <= 6 ? 4 : 2)
+#define DECODED_PANELS(rows) 3
 #define MAX_SUMS 24
 #define HOLDS_PANELS true
 /* Zen 4 decodes up to a fifth faster with the short distance. The long one is from Zen 5. */
@@ -71,6 +72,24 @@ INLINE struct lanes lanes_load_panel(const char *from, enum element_type type)
     static const int32_t picks[] = {WIDEN_FOUR(0), WIDEN_FOUR(0), WIDEN_FOUR(2), WIDEN_FOUR(2)};
     __m512i wide = _mm512_shuffle_epi8(_mm512_broadcast_i64x4(narrow), _mm512_loadu_si512(picks));
     return (struct lanes){_mm512_castsi512_ps(wide)};
+}
+
+INLINE struct lanes lanes_load_codes(const char *from, enum weight_code code, bool is_upper)
+{
+    static const float fp4[] = CPU_FP4_VALUES;
+    static const float int4[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    __m128i bytes = _mm_load_si128((const __m128i *)from);
+    if (code == WEIGHT_FP8) {
+        __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(bytes), 7);
+        return (struct lanes){
+            _mm512_cvtph_ps(_mm256_and_si256(shifted, _mm256_set1_epi16(~0x4000)))};
+    }
+    __m512i words = _mm512_cvtepu8_epi32(bytes);
+    if (code == WEIGHT_INT8)
+        return (struct lanes){_mm512_cvtepi32_ps(words)};
+    /* The permutation reads four bits of each index. */
+    return (struct lanes){_mm512_permutexvar_ps(is_upper ? _mm512_srli_epi32(words, 4) : words,
+                                                _mm512_loadu_ps(code == WEIGHT_FP4 ? fp4 : int4))};
 }
 
 INLINE void lanes_store_f16(uint16_t *to, struct lanes a)

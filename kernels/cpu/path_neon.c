@@ -13,6 +13,7 @@
 #define BLOCK_ROWS 6
 #define BLOCK_PANELS(rows) ((rows) == 1 ? 4 : (rows) <= 3 ? 2 : 1)
 #define PAGED_PANELS(rows) BLOCK_PANELS(rows)
+#define DECODED_PANELS(rows) ((rows) == 1 ? 2 : 1)
 #define MAX_SUMS 6
 #define HOLDS_PANELS false
 #define STREAM_AHEAD_BYTES 2048
@@ -66,23 +67,52 @@ INLINE void lanes_store_first(float *to, struct lanes a, size_t count)
     memcpy(to, padded, count * sizeof(float));
 }
 
+INLINE struct lanes widen_f16(float16x8_t low, float16x8_t high)
+{
+    return (struct lanes){vcvt_f32_f16(vget_low_f16(low)), vcvt_high_f32_f16(low),
+                          vcvt_f32_f16(vget_low_f16(high)), vcvt_high_f32_f16(high)};
+}
+
 INLINE struct lanes lanes_load_panel(const char *from, enum element_type type)
 {
     if (type == ELEMENT_F32)
         return load_whole((const float *)from);
     uint32x4_t first = vld1q_u32((const uint32_t *)from);
     uint32x4_t second = vld1q_u32((const uint32_t *)from + 4);
-    if (type == ELEMENT_F16) {
-        float16x8_t low = vreinterpretq_f16_u32(first);
-        float16x8_t high = vreinterpretq_f16_u32(second);
-        return (struct lanes){vcvt_f32_f16(vget_low_f16(low)), vcvt_high_f32_f16(low),
-                              vcvt_f32_f16(vget_low_f16(high)), vcvt_high_f32_f16(high)};
-    }
+    if (type == ELEMENT_F16)
+        return widen_f16(vreinterpretq_f16_u32(first), vreinterpretq_f16_u32(second));
     uint32x4_t upper = vdupq_n_u32(0xFFFF0000);
     return (struct lanes){vreinterpretq_f32_u32(vshlq_n_u32(first, 16)),
                           vreinterpretq_f32_u32(vshlq_n_u32(second, 16)),
                           vreinterpretq_f32_u32(vandq_u32(first, upper)),
                           vreinterpretq_f32_u32(vandq_u32(second, upper))};
+}
+
+INLINE float16x8_t widen_fp8(int8x8_t bytes)
+{
+    return vreinterpretq_f16_s16(vbicq_s16(vshll_n_s8(bytes, 7), vdupq_n_s16(0x4000)));
+}
+
+INLINE struct lanes lanes_load_codes(const char *from, enum weight_code code, bool is_upper)
+{
+    static const uint8_t fp4[] = CPU_FP4_UPPER_BYTES;
+    uint8x16_t bytes = vld1q_u8((const uint8_t *)from);
+    if (code == WEIGHT_FP8) {
+        int8x16_t all = vreinterpretq_s8_u8(bytes);
+        return widen_f16(widen_fp8(vget_low_s8(all)), widen_fp8(vget_high_s8(all)));
+    }
+    if (code != WEIGHT_INT8)
+        bytes = is_upper ? vshrq_n_u8(bytes, 4) : vandq_u8(bytes, vdupq_n_u8(15));
+    if (code == WEIGHT_FP4) {
+        uint8x16_t upper = vqtbl1q_u8(vld1q_u8(fp4), bytes);
+        return widen_f16(vreinterpretq_f16_u8(vzip1q_u8(vdupq_n_u8(0), upper)),
+                         vreinterpretq_f16_u8(vzip2q_u8(vdupq_n_u8(0), upper)));
+    }
+    uint16x8_t low = vmovl_u8(vget_low_u8(bytes));
+    uint16x8_t high = vmovl_high_u8(bytes);
+    return (struct lanes){
+        vcvtq_f32_u32(vmovl_u16(vget_low_u16(low))), vcvtq_f32_u32(vmovl_high_u16(low)),
+        vcvtq_f32_u32(vmovl_u16(vget_low_u16(high))), vcvtq_f32_u32(vmovl_high_u16(high))};
 }
 
 INLINE void lanes_store_f16(uint16_t *to, struct lanes a)

@@ -9,10 +9,11 @@
 #define UNROLL
 /* The shapes of blocks (inner/products.h) change speed alone. */
 #define BLOCK_ROWS 6
-#define BLOCK_PANELS(rows) 1 /* of weights */
-#define PAGED_PANELS(rows) 1 /* of keys or values */
-#define MAX_SUMS 6           /* the most that rows times panels comes to */
-#define HOLDS_PANELS false   /* whether the registers hold one k of all its panels too */
+#define BLOCK_PANELS(rows) 1   /* of weights */
+#define PAGED_PANELS(rows) 1   /* of keys or values */
+#define DECODED_PANELS(rows) 1 /* of quantised weights, for up to four rows */
+#define MAX_SUMS 6             /* the most that rows times panels comes to */
+#define HOLDS_PANELS false     /* whether the registers hold one k of all its panels too */
 /* How far ahead of a single pass over weights to prefetch, in all its panels together. */
 #define STREAM_AHEAD_BYTES 1024
 
@@ -49,6 +50,30 @@ INLINE struct lanes lanes_load_panel(const char *from, enum element_type type)
     element_convert(slots.at, ELEMENT_F32, from, type, CPU_LANES);
     for (uint32_t i = 0; i < CPU_LANES; i++)
         result.at[i] = slots.at[cpu_panel_slot(type, i)];
+    return result;
+}
+
+/*
+ * The values of 16 codes, from 16 bytes. Of 4-bit codes, those in the upper halves if `is_upper`.
+ * An FP8 value comes divided by CPU_FP8_DIVISOR, and its NaN as a number.
+ */
+INLINE struct lanes lanes_load_codes(const char *from, enum weight_code code, bool is_upper)
+{
+    static const float fp4[] = CPU_FP4_VALUES;
+    const uint8_t *bytes = (const uint8_t *)from;
+    struct lanes result;
+    if (code == WEIGHT_FP8) {
+        uint16_t halves[CPU_LANES];
+        for (uint32_t i = 0; i < CPU_LANES; i++)
+            halves[i] = (uint16_t)((bytes[i] & 0x80) << 8 | (bytes[i] & 0x7F) << 7);
+        element_convert(result.at, ELEMENT_F32, halves, ELEMENT_F16, CPU_LANES);
+        return result;
+    }
+    for (uint32_t i = 0; i < CPU_LANES; i++) {
+        uint8_t half = is_upper ? bytes[i] >> 4 : bytes[i] & 15;
+        result.at[i] =
+            code == WEIGHT_FP4 ? fp4[half] : (float)(code == WEIGHT_INT4 ? half : bytes[i]);
+    }
     return result;
 }
 

@@ -16,6 +16,7 @@
 #define IN_FLOATS 16384
 #define LARGEST_PAGE (64 * KIB)
 #define MAX_PAGES 9
+#define CODED_PANEL_BYTES 4096
 
 struct trial {
     enum element_type type;
@@ -24,6 +25,7 @@ struct trial {
     uint32_t first;
     uint32_t count; /* the depth, the length of an array, or the end of the positions */
     bool has_start;
+    const struct cpu_coding *coding; /* of the panels, if they are quantised */
 };
 
 typedef void kernel_call(const struct cpu_path *path, struct trial trial, float *out);
@@ -103,7 +105,7 @@ static void multiply(const struct cpu_path *path, struct trial trial, float *out
     uint32_t backwards[2 * CPU_MAX_BLOCK_ROWS + 1];
     for (uint32_t row = 0; row < trial.rows; row++)
         backwards[row] = trial.rows - 1 - row;
-    path->multiply[trial.type](&(struct cpu_product){
+    struct cpu_product product = {
         .out = out,
         .out_stride = stride,
         .bias = trial.width % 2 ? right : NULL,
@@ -119,7 +121,18 @@ static void multiply(const struct cpu_path *path, struct trial trial, float *out
         .panel_count = trial.width,
         .rows = trial.rows,
         .depth = trial.count,
-    });
+    };
+    if (trial.coding) {
+        product.panel_bytes = CODED_PANEL_BYTES;
+        path->multiply_codes(&product, trial.coding, trial.first);
+    } else {
+        path->multiply[trial.type](&product);
+    }
+}
+
+static void unpack(const struct cpu_path *path, struct trial trial, float *out)
+{
+    path->unpack(out, trial.coding, panels, trial.first, trial.count);
 }
 
 /* The paths' blocks differ, so each takes the rows in blocks of its own size. */
@@ -234,8 +247,46 @@ static void compare_products(enum element_type type)
         for (uint32_t width = 1; width <= 2 * CPU_MAX_BLOCK_PANELS + 1; width++) {
             uint32_t depth = next_random() % 4 ? 8 + width : depths[next_random() % 4];
             compare("multiply", multiply,
-                    (struct trial){type, rows, width, 0, depth, next_random() % 2});
+                    (struct trial){type, rows, width, 0, depth, next_random() % 2, NULL});
         }
+    }
+}
+
+static void compare_codes(enum weight_code code, enum weight_scale scale)
+{
+    static const uint32_t group_ends[] = {0, 1, 4, 4, 20, 27, 160};
+    static const enum element_type scale_types[] = {[WEIGHT_SCALE_F32] = ELEMENT_F32,
+                                                    [WEIGHT_SCALE_BF16] = ELEMENT_BF16,
+                                                    [WEIGHT_SCALE_F16] = ELEMENT_F16};
+    struct cpu_coding coding = {.format = {code, scale},
+                                .group_count = COUNT_OF(group_ends),
+                                .scales_at = 64,
+                                .zeros_at = 512,
+                                .codes_at = 624,
+                                .group_ends = group_ends};
+    for (size_t i = 0; i < sizeof(panels); i++)
+        panels[i] = (char)next_random();
+    /* Random bytes would make scales so far apart that one group hides the others. */
+    for (size_t at = 0; at < sizeof(panels); at += CODED_PANEL_BYTES) {
+        const float *values = right + at / CPU_LANES;
+        memcpy(panels + at, values, coding.scales_at);
+        char *scales = panels + at + coding.scales_at;
+        size_t count = coding.group_count * CPU_LANES;
+        if (scale < COUNT_OF(scale_types))
+            element_convert(scales, scale_types[scale], values + CPU_LANES, ELEMENT_F32, count);
+        for (size_t i = 0; scale == WEIGHT_SCALE_E8M0 && at > 0 && i < count; i++)
+            scales[i] = (char)(120 + next_random() % 8);
+    }
+    for (uint32_t rows = 1; rows <= CPU_MAX_BLOCK_ROWS + 1; rows++) {
+        coding.format.has_zeros = next_random() % 2;
+        coding.format.has_row_scales = next_random() % 2;
+        struct trial trial = {.type = ELEMENT_F32, .rows = rows, .coding = &coding};
+        trial.width = 1 + next_random() % (CPU_MAX_BLOCK_PANELS + 1);
+        trial.first = next_random() % 8;
+        trial.count = next_random() % 4 ? 21 + next_random() % 8 : next_random() % 150;
+        trial.has_start = next_random() % 2;
+        compare("multiply_codes", multiply, trial);
+        compare("unpack", unpack, trial);
     }
 }
 
@@ -249,7 +300,8 @@ static void compare_attention(void)
         for (size_t i = 0; i < COUNT_OF(head_sizes) * COUNT_OF(ranges); i++) {
             const uint32_t *range = ranges[i % COUNT_OF(ranges)];
             struct trial trial = {ELEMENT_F16, rows,     head_sizes[i / COUNT_OF(ranges)],
-                                  range[0],    range[1], true};
+                                  range[0],    range[1], true,
+                                  NULL};
             compare("score_keys", score_keys, trial);
             compare("mix_values", mix_values, trial);
         }
@@ -288,11 +340,15 @@ int main(int argument_count, char **arguments)
         for (uint32_t count = 1; count < 50; count++) {
             compare("a DeltaNet kernel", recurrence,
                     (struct trial){ELEMENT_F32, 1 + count % 4, 1 + next_random() % 40, 0, count,
-                                   count % 3 == 0});
+                                   count % 3 == 0, NULL});
         }
         compare_products(ELEMENT_BF16);
         compare_products(ELEMENT_F16);
         compare_products(ELEMENT_F32);
+        for (enum weight_code code = WEIGHT_FP8; code <= WEIGHT_FP4; code++) {
+            for (enum weight_scale scale = 0; scale <= WEIGHT_SCALE_E8M0; scale++)
+                compare_codes(code, scale);
+        }
         compare_attention();
     }
     printf("%llu comparisons, fingerprint %016llx\n", (unsigned long long)comparisons,

@@ -1,6 +1,6 @@
 /*
  * Stands in for the compiler's header, so that path_avx512.c runs on a processor with AVX2 and FMA
- * alone. SIMDe does the work, except for four intrinsics that Debian 12's version lacks.
+ * alone. SIMDe does the work, except for the intrinsics that Debian 12's version lacks.
  */
 #ifndef LOCKSTEP_SIMDE_IMMINTRIN
 #define LOCKSTEP_SIMDE_IMMINTRIN
@@ -41,10 +41,27 @@ static inline simde__m512 emulated_cvtph_ps(__m256i narrow)
         .whole;
 }
 
+static inline simde__m512i emulated_cvtepu8_epi32(__m128i bytes)
+{
+    return simde_mm512_inserti64x4(simde_mm512_castsi256_si512(_mm256_cvtepu8_epi32(bytes)),
+                                   _mm256_cvtepu8_epi32(_mm_srli_si128(bytes, 8)), 1);
+}
+
+static inline simde__m512 emulated_cvtepi32_ps(simde__m512i words)
+{
+    return (union halves){.half = {_mm256_cvtepi32_ps(simde_mm512_castsi512_si256(words)),
+                                   _mm256_cvtepi32_ps(simde_mm512_extracti64x4_epi64(words, 1))}}
+        .whole;
+}
+
+#undef _mm512_cvtepu8_epi32
+#undef _mm512_cvtepi32_ps
 #undef _mm512_mask_loadu_ps
 #undef _mm512_mask_storeu_ps
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
+#define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
+#define _mm512_cvtepi32_ps emulated_cvtepi32_ps
 #define _mm512_mask_loadu_ps emulated_mask_loadu_ps
 #define _mm512_mask_storeu_ps emulated_mask_storeu_ps
 #define _mm512_cvtph_ps emulated_cvtph_ps
