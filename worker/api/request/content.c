@@ -151,8 +151,11 @@ bool content_flatten(const struct chat_style *style, const struct fields *messag
     fields_set_string(message->object, "content", buffer_str(&reading.text.text));
     if (reading.thought.has_begun && !has_reasoning(message->object))
         fields_set_string(message->object, "reasoning_content", buffer_str(&reading.thought.text));
-    if (json_count(reading.parts) > 0)
+    if (json_count(reading.parts) > 0) {
+        if (!reading.text.has_begun) /* continue_final_message needs a text to go on with */
+            add_part(reading.parts, "text", STR(""));
         chat_template_attach_parts(message->object, json_object_get(reading.parts));
+    }
     json_object_put(reading.parts);
     buffer_free(&reading.text.text);
     buffer_free(&reading.thought.text);

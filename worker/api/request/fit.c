@@ -85,8 +85,11 @@ void fit_conversation(const struct chat_style *style, const struct fields *field
 bool fit_further(const struct chat_style *style, const struct fields *fields,
                  const struct tools *tools, struct chat_template_input *input)
 {
-    if (style->refuses_later_system && merge_systems(fields, input))
+    if (style->refuses_later_system && merge_systems(fields, input)) {
+        /* The turns on either side of a system message have become neighbours. */
+        input->messages = keep(fields, "messages", fit_turns(style, input));
         return true;
+    }
     json_object *completed = input->tools == tools->list ? fit_tools_complete(tools->list) : NULL;
     if (completed)
         input->tools = keep(fields, "tools", completed);

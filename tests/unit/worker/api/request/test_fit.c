@@ -255,8 +255,11 @@ TEST(a_template_that_shows_every_part_gets_them_as_a_list)
     assert_non_null(strstr(prompt_of(all, CHAT(SAYS("user", TWO_PARTS), TOOL(""))), "`f`"));
 
     const char *thinks = CHAT(USER "," SAYS("assistant", "[" PART("thinking", "thinking", "`T`") ",`A`]"), "");
-    check(EACH_PART("{% for p in m.content %}{{ '(%s)' % p.thinking if p.thinking else p.text }}"
-                    "{% endfor %}"), thinks, " u:U a:(T)A");
+    const char *thoughts = EACH_PART("{% for p in m.content %}"
+        "{{ '(%s)' % p.thinking if p.thinking else p.text }}{% endfor %}");
+    check(thoughts, thinks, " u:U a:(T)A");
+    check(thoughts, CHAT(USER "," SAYS("assistant", "[" PART("thinking", "thinking", "`T`") "]"),
+                         ",`continue_final_message`:true"), " u:U a:(T)");
     check(all, thinks, " u:U a:<T><A>");
 }
 
@@ -280,6 +283,9 @@ TEST(system_messages_are_merged_for_a_template_that_has_one_place_for_them)
     check(TURNS(""), two, " s:S s:D u:U");
     check(TURNS(""), later, " u:U s:S");
     check(TURNS(REFUSE("m.role == 'system'")), two, "no");
+    check(PLAIN(REFUSE("not loop.first and (m.role == 'system' or "
+                       "m.role == 'user' and loop.previtem.role == 'tool')")),
+          CHAT(EXCHANGE("a") "," SYSTEM "," USER, ""), " s:S u:U a:(f) t:R a: u:U");
 }
 
 TEST(text_beside_calls_joins_the_thought_where_it_has_no_other_place)
