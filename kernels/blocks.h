@@ -41,7 +41,7 @@ struct attention_layer {
     uint32_t head_size; /* even */
     /* For each i below turned_pairs, a head's element i turns with element i + pair_gap. */
     uint32_t turned_pairs;
-    uint32_t pair_gap;
+    uint32_t pair_gap; /* 0 < turned_pairs <= pair_gap <= head_size / 2 */
     /* A position sees itself and the window - 1 before it; 0 means all before it. */
     uint32_t window;
     float scale;

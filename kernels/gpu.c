@@ -191,12 +191,14 @@ uint64_t gpu_overhead_bytes(const struct gpu_workload *workload)
     /* Each layer's nodes in every graph, its tables of experts, and its cache's rounding. */
     const uint64_t each_layer = 16 * MIB;
     /* The partial results of decode attention, beyond one for each sequence. */
-    const uint64_t spare_splits = 4096;
+    const uint64_t spare_splits = 2048;
+    /* Layers with a window and layers without each have their own. */
+    const uint64_t attention_kinds = 2;
 
     const struct plan_limits *limits = &workload->limits;
     uint64_t logits = (uint64_t)limits->outputs * workload->vocab_size * sizeof(float);
-    uint64_t attention = (limits->sequences + spare_splits) * workload->query_heads *
-                         (workload->head_size + 2) * sizeof(float);
+    uint64_t attention = attention_kinds * (limits->sequences + spare_splits) *
+                         workload->query_heads * (workload->head_size + 2) * sizeof(float);
     /* An expert, a weight and a place for each choice, and at worst a tile for each too. */
     uint64_t routes = (uint64_t)limits->tokens * workload->chosen * 6 * sizeof(uint32_t);
     uint64_t widened = workload->is_quantised ? GPU_WIDENED_BYTES : 0;

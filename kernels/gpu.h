@@ -71,11 +71,11 @@ struct gpu_trial {
 /* What a rank's network needs of a device, beside the arrays that it asks for by size. */
 struct gpu_workload {
     struct plan_limits limits;
-    uint32_t query_heads; /* of one rank */
+    uint32_t query_heads; /* of one rank; these two are the most of any layer */
     uint32_t head_size;
     uint32_t vocab_size;
     uint32_t layer_count;
-    uint32_t chosen; /* the experts that a token goes to; 0 in a dense model */
+    uint32_t chosen;   /* the experts that a token goes to; 0 in a dense model */
     bool is_quantised; /* any matrix */
 };
 

@@ -79,7 +79,7 @@ void cpu_rope_store(struct backend *backend, struct backend_buffer *qkv,
     uint32_t kv_heads = layer->borrows_cache ? 0 : layer->kv_heads;
     assert(qkv->width == (layer->query_heads + 2 * kv_heads) * layer->head_size);
     assert(layer->turned_pairs > 0 && layer->turned_pairs <= layer->pair_gap);
-    assert(layer->pair_gap + layer->turned_pairs <= layer->head_size);
+    assert(layer->pair_gap <= layer->head_size / 2);
     assert(layer->head_size == layer->cache->head_size);
     struct rope_job job = {backend, qkv, layer};
     cpu_each_row(backend, rows, (uint64_t)qkv->width * COST_PER_ELEMENT, rope_row, &job);

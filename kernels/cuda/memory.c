@@ -137,12 +137,27 @@ struct backend_cache *cuda_cache_create(struct backend *backend, bool windowed, 
         error_set(error,
                   "the model's heads have size %u, and on a GPU it must be a multiple of 8, "
                   "up to %d",
-                  head_size, CUDA_MAX_HEAD_SIZE);
+                  head_size, BLOCK_MAX_HEAD_SIZE);
         return NULL;
     }
     return create(backend, (struct cuda_array){0},
                   cuda_cache_bytes(page_count, kv_heads, head_size), "one layer's keys and values",
                   error);
+}
+
+struct backend_state *cuda_state_create(struct backend *backend, uint32_t slot_count,
+                                        const struct delta_layer *layer, struct error *error)
+{
+    if (!delta_check_sizes(layer, error))
+        return NULL;
+    if (layer->key_size % 4 != 0) {
+        error_set(error, "DeltaNet's keys have size %u, and on a GPU it must be a multiple of 4",
+                  layer->key_size);
+        return NULL;
+    }
+    return create(backend, (struct cuda_array){.rows = slot_count, .type = ELEMENT_F32},
+                  slot_count * delta_state_floats(layer) * sizeof(float),
+                  "one layer's recurrent state", error);
 }
 
 bool cuda_scratch_reserve(struct backend *backend, struct cuda_scratch *scratch, size_t bytes,

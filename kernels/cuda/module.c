@@ -26,6 +26,7 @@ static void close_backend(struct backend *backend)
     for (size_t i = 0; i < backend->handle_count; i++)
         free(backend->handles[i]);
     free(backend->handles);
+    free(backend->attention_kinds);
     free(backend->products);
     free(backend);
 }
@@ -63,6 +64,7 @@ static const struct backend_ops ops = {
     .constant_create = cuda_constant_create,
     .buffer_create = cuda_buffer_create,
     .cache_create = cuda_cache_create,
+    .state_create = cuda_state_create,
     .prepare = cuda_prepare,
     .run = cuda_run,
     .mark = cuda_mark,
@@ -71,6 +73,7 @@ static const struct backend_ops ops = {
     .matmul = cuda_matmul,
     .rope_store = cuda_rope_store,
     .attend = cuda_attend,
+    .delta_rule = cuda_delta_rule,
     .activate = cuda_activate,
     .gate = cuda_gate,
     .add_scale = cuda_add_scale,

@@ -85,58 +85,6 @@ void cuda_matmul(struct backend *backend, struct backend_buffer *out,
         backend->bias = (struct cuda_pending_bias){out, bias->array.values, rows};
 }
 
-static struct cuda_attention attention_of(const struct attention_layer *layer)
-{
-    return (struct cuda_attention){
-        .query_heads = layer->query_heads,
-        .kv_heads = layer->kv_heads,
-        .head_size = layer->head_size,
-        .window = layer->window,
-        .scale = layer->scale,
-        .norm_epsilon = layer->norm_epsilon,
-        .kv_head_of = layer->kv_head_of->array.values,
-        .rotations = layer->rotations->array.values,
-        .query_norm = layer->query_norm ? layer->query_norm->array.values : NULL,
-        .key_norm = layer->key_norm ? layer->key_norm->array.values : NULL,
-        .cache = layer->cache->array.values,
-    };
-}
-
-void cuda_rope_store(struct backend *backend, struct backend_buffer *qkv,
-                     const struct attention_layer *layer, uint32_t rows)
-{
-    const float *bias = NULL;
-    if (backend->bias.buffer == qkv && backend->bias.rows == rows) {
-        bias = backend->bias.values;
-        backend->bias.buffer = NULL;
-    }
-    struct cuda_attention attention = attention_of(layer);
-    if (cuda_begin_operation(backend))
-        CUDA_LAUNCH(backend, rope_store, qkv->array.values, bias, &attention, rows);
-}
-
-void cuda_attend(struct backend *backend, struct backend_buffer *out,
-                 const struct backend_buffer *qkv, const struct attention_layer *layer,
-                 uint32_t rows)
-{
-    size_t bytes =
-        cuda_attention_scratch_bytes(&backend->context.config.limits, backend->step.multiprocessors,
-                                     layer->query_heads, layer->kv_heads, layer->head_size);
-    if (!cuda_begin_with_scratch(backend, &backend->attention_scratch, bytes, "attention"))
-        return;
-    struct cuda_attention attention = attention_of(layer);
-    if (!backend->has_splits || backend->splits_window != layer->window)
-        CUDA_LAUNCH(backend, deal_splits, &attention, backend->attention_scratch.memory, rows);
-    backend->has_splits = true;
-    backend->splits_window = layer->window;
-    if (!backend->failed)
-        CUDA_LAUNCH(backend, attend_decode, out->array.values, qkv->array.values, &attention,
-                    backend->attention_scratch.memory, rows);
-    if (backend->mode.has_prefill && !backend->failed)
-        CUDA_LAUNCH(backend, attend_prefill, out->array.values, qkv->array.values, &attention,
-                    rows);
-}
-
 void cuda_activate(struct backend *backend, struct backend_buffer *out,
                    const struct backend_buffer *gate_up, struct activation activation,
                    uint32_t rows)

@@ -24,6 +24,11 @@ struct backend_cache {
     struct cuda_array array;
 };
 
+/* Its rows are the slots. All their states come first, then all their histories (launch.h). */
+struct backend_state {
+    struct cuda_array array;
+};
+
 /* Pinned memory that uploads pass through. One slab fills while the other is being copied. */
 struct cuda_staging {
     char *slabs[2];
@@ -36,6 +41,17 @@ struct cuda_staging {
 struct cuda_scratch {
     void *memory;
     size_t bytes;
+};
+
+/* Layers with the same heads and window share their scratch, and the splits that are dealt in it.
+ */
+struct cuda_attention_kind {
+    uint32_t query_heads;
+    uint32_t kv_heads;
+    uint32_t head_size;
+    uint32_t window;
+    struct cuda_scratch scratch;
+    bool has_splits; /* for the step being enqueued */
 };
 
 struct cuda_graph {
@@ -59,7 +75,9 @@ struct backend {
 
     struct plan pinned_plan;
     struct plan_result *pinned_results;
-    struct cuda_scratch attention_scratch;
+    struct cuda_attention_kind *attention_kinds;
+    size_t attention_kind_count;
+    size_t attention_kind_capacity;
     struct cuda_scratch sample_scratch;
     struct cuda_scratch gather_scratch;
     struct cuda_graph graphs[CUDA_MAX_GRAPHS]; /* by rising rows */
@@ -79,8 +97,6 @@ struct backend {
         bool is_captured;
     } mode;
     uint32_t operation_count;
-    bool has_splits; /* in the attention scratch, dealt for this step and `splits_window` */
-    uint32_t splits_window;
     /* A product's bias waits here too, because rope_store can add it for nothing. */
     struct cuda_pending_bias {
         const struct backend_buffer *buffer;
@@ -106,6 +122,8 @@ struct backend_buffer *cuda_buffer_create(struct backend *backend, enum buffer_k
                                           uint32_t rows, uint32_t width, struct error *error);
 struct backend_cache *cuda_cache_create(struct backend *backend, bool windowed, uint32_t page_count,
                                         uint32_t kv_heads, uint32_t head_size, struct error *error);
+struct backend_state *cuda_state_create(struct backend *backend, uint32_t slot_count,
+                                        const struct delta_layer *layer, struct error *error);
 /* Makes zeroed scratch memory, unless it already has this size. */
 bool cuda_scratch_reserve(struct backend *backend, struct cuda_scratch *scratch, size_t bytes,
                           const char *purpose, struct error *error);
@@ -165,11 +183,6 @@ void cuda_add_norm(struct backend *backend, struct backend_buffer *out,
 void cuda_matmul(struct backend *backend, struct backend_buffer *out,
                  const struct backend_buffer *in, const struct backend_matrix *weights,
                  const struct backend_constant *bias, uint32_t rows);
-void cuda_rope_store(struct backend *backend, struct backend_buffer *qkv,
-                     const struct attention_layer *layer, uint32_t rows);
-void cuda_attend(struct backend *backend, struct backend_buffer *out,
-                 const struct backend_buffer *qkv, const struct attention_layer *layer,
-                 uint32_t rows);
 void cuda_activate(struct backend *backend, struct backend_buffer *out,
                    const struct backend_buffer *gate_up, struct activation activation,
                    uint32_t rows);
@@ -184,6 +197,17 @@ void cuda_soft_cap(struct backend *backend, struct backend_buffer *logits, float
 void cuda_select_outputs(struct backend *backend, struct backend_buffer *out,
                          const struct backend_buffer *in, uint32_t rows);
 void cuda_sample(struct backend *backend, struct backend_buffer *logits, uint32_t rows);
+
+/* mixers.c */
+
+void cuda_rope_store(struct backend *backend, struct backend_buffer *qkv,
+                     const struct attention_layer *layer, uint32_t rows);
+void cuda_attend(struct backend *backend, struct backend_buffer *out,
+                 const struct backend_buffer *qkv, const struct attention_layer *layer,
+                 uint32_t rows);
+void cuda_delta_rule(struct backend *backend, struct backend_buffer *out,
+                     const struct backend_buffer *qkvz, const struct backend_buffer *ba,
+                     const struct delta_layer *layer, uint32_t rows);
 
 /* collectives.c */
 

@@ -125,7 +125,8 @@ bool cuda_step_enqueue(void *pass, struct error *error)
     struct backend *backend = own->backend;
     backend->mode = own->mode;
     backend->operation_count = 0;
-    backend->has_splits = false;
+    for (size_t i = 0; i < backend->attention_kind_count; i++)
+        backend->attention_kinds[i].has_splits = false;
     backend->step.signal = (struct cuda_signal){.actions = CUDA_SIGNAL_BEGIN};
     if (!backend->failed) {
         CUDA_LAUNCH(backend, prepare, own->shape.token_rows);

@@ -42,6 +42,12 @@ struct head_range {
     uint32_t count;
 };
 
+/* The lane's share of head g's query, or of one part of it. */
+template <int SIZE> struct query_runs {
+    const uint16_t *head; /* NULL if there is no head g */
+    uint4 runs[PART_SIZE<SIZE> / 32];
+};
+
 /* A warp's softmax so far. With g = lane / 4 and t = lane % 4: */
 template <int SIZE> struct warp_softmax {
     float best;  /* head g's, as a power of two */
@@ -118,10 +124,33 @@ template <int SIZE> DEVICE void weigh(warp_softmax<SIZE> &softmax, float (&score
         softmax.sums[i / 16][i / 4 % 4][i % 4] *= of_head[i % 2];
 }
 
-template <typename T, int SIZE>
-DEVICE void attend_page(warp_softmax<SIZE> &softmax, const uint4 (&queries)[SIZE / 32],
+template <int SIZE>
+DEVICE void load_query(query_runs<SIZE> &query, const cuda_attention &layer, uint32_t column)
+{
+    load_runs<32>(query.runs, query.head, column + threadIdx.x % 4 * 8, layer.head_size,
+                  query.head != nullptr);
+}
+
+template <typename T, int RUNS>
+DEVICE void multiply_keys(float (&products)[2][4], const uint4 (&queries)[RUNS],
+                          const uint4 (&keys)[2][RUNS])
+{
+#pragma unroll
+    for (int j = 0; j < RUNS; j++) {
+#pragma unroll
+        for (int h = 0; h < 2; h++) {
+            uint4 query = queries[j];
+            multiply_tiles<T>(products[h], {query.x, 0, query.y, 0}, keys[h][j].x, keys[h][j].y);
+            multiply_tiles<T>(products[h], {query.z, 0, query.w, 0}, keys[h][j].z, keys[h][j].w);
+        }
+    }
+}
+
+/* Sums the part of the values that starts at `column`. */
+template <typename T, int SIZE, int PART>
+DEVICE void attend_page(warp_softmax<PART> &softmax, query_runs<SIZE> &query,
                         const cuda_attention &layer, const split &own, uint32_t index,
-                        uint32_t page)
+                        uint32_t page, uint32_t column)
 {
     uint32_t g = threadIdx.x % WARP / 4;
     uint32_t size = layer.head_size;
@@ -132,33 +161,30 @@ DEVICE void attend_page(warp_softmax<SIZE> &softmax, const uint4 (&queries)[SIZE
         uint32_t position = index * PLAN_PAGE_TOKENS + slot;
         return position >= own.first_visible && position <= own.position;
     };
-    uint4 keys[2][SIZE / 32];
-    uint4 values[4][SIZE / 64];
+    uint4 values[4][PART / 64];
     auto load_values = [&] {
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            load_runs<64>(values[i], value_slots + slot_of(i) * size, 8 * g, size,
+            load_runs<64>(values[i], value_slots + slot_of(i) * size, column + 8 * g, size,
                           is_visible(slot_of(i)));
     };
 
-#pragma unroll
-    for (int h = 0; h < 2; h++)
-        load_runs<32>(keys[h], key_slots + (8 * h + g) * size, threadIdx.x % 4 * 8, size,
-                      is_visible(8 * h + g));
-    /* Have the whole page in flight at once, if there are registers for it. */
-    if constexpr (SIZE <= 128) {
-        load_values();
-        __syncwarp(); /* or the compiler starts these loads only when the keys have arrived */
-    }
     float products[2][4] = {};
+#pragma unroll 1
+    for (uint32_t first = 0; first < SIZE; first += PART) {
+        uint4 keys[2][PART / 32];
 #pragma unroll
-    for (int j = 0; j < SIZE / 32; j++) {
-#pragma unroll
-        for (int h = 0; h < 2; h++) {
-            uint4 query = queries[j];
-            multiply_tiles<T>(products[h], {query.x, 0, query.y, 0}, keys[h][j].x, keys[h][j].y);
-            multiply_tiles<T>(products[h], {query.z, 0, query.w, 0}, keys[h][j].z, keys[h][j].w);
+        for (int h = 0; h < 2; h++)
+            load_runs<32>(keys[h], key_slots + (8 * h + g) * size, first + threadIdx.x % 4 * 8,
+                          size, is_visible(8 * h + g));
+        if constexpr (SIZE > PART)
+            load_query(query, layer, first);
+        /* Have the whole page in flight at once, if there are registers for it. */
+        if constexpr (SIZE <= 128) {
+            load_values();
+            __syncwarp(); /* or the compiler starts these loads only when the keys have arrived */
         }
+        multiply_keys<T>(products, query.runs, keys);
     }
     if constexpr (SIZE > 128)
         load_values();
@@ -172,7 +198,7 @@ DEVICE void attend_page(warp_softmax<SIZE> &softmax, const uint4 (&queries)[SIZE
     uint32_t early = pack<T>(scores[0], scores[1]);
     uint32_t late = pack<T>(scores[2], scores[3]);
 #pragma unroll
-    for (int i = 0; i < SIZE / 16; i++) {
+    for (int i = 0; i < PART / 16; i++) {
         constexpr uint32_t LOW_HALVES = 0x5410;
         constexpr uint32_t HIGH_HALVES = 0x7632;
         auto word = [&](int slot) { return word_of(values[slot][i / 4], i % 4); };
@@ -183,23 +209,25 @@ DEVICE void attend_page(warp_softmax<SIZE> &softmax, const uint4 (&queries)[SIZE
     }
 }
 
-template <typename T, int SIZE>
-DEVICE void attend_pages(warp_results<SIZE> &results, const decode_job &job, const split &own,
-                         head_range heads)
+template <typename T, int SIZE, int PART>
+DEVICE void attend_pages(warp_results<PART> &results, const decode_job &job, const split &own,
+                         head_range heads, uint32_t column)
 {
     uint32_t warp = threadIdx.x / WARP;
     uint32_t g = threadIdx.x % WARP / 4;
     uint32_t t = threadIdx.x % 4;
-    uint4 queries[SIZE / 32];
-    const uint16_t *query = job.qkv + qkv_index(job.layer, own.row, heads.first + g);
-    load_runs<32>(queries, query, 8 * t, job.layer.head_size, g < heads.count);
+    query_runs<SIZE> query;
+    query.head =
+        g < heads.count ? job.qkv + qkv_index(job.layer, own.row, heads.first + g) : nullptr;
+    if constexpr (SIZE == PART)
+        load_query(query, job.layer, 0);
 
-    warp_softmax<SIZE> softmax = {-INFINITY, 0, {}};
+    warp_softmax<PART> softmax = {-INFINITY, 0, {}};
     uint32_t index = own.first_page + warp;
     uint32_t page = own.pages[min(index, own.end_page - 1)];
     for (; index < own.end_page; index += WARPS) {
         uint32_t next = own.pages[min(index + WARPS, own.end_page - 1)];
-        attend_page<T>(softmax, queries, job.layer, own, index, page);
+        attend_page<T>(softmax, query, job.layer, own, index, page, column);
         page = next;
     }
 
@@ -207,7 +235,7 @@ DEVICE void attend_pages(warp_results<SIZE> &results, const decode_job &job, con
     if (t == 0)
         results.norms[warp][g] = {softmax.best, total};
 #pragma unroll
-    for (int i = 0; i < SIZE / 32; i++) {
+    for (int i = 0; i < PART / 32; i++) {
         const float(&first)[4] = softmax.sums[i / 2][i % 2 * 2];
         const float(&second)[4] = softmax.sums[i / 2][i % 2 * 2 + 1];
         uint32_t quad = i / 2 * 16 + 2 * g + i % 2;
@@ -231,24 +259,26 @@ DEVICE void merge(partial &into, float4 sum, float2 norm)
 template <typename T>
 DEVICE void finish(const decode_job &job, uint32_t row, uint32_t head, uint32_t quad, partial all)
 {
-    float scale = __fdividef(1, all.total);
+    float scale = __fdividef(1, all.total + sink_weight(job.layer, head, all.best));
     store_piece<T, 4>(job.out + out_index(job.layer, row, head) + 4 * quad,
                       {all.sum.x * scale, all.sum.y * scale, all.sum.z * scale, all.sum.w * scale});
 }
 
-template <typename T, int SIZE>
-DEVICE void merge_warps(const warp_results<SIZE> &results, const decode_job &job, const split &own,
-                        head_range heads)
+template <typename T, int PART>
+DEVICE void merge_warps(const warp_results<PART> &results, const decode_job &job, const split &own,
+                        head_range heads, uint32_t column)
 {
     uint32_t quads = job.layer.head_size / 4;
-    for (uint32_t item = threadIdx.x; item < heads.count * quads; item += THREADS) {
-        uint32_t head = item / quads;
-        uint32_t quad = item % quads;
+    uint32_t part_quads = min(job.layer.head_size - column, (uint32_t)PART) / 4;
+    for (uint32_t item = threadIdx.x; item < heads.count * part_quads; item += THREADS) {
+        uint32_t head = item / part_quads;
+        uint32_t in_part = item % part_quads;
+        uint32_t quad = column / 4 + in_part;
         float2 norm = results.norms[0][head];
-        partial all = {results.sums[0][head][quad], norm.x, norm.y};
+        partial all = {results.sums[0][head][in_part], norm.x, norm.y};
 #pragma unroll
         for (uint32_t warp = 1; warp < WARPS; warp++)
-            merge(all, results.sums[warp][head][quad], results.norms[warp][head]);
+            merge(all, results.sums[warp][head][in_part], results.norms[warp][head]);
         if (own.count == 1) {
             finish<T>(job, own.row, heads.first + head, quad, all);
             continue;
@@ -299,7 +329,7 @@ template <typename T, int SIZE>
 __global__ void __launch_bounds__(THREADS, SIZE <= 64 ? 3 : 2)
     attend_decode(cuda_step step, decode_job job)
 {
-    __shared__ warp_results<SIZE> results;
+    __shared__ warp_results<PART_SIZE<SIZE>> results;
     send_signal(step);
     if (blockIdx.x == 0)
         clear_padded_rows(step, job);
@@ -312,10 +342,13 @@ __global__ void __launch_bounds__(THREADS, SIZE <= 64 ? 3 : 2)
 
     for (uint32_t done = 0; done < group.count; done += HEADS) {
         head_range heads = {group.first + done, min(group.count - done, HEADS)};
-        attend_pages<T>(results, job, own, heads);
-        __syncthreads();
-        merge_warps<T>(results, job, own, heads);
-        __syncthreads();
+#pragma unroll 1
+        for (uint32_t column = 0; column < SIZE; column += PART_SIZE<SIZE>) {
+            attend_pages<T, SIZE>(results, job, own, heads, column);
+            __syncthreads();
+            merge_warps<T>(results, job, own, heads, column);
+            __syncthreads();
+        }
     }
     uint32_t *arrivals = job.arrivals + own.sequence * gridDim.x + blockIdx.x;
     if (own.count > 1 && is_last_to_arrive(arrivals, own.count))

@@ -33,12 +33,12 @@ template <int ROWS, int SIZE> struct shared_rows {
     }
 };
 
-/* At most 48 KiB, which needs no opting in and leaves room for two blocks on every GPU. */
+/* Up to heads of 256 this is 48 KiB, which leaves room for two blocks on every GPU. */
 template <int SIZE> struct shared_tiles {
     static constexpr int POSITIONS = SIZE <= 128 ? 64 : 16;
     shared_rows<PREFILL_TILE_ROWS, SIZE> queries;
     shared_rows<POSITIONS, SIZE> keys;
-    shared_rows<POSITIONS, SIZE> values;
+    shared_rows<POSITIONS, PART_SIZE<SIZE>> values;
 };
 
 /* The positions that any row of a tile sees. */
@@ -55,6 +55,12 @@ template <int SIZE> struct warp_softmax {
     float total[2]; /* this lane's part of the weight */
     float sums[SIZE / 8][4];
 };
+
+/* Of the block's part of the values. */
+template <int PART> DEVICE uint32_t first_value_column()
+{
+    return blockIdx.z * PART;
+}
 
 template <int SIZE>
 DEVICE void copy_queries(shared_tiles<SIZE> &shared, const prefill_job &job, prefill_tile tile)
@@ -75,7 +81,8 @@ DEVICE void copy_pages(shared_rows<ROWS, SIZE> &target, const cuda_attention &la
 {
     constexpr uint32_t ROWS_AT_ONCE = THREADS / (SIZE / 8);
     uint32_t run = threadIdx.x % (SIZE / 8);
-    bool is_in_head = 8 * run < layer.head_size;
+    uint32_t column = 8 * run + (part == CACHE_VALUES ? first_value_column<SIZE>() : 0);
+    bool is_in_head = column < layer.head_size;
     uint32_t pages[ROWS / PLAN_PAGE_TOKENS];
 #pragma unroll
     for (uint32_t i = 0; i < ROWS / PLAN_PAGE_TOKENS; i++)
@@ -85,7 +92,7 @@ DEVICE void copy_pages(shared_rows<ROWS, SIZE> &target, const cuda_attention &la
         uint32_t row = first + threadIdx.x / (SIZE / 8);
         const uint16_t *slots =
             cache_slots(layer, pages[first / PLAN_PAGE_TOKENS], seen.kv_head, part);
-        uint32_t offset = row % PLAN_PAGE_TOKENS * layer.head_size + (is_in_head ? 8 * run : 0);
+        uint32_t offset = row % PLAN_PAGE_TOKENS * layer.head_size + (is_in_head ? column : 0);
         copy_async(target.at(row, run), slots + offset,
                    is_in_head && base + row >= seen.first && base + row < seen.end);
     }
@@ -153,8 +160,8 @@ DEVICE void weigh(warp_softmax<SIZE> &softmax, float (&scores)[GROUPS][4], float
     }
 }
 
-template <typename T, int SIZE, int GROUPS>
-DEVICE void multiply_values(warp_softmax<SIZE> &softmax, const float (&weights)[GROUPS][4],
+template <typename T, int SIZE, int PART, int GROUPS>
+DEVICE void multiply_values(warp_softmax<PART> &softmax, const float (&weights)[GROUPS][4],
                             shared_tiles<SIZE> &shared)
 {
     uint32_t lane = threadIdx.x % WARP;
@@ -165,7 +172,7 @@ DEVICE void multiply_values(warp_softmax<SIZE> &softmax, const float (&weights)[
                         pack<T>(weights[k + 1][0], weights[k + 1][1]),
                         pack<T>(weights[k + 1][2], weights[k + 1][3])};
 #pragma unroll
-        for (int n = 0; n < SIZE / 8; n += 2) {
+        for (int n = 0; n < PART / 8; n += 2) {
             uint4 values =
                 load_matrices_transposed(shared.values.at(8 * k + lane % 16, n + lane / 16));
             multiply_tiles<T>(softmax.sums[n], packed, values.x, values.y);
@@ -175,29 +182,31 @@ DEVICE void multiply_values(warp_softmax<SIZE> &softmax, const float (&weights)[
 }
 
 /* Goes through the warp's own rows of the queries, to leave in 16-byte stores. */
-template <typename T, int SIZE>
-DEVICE void write_rows(const warp_softmax<SIZE> &softmax, shared_tiles<SIZE> &shared,
+template <typename T, int SIZE, int PART>
+DEVICE void write_rows(const warp_softmax<PART> &softmax, shared_tiles<SIZE> &shared,
                        const prefill_job &job, prefill_tile tile)
 {
     uint32_t lane = threadIdx.x % WARP;
     uint32_t first_row = threadIdx.x / WARP * WARP_ROWS;
 #pragma unroll
     for (int r = 0; r < 2; r++) {
-        float scale = __fdividef(1, lanes_reduce(softmax.total[r], 4, add()));
+        float total = lanes_reduce(softmax.total[r], 4, add());
+        float scale = __fdividef(1, total + sink_weight(job.layer, blockIdx.x, softmax.best[r]));
 #pragma unroll
-        for (int n = 0; n < SIZE / 8; n++) {
+        for (int n = 0; n < PART / 8; n++) {
             uint32_t *words = (uint32_t *)shared.queries.at(first_row + 8 * r + lane / 4, n);
             words[lane % 4] =
                 pack<T>(softmax.sums[n][2 * r] * scale, softmax.sums[n][2 * r + 1] * scale);
         }
     }
     __syncwarp();
-    for (uint32_t i = lane; i < WARP_ROWS * SIZE / 8; i += WARP) {
-        uint32_t row = first_row + i / (SIZE / 8);
-        uint32_t run = i % (SIZE / 8);
-        if (row < tile.row_count && 8 * run < job.layer.head_size) {
+    for (uint32_t i = lane; i < WARP_ROWS * PART / 8; i += WARP) {
+        uint32_t row = first_row + i / (PART / 8);
+        uint32_t run = i % (PART / 8);
+        uint32_t column = first_value_column<PART>() + 8 * run;
+        if (row < tile.row_count && column < job.layer.head_size) {
             uint16_t *out = job.out + out_index(job.layer, tile.first_row + row, blockIdx.x);
-            ((uint4 *)out)[run] = *shared.queries.at(row, run);
+            *(uint4 *)(out + column) = *shared.queries.at(row, run);
         }
     }
 }
@@ -216,7 +225,7 @@ DEVICE void attend_tile(shared_tiles<SIZE> &shared, const cuda_step &step, const
     copy_queries(shared, job, tile);
     copy_pages(shared.keys, layer, seen, base, CACHE_KEYS);
 
-    warp_softmax<SIZE> softmax = {{-INFINITY, -INFINITY}, {}, {}};
+    warp_softmax<PART_SIZE<SIZE>> softmax = {{-INFINITY, -INFINITY}, {}, {}};
     for (; base < seen.end; base += POSITIONS) {
         bool has_work = position < seen.end && base < position + WARP_ROWS;
         float scores[POSITIONS / 8][4] = {};
@@ -240,12 +249,12 @@ DEVICE void attend_tile(shared_tiles<SIZE> &shared, const cuda_step &step, const
         write_rows<T>(softmax, shared, job, tile);
 }
 
-/* The grid is query heads x tiles, so blocks that run together read the same pages. */
+/* The grid is query heads x tiles x parts, so blocks that run together read the same pages. */
 template <typename T, int SIZE>
 __global__ void __launch_bounds__(THREADS, SIZE <= 64 ? 3 : 2)
     attend_prefill(cuda_step step, prefill_job job)
 {
-    __shared__ shared_tiles<SIZE> shared;
+    shared_tiles<SIZE> &shared = sized_shared<shared_tiles<SIZE>>();
     send_signal(step);
     uint32_t count = tables_of(step)->tile_count;
     for (uint32_t i = blockIdx.y; i < count; i += gridDim.y) {
@@ -255,6 +264,15 @@ __global__ void __launch_bounds__(THREADS, SIZE <= 64 ? 3 : 2)
     }
 }
 
+template <typename T, int SIZE>
+cudaError_t launch_tiles(const cuda_step &step, prefill_job job, uint32_t rows)
+{
+    uint32_t sequences = MIN_OF(DIVIDE_UP(rows, 2), step.plan.limits.sequences);
+    dim3 grid(job.layer.query_heads, rows / PREFILL_TILE_ROWS + MIN_OF(sequences, SPARE_TILES),
+              SIZE / PART_SIZE<SIZE>);
+    return launch<sizeof(shared_tiles<SIZE>)>(attend_prefill<T, SIZE>, grid, THREADS, step, job);
+}
+
 } // namespace
 
 cudaError_t cuda_launch_attend_prefill(const cuda_step *step, void *out, const void *qkv,
@@ -262,8 +280,6 @@ cudaError_t cuda_launch_attend_prefill(const cuda_step *step, void *out, const v
 {
     if (!cuda_head_size_is_supported(layer->head_size))
         return cudaErrorInvalidValue;
-    uint32_t sequences = MIN_OF(DIVIDE_UP(rows, 2), step->plan.limits.sequences);
-    dim3 grid(layer->query_heads, rows / PREFILL_TILE_ROWS + MIN_OF(sequences, SPARE_TILES));
-    return launch(FOR_HEAD_SIZE(step, attend_prefill, layer->head_size), grid, THREADS, *step,
-                  {(uint16_t *)out, (const uint16_t *)qkv, *layer});
+    return FOR_HEAD_SIZE(step, launch_tiles, layer->head_size)(
+        *step, {(uint16_t *)out, (const uint16_t *)qkv, *layer}, rows);
 }

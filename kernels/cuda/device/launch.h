@@ -23,7 +23,6 @@ extern "C" {
 #include "kernels/plan.h"
 #include "kernels/progress.h"
 
-#define CUDA_MAX_HEAD_SIZE 256
 #define CUDA_MAX_SHARDS 128
 #define CUDA_MAX_VOCABULARY 524288
 #define CUDA_SUM_UNIT_BYTES 65536
@@ -73,14 +72,36 @@ struct cuda_attention {
     uint32_t query_heads;
     uint32_t kv_heads;
     uint32_t head_size;
+    uint32_t turned_pairs;
+    uint32_t pair_gap;
     uint32_t window;
     float scale;
     float norm_epsilon;
+    bool borrows_cache;
     const uint32_t *kv_head_of;
     const float *rotations;
-    const float *query_norm; /* or NULL */
-    const float *key_norm;   /* or NULL */
+    const float *query_norm; /* any of these four may be NULL */
+    const float *key_norm;
+    const float *value_norm;
+    const float *sinks;
     void *cache;
+};
+
+/* One layer of DeltaNet, as in struct delta_layer. Its slots need no clearing. */
+struct cuda_delta {
+    uint32_t key_heads;
+    uint32_t value_heads;
+    uint32_t key_size; /* a multiple of 4 */
+    uint32_t value_size;
+    uint32_t convolution_size;
+    float norm_epsilon;
+    const uint32_t *key_head_of;
+    const float *convolution;
+    const float *decay_rates;
+    const float *decay_biases;
+    const float *norm;
+    float *states;    /* each S transposed: [slot][value head][value_size][key_size] */
+    float *histories; /* the last inputs, oldest first: [slot][convolution_size - 1][channel] */
 };
 
 /* The work of one slot of decode attention's grid: a run of one sequence's pages. */
@@ -97,7 +118,7 @@ struct cuda_split {
 
 static inline bool cuda_head_size_is_supported(uint32_t head_size)
 {
-    return head_size > 0 && head_size % 8 == 0 && head_size <= CUDA_MAX_HEAD_SIZE;
+    return head_size > 0 && head_size % 8 == 0 && head_size <= BLOCK_MAX_HEAD_SIZE;
 }
 
 static inline size_t cuda_cache_bytes(uint32_t page_count, uint32_t kv_heads, uint32_t head_size)
@@ -107,7 +128,7 @@ static inline size_t cuda_cache_bytes(uint32_t page_count, uint32_t kv_heads, ui
 
 /*
  * Scratch memory. Each kind is zeroed once, when it is made, and then left to the kernels. Layers
- * with the same heads share one attention scratch.
+ * with the same heads and window share one attention scratch.
  */
 size_t cuda_tables_bytes(const struct plan_limits *limits);
 size_t cuda_attention_scratch_bytes(const struct plan_limits *limits, uint32_t multiprocessors,
@@ -135,7 +156,7 @@ cudaError_t cuda_launch_rope_store(const struct cuda_step *step, void *qkv, cons
                                    const struct cuda_attention *layer, uint32_t rows);
 /*
  * Writes a cuda_split for each slot at the start of the attention scratch. They hold for the rest
- * of the step, in all layers with this one's window.
+ * of the step, in all layers that share the scratch.
  */
 cudaError_t cuda_launch_deal_splits(const struct cuda_step *step,
                                     const struct cuda_attention *layer, void *scratch,
@@ -147,6 +168,9 @@ cudaError_t cuda_launch_attend_decode(const struct cuda_step *step, void *out, c
 /* Attention for the longer sequences. A step that has none may leave it out. */
 cudaError_t cuda_launch_attend_prefill(const struct cuda_step *step, void *out, const void *qkv,
                                        const struct cuda_attention *layer, uint32_t rows);
+/* Padded rows become zeros, and touch no slot. */
+cudaError_t cuda_launch_delta_rule(const struct cuda_step *step, void *out, const void *qkvz,
+                                   const void *ba, const struct cuda_delta *layer, uint32_t rows);
 /* `width` is that of `out`. */
 cudaError_t cuda_launch_activate(const struct cuda_step *step, void *out, const void *gate_up,
                                  struct activation function, uint32_t width, uint32_t rows);

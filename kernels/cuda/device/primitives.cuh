@@ -12,12 +12,28 @@
 
 #ifdef __CUDACC__
 
-template <typename Job>
+/* SHARED_BYTES is for sized_shared(). */
+template <size_t SHARED_BYTES = 0, typename Job>
 cudaError_t launch(void (*kernel)(cuda_step, Job), dim3 grid, uint32_t threads, cuda_step step,
                    Job job)
 {
+    static_assert(SHARED_BYTES <= 99 * 1024, "compute capability 8.6 gives a block no more");
+    if constexpr (SHARED_BYTES > 48 * 1024) {
+        cudaError_t result = cudaFuncSetAttribute(
+            (const void *)kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
+        if (result != cudaSuccess)
+            return result;
+    }
     void *arguments[] = {&step, &job};
-    return cudaLaunchKernel((const void *)kernel, grid, dim3(threads), arguments, 0, step.stream);
+    return cudaLaunchKernel((const void *)kernel, grid, dim3(threads), arguments, SHARED_BYTES,
+                            step.stream);
+}
+
+/* The shared memory that the launch asked for. Unlike a __shared__ variable, it may pass 48 KiB. */
+template <typename Shared> __device__ __forceinline__ Shared &sized_shared()
+{
+    extern __shared__ uint4 sized_memory[];
+    return *(Shared *)sized_memory;
 }
 
 /* 2^x, to 2 units in the last place. Results below FLT_MIN become 0. */

@@ -221,7 +221,17 @@ inline uint4 load_matrices_transposed(const uint4 *row)
 
 /* Launching. */
 
-template <typename Job>
+inline size_t emulator_shared_bytes; /* that the running launch asked for */
+
+template <typename Shared> Shared &sized_shared()
+{
+    static Shared shared;
+    if (sizeof(shared) > emulator_shared_bytes)
+        emulator_fail("a kernel uses more shared memory than its launch asked for");
+    return shared;
+}
+
+template <size_t SHARED_BYTES = 0, typename Job>
 cudaError_t launch(void (*kernel)(cuda_step, Job), dim3 grid, uint32_t threads, cuda_step step,
                    Job job)
 {
@@ -235,6 +245,7 @@ cudaError_t launch(void (*kernel)(cuda_step, Job), dim3 grid, uint32_t threads, 
         return cudaErrorInvalidConfiguration;
 
     auto enter = [](const emulator_launch *running) {
+        emulator_shared_bytes = SHARED_BYTES;
         arguments thawed;
         memcpy(&thawed, running->arguments, sizeof(thawed));
         ((void (*)(cuda_step, Job))running->kernel)(thawed.step, thawed.job);

@@ -22,7 +22,7 @@ namespace
 {
 
 constexpr unsigned MAX_THREADS = 1024;
-constexpr unsigned MAX_COPIES = 32;
+constexpr unsigned MAX_COPIES = 64;
 constexpr size_t COPY_BYTES = 16;
 
 enum class fiber_state {

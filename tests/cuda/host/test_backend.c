@@ -312,8 +312,9 @@ TEST(splits_are_dealt_again_for_a_new_step_or_window)
         plan.sequences[0].first_position = steps[i].position;
         memcpy(model.windows, steps[i].windows, sizeof(model.windows));
         assert_true(OPS->run(backend, &plan, attend_twice, &model, &result, &error));
-        const struct cuda_split *split =
-            download(backend, backend->attention_scratch.memory, sizeof(*split));
+        const struct cuda_attention_kind *kind = &backend->attention_kinds[steps[i].windows[1] > 0];
+        assert_int_equal(kind->window, steps[i].windows[1]);
+        const struct cuda_split *split = download(backend, kind->scratch.memory, sizeof(*split));
         assert_int_equal(split->first_page, steps[i].first_page);
         free(plan.header);
     }
@@ -388,6 +389,9 @@ TEST(what_a_device_cannot_do_is_refused_by_name)
     struct backend *backend = open_backend(config);
     assert_null(OPS->cache_create(backend, false, 1, 1, 100, &error));
     assert_contains(error.message, "size 100");
+    struct delta_layer delta = {1, 1, .key_size = 6, .value_size = 8, .convolution_size = 4};
+    assert_null(OPS->state_create(backend, 1, &delta, &error));
+    assert_contains(error.message, "keys have size 6");
     assert_null(OPS->buffer_create(backend, BUFFER_LOGITS, 1, CUDA_MAX_VOCABULARY + 1, &error));
     assert_contains(error.message, "vocabulary");
     assert_null(OPS->matrix_create(backend, 1 << 16, 1 << 16, &error));
@@ -407,12 +411,14 @@ TEST(the_estimate_of_overhead_grows_as_fast_as_the_scratch_memory)
 {
     struct gpu_workload none = {0};
     /* Llama-3.1-8B, on a device with more multiprocessors than any has. */
-    struct gpu_workload workload = {
-        {8192, 256, 256, 1 << 21, 1 << 20, 1 << 20, 0}, 32, 128, 128256, 0};
+    struct gpu_workload workload = {{8192, 256, 256, 1 << 21, 1 << 20, 1 << 20, 0},
+                                    .query_heads = 32,
+                                    .head_size = 128,
+                                    .vocab_size = 128256};
     const struct plan_limits *limits = &workload.limits;
     size_t gathered = cuda_packed_shard_bytes(workload.vocab_size, limits->outputs);
     size_t scratch = plan_size(limits) + cuda_tables_bytes(limits) + gathered +
-                     cuda_attention_scratch_bytes(limits, 256, 32, 1, 128) +
+                     2 * cuda_attention_scratch_bytes(limits, 256, 32, 1, 128) +
                      cuda_sample_scratch_bytes(limits, workload.vocab_size);
     assert_in_range(gpu_overhead_bytes(&workload) - gpu_overhead_bytes(&none), scratch,
                     2 * scratch);

@@ -15,6 +15,11 @@ struct scene {
     uint32_t multiprocessors; /* unless the device has more */
     bool has_bias;
     bool has_norms;
+    bool has_value_norm;
+    bool has_sinks;
+    bool borrows_cache;
+    uint32_t turned_pairs; /* these two are half the head unless set */
+    uint32_t pair_gap;
     struct {
         uint32_t first_position;
         uint32_t row_count;
@@ -29,7 +34,8 @@ struct stage {
     size_t cache_elements;
     uint32_t *kv_head_of;
     const float *rotations;
-    const float *norms[2];
+    const float *norms[3];
+    float *sinks;
     const float *bias;
     float *qkv;
     float *cache;
@@ -86,7 +92,11 @@ static void make_layer(struct stage *stage, const struct scene *scene)
     struct cuda_attention *layer = &stage->layer;
     uint32_t size = scene->head_size;
     *layer = (struct cuda_attention){.head_size = size,
+                                     .turned_pairs =
+                                         scene->turned_pairs ? scene->turned_pairs : size / 2,
+                                     .pair_gap = scene->pair_gap ? scene->pair_gap : size / 2,
                                      .window = scene->window,
+                                     .borrows_cache = scene->borrows_cache,
                                      .scale = 1 / sqrtf((float)size),
                                      .norm_epsilon = 0.125F};
     stage->kv_head_of = rig_host(rig, 64 * sizeof(uint32_t));
@@ -95,10 +105,11 @@ static void make_layer(struct stage *stage, const struct scene *scene)
             stage->kv_head_of[layer->query_heads++] = layer->kv_heads;
     }
     layer->kv_head_of = rig_upload(rig, stage->kv_head_of, layer->query_heads * sizeof(uint32_t));
-    stage->qkv_width = (size_t)(layer->query_heads + 2 * layer->kv_heads) * size;
+    stage->qkv_width =
+        (size_t)(layer->query_heads + (layer->borrows_cache ? 0 : 2 * layer->kv_heads)) * size;
 
     /* The kernel cannot tell that these are no sines and cosines. */
-    size_t rotations = (size_t)rig->plan.limits.page_entries * 16 * size;
+    size_t rotations = (size_t)rig->plan.limits.page_entries * 16 * 2 * layer->turned_pairs;
     stage->rotations = rig_random(rig, rotations, 1.2);
     layer->rotations = rig_upload(rig, stage->rotations, rotations * sizeof(float));
     if (scene->has_bias)
@@ -108,6 +119,15 @@ static void make_layer(struct stage *stage, const struct scene *scene)
         stage->norms[1] = rig_random(rig, size, 2);
         layer->query_norm = rig_upload(rig, stage->norms[0], size * sizeof(float));
         layer->key_norm = rig_upload(rig, stage->norms[1], size * sizeof(float));
+    }
+    if (scene->has_value_norm) {
+        stage->norms[2] = rig_random(rig, size, 2);
+        layer->value_norm = rig_upload(rig, stage->norms[2], size * sizeof(float));
+    }
+    if (scene->has_sinks) {
+        stage->sinks = rig_random(rig, layer->query_heads, 8);
+        stage->sinks[1] = 200; /* whose exponential no float holds */
+        layer->sinks = rig_upload(rig, stage->sinks, layer->query_heads * sizeof(float));
     }
 }
 
@@ -121,8 +141,9 @@ static void fill_cache(struct stage *stage)
     stage->cache = memset(rig_host(rig, count * sizeof(float)), 0xFF, count * sizeof(float));
     for (uint32_t s = 0; s < rig->plan.header->sequence_count; s++) {
         const struct plan_sequence *sequence = &rig->plan.sequences[s];
-        uint32_t end = sequence->first_position;
-        for (uint32_t position = first_seen(stage, end); position < end; position++) {
+        uint32_t end = sequence->first_position + (layer->borrows_cache ? sequence->row_count : 0);
+        for (uint32_t position = first_seen(stage, sequence->first_position); position < end;
+             position++) {
             for (uint32_t i = 0; i < 2 * layer->kv_heads; i++) {
                 size_t index = slot_index(stage, sequence, position, i / 2, i % 2);
                 memcpy(stage->cache + index, random + index, layer->head_size * sizeof(float));
@@ -143,21 +164,23 @@ static void expect_head(struct stage *stage, const struct plan_sequence *sequenc
     uint32_t kind =
         head < layer->query_heads ? 0 : 1 + (head - layer->query_heads) / layer->kv_heads;
     float *target = stage->qkv + (sequence->first_row + offset) * stage->qkv_width + head * size;
-    double values[CUDA_MAX_HEAD_SIZE] = {0};
+    double values[BLOCK_MAX_HEAD_SIZE] = {0};
     double squares = 0;
     for (size_t i = 0; i < size; i++) {
         values[i] = (double)target[i] + (stage->bias ? stage->bias[head * size + i] : 0);
         squares += values[i] * values[i];
     }
-    for (size_t i = 0; i < size && kind < 2 && stage->norms[kind]; i++)
+    for (size_t i = 0; i < size && stage->norms[kind]; i++)
         values[i] *= stage->norms[kind][i] / sqrt(squares / (double)size + layer->norm_epsilon);
     if (kind > 0) {
         uint32_t kv_head = (head - layer->query_heads) % layer->kv_heads;
         target = stage->cache + slot_index(stage, sequence, position, kv_head, kind == 2);
     }
-    for (size_t i = 0, j = size / 2; j < size; i++, j++) {
-        double cosine = kind < 2 ? stage->rotations[position * size + i] : 1;
-        double sine = kind < 2 ? stage->rotations[position * size + j] : 0;
+    for (size_t i = 0; i < size; i++)
+        target[i] = (float)values[i];
+    for (size_t i = 0, j = layer->pair_gap; kind < 2 && i < layer->turned_pairs; i++, j++) {
+        double cosine = stage->rotations[2 * position * layer->turned_pairs + i];
+        double sine = stage->rotations[(2 * position + 1) * layer->turned_pairs + i];
         target[i] = (float)(values[i] * cosine - values[j] * sine);
         target[j] = (float)(values[j] * cosine + values[i] * sine);
     }
@@ -185,7 +208,7 @@ static void check_rope_store(struct stage *stage)
     assert_cuda(
         cuda_launch_rope_store(&rig->step, stage->device_qkv, bias, &stage->layer, stage->rows));
 
-    uint32_t heads = stage->layer.query_heads + 2 * stage->layer.kv_heads;
+    uint32_t heads = (uint32_t)stage->qkv_width / stage->layer.head_size;
     for (uint32_t s = 0; s < rig->plan.header->sequence_count; s++) {
         for (uint32_t i = 0; i < rig->plan.sequences[s].row_count * heads; i++)
             expect_head(stage, &rig->plan.sequences[s], i / heads, i % heads);
@@ -202,9 +225,9 @@ static void check_head(const struct stage *stage, const struct plan_sequence *se
     uint32_t last = sequence->first_position + offset;
     uint32_t kv_head = stage->kv_head_of[head];
     const float *query = stage->qkv + row * stage->qkv_width + head * size;
-    double sums[CUDA_MAX_HEAD_SIZE] = {0};
-    double sizes[CUDA_MAX_HEAD_SIZE] = {0};
-    double total = 0;
+    double sums[BLOCK_MAX_HEAD_SIZE] = {0};
+    double sizes[BLOCK_MAX_HEAD_SIZE] = {0};
+    double total = stage->sinks ? exp(stage->sinks[head]) : 0;
     for (uint32_t position = first_seen(stage, last); position <= last; position++) {
         const float *key = stage->cache + slot_index(stage, sequence, position, kv_head, false);
         const float *value = stage->cache + slot_index(stage, sequence, position, kv_head, true);
@@ -386,7 +409,7 @@ TEST(a_window_hides_what_is_before_it)
 
 TEST(heads_may_be_any_multiple_of_eight)
 {
-    static const uint32_t sizes[] = {8, 24, 72, 80, 96, 136, 248, 256};
+    static const uint32_t sizes[] = {8, 24, 72, 80, 96, 136, 248, 256, 264, 512};
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         play((struct scene){.head_size = sizes[i],
                             .groups = {2, 1},
@@ -397,12 +420,64 @@ TEST(heads_may_be_any_multiple_of_eight)
                             .sequences = {{150, 1}, {21, 19}}});
 }
 
+TEST(a_part_of_each_head_turns)
+{
+    /* The head, the pairs and their gap. */
+    static const uint32_t parts[][3] = {
+        {16, 2, 2}, {24, 3, 12}, {72, 4, 7}, {256, 32, 32}, {512, 64, 256}};
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        play((struct scene){.head_size = parts[i][0],
+                            .turned_pairs = parts[i][1],
+                            .pair_gap = parts[i][2],
+                            .groups = {1, 1},
+                            .has_bias = i % 2 == 1,
+                            .has_norms = i > 0,
+                            .has_value_norm = i % 2 == 0,
+                            .sequences = {{5, 1}, {14, 3}}});
+}
+
+TEST(sinks_take_their_share_once_over_all_splits)
+{
+    for (uint32_t window = 0; window <= 20; window += 20)
+        play((struct scene){.head_size = 64,
+                            .groups = {9, 2},
+                            .window = window,
+                            .multiprocessors = 4,
+                            .has_sinks = true,
+                            .sequences = {{300, 1}, {0, 1}, {60, 18}}});
+}
+
+TEST(a_layer_that_borrows_a_cache_has_only_queries_and_writes_nothing)
+{
+    play((struct scene){.head_size = 32,
+                        .groups = {2, 3},
+                        .padding = 1,
+                        .has_bias = true,
+                        .has_norms = true,
+                        .borrows_cache = true,
+                        .sequences = {{40, 1}, {9, 18}}});
+}
+
+TEST(the_longest_heads_fill_a_tile_and_a_group)
+{
+    play((struct scene){.head_size = 512, .groups = {1}, .sequences = {{3, 66}}});
+    play((struct scene){.head_size = 512,
+                        .groups = {9},
+                        .multiprocessors = 2,
+                        .has_sinks = true,
+                        .sequences = {{140, 1}, {20, 1}}});
+}
+
 TEST(other_head_sizes_are_refused)
 {
     const struct cuda_step step = {0};
-    static const uint32_t sizes[] = {0, 20, 264};
+    static const uint32_t sizes[] = {0, 20, 520};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        struct cuda_attention layer = {.query_heads = 1, .kv_heads = 1, .head_size = sizes[i]};
+        struct cuda_attention layer = {.query_heads = 1,
+                                       .kv_heads = 1,
+                                       .head_size = sizes[i],
+                                       .turned_pairs = 4,
+                                       .pair_gap = 4};
         assert_int_equal(cuda_launch_rope_store(&step, NULL, NULL, &layer, 1),
                          cudaErrorInvalidValue);
         assert_int_equal(cuda_launch_attend_decode(&step, NULL, NULL, &layer, NULL, 1),
@@ -423,6 +498,10 @@ int main(void)
         cmocka_unit_test(blocks_take_several_tiles_of_many_short_prompts),
         cmocka_unit_test(a_window_hides_what_is_before_it),
         cmocka_unit_test(heads_may_be_any_multiple_of_eight),
+        cmocka_unit_test(a_part_of_each_head_turns),
+        cmocka_unit_test(sinks_take_their_share_once_over_all_splits),
+        cmocka_unit_test(a_layer_that_borrows_a_cache_has_only_queries_and_writes_nothing),
+        cmocka_unit_test(the_longest_heads_fill_a_tile_and_a_group),
         cmocka_unit_test(other_head_sizes_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,6 @@
 /* The kernels that work row by row, against doubles. */
 #include "tests/cuda/kernels/rig.h"
+#include "tests/support/reference.h"
 
 #define TOKENS 3
 #define ROWS ((size_t)5) /* with padding */
@@ -74,13 +75,13 @@ TEST(select_outputs_follows_the_plan)
     for_each_shape(check_select);
 }
 
-static void check_norm_with(struct rig *rig, uint32_t width, const float *delta)
+static void check_norm_with(struct rig *rig, uint32_t width, const float *delta, bool in_place)
 {
     const float epsilon = 0.25F;
     const float *residual = rig_random(rig, ROWS * width, 3);
     const float *weight = rig_random(rig, width, 2);
     void *device_residual = rig_upload_elements(rig, residual, ROWS * width);
-    void *out = rig_filled(rig, 0xFF, ROWS * width * 2);
+    void *out = in_place ? device_residual : rig_filled(rig, 0xFF, ROWS * width * 2);
     assert_cuda(cuda_launch_add_norm(&rig->step, out, device_residual,
                                      delta ? rig_upload_elements(rig, delta, ROWS * width) : NULL,
                                      rig_upload(rig, weight, width * sizeof(float)), epsilon, width,
@@ -95,7 +96,8 @@ static void check_norm_with(struct rig *rig, uint32_t width, const float *delta)
             squares += sums[i] * sums[i];
         }
         for (size_t i = 0; i < width; i++) {
-            assert_rounded(rig, summed[row + i], sums[i], delta ? 1 : 0);
+            if (!in_place)
+                assert_rounded(rig, summed[row + i], sums[i], delta ? 1 : 0);
             assert_rounded(rig, normed[row + i],
                            sums[i] * weight[i] / sqrt(squares / width + epsilon), delta ? 2 : 1);
         }
@@ -104,8 +106,10 @@ static void check_norm_with(struct rig *rig, uint32_t width, const float *delta)
 
 static void check_norm(struct rig *rig, uint32_t width)
 {
-    check_norm_with(rig, width, NULL);
-    check_norm_with(rig, width, rig_random(rig, ROWS * width, 1));
+    for (int in_place = 0; in_place < 2; in_place++) {
+        check_norm_with(rig, width, NULL, in_place);
+        check_norm_with(rig, width, rig_random(rig, ROWS * width, 1), in_place);
+    }
 }
 
 TEST(add_norm_adds_and_normalises)
@@ -130,25 +134,117 @@ TEST(add_bias_reaches_every_row)
     for_each_shape(check_bias);
 }
 
-static void check_swiglu(struct rig *rig, uint32_t width)
+static void assert_gated(struct rig *rig, float actual, struct activation function, double gate,
+                         double up)
+{
+    if (isnan(gate))
+        assert_true(isnan(actual));
+    else
+        assert_rounded(rig, actual, reference_activate(function, gate, up), 1);
+}
+
+static void check_activate(struct rig *rig, uint32_t width)
 {
     float *in = rig_random(rig, 2 * ROWS * width, 8);
     in[0] = -1024; /* whose exponential overflows */
     in[2 * width] = 1024;
-    void *out = rig_filled(rig, 0xFF, ROWS * width * 2);
-    assert_cuda(cuda_launch_activate(&rig->step, out,
-                                     rig_upload_elements(rig, in, 2 * ROWS * width),
-                                     (struct activation){.kind = ACTIVATION_SILU}, width, ROWS));
-    const float *actual = rig_download_elements(rig, out, ROWS * width);
-    for (size_t i = 0; i < ROWS * width; i++) {
-        const float *gate = in + i / width * 2 * width + i % width;
-        assert_rounded(rig, actual[i], *gate / (1 + exp(-(double)*gate)) * gate[width], 1);
+    in[4 * width] = NAN;
+    const void *gate_up = rig_upload_elements(rig, in, 2 * ROWS * width);
+    for (size_t f = 0; f < COUNT_OF(reference_activations); f++) {
+        struct activation function = reference_activations[f];
+        void *out = rig_filled(rig, 0xFF, ROWS * width * 2);
+        assert_cuda(cuda_launch_activate(&rig->step, out, gate_up, function, width, ROWS));
+        const float *actual = rig_download_elements(rig, out, ROWS * width);
+        for (size_t i = 0; i < ROWS * width; i++) {
+            const float *gate = in + i / width * 2 * width + i % width;
+            assert_gated(rig, actual[i], function, *gate, gate[width]);
+        }
     }
 }
 
-TEST(swiglu_gates_the_second_half)
+TEST(activate_gates_the_second_half)
 {
-    for_each_shape(check_swiglu);
+    for_each_shape(check_activate);
+}
+
+static void check_gate(struct rig *rig, uint32_t width)
+{
+    const float *ups = rig_random(rig, ROWS * width, 8);
+    for (int one_gate = 0; one_gate < 2; one_gate++) {
+        struct activation function = reference_activations[1 + one_gate];
+        uint32_t gate_width = one_gate ? 1 : width;
+        const float *gates = rig_random(rig, ROWS * gate_width, 4);
+        void *values = rig_upload_elements(rig, ups, ROWS * width);
+        assert_cuda(cuda_launch_gate(&rig->step, values,
+                                     rig_upload_elements(rig, gates, ROWS * gate_width), gate_width,
+                                     function, width, ROWS));
+        const float *actual = rig_download_elements(rig, values, ROWS * width);
+        for (size_t i = 0; i < ROWS * width; i++)
+            assert_gated(rig, actual[i], function, gates[one_gate ? i / width : i], ups[i]);
+    }
+}
+
+TEST(gate_takes_a_gate_for_each_value_or_for_each_row)
+{
+    for_each_shape(check_gate);
+}
+
+static void check_add_scale(struct rig *rig, uint32_t width)
+{
+    const float *values = rig_random(rig, ROWS * width, 3);
+    const float *added = rig_random(rig, ROWS * width, 1);
+    for (int adds = 0; adds < 2; adds++) {
+        void *out = rig_upload_elements(rig, values, ROWS * width);
+        assert_cuda(cuda_launch_add_scale(
+            &rig->step, out, adds ? rig_upload_elements(rig, added, ROWS * width) : NULL, 0.22F,
+            width, ROWS));
+        const float *actual = rig_download_elements(rig, out, ROWS * width);
+        for (size_t i = 0; i < ROWS * width; i++)
+            assert_rounded(rig, actual[i], (values[i] + (adds ? added[i] : 0)) * 0.22, 1);
+    }
+}
+
+TEST(add_scale_adds_first)
+{
+    for_each_shape(check_add_scale);
+}
+
+static void check_copy_columns(struct rig *rig, uint32_t width)
+{
+    const uint32_t first = 3;
+    const uint32_t wider = width + 5;
+    const float *wide = rig_random(rig, ROWS * wider, 1);
+    void *device_wide = rig_upload_elements(rig, wide, ROWS * wider);
+    void *narrow = rig_filled(rig, 0xFF, ROWS * width * 2);
+    assert_cuda(
+        cuda_launch_copy_columns(&rig->step, narrow, width, device_wide, wider, first, ROWS));
+    assert_cuda(
+        cuda_launch_copy_columns(&rig->step, device_wide, wider, narrow, width, first + 1, ROWS));
+    const float *actual = rig_download_elements(rig, device_wide, ROWS * wider);
+    for (size_t i = 0; i < ROWS * wider; i++) {
+        bool has_moved = i % wider > first && i % wider <= first + width;
+        assert_near(actual[i], wide[i - has_moved], 0);
+    }
+}
+
+TEST(copy_columns_goes_both_ways)
+{
+    for_each_shape(check_copy_columns);
+}
+
+static void check_soft_cap(struct rig *rig, uint32_t width)
+{
+    const float *logits = rig_random(rig, ROWS * width, 100);
+    float *device = rig_upload(rig, logits, ROWS * width * sizeof(float));
+    assert_cuda(cuda_launch_soft_cap(&rig->step, device, 30, width, ROWS));
+    const float *actual = rig_download(rig, device, ROWS * width * sizeof(float));
+    for (size_t i = 0; i < ROWS * width; i++)
+        assert_rounded(rig, actual[i], 30 * tanh(logits[i] / 30.0), 0);
+}
+
+TEST(soft_cap_bends_every_logit)
+{
+    for_each_shape(check_soft_cap);
 }
 
 /* Packs all shards but the first, which start `stride` apart, and joins them. */
@@ -257,7 +353,11 @@ int main(void)
         cmocka_unit_test(select_outputs_follows_the_plan),
         cmocka_unit_test(add_norm_adds_and_normalises),
         cmocka_unit_test(add_bias_reaches_every_row),
-        cmocka_unit_test(swiglu_gates_the_second_half),
+        cmocka_unit_test(activate_gates_the_second_half),
+        cmocka_unit_test(gate_takes_a_gate_for_each_value_or_for_each_row),
+        cmocka_unit_test(add_scale_adds_first),
+        cmocka_unit_test(copy_columns_goes_both_ways),
+        cmocka_unit_test(soft_cap_bends_every_logit),
         cmocka_unit_test(uneven_shards_are_joined_with_the_best_logits_exact_and_the_rest_near),
         cmocka_unit_test(packing_neither_hides_nor_makes_a_logit_that_is_not_finite),
         cmocka_unit_test(packing_neither_makes_nor_breaks_a_tie_for_the_best_logit),

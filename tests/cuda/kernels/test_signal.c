@@ -124,6 +124,8 @@ TEST(every_launch_carries_its_signal_once)
     struct cuda_attention layer = {.query_heads = 2,
                                    .kv_heads = 1,
                                    .head_size = WIDTH,
+                                   .turned_pairs = WIDTH / 2,
+                                   .pair_gap = WIDTH / 2,
                                    .scale = 1,
                                    .kv_head_of = zeros,
                                    .rotations = zeros,
@@ -151,6 +153,36 @@ TEST(every_launch_carries_its_signal_once)
     rig_close(&rig);
 }
 
+TEST(so_do_the_launches_of_gates_and_of_deltanet)
+{
+    struct rig rig;
+    open_step(&rig);
+    const struct cuda_step *step = &rig.step;
+    void *out = rig_filled(&rig, 0, 16 * KIB);
+    const void *zeros = rig_filled(&rig, 0, 16 * KIB);
+    struct cuda_delta layer = {1,
+                               1,
+                               4,
+                               4,
+                               2,
+                               1,
+                               zeros,
+                               zeros,
+                               zeros,
+                               zeros,
+                               zeros,
+                               rig_filled(&rig, 0, KIB),
+                               rig_filled(&rig, 0, KIB)};
+    rig.step.signal.actions = CUDA_SIGNAL_LEAVE;
+    assert_cuda(cuda_launch_gate(step, out, zeros, 1, (struct activation){0}, WIDTH, ROWS));
+    assert_cuda(cuda_launch_add_scale(step, out, NULL, 1, WIDTH, ROWS));
+    assert_cuda(cuda_launch_copy_columns(step, out, WIDTH, zeros, 1, 0, ROWS));
+    assert_cuda(cuda_launch_soft_cap(step, out, 1, WIDTH, ROWS));
+    assert_cuda(cuda_launch_delta_rule(step, out, zeros, zeros, &layer, ROWS));
+    assert_int_equal(shown(&rig).collectives_left, 5);
+    rig_close(&rig);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -159,6 +191,7 @@ int main(void)
         cmocka_unit_test(the_warm_up_shows_work_and_no_phase),
         cmocka_unit_test(the_kernels_between_layers_signal_from_a_block_of_their_own),
         cmocka_unit_test(every_launch_carries_its_signal_once),
+        cmocka_unit_test(so_do_the_launches_of_gates_and_of_deltanet),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -293,7 +293,7 @@ TEST(head_sizes_from_the_least_to_the_most)
 
 TEST(a_part_of_each_head_turns)
 {
-    static const uint32_t parts[][2] = {{5, 5}, {5, 20}, {17, 17}, {1, 39}};
+    static const uint32_t parts[][2] = {{5, 5}, {5, 20}, {17, 17}, {1, 3}};
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         check((struct problem){
             .length = 21,
