@@ -8,13 +8,16 @@
 #pragma once
 
 #include "common/base/json.h"
+#include "worker/text/notation.h"
 #include "worker/text/tokenizer.h"
 
 enum grammar_kind {
-    GRAMMAR_TEXT,     /* `text`, by any tokens that spell it */
-    GRAMMAR_MARKER,   /* the same, or the special token that is spelled `text` */
-    GRAMMAR_UNTIL,    /* free text, up to and including the first marker `text` */
+    GRAMMAR_TEXT,   /* `text`, by any tokens that spell it */
+    GRAMMAR_MARKER, /* the same, or the special token that is spelled `text` */
+    GRAMMAR_TOKEN,  /* that special token alone */
+    GRAMMAR_UNTIL,  /* free text, up to and including the first marker: `text`, or one of `parts` */
     GRAMMAR_TRIGGER,  /* free text, in which `parts` follow each marker `text` */
+    GRAMMAR_TRIGGERS, /* free text, which keeps to all the GRAMMAR_TRIGGERs in `parts`, if any */
     GRAMMAR_SPACE,    /* up to GRAMMAR_MAX_SPACE spaces and line feeds, or none */
     GRAMMAR_JSON,     /* a value that `schema` admits */
     GRAMMAR_SEQUENCE, /* all of `parts`, in order */
@@ -36,6 +39,7 @@ struct grammar_part {
     const char *name;    /* what errors call the schema, such as "tools[2].function.parameters" */
     bool object_only;    /* of the schema's values, only the objects */
     bool lenient; /* what cannot be enforced, a keyword or the whole schema, is passed over */
+    enum notation notation; /* NOTATION_XML needs `object_only` */
 
     /* Of the root. Tenants share no cached grammar or mask, whose speed would reveal a schema. */
     uint64_t tenant;

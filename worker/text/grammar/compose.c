@@ -8,7 +8,7 @@
 #include "worker/text/grammar/limits.h"
 #include "worker/text/grammar/schema/compiler.h"
 
-#define MAX_MARKER_BYTES 256
+#define MAX_MARKER_BYTES 256 /* of all that one free text has */
 
 struct description {
     struct buffer *out;
@@ -34,7 +34,7 @@ static bool describe(struct description *description, const struct grammar_part 
 
     const size_t head[] = {part->kind,        part->text.length, part->part_count,
                            part->object_only, part->lenient,     number,
-                           schema.length};
+                           schema.length,     part->notation};
     buffer_append(description->out, INTERN_KEY(head));
     buffer_append(description->out, part->text);
     buffer_append(description->out, schema);
@@ -70,52 +70,87 @@ static uint32_t json_rule(struct composer *composer, const struct grammar_part *
     return schema_compile(&composer->schemas, &composer->json);
 }
 
+/* Of the special token that is spelled so; 0 if there is none. */
+static uint32_t symbol_of(const struct vocabulary *vocabulary, struct str text)
+{
+    int32_t token = tokenizer_find(vocabulary->tokenizer, text);
+    bool is_special = vocabulary_role(vocabulary, token) == VOCABULARY_SPECIAL;
+    return is_special ? PROGRAM_FIRST_TOKEN + (uint32_t)token : 0;
+}
+
 static uint32_t special_token(const struct composer *composer, struct str text, uint32_t next)
 {
-    int32_t token = tokenizer_find(composer->vocabulary->tokenizer, text);
-    if (vocabulary_role(composer->vocabulary, token) != VOCABULARY_SPECIAL)
-        return PROGRAM_FAIL;
-    uint32_t symbol = PROGRAM_FIRST_TOKEN + (uint32_t)token;
-    return program_symbols(composer->program, symbol, symbol, next);
+    uint32_t symbol = symbol_of(composer->vocabulary, text);
+    return symbol ? program_symbols(composer->program, symbol, symbol, next) : PROGRAM_FAIL;
 }
 
-/* How much of the marker has been spelled, if `byte` follows its first `matched` bytes. */
-static size_t match_after(struct str marker, size_t matched, uint32_t byte)
+struct marker {
+    struct str text;
+    uint32_t next;
+};
+
+/* The beginning of a marker, with which free text so far ends. */
+struct prefix {
+    struct str text;
+    uint32_t node;
+};
+
+/* Fills `nodes`, by byte, with that of the longest prefix that the byte completes after `before`.
+ */
+static void find_successors(const struct prefix *prefixes, size_t count, struct str before,
+                            uint32_t *nodes)
 {
-    struct str before = str_take(marker, matched);
-    size_t length = matched + 1;
-    while (length > 0 && !((uint8_t)marker.data[length - 1] == byte &&
-                           str_ends_with(before, str_take(marker, length - 1))))
-        length--;
-    return length;
+    size_t lengths[UINT8_MAX + 1] = {0};
+    for (size_t byte = 0; byte <= UINT8_MAX; byte++)
+        nodes[byte] = prefixes[0].node;
+    for (size_t i = 1; i < count; i++) {
+        struct str text = prefixes[i].text;
+        uint8_t last = (uint8_t)text.data[text.length - 1];
+        if (text.length > lengths[last] && str_ends_with(before, str_take(text, text.length - 1))) {
+            lengths[last] = text.length;
+            nodes[last] = prefixes[i].node;
+        }
+    }
 }
 
-/* Any bytes. The marker leads to `marked`, and before it the text may also go on to `unmarked`. */
-static uint32_t free_text(struct composer *composer, struct str marker, uint32_t marked,
-                          uint32_t unmarked)
+/*
+ * Any bytes. A marker leads to its `next`, and before one the text may also go on to `unmarked`. No
+ * marker may be part of another.
+ */
+static uint32_t free_text(struct composer *composer, const struct marker *markers,
+                          size_t marker_count, uint32_t unmarked)
 {
     struct program *program = composer->program;
-    if (marker.length == 0 || marker.length > MAX_MARKER_BYTES) {
-        schema_fail(&composer->schemas, "a marker must have 1 to %d bytes", MAX_MARKER_BYTES);
-        return PROGRAM_FAIL;
-    }
-    uint32_t labels[MAX_MARKER_BYTES + 1];
-    for (size_t i = 0; i < marker.length; i++)
-        labels[i] = program_label(program);
-    labels[marker.length] = marked;
-    uint32_t exits = program_fork(program, special_token(composer, marker, marked), unmarked);
-    for (size_t i = 0; i < marker.length; i++) {
-        uint32_t ways = exits;
-        for (uint32_t low = 0, high = 0; low <= UINT8_MAX; low = ++high) {
-            size_t matched = match_after(marker, i, low);
-            while (high < UINT8_MAX && match_after(marker, i, high + 1) == matched)
-                high++;
-            ways =
-                program_fork(program, ways, program_symbols(program, low, high, labels[matched]));
+    struct prefix prefixes[MAX_MARKER_BYTES + 1] = {{STR(""), program_label(program)}};
+    bool is_whole[MAX_MARKER_BYTES + 1] = {false};
+    size_t count = 1;
+    uint32_t exits = unmarked;
+    for (const struct marker *marker = markers; marker < markers + marker_count; marker++) {
+        if (marker->text.length == 0 || marker->text.length > COUNT_OF(prefixes) - count) {
+            schema_fail(&composer->schemas, "a marker must have 1 to %d bytes", MAX_MARKER_BYTES);
+            return PROGRAM_FAIL;
         }
-        program_define(program, labels[i], ways);
+        for (size_t length = 1; length < marker->text.length; length++)
+            prefixes[count++] =
+                (struct prefix){str_take(marker->text, length), program_label(program)};
+        is_whole[count] = true;
+        prefixes[count++] = (struct prefix){marker->text, marker->next};
+        exits = program_fork(program, special_token(composer, marker->text, marker->next), exits);
     }
-    return labels[0];
+    for (size_t i = 0; i < count; i++) {
+        if (is_whole[i])
+            continue;
+        uint32_t nodes[UINT8_MAX + 1];
+        uint32_t ways = exits;
+        find_successors(prefixes, count, prefixes[i].text, nodes);
+        for (uint32_t low = 0, high = 0; low <= UINT8_MAX; low = ++high) {
+            while (high < UINT8_MAX && nodes[high + 1] == nodes[low])
+                high++;
+            ways = program_fork(program, ways, program_symbols(program, low, high, nodes[low]));
+        }
+        program_define(program, prefixes[i].node, ways);
+    }
+    return prefixes[0].node;
 }
 
 static uint32_t space(struct program *program, uint32_t next)
@@ -138,6 +173,29 @@ static uint32_t sequence(struct composer *composer, const struct grammar_part *p
     return next;
 }
 
+static uint32_t until(struct composer *composer, const struct grammar_part *part, uint32_t next)
+{
+    struct marker *markers = memory_alloc(part->part_count + 1, sizeof(*markers));
+    for (size_t i = 0; i <= part->part_count; i++)
+        markers[i] = (struct marker){i == 0 ? part->text : part->parts[i - 1].text, next};
+    uint32_t start = free_text(composer, markers, part->part_count + 1, PROGRAM_FAIL);
+    free(markers);
+    return start;
+}
+
+static uint32_t triggers(struct composer *composer, const struct grammar_part *parts, size_t count,
+                         uint32_t next)
+{
+    uint32_t again = program_label(composer->program);
+    struct marker *markers = memory_alloc(count, sizeof(*markers));
+    for (size_t i = 0; i < count; i++)
+        markers[i] = (struct marker){parts[i].text, sequence(composer, &parts[i], again)};
+    uint32_t start = free_text(composer, markers, count, next);
+    program_define(composer->program, again, start);
+    free(markers);
+    return start;
+}
+
 static uint32_t compose(struct composer *composer, const struct grammar_part *part, uint32_t next)
 {
     struct program *program = composer->program;
@@ -149,13 +207,14 @@ static uint32_t compose(struct composer *composer, const struct grammar_part *pa
     case GRAMMAR_MARKER:
         start = program_text(program, part->text, next);
         return program_fork(program, start, special_token(composer, part->text, next));
+    case GRAMMAR_TOKEN:
+        return special_token(composer, part->text, next);
     case GRAMMAR_UNTIL:
-        return free_text(composer, part->text, next, PROGRAM_FAIL);
+        return until(composer, part, next);
     case GRAMMAR_TRIGGER:
-        again = program_label(program);
-        start = free_text(composer, part->text, sequence(composer, part, again), next);
-        program_define(program, again, start);
-        return start;
+        return triggers(composer, part, 1, next);
+    case GRAMMAR_TRIGGERS:
+        return triggers(composer, part->parts, part->part_count, next);
     case GRAMMAR_SPACE:
         return space(program, next);
     case GRAMMAR_JSON:
@@ -220,6 +279,7 @@ static bool attempt(struct program *program, const struct vocabulary *vocabulary
     struct composer composer = {.program = program, .vocabulary = vocabulary, .lenient = lenient};
     program_init(program);
     schema_compiler_init(&composer.schemas, program, error);
+    composer.schemas.spelling.gemma_quote = symbol_of(vocabulary, STR(NOTATION_GEMMA_QUOTE));
     program->start = compose(&composer, root, PROGRAM_ACCEPT);
     /* Such a model starts its answer with a space, which decoding drops. */
     if (tokenizer_strips_leading_space(vocabulary->tokenizer))

@@ -102,9 +102,26 @@ void schema_compiler_free(struct schema_compiler *compiler)
     free_schemas(&compiler->negations);
 }
 
-static struct str key_of(const struct schema_list *list)
+/* Numbers a list of schemas, in the writing in hand. Its key is the list, and then that writing. */
+static uint32_t add_key(const struct schema_compiler *compiler, struct intern *keys,
+                        const struct schema_list *list)
 {
-    return (struct str){list->at ? (const char *)list->at : "", list->count * sizeof(*list->at)};
+    struct buffer key = {0};
+    if (list->count > 0)
+        buffer_append(&key, (struct str){(const char *)list->at, list->count * sizeof(*list->at)});
+    buffer_append(&key, INTERN_KEY(compiler->writing));
+    uint32_t index = intern_add(keys, buffer_str(&key));
+    buffer_free(&key);
+    return index;
+}
+
+/* Takes up the key's writing, and returns its list. The caller frees `at`. */
+static struct schema_list take_key(struct schema_compiler *compiler, struct str key)
+{
+    size_t length = key.length - sizeof(compiler->writing);
+    memcpy(&compiler->writing, key.data + length, sizeof(compiler->writing));
+    return (struct schema_list){memory_copy(key.data, length),
+                                .count = length / sizeof(json_object *)};
 }
 
 /* The terms are only labelled here, and built later, so that nesting takes no stack. */
@@ -115,7 +132,7 @@ static uint32_t label_terms(struct schema_compiler *compiler, const struct schem
     uint32_t ways = PROGRAM_FAIL;
     for (struct schema_list rest = terms;
          schema_next_term(&rest, &term) && schema_spend(compiler, 32);) {
-        uint32_t index = intern_add(&compiler->term_rules, key_of(&term));
+        uint32_t index = add_key(compiler, &compiler->term_rules, &term);
         struct intern_entry *entry = &compiler->term_rules.entries[index];
         if (entry->number == PROGRAM_FAIL)
             entry->number = program_label(compiler->program);
@@ -147,7 +164,7 @@ uint32_t schema_value_rule(struct schema_compiler *compiler, struct schema_list 
         schemas->at[i] = skip_reference(compiler, schemas->at[i]);
     struct intern *rules = &compiler->value_rules;
     uint32_t known = rules->count;
-    uint32_t index = intern_add(rules, key_of(schemas));
+    uint32_t index = add_key(compiler, rules, schemas);
     if (index == known)
         rules->entries[index].number = label_terms(compiler, schemas);
     schemas->count = 0;
@@ -177,7 +194,7 @@ static uint32_t listed_rule(struct schema_compiler *compiler, const struct schem
     size_t count = keyword_listed_count(lister);
     for (size_t i = 0; i < count && schema_spend(compiler, 16); i++) {
         json_object *value = keyword_listed(lister, i);
-        if (keyword_type_of(value) == TYPE_STRING)
+        if (!(notation_types(compiler, keyword_type_of(value)) & ~(unsigned)TYPE_STRING))
             continue;
         ways = program_fork(compiler->program, ways,
                             schema_term_admits(compiler, term, lister, value)
@@ -199,11 +216,23 @@ static uint32_t word_rule(struct schema_compiler *compiler, const struct schema_
     return rule;
 }
 
+/* Only in JSON can items be kept from repeating. */
+static uint32_t array_rule(struct schema_compiler *compiler, const struct schema_list *term)
+{
+    struct schema_writing writing = compiler->writing;
+    if (schema_term_find(term, KEYWORD_UNIQUE_ITEMS))
+        compiler->writing.form = WRITING_JSON;
+    uint32_t rule = schema_array_rule(compiler, term);
+    compiler->writing = writing;
+    return rule;
+}
+
 static uint32_t build_term(struct schema_compiler *compiler, const struct schema_list *term)
 {
     struct program *program = compiler->program;
     const json_object *lister = schema_term_lister(term);
     unsigned types = lister ? schema_term_types(term) : schema_term_intended_types(term);
+    types = notation_types(compiler, types);
     uint32_t ways = types & TYPE_STRING ? schema_string_rule(compiler, term) : PROGRAM_FAIL;
     if (lister)
         return program_fork(program, ways, listed_rule(compiler, term, lister));
@@ -214,37 +243,13 @@ static uint32_t build_term(struct schema_compiler *compiler, const struct schema
             program_fork(program, ways, word_rule(compiler, term, json_object_new_boolean(truth)));
     if (types & TYPE_INTEGER)
         ways = program_fork(program, ways, schema_number_rule(compiler, term));
+    if (compiler->writing.form == WRITING_PARAMETER)
+        compiler->writing = (struct schema_writing){WRITING_JSON, 0};
     if (types & TYPE_ARRAY)
-        ways = program_fork(program, ways, schema_array_rule(compiler, term));
+        ways = program_fork(program, ways, array_rule(compiler, term));
     if (types & TYPE_OBJECT)
         ways = program_fork(program, ways, schema_object_rule(compiler, term));
     return ways;
-}
-
-static uint32_t build_root(struct schema_compiler *compiler, const struct grammar_part *part)
-{
-    struct schema_list schemas = {0};
-    schema_find_drafts(compiler, part->schema);
-    schema_list_add(&schemas, part->object_only ? compiler->only_object : NULL);
-    schema_list_add(&schemas, part->schema);
-    uint32_t rule = schema_value_rule(compiler, &schemas);
-    free(schemas.at);
-
-    for (uint32_t i = 0; i < compiler->term_rules.count && !compiler->failed; i++) {
-        struct str key = intern_key(&compiler->term_rules, i);
-        struct schema_list term = {memory_copy(key.data, key.length),
-                                   .count = key.length / sizeof(*term.at)};
-        schema_spend(compiler, TERM_WORK * (term.count + 1));
-        uint32_t start = build_term(compiler, &term);
-        program_define(compiler->program, compiler->term_rules.entries[i].number, start);
-        free(term.at);
-    }
-    schema_spend(compiler, 0);
-    schema_references_free(&compiler->references);
-    intern_free(&compiler->other_drafts);
-    intern_free(&compiler->value_rules);
-    intern_free(&compiler->term_rules);
-    return rule;
 }
 
 /* A number's text is read again at each comparison. */
@@ -264,17 +269,65 @@ static bool has_long_number(const json_object *value)
     return false;
 }
 
-uint32_t schema_compile(struct schema_compiler *compiler, const struct grammar_part *part)
+struct schema_list schema_enter(struct schema_compiler *compiler, const struct grammar_part *part)
 {
+    struct schema_list schemas = {0};
     compiler->part = part;
     if (part->schema && !json_object_is_type(part->schema, json_type_object) &&
         !json_object_is_type(part->schema, json_type_boolean))
         schema_fail(compiler, "a schema must be an object");
-    const uintptr_t key[] = {(uintptr_t)part->schema, part->object_only, part->lenient};
+    if (has_long_number(part->schema))
+        schema_fail(compiler, "a number may have up to %d characters", GRAMMAR_MAX_NUMBER_BYTES);
+    if (compiler->failed)
+        return schemas;
+    schema_find_drafts(compiler, part->schema);
+    schema_list_add(&schemas, part->object_only ? compiler->only_object : NULL);
+    schema_list_add(&schemas, part->schema);
+    return schemas;
+}
+
+void schema_leave(struct schema_compiler *compiler)
+{
+    schema_references_free(&compiler->references);
+    parameter_types_free(&compiler->parameters);
+    intern_free(&compiler->other_drafts);
+    intern_free(&compiler->value_rules);
+    intern_free(&compiler->term_rules);
+}
+
+static uint32_t build_root(struct schema_compiler *compiler, const struct grammar_part *part)
+{
+    static const enum writing_form forms[] = {
+        [NOTATION_JSON] = WRITING_JSON,
+        [NOTATION_GEMMA] = WRITING_GEMMA,
+        [NOTATION_XML] = WRITING_PARAMETERS,
+    };
+    struct schema_list schemas = schema_enter(compiler, part);
+    compiler->writing = (struct schema_writing){forms[part->notation], 0};
+    if (part->notation == NOTATION_XML)
+        compiler->parameters = parameter_types_find(part->schema);
+    uint32_t rule = schema_value_rule(compiler, &schemas);
+    free(schemas.at);
+
+    for (uint32_t i = 0; i < compiler->term_rules.count && !compiler->failed; i++) {
+        struct schema_list term = take_key(compiler, intern_key(&compiler->term_rules, i));
+        schema_spend(compiler, TERM_WORK * (term.count + 1));
+        uint32_t start = build_term(compiler, &term);
+        program_define(compiler->program, compiler->term_rules.entries[i].number, start);
+        free(term.at);
+    }
+    schema_spend(compiler, 0);
+    schema_leave(compiler);
+    return rule;
+}
+
+uint32_t schema_compile(struct schema_compiler *compiler, const struct grammar_part *part)
+{
+    compiler->part = part;
+    const uintptr_t key[] = {(uintptr_t)part->schema, part->object_only, part->lenient,
+                             part->notation};
     uint32_t known = compiler->root_rules.count;
     uint32_t index = intern_add(&compiler->root_rules, INTERN_KEY(key));
-    if (index == known && has_long_number(part->schema))
-        schema_fail(compiler, "a number may have up to %d characters", GRAMMAR_MAX_NUMBER_BYTES);
     if (index == known && !compiler->failed)
         compiler->root_rules.entries[index].number = build_root(compiler, part);
     return compiler->root_rules.entries[index].number;

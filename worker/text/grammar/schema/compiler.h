@@ -33,6 +33,19 @@ struct schema_references {
     struct intern targets; /* the same address, to where the $ref leads */
 };
 
+enum writing_form {
+    WRITING_JSON,
+    WRITING_GEMMA,
+    WRITING_PARAMETERS, /* the outermost object in NOTATION_XML */
+    WRITING_PARAMETER,  /* the value of one of its properties */
+};
+
+/* How a value is written. A term has a rule for each of these that it comes in. */
+struct schema_writing {
+    enum writing_form form;
+    unsigned json_types; /* of a WRITING_PARAMETER: see struct parameter_types */
+};
+
 /* Shared by all the schemas of one grammar. */
 struct schema_compiler {
     struct program *program;
@@ -54,6 +67,8 @@ struct schema_compiler {
     enum draft root_draft;
     struct intern other_drafts; /* the address of each object that is in another draft, to that */
     struct schema_references references;
+    struct parameter_types parameters; /* in NOTATION_XML */
+    struct schema_writing writing;     /* of the value in hand */
     struct intern value_rules;
     struct intern term_rules;
 };
@@ -65,6 +80,9 @@ void schema_compiler_init(struct schema_compiler *compiler, struct program *prog
 void schema_compiler_free(struct schema_compiler *compiler);
 /* The rule for a GRAMMAR_JSON. After a failure, rules mean nothing. */
 uint32_t schema_compile(struct schema_compiler *compiler, const struct grammar_part *part);
+/* Takes a part's schema in hand. Returns all that its value must satisfy; the caller frees `at`. */
+struct schema_list schema_enter(struct schema_compiler *compiler, const struct grammar_part *part);
+void schema_leave(struct schema_compiler *compiler);
 
 /* The rule for a value that satisfies all of these. Empties the list, for its next use. */
 uint32_t schema_value_rule(struct schema_compiler *compiler, struct schema_list *schemas);
@@ -226,7 +244,7 @@ const struct dfa *schema_pattern(struct schema_compiler *compiler, const json_ob
 struct dfa schema_texts(struct schema_compiler *compiler, const struct schema_list *term);
 /* Those of `texts`, which it frees, that have a length that the term admits. */
 uint32_t schema_texts_rule(struct schema_compiler *compiler, const struct schema_list *term,
-                           struct dfa texts);
+                           struct dfa texts, enum spelling_quotes quotes);
 uint32_t schema_string_rule(struct schema_compiler *compiler, const struct schema_list *term);
 /* Where the rule for a type is kept, which all terms with the same `first` to `last` share. */
 uint32_t *schema_shared_rule(struct schema_compiler *compiler, const struct schema_list *term,
@@ -249,6 +267,35 @@ enum schema_variety {
 /* Whether `wanted` distinct values can be written for these. */
 enum schema_variety schema_variety(struct schema_compiler *compiler,
                                    const struct schema_list *schemas, uint32_t wanted);
+
+/* notations.c. These spell as the value in hand is written. */
+
+/* As schema_texts_rule(), less the strings that cannot be written. */
+uint32_t notation_string_rule(struct schema_compiler *compiler, const struct schema_list *term,
+                              struct dfa texts);
+/* Those of the types whose values would be read back as what they are. */
+unsigned notation_types(const struct schema_compiler *compiler, unsigned types);
+
+/* For the rest, the value in hand is an object. */
+
+enum notation_mark {
+    NOTATION_OPEN,
+    NOTATION_BEFORE_FIRST,
+    NOTATION_AFTER_NAME,
+    NOTATION_AFTER_VALUE,
+    NOTATION_BETWEEN,
+    NOTATION_CLOSE,
+};
+
+uint32_t notation_mark(struct schema_compiler *compiler, enum notation_mark mark, uint32_t next);
+bool notation_takes_name(struct schema_compiler *compiler, struct str name);
+uint32_t notation_name(struct schema_compiler *compiler, struct str name, uint32_t next);
+/* As notation_string_rule(), for the names that the schema does not list. */
+uint32_t notation_names_rule(struct schema_compiler *compiler, const struct schema_list *term,
+                             struct dfa names);
+/* As schema_value_rule(), for a property. `name` is NULL for one that the schema does not list. */
+uint32_t notation_value_rule(struct schema_compiler *compiler, const struct str *name,
+                             struct schema_list *schemas);
 
 /* array.c and object.c */
 

@@ -52,6 +52,7 @@ enum {
     TYPE_BOOLEAN = 2,
     TYPE_INTEGER = 4,
     TYPE_FRACTION = 8, /* a number that is not an integer */
+    TYPE_NUMBER = TYPE_INTEGER | TYPE_FRACTION,
     TYPE_STRING = 16,
     TYPE_ARRAY = 32,
     TYPE_OBJECT = 64,

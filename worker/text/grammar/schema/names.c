@@ -1,5 +1,6 @@
 /* The names that an object's properties may have, and what their values must satisfy. */
 #include <stdlib.h>
+#include <strings.h>
 
 #include "common/base/memory.h"
 #include "common/base/utf8.h"
@@ -30,6 +31,31 @@ static void gather_named(struct object *object)
             object->names.entries[index].number = OBJECT_REQUIRED;
         }
     }
+}
+
+static int compare_names(const void *left, const void *right, void *names)
+{
+    uint32_t a = *(const uint32_t *)left;
+    uint32_t b = *(const uint32_t *)right;
+    int order = strcasecmp(intern_key(names, a).data, intern_key(names, b).data);
+    return order ? order : (a > b) - (a < b);
+}
+
+/* Gemma is shown a tool's properties in this order, and writes its arguments in it. */
+static void sort_names(struct intern *names)
+{
+    uint32_t *order = memory_alloc(names->count, sizeof(*order));
+    for (uint32_t i = 0; i < names->count; i++)
+        order[i] = i;
+    qsort_r(order, names->count, sizeof(*order), compare_names, names);
+    struct intern sorted = {0};
+    for (uint32_t i = 0; i < names->count; i++) {
+        intern_add(&sorted, intern_key(names, order[i]));
+        sorted.entries[i].number = names->entries[order[i]].number;
+    }
+    free(order);
+    intern_free(names);
+    *names = sorted;
 }
 
 static void gather_families(struct object *object)
@@ -75,6 +101,8 @@ static void gather_namings(struct object *object)
 void object_gather_names(struct object *object)
 {
     gather_named(object);
+    if (object->compiler->writing.form == WRITING_GEMMA)
+        sort_names(&object->names);
     gather_families(object);
     gather_namings(object);
     /* Whoever lists properties does not expect a model to invent more, unless the schema says so.

@@ -131,7 +131,7 @@ static void add_property_moves(struct layout *layout, uint32_t from, struct choi
                 layout->to->unbroken[at->negation] = false;
             }
         }
-        add_move(layout, from, schema_value_rule(layout->compiler, &layout->schemas));
+        add_move(layout, from, notation_value_rule(layout->compiler, &name, &layout->schemas));
     }
 }
 
@@ -186,9 +186,11 @@ static uint32_t after_value(const struct layout *layout, uint32_t next_keys, uin
 {
     struct schema_compiler *compiler = layout->compiler;
     uint32_t max = layout->object->max;
-    uint32_t more = if_room(layout, 0, spelling_separator(&compiler->spelling, ',', next_keys));
-    return program_count(compiler->program, max == PROGRAM_UNBOUNDED ? layout->counted : max,
-                         program_fork(compiler->program, more, close));
+    uint32_t more = if_room(layout, 0, notation_mark(compiler, NOTATION_BETWEEN, next_keys));
+    uint32_t rest =
+        program_count(compiler->program, max == PROGRAM_UNBOUNDED ? layout->counted : max,
+                      program_fork(compiler->program, more, close));
+    return notation_mark(compiler, NOTATION_AFTER_VALUE, rest);
 }
 
 /* The end of the object, if all the names from a stage on may be left out. */
@@ -238,7 +240,8 @@ static uint32_t spell_other(struct layout *layout, const struct object_family *f
             !object_breach_by_other(object, &object->negations[i], family, &layout->schemas, NULL))
             return PROGRAM_FAIL;
     }
-    next = program_call(compiler->program, schema_value_rule(compiler, &layout->schemas), next);
+    next = program_call(compiler->program, notation_value_rule(compiler, NULL, &layout->schemas),
+                        next);
     if (next == PROGRAM_FAIL)
         return PROGRAM_FAIL;
 
@@ -253,10 +256,10 @@ static uint32_t spell_other(struct layout *layout, const struct object_family *f
         if (!unbroken)
             check_variety(layout, naming, &names);
         keys = program_fork(compiler->program, keys,
-                            schema_texts_rule(compiler, &naming->term, names));
+                            notation_names_rule(compiler, &naming->term, names));
     }
     return program_call(compiler->program, keys,
-                        spelling_separator(&compiler->spelling, ':', next));
+                        notation_mark(compiler, NOTATION_AFTER_NAME, next));
 }
 
 static uint32_t spell_any_other(struct layout *layout, const uint8_t *unbroken, uint32_t next)
@@ -316,8 +319,8 @@ static void spell_named(struct layout *layout)
         if (move.rule != SKIP) {
             way = after_value(layout, way, close_at(layout, move.to));
             way = program_call(compiler->program, move.rule, way);
-            way = spelling_separator(&compiler->spelling, ':', way);
-            way = spelling_quoted(&compiler->spelling, intern_key(&object->names, name - 1), way);
+            way = notation_mark(compiler, NOTATION_AFTER_NAME, way);
+            way = notation_name(compiler, intern_key(&object->names, name - 1), way);
             if (object->names.entries[name - 1].number != OBJECT_REQUIRED)
                 way = if_room(layout, required_after, way);
         }
@@ -333,8 +336,7 @@ static uint32_t spell_object(struct object *object)
     struct layout layout = {
         .object = object,
         .compiler = compiler,
-        .close =
-            spelling_space(&compiler->spelling, program_text(program, STR("}"), PROGRAM_RETURN)),
+        .close = notation_mark(compiler, NOTATION_CLOSE, PROGRAM_RETURN),
         .stage_bytes = sizeof(struct stage) + object->negation_count,
     };
     bool has_max = object->max != PROGRAM_UNBOUNDED;
@@ -350,7 +352,7 @@ static uint32_t spell_object(struct object *object)
     spell_others(&layout);
     spell_named(&layout);
 
-    uint32_t keys = spelling_space(&compiler->spelling, layout.stages.entries[0].number);
+    uint32_t keys = notation_mark(compiler, NOTATION_BEFORE_FIRST, layout.stages.entries[0].number);
     uint32_t rest = program_fork(program, if_room(&layout, 0, keys),
                                  object->min == 0 ? close_at(&layout, 0) : PROGRAM_FAIL);
     intern_free(&layout.stages);
@@ -358,8 +360,13 @@ static uint32_t spell_object(struct object *object)
     free(layout.to);
     free(layout.moves);
     free(layout.schemas.at);
-    return layout.needs_distinct_names ? program_distinct(program, STR("{"), rest)
-                                       : program_text(program, STR("{"), rest);
+    if (!layout.needs_distinct_names)
+        return notation_mark(compiler, NOTATION_OPEN, rest);
+    if (compiler->writing.form == WRITING_JSON)
+        return program_distinct(program, STR("{"), rest);
+    /* Only in JSON can names be kept from repeating. */
+    compiler->writing.form = WRITING_JSON;
+    return spell_object(object);
 }
 
 uint32_t schema_object_rule(struct schema_compiler *compiler, const struct schema_list *term)
@@ -372,6 +379,10 @@ uint32_t schema_object_rule(struct schema_compiler *compiler, const struct schem
     };
     object_gather_names(&object);
     object_gather_breaches(&object);
+    for (uint32_t i = 0; i < object.names.count; i++) {
+        if (!notation_takes_name(compiler, intern_key(&object.names, i)))
+            compiler->writing.form = WRITING_JSON;
+    }
     bool fits = MAX_OF(object.required_count, object.min) <= object.max;
     uint32_t rule = fits ? spell_object(&object) : PROGRAM_FAIL;
     object_free_breaches(&object);

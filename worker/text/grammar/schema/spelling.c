@@ -8,10 +8,12 @@
 #include "common/base/utf8.h"
 #include "worker/text/grammar/automata/charset.h"
 #include "worker/text/grammar/vocabulary.h"
+#include "worker/text/notation.h"
 
 void spelling_free(struct spelling *spelling)
 {
     intern_free(&spelling->character_rules);
+    intern_free(&spelling->unescaped_rules);
 }
 
 uint32_t spelling_space(struct spelling *spelling, uint32_t next)
@@ -186,13 +188,19 @@ static uint32_t spell_utf8(struct program *program, uint32_t low, uint32_t high)
     return ways;
 }
 
+static uint32_t make_utf8_rule(struct program *program, const struct charset *set)
+{
+    uint32_t ways = PROGRAM_FAIL;
+    for (const struct charset_range *range = set->ranges; range < set->ranges + set->count; range++)
+        ways = program_fork(program, ways, spell_utf8(program, range->low, range->high));
+    return ways;
+}
+
 /* Where every character outside ASCII will do, so will every \u escape of one. */
 static uint32_t make_wide_rule(struct program *program, const struct charset *set)
 {
     static const struct charset_range all[] = {{0x80, 0xD7FF}, {0xE000, CHARSET_LAST}};
-    uint32_t ways = PROGRAM_FAIL;
-    for (const struct charset_range *range = set->ranges; range < set->ranges + set->count; range++)
-        ways = program_fork(program, ways, spell_utf8(program, range->low, range->high));
+    uint32_t ways = make_utf8_rule(program, set);
     if (set->count != COUNT_OF(all) || memcmp(set->ranges, all, sizeof(all)) != 0)
         return ways;
 
@@ -223,17 +231,16 @@ static uint32_t make_escape_rule(struct program *program, const struct charset *
     return program_text(program, STR("\\"), ways);
 }
 
-static uint32_t call_characters(struct spelling *spelling, const struct charset *set, uint32_t next)
+static uint32_t call_characters(struct spelling *spelling, struct intern *rules,
+                                uint32_t make_rule(struct program *, const struct charset *),
+                                const struct charset *set, uint32_t next)
 {
     if (set->count == 0)
         return PROGRAM_FAIL;
-    struct intern *rules = &spelling->character_rules;
     uint32_t index = intern_add(
         rules, (struct str){(const char *)set->ranges, set->count * sizeof(*set->ranges)});
     if (rules->entries[index].number == PROGRAM_FAIL)
-        rules->entries[index].number = set->ranges->low < 0x80
-                                           ? make_escape_rule(spelling->program, set)
-                                           : make_wide_rule(spelling->program, set);
+        rules->entries[index].number = make_rule(spelling->program, set);
     return program_call(spelling->program, rules->entries[index].number, next);
 }
 
@@ -272,11 +279,46 @@ static uint32_t spell_characters(struct spelling *spelling, const struct dfa_edg
             charset_add(&escaped, '/', '/');
     }
     charset_sort(&escaped);
-    ways = program_fork(program, ways, call_characters(spelling, &escaped, next));
-    ways = program_fork(program, ways, call_characters(spelling, &wide, next));
+    struct intern *rules = &spelling->character_rules;
+    ways = program_fork(program, ways,
+                        call_characters(spelling, rules, make_escape_rule, &escaped, next));
+    ways =
+        program_fork(program, ways, call_characters(spelling, rules, make_wide_rule, &wide, next));
     charset_free(&escaped);
     charset_free(&wide);
     return ways;
+}
+
+/* The same, where there are no escapes. */
+static uint32_t spell_unescaped(struct spelling *spelling, const struct dfa_edge *edges,
+                                size_t count, uint32_t next)
+{
+    struct program *program = spelling->program;
+    struct charset wide = {0};
+    uint32_t ways = PROGRAM_FAIL;
+    for (const struct dfa_edge *edge = edges; edge < edges + count; edge++) {
+        if (edge->low < 0x80)
+            ways = program_fork(
+                program, ways, program_symbols(program, edge->low, MIN_OF(edge->high, 0x7F), next));
+        if (edge->high >= 0x80)
+            charset_add(&wide, MAX_OF(edge->low, 0x80), edge->high);
+    }
+    ways = program_fork(
+        program, ways,
+        call_characters(spelling, &spelling->unescaped_rules, make_utf8_rule, &wide, next));
+    charset_free(&wide);
+    return ways;
+}
+
+static uint32_t spell_quote(struct spelling *spelling, enum spelling_quotes quotes, uint32_t next)
+{
+    struct program *program = spelling->program;
+    if (quotes != SPELLING_GEMMA_QUOTES)
+        return quotes == SPELLING_JSON_QUOTES ? program_text(program, STR("\""), next) : next;
+    uint32_t symbol = spelling->gemma_quote;
+    uint32_t spelled = program_text(program, STR(NOTATION_GEMMA_QUOTE), next);
+    return program_fork(program, spelled,
+                        symbol ? program_symbols(program, symbol, symbol, next) : PROGRAM_FAIL);
 }
 
 /* Automata */
@@ -335,6 +377,7 @@ struct string_rule {
     const struct dfa *dfa;
     uint32_t min;
     uint32_t max;
+    bool has_escapes;
     uint32_t *labels;
 };
 
@@ -357,7 +400,8 @@ static uint32_t spell_edges(struct spelling *spelling, const struct string_rule 
             continue;
         uint32_t way =
             program_count(program, has_max ? rule->max : rule->min, rule->labels[target]);
-        way = spell_characters(spelling, edges + first, end - first, way);
+        way = (rule->has_escapes ? spell_characters : spell_unescaped)(spelling, edges + first,
+                                                                       end - first, way);
         if (has_max)
             way = program_guard(program, 0, rule->max - needed, way);
         ways = program_fork(program, ways, way);
@@ -367,7 +411,7 @@ static uint32_t spell_edges(struct spelling *spelling, const struct string_rule 
 }
 
 uint32_t spelling_string_rule(struct spelling *spelling, const struct dfa *dfa, uint32_t min,
-                              uint32_t max)
+                              uint32_t max, enum spelling_quotes quotes)
 {
     struct program *program = spelling->program;
     if (dfa->states->distance == DFA_NONE || dfa->states->distance > max || min > max)
@@ -381,9 +425,10 @@ uint32_t spelling_string_rule(struct spelling *spelling, const struct dfa *dfa, 
         }
     }
 
-    struct string_rule rule = {dfa, min, max, label_states(program, dfa)};
+    struct string_rule rule = {dfa, min, max, quotes == SPELLING_JSON_QUOTES,
+                               label_states(program, dfa)};
     uint32_t close = program_guard(program, min, PROGRAM_UNBOUNDED,
-                                   program_text(program, STR("\""), PROGRAM_RETURN));
+                                   spell_quote(spelling, quotes, PROGRAM_RETURN));
     for (uint32_t i = 0; i < dfa->state_count && !program->is_full; i++) {
         const struct dfa_state *state = &dfa->states[i];
         uint32_t ways = program_fork(program, spell_edges(spelling, &rule, state),
@@ -393,7 +438,7 @@ uint32_t spelling_string_rule(struct spelling *spelling, const struct dfa *dfa, 
                                (struct program_node){PROGRAM_PLAIN, ways, .high = max - farthest});
         program_define(program, rule.labels[i], ways);
     }
-    uint32_t start = program_text(program, STR("\""), rule.labels[0]);
+    uint32_t start = spell_quote(spelling, quotes, rule.labels[0]);
     free(rule.labels);
     return start;
 }

@@ -1,4 +1,4 @@
-/* How JSON is written: white space, strings with their escapes, and given values. */
+/* How values are written: white space, strings with their escapes, and given values. */
 #pragma once
 
 #include "common/base/json.h"
@@ -8,11 +8,20 @@
 
 #define SPELLING_MAX_INDENT 40
 
-/* Set `program` and zero the rest. */
+/* Only JSON's have escapes between them. */
+enum spelling_quotes {
+    SPELLING_JSON_QUOTES,
+    SPELLING_GEMMA_QUOTES,
+    SPELLING_NO_QUOTES,
+};
+
+/* Set `program`, and `gemma_quote` if there is one, and zero the rest. */
 struct spelling {
     struct program *program;
+    uint32_t gemma_quote; /* the symbol of that special token */
     uint32_t space_rule;
     struct intern character_rules; /* by their ranges */
+    struct intern unescaped_rules; /* the same */
 };
 
 void spelling_free(struct spelling *spelling);
@@ -27,6 +36,6 @@ uint32_t spelling_value(struct spelling *spelling, json_object *value, uint32_t 
 
 /* These two make rules. The first is for ASCII that stands bare, as a number does. */
 uint32_t spelling_bare_rule(struct spelling *spelling, const struct dfa *dfa);
-/* A string of `min` to `max` characters. Unless the automaton takes every text, `min` is 0. */
+/* A string of `min` to `max` characters. `min` is 0 unless the text may always end or go on. */
 uint32_t spelling_string_rule(struct spelling *spelling, const struct dfa *dfa, uint32_t min,
-                              uint32_t max);
+                              uint32_t max, enum spelling_quotes quotes);

@@ -181,19 +181,29 @@ struct dfa schema_texts(struct schema_compiler *compiler, const struct schema_li
     return texts;
 }
 
+static bool may_always_end_or_go_on(const struct dfa *texts)
+{
+    for (const struct dfa_state *at = texts->states; at < texts->states + texts->state_count;
+         at++) {
+        if (at->distance != DFA_NONE && (at->distance > 0 || at->edge_count == 0))
+            return false;
+    }
+    return true;
+}
+
 uint32_t schema_texts_rule(struct schema_compiler *compiler, const struct schema_list *term,
-                           struct dfa texts)
+                           struct dfa texts, enum spelling_quotes quotes)
 {
     uint32_t min = schema_term_minimum(term, KEYWORD_MIN_LENGTH);
     uint32_t max = schema_term_maximum(term, KEYWORD_MAX_LENGTH);
     /* A counter is enough where the text can go on, and end, at every length. */
     if (min <= texts.states->distance) {
         min = 0;
-    } else if (texts.state_count > 1 || texts.states->edge_count == 0) {
+    } else if (!may_always_end_or_go_on(&texts)) {
         narrow_by_length(compiler, &texts, min, true);
         min = 0;
     }
-    uint32_t rule = spelling_string_rule(&compiler->spelling, &texts, min, max);
+    uint32_t rule = spelling_string_rule(&compiler->spelling, &texts, min, max, quotes);
     dfa_free(&texts);
     return rule;
 }
@@ -203,6 +213,8 @@ uint32_t *schema_shared_rule(struct schema_compiler *compiler, const struct sche
 {
     struct buffer key = {0};
     buffer_append_byte(&key, (char)types);
+    if (types == TYPE_STRING)
+        buffer_append(&key, INTERN_KEY(compiler->writing));
     for (size_t i = 0; i < term->count; i++) {
         if (schema_negated(term->at[i]))
             buffer_format(&key, "%p\n", (void *)term->at[i]);
@@ -223,10 +235,10 @@ uint32_t *schema_shared_rule(struct schema_compiler *compiler, const struct sche
 uint32_t schema_string_rule(struct schema_compiler *compiler, const struct schema_list *term)
 {
     if (schema_term_lister(term))
-        return schema_texts_rule(compiler, term, schema_texts(compiler, term));
+        return notation_string_rule(compiler, term, schema_texts(compiler, term));
     uint32_t *shared =
         schema_shared_rule(compiler, term, TYPE_STRING, KEYWORD_MIN_LENGTH, KEYWORD_FORMAT);
     if (*shared == PROGRAM_FAIL)
-        *shared = schema_texts_rule(compiler, term, schema_texts(compiler, term));
+        *shared = notation_string_rule(compiler, term, schema_texts(compiler, term));
     return *shared;
 }
