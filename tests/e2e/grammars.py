@@ -13,11 +13,12 @@ INTEGER = {"type": "integer"}
 
 
 class Follower:
-    def __init__(self, folder, family, eos):
+    def __init__(self, folder, family, eos, more=(), special=()):
         tokenizer = tokenizer_files.build(family)
         tokenizer.add_tokens(['"}', '",', '":', '": "', '"]}', '{"', "},{", "null", "12", "x" * 40])
         tokenizer.add_tokens(["[1,1", "1,1]", '","', '"",""', "],[", ",true"])
-        tokenizer.add_special_tokens(["<|call|>"])
+        tokenizer.add_special_tokens(["<|call|>", *special])
+        tokenizer.add_tokens(list(more))
         tokenizer.save(str(folder / "tokenizer.json"))
         size = tokenizer.get_vocab_size() + 7
         self.command = [tool("follow_grammar"), folder / "tokenizer.json", str(size), eos]

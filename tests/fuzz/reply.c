@@ -12,6 +12,30 @@
 #define MAX_CHECKED_ARGUMENTS (2 * JSON_MAX_DEPTH)
 
 static const struct str names[] = {{"f", 1}, {"weather", 7}};
+static struct parameter_types types[COUNT_OF(names)];
+
+/* Harmony's tokens are spelled in the input. A text is pushed in pieces of up to `most` characters.
+ */
+static size_t push_some(struct reply *reply, struct str text, size_t most)
+{
+    size_t length = 0;
+    for (; length < text.length && most > 0; most--) {
+        struct str rest = str_skip(text, length);
+        size_t end = str_starts_with(rest, STR("<|")) ? str_find(str_take(rest, 16), STR("|>"))
+                                                      : STR_NOT_FOUND;
+        if (end != STR_NOT_FOUND &&
+            reply_syntax_has_token(reply->syntax, str_take(rest, end + 2))) {
+            if (length > 0)
+                break;
+            reply_push_token(reply, str_take(rest, end + 2));
+            return end + 2;
+        }
+        int32_t unused;
+        length += utf8_decode(rest, &unused);
+    }
+    reply_push(reply, str_take(text, length));
+    return length;
+}
 
 static void check_equal(const struct buffer *a, const struct buffer *b)
 {
@@ -32,7 +56,9 @@ static void check_call(const struct reply *reply, const struct reply_call *call,
     struct str arguments = buffer_str(&call->arguments);
     fuzz_check_utf8(arguments);
     /* The parser writes only the braces of empty arguments, and adds or removes only escapes. */
-    if (!memchr(arguments.data, '\\', arguments.length) && !memchr(text.data, '\\', text.length)) {
+    bool is_translated = call_formats[reply->syntax->calls].notation != NOTATION_JSON;
+    if (!is_translated && !memchr(arguments.data, '\\', arguments.length) &&
+        !memchr(text.data, '\\', text.length)) {
         assert(str_is(arguments, "{}") || str_find(text, arguments) != STR_NOT_FOUND);
         assert(!call->broken || str_find(buffer_str(&reply->content), arguments) != STR_NOT_FOUND);
     }
@@ -46,18 +72,28 @@ static void check_call(const struct reply *reply, const struct reply_call *call,
     json_object_put(parsed);
 }
 
+static void check_nothing_is_lost(const struct reply *reply, struct str text)
+{
+    const struct reply_syntax *syntax = reply->syntax;
+    assert(is_drawn_from(buffer_str(&reply->content), text));
+    assert(str_find(text, buffer_str(&reply->reasoning)) != STR_NOT_FOUND);
+    if ((syntax->thinking == REPLY_NO_THINKING || syntax->thought_is_content) &&
+        !reply_has_calls(reply))
+        assert(str_equal(buffer_str(&reply->content), text));
+}
+
 static void check(const struct reply_syntax *syntax, struct str text)
 {
     struct reply whole = {.syntax = syntax};
     struct reply split = {.syntax = syntax};
     struct buffer streamed = {0};
-    reply_push(&whole, text);
+    for (struct str rest = text; rest.length > 0;)
+        rest = str_skip(rest, push_some(&whole, rest, SIZE_MAX));
     reply_finish(&whole, false);
     for (struct str rest = text; rest.length > 0;) {
-        int32_t unused;
-        size_t length = utf8_decode(rest, &unused);
-        reply_push(&split, str_take(rest, length));
-        rest = str_skip(rest, length);
+        rest = str_skip(rest, push_some(&split, rest, 1));
+        for (size_t i = 0; i < split.call_count; i++)
+            fuzz_check_utf8(buffer_str(&split.calls[i].arguments));
         struct str news = str_skip(buffer_str(&split.content), streamed.length);
         fuzz_check_utf8(news);
         buffer_append(&streamed, news);
@@ -68,11 +104,8 @@ static void check(const struct reply_syntax *syntax, struct str text)
     check_equal(&whole.content, &split.content);
     check_equal(&whole.reasoning, &split.reasoning);
     fuzz_check_utf8(buffer_str(&whole.reasoning));
-    assert(is_drawn_from(buffer_str(&whole.content), text));
-    assert(str_find(text, buffer_str(&whole.reasoning)) != STR_NOT_FOUND);
-    if ((syntax->thinking == REPLY_NO_THINKING || syntax->thought_is_content) &&
-        !reply_has_calls(&whole))
-        assert(str_equal(buffer_str(&whole.content), text));
+    if (syntax->thought != REPLY_HARMONY_THOUGHT)
+        check_nothing_is_lost(&whole, text);
     assert(whole.call_count == split.call_count);
     for (size_t i = 0; i < whole.call_count; i++) {
         check_equal(&whole.calls[i].arguments, &split.calls[i].arguments);
@@ -85,17 +118,22 @@ static void check(const struct reply_syntax *syntax, struct str text)
 
 void fuzz_one(struct str input)
 {
+    /* To the first function every value is a string, and to the second any type will do. */
+    types[1] = parameter_types_find(NULL);
     input = str_take(input, utf8_valid_length(input));
     for (enum reply_thinking thinking = 0; thinking <= REPLY_IS_THINKING; thinking++) {
-        for (enum reply_call_format calls = 0; calls <= REPLY_LLAMA; calls++) {
-            struct reply_syntax syntax = {.thinking = thinking,
-                                          .thought_is_content = input.length & 4,
-                                          .thought_must_close = input.length & 8,
-                                          .calls = calls,
-                                          .names = names,
-                                          .name_count = COUNT_OF(names),
-                                          .one_call = input.length & 1,
-                                          .exact = input.length & 2};
+        for (enum reply_call_format calls = 0; calls < REPLY_CALL_FORMAT_COUNT; calls++) {
+            struct reply_syntax syntax = {
+                .thinking = thinking,
+                .thought_is_content = input.length & 4,
+                .thought_must_close = input.length & 8,
+                .calls = calls,
+                .thought = calls == REPLY_HARMONY ? REPLY_HARMONY_THOUGHT
+                                                  : input.length / 16 % REPLY_HARMONY_THOUGHT,
+                .targets = {names, types, COUNT_OF(names)},
+                .has_format = input.length % 7 == 0,
+                .one_call = input.length & 1,
+                .exact = input.length & 2};
             check(&syntax, input);
         }
     }

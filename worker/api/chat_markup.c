@@ -107,10 +107,6 @@ static void gather(const struct served_model *model, struct evidence *evidence)
     chat_template_list_constants(model->chat, &evidence->markup);
     for (size_t i = 0; i < COUNT_OF(rest); i++)
         add_rendering(model, rest[i], &evidence->markup);
-    if (style->thinking != REPLY_NO_THINKING)
-        buffer_append(&evidence->markup, STR(" " REPLY_THINK_OPEN " " REPLY_THINK_CLOSE));
-    if (style->calls == REPLY_HERMES)
-        buffer_append(&evidence->markup, STR(" " REPLY_CALL_OPEN " " REPLY_CALL_CLOSE));
     buffer_append(&evidence->markup, STR(" " TOOL_PROMPT_RESULT_OPEN " " TOOL_PROMPT_RESULT_CLOSE));
 }
 
@@ -179,17 +175,26 @@ static bool ends_answer(const struct served_model *model, int32_t id)
     return false;
 }
 
+/* Whether Lockstep reads it in this model's answers. */
+static bool is_own_marker(const struct chat_style *style, struct str token)
+{
+    struct reply_syntax syntax = {
+        .thinking = style->thinking, .thought = style->thought, .calls = style->calls};
+    return reply_syntax_has_marker(&syntax, token);
+}
+
 /*
- * The markers that Lockstep reads in answers, Mistral's for a thought, which its templates also
- * write in a system turn, and whatever else only a thought or call brings.
+ * The markers of any format for thoughts and calls, which templates also write in a system turn,
+ * and whatever else only a thought or call brings.
  */
 static bool is_assistants(const struct evidence *evidence, struct str token)
 {
-    static const char *const markers[] = {REPLY_THINK_OPEN, REPLY_THINK_CLOSE, REPLY_CALL_OPEN,
-                                          REPLY_CALL_CLOSE, REPLY_PYTHON_TAG,  "[THINK]",
-                                          "[/THINK]"};
-    for (size_t i = 0; i < COUNT_OF(markers); i++) {
-        if (str_is(token, markers[i]))
+    for (size_t i = 0; i < COUNT_OF(call_formats); i++) {
+        if (call_format_has_marker(&call_formats[i], token))
+            return true;
+    }
+    for (size_t i = 0; i < COUNT_OF(thought_formats); i++) {
+        if (thought_format_has_marker(&thought_formats[i], token))
             return true;
     }
     bool ends_turn = str_ends_with(str_trim(buffer_str(&evidence->call)), str_trim(token));
@@ -208,8 +213,8 @@ static enum text_trust trust_needed(const struct served_model *model,
                      chat_template_names_token(model->chat, token) ||
                      (!is_plain(token) && holds(&evidence->joints, token)) ||
                      (looks_like_markup(token) &&
-                      (holds(&evidence->markup, token) || holds(&evidence->turns, token) ||
-                       holds(&evidence->call, token)));
+                      (is_own_marker(&model->style, token) || holds(&evidence->markup, token) ||
+                       holds(&evidence->turns, token) || holds(&evidence->call, token)));
     if (!is_markup)
         return TRUST_CLIENT;
     return is_assistants(evidence, token) ? TRUST_ASSISTANT : TRUST_SERVER;

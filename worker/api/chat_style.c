@@ -58,6 +58,19 @@ static json_object *make_request(const struct probe *probe, const char *turns)
     return request;
 }
 
+/* Drops white space, and turns double quotes into backticks. */
+static void squeeze(struct buffer *text)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < text->length; i++) {
+        if (text->data[i] == '"')
+            text->data[kept++] = '`';
+        else if (!json_scan_is_space(text->data[i]))
+            text->data[kept++] = text->data[i];
+    }
+    buffer_truncate(text, kept);
+}
+
 static bool render(struct probe probe, const char *turns, struct buffer *prompt)
 {
     json_object *request = make_request(&probe, turns);
@@ -78,15 +91,8 @@ static bool shows(struct probe probe, const char *turns, const char *part)
 {
     struct buffer prompt = {0};
     bool ok = render(probe, turns, &prompt);
-    size_t kept = 0;
-    for (size_t i = 0; i < prompt.length; i++) {
-        if (prompt.data[i] == '"')
-            prompt.data[kept++] = '`';
-        else if (!json_scan_is_space(prompt.data[i]))
-            prompt.data[kept++] = prompt.data[i];
-    }
-    ok = ok &&
-         (!part || str_find(str_take(buffer_str(&prompt), kept), str_from(part)) != STR_NOT_FOUND);
+    squeeze(&prompt);
+    ok = ok && (!part || str_find(buffer_str(&prompt), str_from(part)) != STR_NOT_FOUND);
     buffer_free(&prompt);
     return ok;
 }
@@ -216,36 +222,124 @@ static const char *find_empty_answer(struct probe probe)
     return takes(probe, QUESTION "," TURN("assistant", "...") "," QUESTION) ? "..." : "";
 }
 
-static enum reply_call_format find_call_format(struct probe probe, const struct chat_style *style,
-                                               enum tool_call_parser parser)
+/* Whether the text is anywhere in the template's own strings. */
+static bool has_text(const struct chat_template *chat, struct str text)
 {
-    if (parser != TOOL_CALL_PARSER_AUTO)
-        return parser < TOOL_CALL_PARSER_LLAMA3_JSON ? REPLY_HERMES : REPLY_LLAMA;
-    if (!style->shows_tools ||
-        shows(probe, EXCHANGE(ID), REPLY_CALL_OPEN "{`name`:`probe_called`,`arguments`:") ||
-        shows(probe, EXCHANGE(ID), REPLY_CALL_OPEN "{`arguments`:" ARGUMENTS))
+    struct buffer constants = {0};
+    chat_template_list_constants(chat, &constants);
+    bool is_found = text.length > 0 && str_find(buffer_str(&constants), text) != STR_NOT_FOUND;
+    buffer_free(&constants);
+    return is_found;
+}
+
+/* Whether the template starts an earlier call as the format does. */
+static bool writes_calls_as(struct probe probe, const struct call_format *format)
+{
+    struct buffer start = {0};
+    buffer_format(&start, "%.*s%s%.*sprobe_called%.*s", STR_ARG(format->opener),
+                  format->is_list ? "[" : "", STR_ARG(format->before_name),
+                  STR_ARG(format->has_bare_names ? STR("") : format->before_arguments));
+    squeeze(&start);
+    bool is_shown = shows(probe, EXCHANGE(ID), start.data);
+    buffer_free(&start);
+    return is_shown;
+}
+
+static enum reply_call_format find_call_format(struct probe probe, const struct chat_style *style)
+{
+    if (style->thought == REPLY_HARMONY_THOUGHT)
+        return REPLY_HARMONY;
+    if (!style->shows_tools || shows(probe, EXCHANGE(ID), "<tool_call>{`arguments`:" ARGUMENTS))
         return REPLY_HERMES;
+    for (enum reply_call_format calls = REPLY_HERMES; calls < REPLY_HARMONY; calls++) {
+        if (calls != REPLY_LLAMA && writes_calls_as(probe, &call_formats[calls]))
+            return calls;
+    }
     /* The format is then the one that its offer asks for, or that an offer in text will. */
     if (!style->shows_calls &&
-        (style->system_for_tools || shows(probe, QUESTION, REPLY_CALL_OPEN "{`name`:")))
+        (style->system_for_tools || shows(probe, QUESTION, "<tool_call>{`name`:")))
         return REPLY_HERMES;
+    if (!style->shows_calls && has_text(probe.chat, call_formats[REPLY_GRANITE].opener))
+        return REPLY_GRANITE;
     bool is_bare = shows(probe, EXCHANGE(ID), "{`name`:`probe_called`,`parameters`:") &&
                    !shows(probe, EXCHANGE(ID), "[{`name`:`probe_called`");
     return is_bare ? REPLY_LLAMA : REPLY_NO_CALLS;
 }
 
-static enum reply_thinking find_thinking(struct probe probe, enum reasoning_parser parser)
+static enum reply_call_format choose_call_format(enum reply_call_format found,
+                                                 enum tool_call_parser parser)
 {
-    if (parser == REASONING_PARSER_NONE)
+    static const enum reply_call_format formats[] = {
+        [TOOL_CALL_PARSER_HERMES] = REPLY_HERMES,
+        [TOOL_CALL_PARSER_QWEN] = REPLY_HERMES,
+        [TOOL_CALL_PARSER_QWEN25] = REPLY_HERMES,
+        [TOOL_CALL_PARSER_LLAMA3_JSON] = REPLY_LLAMA,
+        [TOOL_CALL_PARSER_LLAMA3] = REPLY_LLAMA,
+        [TOOL_CALL_PARSER_QWEN3_CODER] = REPLY_QWEN_XML,
+        [TOOL_CALL_PARSER_QWEN3_XML] = REPLY_QWEN_XML,
+        [TOOL_CALL_PARSER_GEMMA4] = REPLY_GEMMA,
+        [TOOL_CALL_PARSER_GRANITE] = REPLY_GRANITE,
+        [TOOL_CALL_PARSER_GRANITE4] = REPLY_HERMES,
+        [TOOL_CALL_PARSER_MISTRAL] = REPLY_MISTRAL_LIST,
+        [TOOL_CALL_PARSER_OPENAI] = REPLY_HARMONY,
+        [TOOL_CALL_PARSER_GPT_OSS] = REPLY_HARMONY,
+    };
+    bool is_mistrals_other = parser == TOOL_CALL_PARSER_MISTRAL && found == REPLY_MISTRAL_NAMED;
+    return parser == TOOL_CALL_PARSER_AUTO || is_mistrals_other ? found : formats[parser];
+}
+
+static enum reply_thought_format find_thought_format(const struct chat_template *chat,
+                                                     const struct engine_settings *settings)
+{
+    enum reply_thought_format found = REPLY_THOUGHT_FORMAT_COUNT - 1;
+    while (found != REPLY_THINK_TAGS && !has_text(chat, thought_formats[found].sign))
+        found--;
+    switch (settings->reasoning_parser) {
+    case REASONING_PARSER_AUTO:
+    case REASONING_PARSER_NONE:
+        return choose_call_format(REPLY_NO_CALLS, settings->tool_call_parser) == REPLY_HARMONY
+                   ? REPLY_HARMONY_THOUGHT
+                   : found;
+    case REASONING_PARSER_GEMMA4:
+        return REPLY_GEMMA_THOUGHT;
+    case REASONING_PARSER_GRANITE:
+        return found == REPLY_GRANITE_TAGS ? found : REPLY_GRANITE_PHRASES;
+    case REASONING_PARSER_MISTRAL:
+        return REPLY_MISTRAL_THOUGHT;
+    case REASONING_PARSER_OPENAI_GPTOSS:
+    case REASONING_PARSER_GPT_OSS:
+        return REPLY_HARMONY_THOUGHT;
+    default:
+        return REPLY_THINK_TAGS;
+    }
+}
+
+static enum reply_thinking find_thinking(struct probe probe, enum reply_thought_format thought,
+                                         enum reasoning_parser parser)
+{
+    /* Harmony's messages must be told apart whatever becomes of the thought. */
+    if (parser == REASONING_PARSER_NONE && thought != REPLY_HARMONY_THOUGHT)
         return REPLY_NO_THINKING;
-    if (parser != REASONING_PARSER_AUTO)
-        return parser == REASONING_PARSER_QWEN3 ? REPLY_MAY_THINK : REPLY_IS_THINKING;
+    if (parser >= REASONING_PARSER_QWEN3_THINKING &&
+        parser <= REASONING_PARSER_DEEPSEEK_R1_HYPHENATED)
+        return REPLY_IS_THINKING;
     struct probe told_not_to = probe;
     told_not_to.members = "`variables`: {`enable_thinking`: false}";
-    bool thinks = chat_template_mentions(probe.chat, REPLY_THINK_CLOSE) ||
-                  shows(probe, QUESTION, REPLY_THINK_OPEN) ||
-                  shows(told_not_to, QUESTION, REPLY_THINK_CLOSE);
+    bool thinks = parser != REASONING_PARSER_AUTO || thought != REPLY_THINK_TAGS ||
+                  chat_template_mentions(probe.chat, "</think>") ||
+                  shows(probe, QUESTION, "<think>") || shows(told_not_to, QUESTION, "</think>");
     return thinks ? REPLY_MAY_THINK : REPLY_NO_THINKING;
+}
+
+static void find_end_tokens(struct chat_style *style, const struct chat_template *chat)
+{
+    static const char *const gemmas[] = {"<end_of_turn>", "<turn|>"};
+    const struct call_format *calls = &call_formats[style->calls];
+    memcpy(style->end_tokens, calls->end_tokens, sizeof(calls->end_tokens));
+    for (size_t i = 0; i < COUNT_OF(gemmas); i++) {
+        if (has_text(chat, str_from(gemmas[i])))
+            style->end_tokens[COUNT_OF(calls->end_tokens)] = str_from(gemmas[i]);
+    }
 }
 
 struct chat_style chat_style_detect(const struct chat_template *chat,
@@ -255,9 +349,14 @@ struct chat_style chat_style_detect(const struct chat_template *chat,
         .needs_tool_list = needs_tool_list(chat, NULL) || needs_tool_list(chat, "Be brief."),
     };
     struct probe plain = {chat, .members = style.needs_tool_list ? EMPTY_TOOLS : NO_TOOLS};
-    style.thinking = find_thinking(plain, settings->reasoning_parser);
+    style.thought = find_thought_format(chat, settings);
+    style.thinking = find_thinking(plain, style.thought, settings->reasoning_parser);
+    style.thought_is_content =
+        style.thinking != REPLY_NO_THINKING && settings->reasoning_parser == REASONING_PARSER_NONE;
     style.takes_reasoning = shows(plain, QUESTION "," ANSWER, "probe_thought") ||
-                            chat_template_mentions(chat, REPLY_THINK_CLOSE);
+                            chat_template_mentions(chat, "</think>") ||
+                            style.thought == REPLY_GEMMA_THOUGHT ||
+                            style.thought == REPLY_HARMONY_THOUGHT;
     style.empty_answer = find_empty_answer(plain);
 
     struct probe with_tools = {chat, .arguments = ARGUMENTS, .members = TOOLS};
@@ -269,14 +368,50 @@ struct chat_style chat_style_detect(const struct chat_template *chat,
     probe_text_beside_calls(&style, with_tools);
     probe_systems(&style, plain);
     probe_parts(&style, plain, with_tools);
-    style.calls = find_call_format(with_tools, &style, settings->tool_call_parser);
+    style.calls =
+        choose_call_format(find_call_format(with_tools, &style), settings->tool_call_parser);
+    find_end_tokens(&style, chat);
     return style;
 }
 
-const struct call_markup *chat_style_markup(enum reply_call_format calls)
+bool chat_style_check(const struct chat_style *style, const struct tokenizer *tokenizer,
+                      struct error *error)
 {
-    static const struct call_markup hermes = {REPLY_CALL_OPEN, "\n{\"name\": \"",
-                                              "\", \"arguments\": ", "}\n", REPLY_CALL_CLOSE};
-    static const struct call_markup llama = {"", "{\"name\": \"", "\", \"parameters\": ", "}", ""};
-    return calls == REPLY_HERMES ? &hermes : &llama;
+    static const char *const tokens[] = {HARMONY_START, HARMONY_CHANNEL, HARMONY_MESSAGE,
+                                         HARMONY_END};
+    bool is_harmony = style->thought == REPLY_HARMONY_THOUGHT;
+    if (is_harmony != (style->calls == REPLY_HARMONY))
+        return error_set(error,
+                         "Harmony is a format for both calls and reasoning, so "
+                         "--tool-call-parser and --reasoning-parser cannot give it only one");
+    for (size_t i = 0; is_harmony && i < COUNT_OF(tokens); i++) {
+        if (!tokenizer_is_special(tokenizer, tokenizer_find(tokenizer, str_from(tokens[i]))))
+            return error_set(error,
+                             "the chat template or the flags ask for the Harmony format, and "
+                             "the tokenizer has no special token %s",
+                             tokens[i]);
+    }
+    return true;
+}
+
+static void supply_switch(json_object *variables, const char *name, bool is_on)
+{
+    if (name && !json_member(variables, name))
+        json_object_object_add(variables, name, json_object_new_boolean(is_on));
+}
+
+void chat_style_set_effort(const struct chat_style *style, struct str effort,
+                           json_object *variables)
+{
+    bool thinks = !str_is(effort, "none");
+    /* gpt-oss knows three levels, and its template would pass on any other word. */
+    if (style->thought == REPLY_HARMONY_THOUGHT && (!thinks || str_is(effort, "minimal")))
+        effort = STR("low");
+    if (style->thought == REPLY_HARMONY_THOUGHT &&
+        (str_is(effort, "xhigh") || str_is(effort, "max")))
+        effort = STR("high");
+    json_object_object_add(variables, "reasoning_effort",
+                           json_object_new_string_len(effort.data, (int)effort.length));
+    supply_switch(variables, "enable_thinking", thinks);
+    supply_switch(variables, thought_formats[style->thought].variable, thinks);
 }

@@ -7,15 +7,21 @@
 #include "worker/engine/settings.h"
 #include "worker/text/chat_template.h"
 #include "worker/text/reply.h"
+#include "worker/text/tokenizer.h"
 
 /* Every template takes a call's id of this many letters and digits; Mistral's take no other. */
 #define CHAT_STYLE_ID_LENGTH 9
+#define CHAT_STYLE_MAX_END_TOKENS (CALL_FORMAT_MAX_END_TOKENS + 1)
 
 struct chat_style {
     enum reply_call_format calls; /* REPLY_NO_CALLS if the format is none that is known */
     enum reply_thinking thinking; /* after a prompt that neither opens nor closes a thought */
-    bool shows_tools;             /* the template tells the model of `tools` */
-    bool arguments_as_text;       /* it takes earlier calls' arguments as JSON text, not objects */
+    enum reply_thought_format thought;
+    bool thought_is_content; /* whatever a request says */
+    /* These end an answer too, though a model's files may leave them out. Empty ones are none. */
+    struct str end_tokens[CHAT_STYLE_MAX_END_TOKENS];
+    bool shows_tools;       /* the template tells the model of `tools` */
+    bool arguments_as_text; /* it takes earlier calls' arguments as JSON text, not objects */
 
     /* The rest follows from the template alone. */
     const char *system_for_tools; /* NULL, or a system message without which it shows no tools */
@@ -49,14 +55,9 @@ struct chat_style {
  */
 struct chat_style chat_style_detect(const struct chat_template *chat,
                                     const struct engine_settings *settings);
-
-/* A call is written as: marker, before_name, the name, before_arguments, those, end, end_marker. */
-struct call_markup {
-    const char *marker;
-    const char *before_name;
-    const char *before_arguments;
-    const char *end;
-    const char *end_marker;
-};
-
-const struct call_markup *chat_style_markup(enum reply_call_format calls);
+/* Fails if the flags are at odds with each other, or the tokenizer lacks the format's tokens. */
+bool chat_style_check(const struct chat_style *style, const struct tokenizer *tokenizer,
+                      struct error *error);
+/* Tells the template of a `reasoning_effort`, in the variables and words that it knows. */
+void chat_style_set_effort(const struct chat_style *style, struct str effort,
+                           json_object *variables);

@@ -31,16 +31,22 @@ static void add_eos_token(struct served_model *model, int32_t token)
     model->eos_tokens[place] = token;
 }
 
+static void add_spelled_eos_token(struct served_model *model, struct str spelling)
+{
+    int32_t token = spelling.length > 0 ? tokenizer_find(model->tokenizer, spelling) : -1;
+    if (token >= 0 && (uint32_t)token < model->config->vocab_size)
+        add_eos_token(model, token);
+}
+
 /* Chat models often name their end-of-turn token only in tokenizer_config.json. */
 static void collect_eos_tokens(struct served_model *model)
 {
     const struct model_config *config = model->config;
     for (uint32_t i = 0; i < config->eos_count; i++)
         add_eos_token(model, config->eos_tokens[i]);
-    struct str spelling = chat_template_special_token(model->chat, "eos_token");
-    int32_t token = spelling.length > 0 ? tokenizer_find(model->tokenizer, spelling) : -1;
-    if (token >= 0 && (uint32_t)token < config->vocab_size)
-        add_eos_token(model, token);
+    add_spelled_eos_token(model, chat_template_special_token(model->chat, "eos_token"));
+    for (size_t i = 0; i < COUNT_OF(model->style.end_tokens); i++)
+        add_spelled_eos_token(model, model->style.end_tokens[i]);
 }
 
 /* A default may turn thinking off, but a request can turn it on again. */
@@ -76,7 +82,8 @@ static bool load(struct served_model *model, const struct engine_settings *setti
     model->tokenizer = tokenizer_load(path, error);
     if (model->tokenizer)
         model->chat = chat_template_load(rank->folder, settings->chat_template, error);
-    bool ok = model->chat && settle_style(model, settings, error);
+    bool ok = model->chat && settle_style(model, settings, error) &&
+              chat_style_check(&model->style, model->tokenizer, error);
     if (ok) {
         collect_eos_tokens(model);
         model->markup = chat_markup_find(model);

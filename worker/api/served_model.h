@@ -29,7 +29,7 @@ struct served_model {
     uint32_t cache_tokens;      /* the same, for the whole KV cache */
     /* Its memory makes one of those less than other workers with its fingerprint may allow. */
     bool is_short_of_room;
-    int32_t eos_tokens[MODEL_MAX_EOS + 1]; /* in rising order */
+    int32_t eos_tokens[MODEL_MAX_EOS + 1 + CHAT_STYLE_MAX_END_TOKENS]; /* in rising order */
     uint32_t eos_count;
     int64_t loaded_s;
     /* Workers with the same one can take over each other's requests. 0 until the ranks have loaded.

@@ -9,10 +9,13 @@ static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
 static const char *const load_formats[] = {"auto", "safetensors", "dummy", "fastsafetensors", NULL};
 static const char *const dtypes[] = {"auto",    "bfloat16", "float16", "half",
                                      "float32", "float",    NULL};
-static const char *const tool_call_parsers[] = {"auto",        "hermes", "qwen", "qwen25",
-                                                "llama3_json", "llama3", NULL};
+static const char *const tool_call_parsers[] = {
+    "auto",     "hermes",      "qwen",      "qwen25",  "llama3_json",
+    "llama3",   "qwen3_coder", "qwen3_xml", "gemma4",  "granite",
+    "granite4", "mistral",     "openai",    "gpt-oss", NULL};
 static const char *const reasoning_parsers[] = {
-    "auto", "none", "qwen3", "qwen3-thinking", "deepseek_r1", "deepseek-r1", NULL};
+    "auto",   "none",    "qwen3",   "qwen3-thinking", "deepseek_r1", "deepseek-r1",
+    "gemma4", "granite", "mistral", "openai_gptoss",  "gpt-oss",     NULL};
 
 /* clang-format off */
 const struct option_spec engine_settings_specs[] = {

@@ -17,7 +17,7 @@ enum load_format {
     LOAD_FAST_SAFETENSORS, /* vLLM's and SGLang's name for another reader of the same files */
 };
 
-/* vLLM's and SGLang's names. The first three after auto are one format, and so are the rest. */
+/* vLLM's and SGLang's names, of which several may stand for one format. */
 enum tool_call_parser {
     TOOL_CALL_PARSER_AUTO,
     TOOL_CALL_PARSER_HERMES,
@@ -25,9 +25,17 @@ enum tool_call_parser {
     TOOL_CALL_PARSER_QWEN25,
     TOOL_CALL_PARSER_LLAMA3_JSON,
     TOOL_CALL_PARSER_LLAMA3,
+    TOOL_CALL_PARSER_QWEN3_CODER,
+    TOOL_CALL_PARSER_QWEN3_XML,
+    TOOL_CALL_PARSER_GEMMA4,
+    TOOL_CALL_PARSER_GRANITE,
+    TOOL_CALL_PARSER_GRANITE4,
+    TOOL_CALL_PARSER_MISTRAL,
+    TOOL_CALL_PARSER_OPENAI,
+    TOOL_CALL_PARSER_GPT_OSS,
 };
 
-/* The same. With those after qwen3, an answer starts as thinking even without <think>. */
+/* The same. With the three after qwen3, an answer starts as thinking even without <think>. */
 enum reasoning_parser {
     REASONING_PARSER_AUTO,
     REASONING_PARSER_NONE,
@@ -35,6 +43,11 @@ enum reasoning_parser {
     REASONING_PARSER_QWEN3_THINKING,
     REASONING_PARSER_DEEPSEEK_R1,
     REASONING_PARSER_DEEPSEEK_R1_HYPHENATED,
+    REASONING_PARSER_GEMMA4,
+    REASONING_PARSER_GRANITE,
+    REASONING_PARSER_MISTRAL,
+    REASONING_PARSER_OPENAI_GPTOSS,
+    REASONING_PARSER_GPT_OSS,
 };
 
 struct engine_settings {

@@ -7,35 +7,25 @@
  */
 #pragma once
 
-#include "worker/text/reply/call_reader.h"
+#include "worker/text/reply/formats.h"
 
-#define REPLY_THINK_OPEN "<think>"
-#define REPLY_THINK_CLOSE "</think>"
-#define REPLY_CALL_OPEN "<tool_call>"
-#define REPLY_CALL_CLOSE "</tool_call>"
-#define REPLY_PYTHON_TAG "<|python_tag|>"
 #define REPLY_EXACT_OPENING "{\"name\":"
 
 enum reply_thinking {
     REPLY_NO_THINKING,
-    REPLY_MAY_THINK,   /* if it starts with <think> */
+    REPLY_MAY_THINK,   /* if it starts with the opener */
     REPLY_IS_THINKING, /* the prompt has opened it */
-};
-
-enum reply_call_format {
-    REPLY_NO_CALLS,
-    REPLY_HERMES, /* <tool_call>{"name": "f", "arguments": {}}</tool_call>, anywhere */
-    REPLY_LLAMA,  /* {"name": "f", "parameters": {}}, first or after <|python_tag|> */
 };
 
 struct reply_syntax {
     enum reply_thinking thinking;
+    enum reply_thought_format thought;
     bool thought_is_content; /* verbatim, with its tags */
     /* Otherwise a thought that is never closed, and ends with calls, gives them to the answer. */
     bool thought_must_close;
     enum reply_call_format calls;
-    const struct str *names; /* of the functions that may be called */
-    size_t name_count;
+    struct call_targets targets;
+    bool has_format; /* a grammar holds the content, so nothing in it is a call */
     bool only_calls; /* a grammar forces them, so one that ends before it is listed is dropped */
     bool one_call;   /* the reply ends with its first */
     bool exact; /* a call starts with REPLY_EXACT_OPENING, by which a grammar has known it too */
@@ -58,8 +48,9 @@ struct reply {
     bool ended; /* further text is ignored */
 
     int state;
-    struct buffer held; /* white space and the start of a marker, or all that led up to a call */
-    size_t matched;     /* bytes of that marker */
+    struct buffer held;    /* white space and the start of a marker, or all that led up to a call */
+    size_t matched;        /* bytes of that marker */
+    size_t closer_matched; /* bytes of the answer's closer, which are held apart */
     struct call_reader reader;
     bool call_is_listed;
     bool tag_is_open; /* a call's closing tag is due */
@@ -69,13 +60,18 @@ struct reply {
 
 /* Given whole characters, the results hold whole characters. */
 void reply_push(struct reply *reply, struct str text);
-/* Lets go of what was held. With `cut`, by the token limit, a thought or a call might have gone on.
- */
+/* For a token that reply_syntax_has_token(). */
+void reply_push_token(struct reply *reply, struct str token);
+/* Lets go of what was held. With `cut`, by the token limit, a thought or call might go on. */
 void reply_finish(struct reply *reply, bool cut);
 void reply_free(struct reply *reply);
 
 bool reply_is_thinking(const struct reply *reply);
+/* Whether what comes next says only what kind of message follows, and is no part of the answer. */
+bool reply_is_in_header(const struct reply *reply);
 /* Whether any call is not broken. */
 bool reply_has_calls(const struct reply *reply);
 /* Whether a token with this text is markup, which the parser needs even if it is special. */
 bool reply_syntax_has_marker(const struct reply_syntax *syntax, struct str text);
+/* Whether a special token with this text is markup that the same text in other tokens is not. */
+bool reply_syntax_has_token(const struct reply_syntax *syntax, struct str text);

@@ -74,13 +74,18 @@ void choice_free(struct choice *choice)
     logprobs_free(&choice->logprobs);
 }
 
-/* Sorts a chat's new text into its message, which may end the choice or change the reason. */
-static void add_to_message(struct choice *choice)
+/*
+ * Sorts a chat's new text into its message, and then a token of its structure unless that is empty.
+ * This may end the choice or change the reason.
+ */
+static void add_to_message(struct choice *choice, struct str structure)
 {
     struct reply *reply = &choice->message.reply;
     bool was_thinking = reply_is_thinking(reply);
     reply_push(reply, buffer_str(&choice->text));
     buffer_truncate(&choice->text, 0);
+    if (structure.length > 0)
+        reply_push_token(reply, structure);
     choice->reasoning_tokens += was_thinking || reply_is_thinking(reply);
     if (!choice->finish_reason && !reply->ended)
         return;
@@ -95,24 +100,28 @@ void choice_add_token(struct choice *choice, const struct request *request,
 {
     struct str bytes = tokenizer_token_bytes(tokenizer, token);
     bool is_stop_token = sampling_stops_at(&request->sampling, token);
-    bool is_skipped = request->skip_special_tokens && tokenizer_is_special(tokenizer, token) &&
+    bool is_special = tokenizer_is_special(tokenizer, token);
+    bool is_skipped = request->skip_special_tokens && is_special &&
                       !reply_syntax_has_marker(&request->syntax, bytes);
-    if (is_skipped || (is_stop_token && !request->keep_stop))
+    struct str structure =
+        is_special && reply_syntax_has_token(&request->syntax, bytes) ? bytes : STR("");
+    if (is_skipped || structure.length > 0 || (is_stop_token && !request->keep_stop))
         bytes = STR("");
     token_list_append(&choice->tokens, token);
     if (request_wants_logprobs(request))
         token_list_append(&choice->offsets, (int32_t)choice->characters);
     choice->characters += (uint32_t)utf8_count(bytes);
 
-    bool may_stop = choice->tokens.count > request->sampling.min_tokens;
+    bool may_stop = choice->tokens.count > request->sampling.min_tokens &&
+                    !reply_is_in_header(&choice->message.reply);
     if (text_stream_push(&choice->stream, bytes, may_stop, &choice->text) || is_stop_token)
         choice->finish_reason = "stop";
     else if (choice_length(choice) == choice->token_limit)
         choice->finish_reason = "length";
-    if (choice->finish_reason)
+    if (choice->finish_reason || structure.length > 0)
         text_stream_flush(&choice->stream, &choice->text);
     if (request->endpoint == WIRE_CHAT)
-        add_to_message(choice);
+        add_to_message(choice, structure);
 }
 
 size_t choice_add_logprobs(struct choice *choice, const struct request *request,

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "common/base/json.h"
+#include "worker/api/chat_style.h"
 
 /* SGLang and DeepSeek know it by the first name, and vLLM by the second. */
 static void write_reasoning(struct buffer *out, struct str text)
@@ -14,16 +15,27 @@ static void write_reasoning(struct buffer *out, struct str text)
     json_write_string(out, text);
 }
 
+/* Mistral's templates and servers take only ids of nine letters and digits. */
+static void write_id(const struct message *message, size_t index, struct buffer *out)
+{
+    static const char digits[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    XXH128_hash_t id = XXH3_128bits_withSeed(message->request_id, strlen(message->request_id),
+                                             (uint64_t)message->choice << 32 | index);
+    if (!call_formats[message->reply.syntax->calls].has_short_ids) {
+        buffer_format(out, "call_%016" PRIx64 "%08" PRIx32, id.low64, (uint32_t)id.high64);
+        return;
+    }
+    for (int i = 0; i < CHAT_STYLE_ID_LENGTH; i++, id.low64 /= sizeof(digits) - 1)
+        buffer_append_byte(out, digits[id.low64 % (sizeof(digits) - 1)]);
+}
+
 /* Writes a call's members, and closes its object. */
 static void write_call(const struct message *message, size_t index, struct str arguments,
                        struct buffer *out)
 {
-    XXH128_hash_t id = XXH3_128bits_withSeed(message->request_id, strlen(message->request_id),
-                                             (uint64_t)message->choice << 32 | index);
-    buffer_format(out,
-                  "\"id\":\"call_%016" PRIx64 "%08" PRIx32
-                  "\",\"type\":\"function\",\"function\":{\"name\":",
-                  id.low64, (uint32_t)id.high64);
+    buffer_append(out, STR("\"id\":\""));
+    write_id(message, index, out);
+    buffer_append(out, STR("\",\"type\":\"function\",\"function\":{\"name\":"));
     json_write_string(out, message->reply.calls[index].name);
     buffer_append(out, STR(",\"arguments\":"));
     json_write_string(out, arguments);

@@ -1,96 +1,60 @@
 #include "worker/api/request/constraint.h"
 
-#include <stdlib.h>
+#include "worker/api/request/constraint_parts.h"
 
-#include "common/base/memory.h"
-#include "worker/api/chat_style.h"
-
-/* Owns the memory of a tree of parts. */
-struct tree {
-    void **blocks;
-    size_t count;
-    size_t capacity;
-};
-
-static void *keep(struct tree *tree, void *block)
+/* One call's name and arguments, and what follows them short of the closer. */
+static struct grammar_part named_call(struct tree *tree, const struct tools *tools,
+                                      const struct call_format *format)
 {
-    tree->blocks = memory_grow(tree->blocks, &tree->capacity, tree->count + 1, sizeof(block));
-    tree->blocks[tree->count++] = block;
-    return block;
-}
-
-static struct grammar_part leaf(enum grammar_kind kind, const char *text)
-{
-    return (struct grammar_part){.kind = kind, .text = str_from(text)};
-}
-
-static struct grammar_part group(struct tree *tree, enum grammar_kind kind,
-                                 const struct grammar_part *parts, size_t count)
-{
-    return (struct grammar_part){
-        .kind = kind,
-        .parts = keep(tree, memory_copy(parts, count * sizeof(*parts))),
-        .part_count = count,
-    };
-}
-
-#define GROUP(tree, kind, ...)                                                                     \
-    group(tree, kind, (struct grammar_part[]){__VA_ARGS__},                                        \
-          COUNT_OF(((struct grammar_part[]){__VA_ARGS__})))
-
-static struct grammar_part arguments_of(struct tree *tree, const struct tool *tool, bool required)
-{
-    bool follows_schema = required || tool->strict;
-    if (follows_schema && !tool->parameters)
-        return leaf(GRAMMAR_TEXT, "{}");
-    return (struct grammar_part){
-        .kind = GRAMMAR_JSON,
-        .schema = follows_schema ? tool->parameters : NULL,
-        .name = keep(tree, memory_format("tools[%zu].function.parameters", tool->index)),
-        .object_only = true,
-        .lenient = !tool->strict,
-    };
-}
-
-/* What stands between a call's markers. */
-static struct grammar_part call_body(struct tree *tree, const struct tools *tools,
-                                     const struct call_markup *markup)
-{
-    struct grammar_part *each = keep(tree, memory_alloc(tools->callable_count, sizeof(*each)));
+    struct grammar_part *each = tree_alloc(tree, tools->callable_count);
     for (size_t i = 0; i < tools->callable_count; i++) {
         const struct tool *tool = &tools->callable[i];
-        char *head = memory_format("%.*s%s", STR_ARG(tool->name), markup->before_arguments);
-        each[i] = GROUP(tree, GRAMMAR_SEQUENCE, leaf(GRAMMAR_TEXT, keep(tree, head)),
-                        arguments_of(tree, tool, tools->required));
+        each[i] = GROUP(tree, GRAMMAR_SEQUENCE, leaf(GRAMMAR_TEXT, tool->name),
+                        marker(format->before_arguments),
+                        tree_arguments(tree, tool, tools->required, format->notation));
     }
-    return GROUP(tree, GRAMMAR_SEQUENCE, leaf(GRAMMAR_TEXT, markup->before_name),
-                 group(tree, GRAMMAR_CHOICE, each, tools->callable_count),
-                 leaf(GRAMMAR_TEXT, markup->end));
+    return GROUP(tree, GRAMMAR_SEQUENCE,
+                 tree_group(tree, GRAMMAR_CHOICE, each, tools->callable_count),
+                 leaf(GRAMMAR_TEXT, format->end));
+}
+
+/* What follows an opener, up to and including the closer. */
+static struct grammar_part after_opener(struct tree *tree, const struct tools *tools,
+                                        const struct reply_syntax *syntax, bool is_at_name)
+{
+    const struct call_format *format = &call_formats[syntax->calls];
+    struct grammar_part call = GROUP(tree, GRAMMAR_SEQUENCE,
+                                     leaf(GRAMMAR_TEXT, is_at_name ? STR("") : format->before_name),
+                                     named_call(tree, tools, format));
+    if (format->is_list)
+        call = GROUP(
+            tree, GRAMMAR_SEQUENCE, leaf(GRAMMAR_SPACE, STR("")), leaf(GRAMMAR_TEXT, STR("[")),
+            tree_several(tree, call, leaf(GRAMMAR_TEXT, format->separator), syntax->one_call));
+    return GROUP(tree, GRAMMAR_SEQUENCE, call, marker(format->closer));
 }
 
 /* Llama 3's templates refuse a turn with several calls, so it is held to one. */
 static struct grammar_part only_calls(struct tree *tree, const struct tools *tools,
                                       const struct reply_syntax *syntax)
 {
-    struct grammar_part body = call_body(tree, tools, chat_style_markup(syntax->calls));
+    const struct call_format *format = &call_formats[syntax->calls];
+    struct grammar_part opener = marker(format->opener);
+    struct grammar_part rest = after_opener(tree, tools, syntax, false);
     if (syntax->calls == REPLY_LLAMA && tools->required)
-        return body;
+        return rest;
     /* A model that has the choice may announce its call so. */
     if (syntax->calls == REPLY_LLAMA)
-        return GROUP(tree, GRAMMAR_SEQUENCE,
-                     GROUP(tree, GRAMMAR_OPTIONAL, leaf(GRAMMAR_MARKER, REPLY_PYTHON_TAG)), body);
-    struct grammar_part call = GROUP(tree, GRAMMAR_SEQUENCE, leaf(GRAMMAR_MARKER, REPLY_CALL_OPEN),
-                                     body, leaf(GRAMMAR_MARKER, REPLY_CALL_CLOSE));
-    if (syntax->one_call)
-        return call;
-    struct grammar_part more = GROUP(tree, GRAMMAR_REPEAT, leaf(GRAMMAR_TEXT, "\n"), call);
-    return GROUP(tree, GRAMMAR_SEQUENCE, call, GROUP(tree, GRAMMAR_OPTIONAL, more));
+        return GROUP(tree, GRAMMAR_SEQUENCE, GROUP(tree, GRAMMAR_OPTIONAL, opener), rest);
+    if (format->other_opener.length > 0 && !format->other_opens_name)
+        opener = GROUP(tree, GRAMMAR_CHOICE, opener, marker(format->other_opener));
+    return tree_several(tree, GROUP(tree, GRAMMAR_SEQUENCE, opener, rest),
+                        leaf(GRAMMAR_TEXT, format->separator), syntax->one_call || format->is_list);
 }
 
-static struct grammar_part trigger(struct tree *tree, const char *marker, struct grammar_part then)
+static struct grammar_part trigger(struct tree *tree, struct str opener, struct grammar_part then)
 {
-    struct grammar_part part = group(tree, GRAMMAR_TRIGGER, &then, 1);
-    part.text = str_from(marker);
+    struct grammar_part part = tree_group(tree, GRAMMAR_TRIGGER, &then, 1);
+    part.text = opener;
     return part;
 }
 
@@ -98,30 +62,19 @@ static struct grammar_part trigger(struct tree *tree, const char *marker, struct
 static struct grammar_part text_or_calls(struct tree *tree, const struct tools *tools,
                                          const struct reply_syntax *syntax)
 {
+    const struct call_format *format = &call_formats[syntax->calls];
     /* Bare JSON in mid-text is no call, so text must rather spell its opening some other way. */
     struct grammar_part impossible = {.kind = GRAMMAR_CHOICE};
     if (syntax->calls == REPLY_LLAMA)
         return GROUP(tree, GRAMMAR_CHOICE, only_calls(tree, tools, syntax),
-                     trigger(tree, REPLY_EXACT_OPENING, impossible));
-    return trigger(tree, REPLY_CALL_OPEN,
-                   GROUP(tree, GRAMMAR_SEQUENCE,
-                         call_body(tree, tools, chat_style_markup(syntax->calls)),
-                         leaf(GRAMMAR_MARKER, REPLY_CALL_CLOSE)));
-}
-
-static struct grammar_part content(struct tree *tree, const struct format *format)
-{
-    if (format->kind != FORMAT_CHOICE)
-        return (struct grammar_part){.kind = GRAMMAR_JSON,
-                                     .schema = format->value,
-                                     .name = format->param,
-                                     .object_only = format->kind == FORMAT_OBJECT};
-    size_t count = json_count(format->value);
-    struct grammar_part *each = keep(tree, memory_alloc(count, sizeof(*each)));
-    for (size_t i = 0; i < count; i++)
-        each[i] = (struct grammar_part){
-            .kind = GRAMMAR_TEXT, .text = json_to_str(json_object_array_get_idx(format->value, i))};
-    return group(tree, GRAMMAR_CHOICE, each, count);
+                     trigger(tree, STR(REPLY_EXACT_OPENING), impossible));
+    struct grammar_part usual =
+        trigger(tree, format->opener, after_opener(tree, tools, syntax, false));
+    if (format->other_opener.length == 0)
+        return usual;
+    return GROUP(tree, GRAMMAR_TRIGGERS, usual,
+                 trigger(tree, format->other_opener,
+                         after_opener(tree, tools, syntax, format->other_opens_name)));
 }
 
 static struct grammar_part answer(struct tree *tree, const struct format *format,
@@ -132,21 +85,45 @@ static struct grammar_part answer(struct tree *tree, const struct format *format
     if (format->kind == FORMAT_TEXT)
         return text_or_calls(tree, tools, syntax);
     if (tools->callable_count == 0)
-        return content(tree, format);
-    return GROUP(tree, GRAMMAR_CHOICE, content(tree, format), only_calls(tree, tools, syntax));
+        return tree_content(tree, format);
+    return GROUP(tree, GRAMMAR_CHOICE, tree_content(tree, format), only_calls(tree, tools, syntax));
 }
 
-static struct grammar_part after_thinking(struct tree *tree, enum reply_thinking thinking,
+static struct grammar_part optional_marker(struct tree *tree, struct str text)
+{
+    return text.length > 0 ? GROUP(tree, GRAMMAR_OPTIONAL, marker(text)) : marker(text);
+}
+
+/* From just after its opener, up to where the answer starts. */
+static struct grammar_part thought(struct tree *tree, const struct thought_format *format)
+{
+    struct grammar_part other_closer = marker(format->other_closer);
+    struct grammar_part until =
+        tree_group(tree, GRAMMAR_UNTIL, &other_closer, other_closer.text.length > 0);
+    until.text = format->closer;
+    size_t gap_count = strlen(format->gaps);
+    struct grammar_part *gaps = tree_alloc(tree, gap_count);
+    for (size_t i = 0; i < gap_count; i++)
+        gaps[i] = leaf(GRAMMAR_TEXT, (struct str){&format->gaps[i], 1});
+    struct grammar_part gap =
+        GROUP(tree, GRAMMAR_OPTIONAL, tree_group(tree, GRAMMAR_CHOICE, gaps, gap_count));
+    return GROUP(tree, GRAMMAR_SEQUENCE, until, gap, gap,
+                 optional_marker(tree, format->answer_opener));
+}
+
+static struct grammar_part after_thinking(struct tree *tree, const struct reply_syntax *syntax,
                                           struct grammar_part rest)
 {
-    if (thinking == REPLY_NO_THINKING)
+    const struct thought_format *format = &thought_formats[syntax->thought];
+    if (syntax->thinking == REPLY_NO_THINKING)
         return rest;
-    struct grammar_part newline = GROUP(tree, GRAMMAR_OPTIONAL, leaf(GRAMMAR_TEXT, "\n"));
-    struct grammar_part thought =
-        GROUP(tree, GRAMMAR_SEQUENCE, leaf(GRAMMAR_UNTIL, REPLY_THINK_CLOSE), newline, newline);
-    if (thinking == REPLY_MAY_THINK)
-        thought = GROUP(tree, GRAMMAR_OPTIONAL, leaf(GRAMMAR_MARKER, REPLY_THINK_OPEN), thought);
-    return GROUP(tree, GRAMMAR_SEQUENCE, thought, rest);
+    struct grammar_part first = thought(tree, format);
+    struct grammar_part opener = marker(format->opener);
+    if (format->other_opener.length > 0)
+        opener = GROUP(tree, GRAMMAR_CHOICE, opener, marker(format->other_opener));
+    if (syntax->thinking == REPLY_MAY_THINK)
+        first = GROUP(tree, GRAMMAR_OPTIONAL, opener, first);
+    return GROUP(tree, GRAMMAR_SEQUENCE, first, rest, optional_marker(tree, format->answer_closer));
 }
 
 bool constraint_compile(struct grammar_library *library, uint64_t tenant,
@@ -157,15 +134,16 @@ bool constraint_compile(struct grammar_library *library, uint64_t tenant,
     if (format->kind == FORMAT_TEXT && !tools->required && !tools_any_strict(tools))
         return true;
     syntax->thought_must_close = true;
+    syntax->has_format = format->kind != FORMAT_TEXT;
     struct tree tree = {0};
     struct grammar_part root =
-        after_thinking(&tree, syntax->thinking, answer(&tree, format, tools, syntax));
+        syntax->thought == REPLY_HARMONY_THOUGHT
+            ? constraint_harmony(&tree, format, tools, syntax)
+            : after_thinking(&tree, syntax, answer(&tree, format, tools, syntax));
     root.tenant = tenant;
     struct error error;
     *grammar = grammar_compile(library, &root, &error);
-    for (size_t i = 0; i < tree.count; i++)
-        free(tree.blocks[i]);
-    free(tree.blocks);
+    tree_free(&tree);
     if (*grammar)
         return true;
     bool blames_tools = tools->required || format->kind == FORMAT_TEXT ||

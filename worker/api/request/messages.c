@@ -77,9 +77,7 @@ static bool read_effort(const struct served_model *model, const struct fields *f
     if (level > 0 && model->style.thinking == REPLY_NO_THINKING)
         return fields_refuse(fields, "reasoning_effort",
                              "is not supported by this model, which has no reasoning parser");
-    json_object_object_add(variables, "reasoning_effort", json_object_get(effort));
-    if (!json_member(variables, "enable_thinking"))
-        json_object_object_add(variables, "enable_thinking", json_object_new_boolean(level > 0));
+    chat_style_set_effort(&model->style, json_to_str(effort), variables);
     return true;
 }
 

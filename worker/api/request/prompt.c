@@ -81,34 +81,40 @@ bool prompt_from_value(const struct served_model *model, const struct fields *fi
 struct begun {
     struct str text;
     bool may_think; /* its tags count, which those of a user do not */
+    const struct thought_format *format;
 };
 
 static struct begun find_begun(const struct served_model *model,
                                const struct chat_template_input *input)
 {
+    const struct thought_format *format = &thought_formats[model->style.thought];
     if (!input->continue_final_message)
-        return (struct begun){STR(""), false};
+        return (struct begun){STR(""), false, format};
     json_object *last = json_object_array_get_idx(input->messages, json_count(input->messages) - 1);
     bool is_assistant = str_is(json_to_str(json_member(last, "role")), "assistant");
     return (struct begun){str_trim(json_to_str(json_member(last, "content"))),
-                          model->style.thinking != REPLY_NO_THINKING &&
-                              (is_assistant || model->allows_special_tokens)};
+                          model->style.thinking != REPLY_NO_THINKING && format->opener.length > 0 &&
+                              (is_assistant || model->allows_special_tokens),
+                          format};
 }
 
 static bool is_more_than_a_thought(struct begun begun)
 {
     if (!begun.may_think)
         return begun.text.length > 0;
-    size_t close = str_find(begun.text, STR(REPLY_THINK_CLOSE));
+    size_t close = str_find(begun.text, begun.format->closer);
     if (close != STR_NOT_FOUND)
-        return close + strlen(REPLY_THINK_CLOSE) < begun.text.length;
-    return begun.text.length > 0 && !str_starts_with(begun.text, STR(REPLY_THINK_OPEN));
+        return close + begun.format->closer.length < begun.text.length;
+    return begun.text.length > 0 && !str_starts_with(begun.text, begun.format->opener);
 }
 
-/* Whether the template or an assistant wrote this tag last, white space aside. */
-static bool ends_with_tag(const struct traced_text *prompt, struct str tag)
+/* Whether the template or an assistant wrote this tag and label last, white space aside. */
+static bool ends_with_tag(const struct traced_text *prompt, struct str tag, struct str label)
 {
     struct str text = str_trim(buffer_str(&prompt->text));
+    if (tag.length == 0 || !str_ends_with(text, label))
+        return false;
+    text.length -= label.length;
     if (!str_ends_with(text, tag))
         return false;
     size_t start = (size_t)(text.data - prompt->text.data) + text.length - tag.length;
@@ -120,15 +126,21 @@ static enum reply_thinking thinking_after(const struct chat_style *style,
                                           const struct chat_template_input *input,
                                           const struct traced_text *prompt, struct begun begun)
 {
+    const struct thought_format *format = begun.format;
     if (style->thinking == REPLY_NO_THINKING)
         return REPLY_NO_THINKING;
-    if (ends_with_tag(prompt, STR(REPLY_THINK_OPEN)))
+    if (ends_with_tag(prompt, format->opener, format->label))
         return REPLY_IS_THINKING;
-    if (!input->continue_final_message)
-        return ends_with_tag(prompt, STR(REPLY_THINK_CLOSE)) ? REPLY_NO_THINKING : style->thinking;
-    bool is_open = begun.may_think && str_starts_with(begun.text, STR(REPLY_THINK_OPEN)) &&
-                   str_find(begun.text, STR(REPLY_THINK_CLOSE)) == STR_NOT_FOUND;
-    return is_open ? REPLY_IS_THINKING : REPLY_NO_THINKING;
+    if (input->continue_final_message) {
+        bool is_open = begun.may_think && str_starts_with(begun.text, format->opener) &&
+                       str_find(begun.text, format->closer) == STR_NOT_FOUND;
+        return is_open ? REPLY_IS_THINKING : REPLY_NO_THINKING;
+    }
+    /* A model that thinks when it is asked to has been told how to end the thought. */
+    bool is_unasked =
+        format->variable && str_find(buffer_str(&prompt->text), format->closer) == STR_NOT_FOUND;
+    return is_unasked || ends_with_tag(prompt, format->closer, STR("")) ? REPLY_NO_THINKING
+                                                                        : style->thinking;
 }
 
 /* The first error is the one to report, since it speaks of the conversation as it was sent. */

@@ -5,6 +5,7 @@
 
 #include "common/base/memory.h"
 #include "worker/api/request/constraint.h"
+#include "worker/api/request/syntax.h"
 #include "worker/api/request/unsupported.h"
 
 #define DEFAULT_COMPLETION_TOKENS 16
@@ -250,36 +251,13 @@ static bool read_text_prompts(struct request *request, const struct served_model
     return true;
 }
 
-static bool set_call_syntax(struct reply_syntax *syntax, const struct chat_style *style,
-                            const struct fields *fields, const struct tools *tools)
-{
-    if (tools->callable_count == 0)
-        return true;
-    if (style->calls == REPLY_NO_CALLS && !tools->required)
-        return fields_refuse(fields, "tool_choice",
-                             "cannot be auto, since this model's chat template writes calls in a "
-                             "format that is not supported; use required or name a function");
-    /* Under a grammar, any model can write bare JSON. */
-    syntax->calls = style->calls == REPLY_NO_CALLS ? REPLY_LLAMA : style->calls;
-    syntax->one_call = !tools->parallel;
-    syntax->only_calls = tools->required;
-    syntax->exact = syntax->calls == REPLY_LLAMA && tools_any_strict(tools);
-    struct str *names = memory_alloc(tools->callable_count, sizeof(*names));
-    for (size_t i = 0; i < tools->callable_count; i++) {
-        struct str name = tools->callable[i].name;
-        names[i] = (struct str){memory_copy(name.data, name.length), name.length};
-    }
-    syntax->names = names;
-    syntax->name_count = tools->callable_count;
-    return true;
-}
-
 static bool read_chat_prompt(struct request *request, const struct served_model *model,
                              const struct fields *fields, const struct tools *tools, int64_t now_s)
 {
     request->prompts = memory_alloc(1, sizeof(*request->prompts));
     request->prompt_count = 1;
-    return set_call_syntax(&request->syntax, &model->style, fields, tools) &&
+    request->syntax.thought = model->style.thought;
+    return syntax_set_calls(&request->syntax, &model->style, fields, tools) &&
            prompt_from_messages(model, fields, tools, PROMPT_TO_RUN, now_s, request->prompts) &&
            prompt_check_length(model, fields, "messages", request->prompts->tokens.count, 1);
 }
@@ -325,11 +303,13 @@ static bool read_prompts_and_grammar(struct request *request, const struct serve
                                         : read_text_prompts(request, model, fields));
     if (ok) {
         request->syntax.thinking = request->prompts->thinking;
-        request->syntax.thought_is_content = !separate_reasoning;
+        request->syntax.thought_is_content = !separate_reasoning || model->style.thought_is_content;
         ok = check_conflicts(request->prompts, fields, &format, &tools) &&
              constraint_compile(model->grammars, request->tenant.low, &format, &tools,
                                 &request->syntax, &request->grammar, fields->problem) &&
              check_choice_count(request, fields);
+        if (!request->grammar && !request->prompts->begins_answer)
+            syntax_allow_late_thought(&request->syntax, &model->style);
     }
     tools_free(&tools);
     format_free(&format);
@@ -367,9 +347,7 @@ void request_free(struct request *request)
         prompt_free(&request->prompts[i]);
     for (size_t i = 0; i < request->stop_count; i++)
         free((char *)request->stops[i].data);
-    for (size_t i = 0; i < request->syntax.name_count; i++)
-        free((char *)request->syntax.names[i].data);
-    free((struct str *)request->syntax.names);
+    syntax_free(&request->syntax);
     grammar_release(request->grammar);
     buffer_free(&request->id);
     free(request->prompts);

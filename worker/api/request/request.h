@@ -24,7 +24,7 @@ struct request {
     struct str stops[REQUEST_MAX_STOPS]; /* owned */
     size_t stop_count;
     struct grammar *grammar;    /* NULL if the answer is free */
-    struct reply_syntax syntax; /* of a chat's answer; its names are owned */
+    struct reply_syntax syntax; /* of a chat's answer; its targets are owned */
 
     struct buffer id; /* the answer's */
     bool stream;

@@ -1,225 +1,9 @@
 #include "worker/text/reply/call_reader.h"
 
-#include "common/base/json.h"
-
-enum state {
-    BEFORE_OBJECT,
-    BEFORE_KEY,
-    IN_KEY,
-    BEFORE_COLON,
-    BEFORE_VALUE,
-    IN_VALUE,
-    AFTER_VALUE,
-};
-
-enum member {
-    MEMBER_NAME,
-    MEMBER_FUNCTION,
-    MEMBER_ARGUMENTS,     /* an object, which is passed on as it comes */
-    MEMBER_ODD_ARGUMENTS, /* any other value, which is judged once it is whole */
-    MEMBER_OTHER,
-};
-
-/* The key or value that is being scanned. */
-static struct str scanned(const struct call_reader *reader)
-{
-    return str_skip(buffer_str(&reader->text), reader->scan_start);
-}
-
-/* Scans a byte and copies it to `out`, if there is one. A raw line break or tab gets its escape. */
-static enum json_scan_step scan_into(struct json_scan *scan, char byte, struct buffer *out)
-{
-    struct str escape = byte == '\n' ? STR("\\n") : byte == '\r' ? STR("\\r") : STR("\\t");
-    bool needs_escape = byte != ' ' && json_scan_is_space(byte) && json_scan_in_string(scan);
-    enum json_scan_step step = needs_escape ? JSON_SCAN_MORE : json_scan_byte(scan, byte);
-    if (out && step != JSON_SCAN_BROKEN)
-        buffer_append(out, needs_escape ? escape : (struct str){&byte, 1});
-    return step;
-}
-
-/* Appends what a whole JSON string stands for. */
-static void unquote(struct str quoted, struct buffer *out)
-{
-    struct buffer list = {0};
-    struct error unused;
-    buffer_append_byte(&list, '[');
-    buffer_append(&list, quoted);
-    buffer_append_byte(&list, ']');
-    json_object *parsed = json_parse(buffer_str(&list), &unused);
-    buffer_append(out, parsed ? json_to_str(json_object_array_get_idx(parsed, 0)) : quoted);
-    json_object_put(parsed);
-    buffer_free(&list);
-}
-
-static bool end_key(struct call_reader *reader)
-{
-    struct str key = scanned(reader);
-    reader->state = BEFORE_COLON;
-    reader->member = MEMBER_OTHER;
-    if (str_is(key, "\"name\"")) {
-        reader->member = MEMBER_NAME;
-        return !reader->name;
-    }
-    if (call_reader_has_call(reader) || str_is(key, "\"type\"") || str_is(key, "\"id\""))
-        return true;
-    if (str_is(key, "\"function\"")) {
-        reader->member = MEMBER_FUNCTION;
-        return !reader->is_nested;
-    }
-    if (str_is(key, "\"arguments\"") || str_is(key, "\"parameters\"") || str_is(key, "\"args\"")) {
-        reader->member = MEMBER_ARGUMENTS;
-        return reader->arguments.length == 0;
-    }
-    reader->has_strays = true;
-    return reader->announced;
-}
-
-static bool read_name(struct call_reader *reader, const struct str *names, size_t name_count)
-{
-    struct buffer name = {0};
-    unquote(scanned(reader), &name);
-    for (size_t i = 0; i < name_count; i++) {
-        if (str_equal(names[i], buffer_str(&name)))
-            reader->name = &names[i];
-    }
-    buffer_free(&name);
-    return reader->name;
-}
-
-static bool means_no_arguments(struct str value)
-{
-    return value.length == 0 || str_is(value, "null") ||
-           (value.data[0] == '[' && str_is(str_trim(str_skip(value, 1)), "]"));
-}
-
-static bool read_odd_arguments(struct call_reader *reader)
-{
-    struct buffer inside = {0};
-    struct str value = scanned(reader);
-    if (value.data[0] == '"') {
-        unquote(value, &inside);
-        value = str_trim(buffer_str(&inside));
-    }
-    if (means_no_arguments(value))
-        value = STR("{}");
-    bool is_object = value.data[0] == '{';
-    struct json_scan scan = {0};
-    enum json_scan_step step = JSON_SCAN_MORE;
-    while (is_object && step == JSON_SCAN_MORE && value.length > 0) {
-        step = scan_into(&scan, value.data[0], &reader->arguments);
-        value = str_skip(value, 1);
-    }
-    bool is_whole = step == JSON_SCAN_DONE && value.length == 0;
-    buffer_free(&inside);
-    return is_whole;
-}
-
-static bool end_value(struct call_reader *reader, const struct str *names, size_t name_count)
-{
-    if ((reader->member == MEMBER_NAME && !read_name(reader, names, name_count)) ||
-        (reader->member == MEMBER_ODD_ARGUMENTS && !read_odd_arguments(reader)))
-        return false;
-    reader->state = AFTER_VALUE;
-    reader->members_end = reader->text.length;
-    reader->arguments_ended = reader->arguments.length > 0;
-    return true;
-}
-
-static bool begin_scan(struct call_reader *reader, enum state state, char byte)
-{
-    reader->state = state;
-    reader->scan = (struct json_scan){0};
-    reader->scan_start = reader->text.length - 1;
-    return json_scan_byte(&reader->scan, byte) == JSON_SCAN_MORE;
-}
-
-static bool begin_value(struct call_reader *reader, char byte)
-{
-    if (reader->member == MEMBER_FUNCTION && byte == '{') {
-        reader->is_nested = true;
-        reader->state = BEFORE_KEY;
-        return true;
-    }
-    /* {"function": "f"} and {"id": 7, "name": "f"} are as likely to be answers. */
-    if (reader->member == MEMBER_FUNCTION || (reader->member == MEMBER_OTHER && byte != '"'))
-        reader->has_strays |= !reader->announced;
-    if (reader->member == MEMBER_FUNCTION)
-        reader->member = MEMBER_NAME;
-    if (reader->member == MEMBER_NAME && (byte != '"' || reader->name))
-        return false;
-    if (reader->member == MEMBER_ARGUMENTS && byte == '{')
-        buffer_append_byte(&reader->arguments, byte);
-    else if (reader->member == MEMBER_ARGUMENTS)
-        reader->member = MEMBER_ODD_ARGUMENTS;
-    return begin_scan(reader, IN_VALUE, byte);
-}
-
-static bool expect(struct call_reader *reader, char byte, char wanted, enum state next)
-{
-    reader->state = next;
-    return byte == wanted;
-}
-
-static bool take_punctuation(struct call_reader *reader, char byte)
-{
-    bool may_wrap = reader->announced && reader->scan_start == 0;
-    switch (reader->state) {
-    case BEFORE_OBJECT:
-        return (may_wrap && byte == '[') || expect(reader, byte, '{', BEFORE_KEY);
-    case BEFORE_KEY:
-        return (may_wrap && byte == '{') || (byte == '"' && begin_scan(reader, IN_KEY, byte));
-    case BEFORE_COLON:
-        return expect(reader, byte, ':', BEFORE_VALUE);
-    case BEFORE_VALUE:
-        return begin_value(reader, byte);
-    default:
-        return expect(reader, byte, ',', BEFORE_KEY);
-    }
-}
-
-static enum json_scan_step close_object(struct call_reader *reader)
-{
-    if (reader->is_nested) {
-        reader->is_nested = false;
-        reader->state = AFTER_VALUE;
-        return JSON_SCAN_MORE;
-    }
-    if (reader->name && reader->arguments.length == 0 && !reader->has_strays)
-        buffer_append(&reader->arguments, STR("{}"));
-    return call_reader_has_call(reader) ? JSON_SCAN_DONE : JSON_SCAN_BROKEN;
-}
-
-/* Reads the last byte of `text`. */
-static enum json_scan_step read_byte(struct call_reader *reader, const struct str *names,
-                                     size_t name_count, char byte)
-{
-    if (reader->state == IN_VALUE && json_scan_ends_before(&reader->scan, byte)) {
-        if (reader->member != MEMBER_OTHER)
-            return JSON_SCAN_BROKEN;
-        reader->state = AFTER_VALUE;
-        reader->members_end = reader->text.length - 1;
-    }
-    bool fits;
-    if (reader->state == IN_KEY || reader->state == IN_VALUE) {
-        bool is_passed_on = reader->state == IN_VALUE && reader->member == MEMBER_ARGUMENTS;
-        enum json_scan_step step =
-            scan_into(&reader->scan, byte, is_passed_on ? &reader->arguments : NULL);
-        fits = step == JSON_SCAN_MORE;
-        if (step == JSON_SCAN_DONE)
-            fits = reader->state == IN_KEY ? end_key(reader) : end_value(reader, names, name_count);
-    } else if (byte == '}' && (reader->state == AFTER_VALUE || reader->state == BEFORE_KEY)) {
-        return close_object(reader);
-    } else {
-        fits = json_scan_is_space(byte) || take_punctuation(reader, byte);
-    }
-    return fits ? JSON_SCAN_MORE : JSON_SCAN_BROKEN;
-}
-
-enum json_scan_step call_reader_take(struct call_reader *reader, const struct str *names,
-                                     size_t name_count, char byte)
+enum json_scan_step call_reader_take(struct call_reader *reader, char byte)
 {
     buffer_append_byte(&reader->text, byte);
-    enum json_scan_step step = read_byte(reader, names, name_count, byte);
+    enum json_scan_step step = reader->read(reader, byte);
     if (step == JSON_SCAN_BROKEN)
         buffer_truncate(&reader->text, reader->text.length - 1);
     return step;
@@ -235,4 +19,87 @@ void call_reader_free(struct call_reader *reader)
     buffer_free(&reader->text);
     buffer_free(&reader->arguments);
     *reader = (struct call_reader){0};
+}
+
+enum json_scan_step call_read_arguments(struct call_reader *reader, char byte)
+{
+    if (reader->arguments.length == 0 && byte != '{')
+        return json_scan_is_space(byte) ? JSON_SCAN_MORE : JSON_SCAN_BROKEN;
+    return call_reader_scan(&reader->scan, byte, &reader->arguments);
+}
+
+struct str call_reader_in_hand(const struct call_reader *reader)
+{
+    return str_skip(buffer_str(&reader->text), reader->start);
+}
+
+enum json_scan_step call_reader_enter(struct call_reader *reader, int state)
+{
+    reader->state = state;
+    reader->start = reader->text.length;
+    return JSON_SCAN_MORE;
+}
+
+bool call_reader_set_name(struct call_reader *reader, struct str name)
+{
+    for (size_t i = 0; i < reader->targets->count; i++) {
+        if (str_equal(reader->targets->names[i], name))
+            reader->name = &reader->targets->names[i];
+    }
+    return reader->name;
+}
+
+bool call_reader_may_be_name(const struct call_reader *reader)
+{
+    for (size_t i = 0; i < reader->targets->count; i++) {
+        if (str_starts_with(reader->targets->names[i], call_reader_in_hand(reader)))
+            return true;
+    }
+    return false;
+}
+
+enum json_scan_step call_reader_scan(struct json_scan *scan, char byte, struct buffer *out)
+{
+    struct str escape = byte == '\n' ? STR("\\n") : byte == '\r' ? STR("\\r") : STR("\\t");
+    bool needs_escape = byte != ' ' && json_scan_is_space(byte) && json_scan_in_string(scan);
+    enum json_scan_step step = needs_escape ? JSON_SCAN_MORE : json_scan_byte(scan, byte);
+    if (out && step != JSON_SCAN_BROKEN)
+        buffer_append(out, needs_escape ? escape : (struct str){&byte, 1});
+    return step;
+}
+
+bool call_reader_scan_whole(struct str text, struct buffer *out)
+{
+    struct json_scan scan = {0};
+    enum json_scan_step step = JSON_SCAN_MORE;
+    for (; step == JSON_SCAN_MORE && text.length > 0; text = str_skip(text, 1))
+        step = call_reader_scan(&scan, text.data[0], out);
+    if (step == JSON_SCAN_MORE)
+        return json_scan_ends_before(&scan, ' ');
+    return step == JSON_SCAN_DONE && text.length == 0;
+}
+
+/* Byte by byte, since the text may end inside a character. */
+void call_reader_add_to_string(struct call_reader *reader, struct str text)
+{
+    static const char meanings[] = "\"\\\n\r\t";
+    static const char letters[] = "\"\\nrt";
+    for (size_t i = 0; i < text.length; i++) {
+        const char *meaning = memchr(meanings, text.data[i], sizeof(meanings) - 1);
+        if (meaning)
+            buffer_append(&reader->arguments,
+                          (struct str){(char[]){'\\', letters[meaning - meanings]}, 2});
+        else if ((uint8_t)text.data[i] < ' ')
+            buffer_format(&reader->arguments, "\\u%04x", (uint8_t)text.data[i]);
+        else
+            buffer_append_byte(&reader->arguments, text.data[i]);
+    }
+}
+
+struct str call_reader_json_word(struct str text)
+{
+    return str_is(text, "True")    ? STR("true")
+           : str_is(text, "False") ? STR("false")
+           : str_is(text, "None")  ? STR("null")
+                                   : text;
 }

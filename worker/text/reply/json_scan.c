@@ -140,3 +140,22 @@ bool json_scan_in_string(const struct json_scan *scan)
 {
     return scan->state == STRING;
 }
+
+bool json_scan_awaits_key(const struct json_scan *scan)
+{
+    return scan->state == KEY || scan->state == KEY_OR_CLOSE;
+}
+
+bool json_scan_awaits_value(const struct json_scan *scan)
+{
+    return scan->state == VALUE || scan->state == VALUE_OR_CLOSE;
+}
+
+struct str json_scan_trim(struct str text)
+{
+    while (text.length > 0 && json_scan_is_space(text.data[text.length - 1]))
+        text.length--;
+    while (text.length > 0 && json_scan_is_space(text.data[0]))
+        text = str_skip(text, 1);
+    return text;
+}

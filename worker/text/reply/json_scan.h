@@ -30,6 +30,11 @@ enum json_scan_step json_scan_byte(struct json_scan *scan, char byte);
 bool json_scan_ends_before(const struct json_scan *scan, char byte);
 /* Whether it is between the characters of a string. */
 bool json_scan_in_string(const struct json_scan *scan);
+/* Whether a member's name may come next; and whether a value may. */
+bool json_scan_awaits_key(const struct json_scan *scan);
+bool json_scan_awaits_value(const struct json_scan *scan);
+/* Without JSON's white space at either end. */
+struct str json_scan_trim(struct str text);
 
 static inline bool json_scan_is_space(char byte)
 {

@@ -4,6 +4,7 @@
  * Each line of input is a JSON object: `part`, a grammar_part with its kind in lower case; `texts`
  * to try; `walks`, a number of answers to draw from the masks; and `audit`, to compare every bit of
  * their first masks with a replay. Each line of output has `error`, or `accepted` and `walks`.
+ * A walk in a notation other than JSON is printed as the JSON that a call's reader makes of it.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +12,7 @@
 #include "common/base/memory.h"
 #include "common/base/random.h"
 #include "worker/text/grammar.h"
+#include "worker/text/reply/call_reader.h"
 
 #define MAX_WALK_TOKENS 3000
 #define MAX_AUDITED_TOKENS 10
@@ -22,6 +24,7 @@ struct session {
     uint32_t vocab_size;
     int32_t eos;
     int32_t closers[sizeof(closing_bytes)]; /* their tokens, and then `eos` */
+    const struct grammar_part *part;
     struct grammar *grammar;
     struct random random;
 };
@@ -40,6 +43,7 @@ static struct grammar_part read_part(const json_object *object)
         [GRAMMAR_SPACE] = "space",       [GRAMMAR_JSON] = "json",
         [GRAMMAR_SEQUENCE] = "sequence", [GRAMMAR_CHOICE] = "choice",
         [GRAMMAR_OPTIONAL] = "optional", [GRAMMAR_REPEAT] = "repeat",
+        [GRAMMAR_TOKEN] = "token",       [GRAMMAR_TRIGGERS] = "triggers",
     };
     const json_object *children = json_member(object, "parts");
     struct grammar_part *parts = memory_alloc(json_count(children), sizeof(*parts));
@@ -53,6 +57,7 @@ static struct grammar_part read_part(const json_object *object)
         .name = json_to_str(json_member(object, "name")).data,
         .object_only = json_object_get_boolean(json_member(object, "object_only")),
         .lenient = json_object_get_boolean(json_member(object, "lenient")),
+        .notation = (enum notation)json_object_get_int(json_member(object, "notation")),
     };
     while (!str_is(json_to_str(json_member(object, "kind")), kinds[part.kind])) {
         if (++part.kind == COUNT_OF(kinds))
@@ -130,6 +135,14 @@ static int32_t draw_evenly(struct session *session, const struct grammar_mask *m
 /* Leans towards what closes things, and more so as the answer grows. */
 static int32_t draw(struct session *session, const struct grammar_mask *mask, size_t length)
 {
+    static const char *const enders[] = {
+        [NOTATION_GEMMA] = NOTATION_GEMMA_QUOTE, [NOTATION_XML] = "\n" NOTATION_XML_CLOSE};
+    const char *ender = enders[session->part->notation];
+    if (ender && random_below(&session->random, 64) < 8 + length / 4) {
+        int32_t token = tokenizer_find(session->tokenizer, str_from(ender));
+        if (grammar_mask_allows(mask, token))
+            return token;
+    }
     for (size_t tries = 0; tries < 1 + length / 16; tries++) {
         int32_t token = session->closers[random_below(&session->random, sizeof(closing_bytes))];
         if (grammar_mask_allows(mask, token))
@@ -138,13 +151,46 @@ static int32_t draw(struct session *session, const struct grammar_mask *mask, si
     return draw_evenly(session, mask);
 }
 
+/* Replaces arguments by their JSON. The call must end with its last byte, and no sooner. */
+static void translate(const struct grammar_part *part, struct buffer *text)
+{
+    bool is_xml = part->notation == NOTATION_XML;
+    struct buffer call = {0};
+    buffer_append(&call, is_xml ? STR("<function=f>\n") : STR("call:f"));
+    buffer_append(&call, buffer_str(text));
+    buffer_append(&call, is_xml ? STR("</function>") : STR(""));
+    struct parameter_types types = parameter_types_find(part->schema);
+    struct call_targets targets = {&(struct str){"f", 1}, &types, 1};
+    struct call_reader reader = {is_xml ? call_read_xml : call_read_gemma, .targets = &targets};
+    for (size_t i = 0; i < call.length; i++) {
+        if (call_reader_take(&reader, call.data[i]) !=
+            (i + 1 < call.length ? JSON_SCAN_MORE : JSON_SCAN_DONE)) {
+            fprintf(stderr, "at byte %zu of %s, ", i, call.data);
+            die("a reader and a grammar disagree");
+        }
+    }
+    buffer_truncate(text, 0);
+    buffer_append(text, buffer_str(&reader.arguments));
+    call_reader_free(&reader);
+    parameter_types_free(&types);
+    buffer_free(&call);
+}
+
+static void print_hex(FILE *out, struct str bytes)
+{
+    fputc('"', out);
+    for (size_t i = 0; i < bytes.length; i++)
+        fprintf(out, "%02x", (uint8_t)bytes.data[i]);
+    fputc('"', out);
+}
+
 /* Prints the answer's bytes in hexadecimal, since they might not be UTF-8; null if it never ends.
  */
 static void walk(struct session *session, bool audits)
 {
     struct error error;
     struct token_list tokens = {0};
-    struct buffer hex = {0};
+    struct buffer text = {0};
     struct grammar_matcher *matcher = grammar_matcher_create(session->grammar, NULL, 0, &error);
     int32_t token = -1;
     while (token != session->eos && tokens.count < MAX_WALK_TOKENS) {
@@ -152,25 +198,26 @@ static void walk(struct session *session, bool audits)
         if (audits && tokens.count < MAX_AUDITED_TOKENS)
             audit(session, &tokens, mask);
         if (mask->allowed_count == 0) {
-            fprintf(stderr, "after the bytes %s, ", buffer_str(&hex).data);
-            die("a mask allows nothing");
+            print_hex(stderr, buffer_str(&text));
+            die(": after these bytes, a mask allows nothing");
         }
         token = draw(session, mask, tokens.count);
         token_list_append(&tokens, token);
         grammar_matcher_advance(matcher, token);
-        struct str bytes = tokenizer_token_bytes(session->tokenizer, token);
-        for (size_t i = 0; token != session->eos && i < bytes.length; i++)
-            buffer_format(&hex, "%02x", (uint8_t)bytes.data[i]);
+        if (token != session->eos)
+            buffer_append(&text, tokenizer_token_bytes(session->tokenizer, token));
     }
     if (!replays(session, &tokens))
         die("an answer cannot be replayed");
+    if (token == session->eos && session->part->notation != NOTATION_JSON)
+        translate(session->part, &text);
     if (token == session->eos)
-        printf("\"%s\"", buffer_str(&hex).data);
+        print_hex(stdout, buffer_str(&text));
     else
         printf("null");
     grammar_matcher_free(matcher);
     token_list_free(&tokens);
-    buffer_free(&hex);
+    buffer_free(&text);
 }
 
 static void answer(struct session *session, const json_object *request)
@@ -222,6 +269,7 @@ int main(int argc, char **argv)
         if (!request)
             die(error.message);
         struct grammar_part part = read_part(json_member(request, "part"));
+        session.part = &part;
         session.grammar = grammar_compile(library, &part, &error);
         if (session.grammar) {
             answer(&session, request);

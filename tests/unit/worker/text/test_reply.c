@@ -2,8 +2,9 @@
 #include "worker/text/reply.h"
 
 static const struct str names[] = {{"f", 1}, {"go", 2}};
+static struct parameter_types types[2];
 
-#define SYNTAX(...) (&(struct reply_syntax){.names = names, .name_count = 2, __VA_ARGS__})
+#define SYNTAX(...) (&(struct reply_syntax){.targets = {names, types, 2}, __VA_ARGS__})
 #define HERMES SYNTAX(.calls = REPLY_HERMES)
 #define LLAMA SYNTAX(.calls = REPLY_LLAMA)
 #define THINKER SYNTAX(.thinking = REPLY_MAY_THINK, .calls = REPLY_HERMES)
