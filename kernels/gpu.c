@@ -163,27 +163,6 @@ const struct gpu_module *gpu_load_module(struct error *error)
     return open_any_module(&module, &unused, error) == GPU_USABLE ? module : NULL;
 }
 
-struct gpu_row_layout gpu_row_layout_of(const struct weight_shape *shape)
-{
-    struct weight_format format = shape->format;
-    struct gpu_row_layout layout;
-    layout.row_scale = DIVIDE_UP(shape->columns, 8) * weight_code_bits(format.code);
-    layout.scales = layout.row_scale + (format.has_row_scales ? sizeof(float) : 0);
-    layout.zeros = layout.scales + shape->group_count * (uint32_t)weight_scale_size(format.scale);
-    layout.bytes = ROUND_UP(layout.zeros + (format.has_zeros ? shape->group_count : 0), 8);
-    return layout;
-}
-
-uint64_t gpu_matrix_bytes(const struct weight_shape *shape)
-{
-    /* As cudaMalloc() aligns, which cuBLAS's fastest kernels want. */
-    const uint64_t alignment = 256;
-    if (shape->format.code == WEIGHT_PLAIN)
-        return ROUND_UP((uint64_t)shape->rows * shape->columns * sizeof(uint16_t), alignment);
-    return ROUND_UP(shape->columns * sizeof(*shape->group_of), alignment) +
-           ROUND_UP((uint64_t)shape->rows * gpu_row_layout_of(shape).bytes, alignment);
-}
-
 uint64_t gpu_overhead_bytes(const struct gpu_workload *workload)
 {
     /* Kernels that load on first use, and the buffers of NCCL's sends. */

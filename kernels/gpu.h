@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/backend.h"
+#include "kernels/gpu_weights.h"
 
 #define GPU_MAX_DEVICES 32
 #define GPU_TRIAL_SIZES 4
@@ -79,17 +80,6 @@ struct gpu_workload {
     bool is_quantised; /* any matrix */
 };
 
-/*
- * Where the parts of a quantised row lie on a GPU, in bytes from its start. The codes come first,
- * padded to a multiple of 8 columns, with the earlier column in the low half of a shared byte.
- */
-struct gpu_row_layout {
-    uint32_t row_scale;
-    uint32_t scales;
-    uint32_t zeros;
-    uint32_t bytes; /* a multiple of 8 */
-};
-
 struct gpu_module {
     /* First, and never moved: the loader refuses a module of another version. */
     const char *version;
@@ -128,10 +118,6 @@ const struct gpu_module *gpu_load_module(struct error *error);
 
 /* Why libcuda.so.1 did not load, judging by the files under `root`, which is "" outside tests. */
 enum gpu_problem gpu_explain_missing_driver(const char *root, struct error *error);
-
-struct gpu_row_layout gpu_row_layout_of(const struct weight_shape *shape);
-/* The device memory that a matrix takes, quantised or WEIGHT_PLAIN. `group_of` is not read. */
-uint64_t gpu_matrix_bytes(const struct weight_shape *shape);
 
 /*
  * A generous estimate of the device memory that the back end takes for itself after a trial has

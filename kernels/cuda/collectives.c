@@ -30,7 +30,7 @@ void cuda_all_reduce(struct backend *backend, struct backend_buffer *buffer, uin
                      struct collective_tag tag)
 {
     const struct cuda_array *array = &buffer->array;
-    backend->summed = buffer;
+    cuda_note_sum(backend, buffer);
     if (enter(backend, tag, rows, array->width))
         leave(backend, cuda_sum(&backend->context, array->values, array->values,
                                 (size_t)rows * array->width, array->type, &backend->error));

@@ -15,16 +15,17 @@ bool cuda_multiply(const struct cuda_context *context, const struct cuda_array *
         [ELEMENT_F16] = CUDA_R_16F,
         [ELEMENT_F32] = CUDA_R_32F,
     };
-    assert(weights->width == in->width && weights->rows == out->width);
+    assert(weights->width == in->width && weights->rows <= out->width);
     assert(rows <= in->rows && rows <= out->rows);
     const float one = 1;
     const float zero = 0;
     int depth = (int)in->width;
-    int width = (int)out->width;
-    return CUBLAS_OK(cublasGemmEx(context->cublas, CUBLAS_OP_T, CUBLAS_OP_N, width, (int)rows,
+    int outputs = (int)weights->rows;
+    return CUBLAS_OK(cublasGemmEx(context->cublas, CUBLAS_OP_T, CUBLAS_OP_N, outputs, (int)rows,
                                   depth, &one, weights->values, types[weights->type], depth,
                                   in->values, types[in->type], depth, &zero, out->values,
-                                  types[out->type], width, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+                                  types[out->type], (int)out->width, CUBLAS_COMPUTE_32F,
+                                  CUBLAS_GEMM_DEFAULT),
                      error);
 }
 

@@ -16,7 +16,7 @@ struct cuda_array {
     enum element_type type;
 };
 
-/* The first `rows` rows of out = in * transpose(weights). */
+/* The first `rows` rows of out = in * transpose(weights). Further columns are left alone. */
 bool cuda_multiply(const struct cuda_context *context, const struct cuda_array *out,
                    const struct cuda_array *in, const struct cuda_array *weights, uint32_t rows,
                    struct error *error);

@@ -14,9 +14,9 @@ static void close_backend(struct backend *backend)
         return;
     for (uint32_t i = 0; i < backend->graph_count; i++)
         (void)cudaGraphExecDestroy(backend->graphs[i].executable);
-    for (size_t i = 0; i < COUNT_OF(backend->staging.copied); i++) {
-        if (backend->staging.copied[i])
-            (void)cudaEventDestroy(backend->staging.copied[i]);
+    for (size_t i = 0; i < COUNT_OF(backend->staging.slabs); i++) {
+        if (backend->staging.slabs[i].copied)
+            (void)cudaEventDestroy(backend->staging.slabs[i].copied);
     }
     for (size_t i = 0; i < COUNT_OF(backend->milestones); i++) {
         if (backend->milestones[i])
@@ -28,6 +28,7 @@ static void close_backend(struct backend *backend)
     free(backend->handles);
     free(backend->attention_kinds);
     free(backend->products);
+    free(backend->summed);
     free(backend);
 }
 
@@ -59,8 +60,13 @@ static const struct backend_ops ops = {
     .open = open_backend,
     .close = close_backend,
     .describe = describe,
+    .reserve_matrices = cuda_reserve_matrices,
     .matrix_create = cuda_matrix_create,
     .matrix_write = cuda_matrix_write,
+    .quantised_create = cuda_quantised_create,
+    .quantised_write = cuda_quantised_write,
+    .experts_create = cuda_experts_create,
+    .routes_create = cuda_routes_create,
     .constant_create = cuda_constant_create,
     .buffer_create = cuda_buffer_create,
     .cache_create = cuda_cache_create,
@@ -81,6 +87,9 @@ static const struct backend_ops ops = {
     .soft_cap = cuda_soft_cap,
     .select_outputs = cuda_select_outputs,
     .sample = cuda_sample,
+    .route = cuda_route,
+    .expert_matmul = cuda_expert_matmul,
+    .combine = cuda_combine,
     .all_reduce = cuda_all_reduce,
     .gather = cuda_gather,
 };

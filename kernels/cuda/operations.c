@@ -1,4 +1,4 @@
-/* The operations of a step that involve one device: cuBLAS for products, our kernels otherwise. */
+/* How every operation of a step begins, and those that involve one device and no matrix. */
 #include <assert.h>
 
 #include "kernels/cuda/state.h"
@@ -17,7 +17,8 @@ bool cuda_begin_operation(struct backend *backend)
     backend->bias.buffer = NULL;
     if (bias.buffer && !backend->failed) {
         const struct cuda_array *array = &bias.buffer->array;
-        CUDA_LAUNCH(backend, add_bias, array->values, bias.values, array->width, bias.rows);
+        CUDA_LAUNCH(backend, add_bias, array->values, array->type, bias.values, array->width,
+                    bias.rows);
     }
     return !backend->failed;
 }
@@ -47,15 +48,6 @@ void cuda_mark(struct backend *backend, int32_t layer, enum progress_phase phase
     signal->phase = phase;
 }
 
-void cuda_embed(struct backend *backend, struct backend_buffer *out,
-                const struct backend_matrix *table, uint32_t first_token, uint32_t rows)
-{
-    assert(rows <= out->array.rows && out->array.width == table->array.width);
-    if (cuda_begin_operation(backend))
-        CUDA_LAUNCH(backend, embed, out->array.values, table->array.values, first_token,
-                    table->array.rows, table->array.width, rows);
-}
-
 void cuda_add_norm(struct backend *backend, struct backend_buffer *out,
                    struct backend_buffer *residual, const struct backend_buffer *delta,
                    const struct backend_constant *weight, float epsilon, uint32_t rows)
@@ -64,25 +56,6 @@ void cuda_add_norm(struct backend *backend, struct backend_buffer *out,
         CUDA_LAUNCH(backend, add_norm, out->array.values, residual->array.values,
                     delta ? delta->array.values : NULL, weight->array.values, epsilon,
                     out->array.width, rows);
-}
-
-/*
- * Only a bucket's number of rows has been rehearsed, so only that goes to cuBLAS. The extra rows
- * may hold anything: no row of a product depends on another, and no other operation reads them.
- */
-void cuda_matmul(struct backend *backend, struct backend_buffer *out,
-                 const struct backend_buffer *in, const struct backend_matrix *weights,
-                 const struct backend_constant *bias, uint32_t rows)
-{
-    uint32_t most = MIN_OF(out->array.rows, in->array.rows);
-    assert(rows <= most && (!bias || out->array.type != ELEMENT_F32));
-    if (!cuda_begin_foreign_operation(backend))
-        return;
-    cuda_note_product(backend, (struct cuda_product){out, in, weights});
-    backend->failed = !cuda_multiply(&backend->context, &out->array, &in->array, &weights->array,
-                                     MIN_OF(cuda_bucket_of(rows), most), &backend->error);
-    if (bias)
-        backend->bias = (struct cuda_pending_bias){out, bias->array.values, rows};
 }
 
 void cuda_activate(struct backend *backend, struct backend_buffer *out,

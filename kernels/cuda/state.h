@@ -1,16 +1,26 @@
 /* What the CUDA back end's opaque types hold, and the functions that make up its table. */
 #pragma once
 
-#include "kernels/cuda/device/launch.h"
+#include "kernels/cuda/device/products.h"
 #include "kernels/cuda/libraries.h"
 
 /* Larger decode steps take long enough for their launches to hide behind the work. */
 #define CUDA_MAX_GRAPH_ROWS 512
 #define CUDA_MAX_GRAPHS 32
+#define CUDA_SLAB_BYTES (8 * MIB)
+/* A quantised matrix is widened in parts of a multiple of this, so their outputs stay aligned. */
+#define CUDA_PART_ROWS 32
+#define CUDA_MAX_QUANTISED_COLUMNS (GPU_WIDENED_BYTES / CUDA_PART_ROWS / sizeof(uint16_t))
 
 struct backend_matrix {
-    struct cuda_array array;
+    struct cuda_weights weights;
+    uint32_t group_count;
 };
+
+static inline bool cuda_is_quantised(const struct backend_matrix *matrix)
+{
+    return matrix->weights.format.code != WEIGHT_PLAIN;
+}
 
 struct backend_buffer {
     struct cuda_array array;
@@ -29,12 +39,16 @@ struct backend_state {
     struct cuda_array array;
 };
 
-/* Pinned memory that uploads pass through. One slab fills while the other is being copied. */
+/* Pinned memory that uploads pass through. */
 struct cuda_staging {
-    char *slabs[2];
-    cudaEvent_t copied[2];
+    struct cuda_slab {
+        char *bytes;
+        struct cuda_copy *copies;
+        cudaEvent_t copied;
+    } slabs[2];
     uint32_t current;
     size_t used_bytes;
+    uint32_t copy_count;
 };
 
 /* Memory whose size only an operation's arguments reveal. The first step makes it. */
@@ -68,10 +82,15 @@ struct cuda_product {
 struct backend {
     struct cuda_context context;
     char description[192];
-    void **handles; /* the matrices, buffers, constants and caches */
+    void **handles; /* all that the table's functions have created */
     size_t handle_count;
     size_t handle_capacity;
     struct cuda_staging staging;
+    struct cuda_reserved {
+        char *next;
+        size_t bytes_left;
+    } reserved;           /* for matrices */
+    size_t widened_bytes; /* of the largest quantised matrix, up to GPU_WIDENED_BYTES */
 
     struct plan pinned_plan;
     struct plan_result *pinned_results;
@@ -80,13 +99,16 @@ struct backend {
     size_t attention_kind_capacity;
     struct cuda_scratch sample_scratch;
     struct cuda_scratch gather_scratch;
+    struct cuda_scratch widened_scratch;
     struct cuda_graph graphs[CUDA_MAX_GRAPHS]; /* by rising rows */
     uint32_t graph_count;
     /* What the forward pass asks of the libraries, for warm-up to repeat in every bucket. */
-    struct cuda_product *products; /* one of each shape */
+    struct cuda_product *products; /* one of each shape, plain and quantised */
     size_t product_count;
     size_t product_capacity;
-    struct backend_buffer *summed; /* or NULL */
+    struct backend_buffer **summed; /* one of each width */
+    size_t summed_count;
+    size_t summed_capacity;
     bool is_prepared;
     cudaEvent_t milestones[2]; /* of an eager step, used in turn */
 
@@ -108,14 +130,34 @@ struct backend {
     struct error error;
 };
 
-/* memory.c */
+/* upload.c */
 
 bool cuda_staging_open(struct backend *backend, struct error *error);
+/* Room for up to CUDA_SLAB_BYTES, which the caller fills at once. They reach `target` later. */
+void *cuda_stage(struct backend *backend, void *target, size_t bytes, struct error *error);
+bool cuda_upload(struct backend *backend, void *target, const void *source, size_t bytes,
+                 struct error *error);
+/* Enqueues what has been staged. Every step starts with this. */
+bool cuda_staging_send(struct backend *backend, struct error *error);
+
+/* matrix.c */
+
+bool cuda_reserve_matrices(struct backend *backend, uint64_t bytes, struct error *error);
 struct backend_matrix *cuda_matrix_create(struct backend *backend, uint32_t rows, uint32_t columns,
                                           struct error *error);
 bool cuda_matrix_write(struct backend *backend, struct backend_matrix *matrix, uint32_t first_row,
                        uint32_t row_count, const void *source, enum element_type source_type,
                        size_t stride, struct error *error);
+struct backend_matrix *cuda_quantised_create(struct backend *backend,
+                                             const struct weight_shape *shape, struct error *error);
+bool cuda_quantised_write(struct backend *backend, struct backend_matrix *matrix,
+                          uint32_t first_row, uint32_t row_count, const struct weight_rows *source,
+                          struct error *error);
+
+/* memory.c */
+
+/* A copy of the handle, which lasts until the back end closes. */
+void *cuda_keep_handle(struct backend *backend, const void *handle, size_t bytes);
 struct backend_constant *cuda_constant_create(struct backend *backend, const void *values,
                                               size_t bytes, struct error *error);
 struct backend_buffer *cuda_buffer_create(struct backend *backend, enum buffer_kind kind,
@@ -156,6 +198,7 @@ bool cuda_step_pace(struct backend *backend, struct error *error);
  */
 uint32_t cuda_bucket_of(uint32_t rows);
 void cuda_note_product(struct backend *backend, struct cuda_product product);
+void cuda_note_sum(struct backend *backend, struct backend_buffer *buffer);
 bool cuda_prepare(struct backend *backend, backend_forward *forward, void *context,
                   struct error *error);
 
@@ -175,14 +218,9 @@ bool cuda_begin_with_scratch(struct backend *backend, struct cuda_scratch *scrat
                              const char *purpose);
 
 void cuda_mark(struct backend *backend, int32_t layer, enum progress_phase phase);
-void cuda_embed(struct backend *backend, struct backend_buffer *out,
-                const struct backend_matrix *table, uint32_t first_token, uint32_t rows);
 void cuda_add_norm(struct backend *backend, struct backend_buffer *out,
                    struct backend_buffer *residual, const struct backend_buffer *delta,
                    const struct backend_constant *weight, float epsilon, uint32_t rows);
-void cuda_matmul(struct backend *backend, struct backend_buffer *out,
-                 const struct backend_buffer *in, const struct backend_matrix *weights,
-                 const struct backend_constant *bias, uint32_t rows);
 void cuda_activate(struct backend *backend, struct backend_buffer *out,
                    const struct backend_buffer *gate_up, struct activation activation,
                    uint32_t rows);
@@ -208,6 +246,32 @@ void cuda_attend(struct backend *backend, struct backend_buffer *out,
 void cuda_delta_rule(struct backend *backend, struct backend_buffer *out,
                      const struct backend_buffer *qkvz, const struct backend_buffer *ba,
                      const struct delta_layer *layer, uint32_t rows);
+
+/* products.c */
+
+void cuda_embed(struct backend *backend, struct backend_buffer *out,
+                const struct backend_matrix *table, uint32_t first_token, uint32_t rows);
+void cuda_matmul(struct backend *backend, struct backend_buffer *out,
+                 const struct backend_buffer *in, const struct backend_matrix *weights,
+                 const struct backend_constant *bias, uint32_t rows);
+
+/* experts.c */
+
+struct backend_experts *cuda_experts_create(struct backend *backend,
+                                            struct backend_matrix *const *matrices, uint32_t count,
+                                            struct error *error);
+struct backend_routes *cuda_routes_create(struct backend *backend, uint32_t expert_count,
+                                          uint32_t chosen, struct error *error);
+void cuda_route(struct backend *backend, struct backend_routes *routes,
+                const struct backend_buffer *logits, const struct expert_router *router,
+                uint32_t rows);
+void cuda_expert_matmul(struct backend *backend, struct backend_buffer *out,
+                        const struct backend_buffer *in, bool in_by_choice,
+                        const struct backend_routes *routes, const struct backend_experts *experts,
+                        const struct backend_constant *biases, uint32_t rows);
+void cuda_combine(struct backend *backend, struct backend_buffer *out,
+                  const struct backend_buffer *in, const struct backend_routes *routes,
+                  uint32_t rows);
 
 /* collectives.c */
 

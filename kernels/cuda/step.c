@@ -74,6 +74,8 @@ static bool send_plan_range(struct backend *backend, const char *start, const ch
 /* Sends the used part of each array. Most steps take one copy. */
 bool cuda_step_upload(struct backend *backend, const struct plan *plan, struct error *error)
 {
+    if (!cuda_staging_send(backend, error))
+        return false;
     const struct plan *pinned = &backend->pinned_plan;
     const struct plan_limits *limits = &pinned->limits;
     const struct plan_header *header = plan->header;

@@ -24,12 +24,28 @@ void cuda_note_product(struct backend *backend, struct cuda_product product)
         return;
     /* The two buffers settle the weights' shape, so every layer's products count as the same. */
     for (size_t i = 0; i < backend->product_count; i++) {
-        if (backend->products[i].out == product.out && backend->products[i].in == product.in)
+        const struct cuda_product *known = &backend->products[i];
+        if (known->out == product.out && known->in == product.in &&
+            cuda_is_quantised(known->weights) == cuda_is_quantised(product.weights))
             return;
     }
     backend->products = memory_grow(backend->products, &backend->product_capacity,
                                     backend->product_count + 1, sizeof(product));
     backend->products[backend->product_count++] = product;
+}
+
+/* All ranks sum buffers of the same widths in the same order, so they all keep the same list. */
+void cuda_note_sum(struct backend *backend, struct backend_buffer *buffer)
+{
+    if (backend->is_prepared)
+        return;
+    for (size_t i = 0; i < backend->summed_count; i++) {
+        if (backend->summed[i]->array.width == buffer->array.width)
+            return;
+    }
+    backend->summed = memory_grow(backend->summed, &backend->summed_capacity,
+                                  backend->summed_count + 1, sizeof(struct backend_buffer *));
+    backend->summed[backend->summed_count++] = buffer;
 }
 
 /* One token, at position 0 of page 0, in step 0. Warming up pads it to every shape. */
@@ -59,7 +75,7 @@ static bool rehearse(struct cuda_pass pass, uint32_t rows, struct error *error)
            error_prefix(error, "in a step of %u rows", rows);
 }
 
-/* Stands for the forward pass at one layer's cost. Our kernels do not change with the rows. */
+/* Stands for the forward pass at one layer's cost. */
 static void call_libraries(void *context, struct step_shape shape)
 {
     struct backend *backend = context;
@@ -70,8 +86,8 @@ static void call_libraries(void *context, struct step_shape shape)
             cuda_matmul(backend, product->out, product->in, product->weights, NULL,
                         MIN_OF(shape.token_rows, most));
     }
-    if (backend->summed)
-        cuda_all_reduce(backend, backend->summed, shape.token_rows,
+    for (size_t i = 0; i < backend->summed_count; i++)
+        cuda_all_reduce(backend, backend->summed[i], shape.token_rows,
                         (struct collective_tag){-1, SITE_EMBEDDING});
 }
 
@@ -128,5 +144,7 @@ bool cuda_prepare(struct backend *backend, backend_forward *forward, void *conte
     if (!upload_warm_up_plan(backend, error) || !rehearse(pass, config->limits.tokens, error))
         return false;
     backend->is_prepared = true;
-    return rehearse_buckets(backend, error) && (config->eager || record_graphs(pass, error));
+    /* An operation of ours has at most two sets of kernels: for many rows, and for few. */
+    return rehearse(pass, 1, error) && rehearse_buckets(backend, error) &&
+           (config->eager || record_graphs(pass, error));
 }

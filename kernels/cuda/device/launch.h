@@ -149,8 +149,9 @@ cudaError_t cuda_launch_embed(const struct cuda_step *step, void *out, const voi
 cudaError_t cuda_launch_add_norm(const struct cuda_step *step, void *out, void *residual,
                                  const void *delta, const float *weight, float epsilon,
                                  uint32_t width, uint32_t rows);
-cudaError_t cuda_launch_add_bias(const struct cuda_step *step, void *values, const float *bias,
-                                 uint32_t width, uint32_t rows);
+/* `type` is cuda_step.type or ELEMENT_F32. */
+cudaError_t cuda_launch_add_bias(const struct cuda_step *step, void *values, enum element_type type,
+                                 const float *bias, uint32_t width, uint32_t rows);
 /* `bias`, unless NULL, is the projection's, and is added first. Only queries are written back. */
 cudaError_t cuda_launch_rope_store(const struct cuda_step *step, void *qkv, const float *bias,
                                    const struct cuda_attention *layer, uint32_t rows);
@@ -208,6 +209,16 @@ cudaError_t cuda_launch_join_shards(const struct cuda_step *step, float *whole, 
 cudaError_t cuda_launch_sample(const struct cuda_step *step, struct plan_result *results,
                                const float *logits, void *scratch, uint32_t vocabulary,
                                uint32_t rows);
+
+struct cuda_copy {
+    void *target;
+    const void *source;
+    size_t bytes;
+};
+
+/* Copies of any alignment, whose list and sources may be host-mapped. It sends no signal. */
+cudaError_t cuda_launch_copy(const struct cuda_step *step, const struct cuda_copy *copies,
+                             uint32_t count);
 
 /*
  * Adds the 32-bit words in a multiple of CUDA_SUM_UNIT_BYTES to `total`. It needs no plan, and over

@@ -35,6 +35,7 @@ static struct backend *open_backend(struct backend_config config)
 static void *download(struct backend *backend, const void *values, size_t bytes)
 {
     void *copy = cuda_context_pin(&backend->context, bytes, &error);
+    assert_true(cuda_staging_send(backend, &error));
     assert_int_equal(
         cudaMemcpyAsync(copy, values, bytes, cudaMemcpyDeviceToHost, backend->context.stream),
         cudaSuccess);
@@ -100,7 +101,7 @@ TEST(weights_larger_than_both_slabs_arrive_converted)
     size_t bytes = (size_t)ROWS * COLUMNS * sizeof(uint16_t);
     struct backend_constant *constant = OPS->constant_create(backend, expected, bytes, &error);
 
-    assert_int_equal(memcmp(download(backend, matrix->array.values, bytes), expected, bytes), 0);
+    assert_int_equal(memcmp(download(backend, matrix->weights.values, bytes), expected, bytes), 0);
     assert_int_equal(memcmp(download(backend, constant->array.values, bytes), expected, bytes), 0);
     free(expected);
     OPS->close(backend);

@@ -122,11 +122,18 @@ static void check_bias(struct rig *rig, uint32_t width)
     const float *values = rig_random(rig, ROWS * width, 3);
     const float *bias = rig_random(rig, width, 1);
     void *device = rig_upload_elements(rig, values, ROWS * width);
-    assert_cuda(cuda_launch_add_bias(&rig->step, device,
+    assert_cuda(cuda_launch_add_bias(&rig->step, device, rig->step.type,
                                      rig_upload(rig, bias, width * sizeof(float)), width, ROWS));
     const float *actual = rig_download_elements(rig, device, ROWS * width);
     for (size_t i = 0; i < ROWS * width; i++)
         assert_rounded(rig, actual[i], (double)values[i] + bias[i % width], 1);
+
+    device = rig_upload(rig, values, ROWS * width * sizeof(float));
+    assert_cuda(cuda_launch_add_bias(&rig->step, device, ELEMENT_F32,
+                                     rig_upload(rig, bias, width * sizeof(float)), width, ROWS));
+    actual = rig_download(rig, device, ROWS * width * sizeof(float));
+    for (size_t i = 0; i < ROWS * width; i++)
+        assert_near(actual[i], values[i] + bias[i % width], 0);
 }
 
 TEST(add_bias_reaches_every_row)

@@ -137,7 +137,7 @@ TEST(every_launch_carries_its_signal_once)
     rig.step.signal.actions = CUDA_SIGNAL_LEAVE;
     assert_cuda(cuda_launch_embed(step, out, zeros, 0, 1, WIDTH, ROWS));
     assert_cuda(cuda_launch_add_norm(step, out, in, NULL, zeros, 1, WIDTH, ROWS));
-    assert_cuda(cuda_launch_add_bias(step, in, zeros, WIDTH, ROWS));
+    assert_cuda(cuda_launch_add_bias(step, in, step->type, zeros, WIDTH, ROWS));
     assert_cuda(cuda_launch_rope_store(step, in, NULL, &layer, ROWS));
     assert_cuda(cuda_launch_deal_splits(step, &layer, splits, ROWS));
     assert_cuda(cuda_launch_attend_decode(step, out, in, &layer, splits, ROWS));
