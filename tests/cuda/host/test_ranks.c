@@ -157,10 +157,16 @@ TEST(an_eager_trial_replays_nothing)
 }
 
 #define SHARD_WIDTH 4096
+#define WIDE_WIDTH 512
+
+/* The sums of a model whose layer has experts beside its MLP. The first is of the wide buffer. */
+static const struct collective_tag mixture_sums[] = {
+    {-1, SITE_EMBEDDING}, {-1, SITE_EMBEDDING}, {0, SITE_ATTENTION}, {0, SITE_EXPERTS}};
 
 struct summer {
     struct backend *backend;
     struct backend_buffer *buffer;
+    struct backend_buffer *wide;  /* to sum first, as for a model with layer inputs; or NULL */
     struct backend_buffer *shard; /* to gather after the sum, or NULL */
     struct backend_buffer *whole;
 };
@@ -168,6 +174,9 @@ struct summer {
 static void sum(void *context, struct step_shape shape)
 {
     const struct summer *summer = context;
+    for (size_t i = 0; summer->wide && i < COUNT_OF(mixture_sums); i++)
+        OPS->all_reduce(summer->backend, i == 0 ? summer->wide : summer->buffer, shape.token_rows,
+                        mixture_sums[i]);
     OPS->all_reduce(summer->backend, summer->buffer, shape.token_rows,
                     (struct collective_tag){0, SITE_MLP});
     if (summer->shard)
@@ -182,14 +191,17 @@ static void run_one_step(struct backend_config *config, struct rank *rank)
     config->eager |= config->rank == 1 && getenv("RANK_1_IS_EAGER");
     struct summer summer = {.backend = OPS->open(config, error)};
     summer.buffer = OPS->buffer_create(summer.backend, BUFFER_ACTIVATIONS, 4, 8, error);
+    if (getenv("RANKS_MIX"))
+        summer.wide = OPS->buffer_create(summer.backend, BUFFER_ACTIVATIONS, 4, WIDE_WIDTH, error);
     if (getenv("RANKS_GATHER")) {
         summer.shard = OPS->buffer_create(summer.backend, BUFFER_LOGITS, 4, SHARD_WIDTH, error);
         summer.whole = OPS->buffer_create(summer.backend, BUFFER_LOGITS, 4, 2 * SHARD_WIDTH, error);
     }
+    uint32_t rows = summer.wide ? 2 : 1;
     struct plan plan = {
-        .header = &(struct plan_header){1, 1, 1, 1, .page_entry_count = 1},
-        .tokens = &(int32_t){0},
-        .sequences = &(struct plan_sequence){.row_count = 1},
+        .header = &(struct plan_header){1, rows, rows, 1, .page_entry_count = 1},
+        .tokens = (int32_t[2]){0},
+        .sequences = (struct plan_sequence[]){{.row_count = 1}, {.first_row = 1, .row_count = 1}},
         .outputs = &(struct plan_output){0},
         .page_entries = &(uint32_t){0},
     };
@@ -230,6 +242,23 @@ TEST(logits_cross_in_about_16_bits_and_the_last_collective_is_left_without_a_lau
     assert_int_equal(sender.progress.collectives_left, 2);
 }
 
+TEST(sums_of_every_width_are_rehearsed_and_show_in_the_trail)
+{
+    uint64_t trail = 0;
+    for (size_t i = 0; i < COUNT_OF(mixture_sums); i++)
+        trail = progress_trail_add(trail, mixture_sums[i], i == 0 ? 2 * WIDE_WIDTH : 2 * 8);
+    trail = progress_trail_add(trail, (struct collective_tag){0, SITE_MLP}, 2UL * 8);
+    static char *settings[][3] = {{"RANKS_MIX=1"}, {"RANKS_MIX=1", "RANKS_ARE_EAGER=1"}};
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        start_ranks(run_one_step, settings[i]);
+        WAIT_UNTIL(shared->ranks[0].has_ended);
+        struct rank rank = end_ranks();
+        assert_string_equal(rank.error.message, "");
+        assert_int_equal(rank.progress.trail, trail);
+        assert_int_equal(rank.progress.collectives_left, COUNT_OF(mixture_sums) + 1);
+    }
+}
+
 TEST(a_rank_that_waits_shows_its_collective_and_a_heartbeat_but_no_work)
 {
     start_ranks(run_one_step, (char *[]){"RANK_1_IS_ABSENT=1", NULL});
@@ -263,6 +292,7 @@ int main(void)
         cmocka_unit_test(each_graph_is_replayed_before_a_rank_is_ready),
         cmocka_unit_test(
             logits_cross_in_about_16_bits_and_the_last_collective_is_left_without_a_launch),
+        cmocka_unit_test(sums_of_every_width_are_rehearsed_and_show_in_the_trail),
         cmocka_unit_test(a_rank_that_waits_shows_its_collective_and_a_heartbeat_but_no_work),
         cmocka_unit_test(an_asynchronous_error_ends_the_wait),
     };

@@ -187,7 +187,8 @@ static struct cuda_routes make_routes(struct rig *rig, struct mixture mixture)
 {
     size_t bytes = (size_t)mixture.rows * mixture.chosen * 4;
     struct cuda_routes routes = {mixture.expert_count, mixture.chosen, rig_filled(rig, 0x7F, bytes),
-                                 rig_filled(rig, 0xFF, bytes), .order = rig_filled(rig, 0x7F, bytes)};
+                                 rig_filled(rig, 0xFF, bytes),
+                                 .order = rig_filled(rig, 0x7F, bytes)};
     routes.tiles =
         rig_filled(rig, 0x7F, cuda_most_tiles(&routes, mixture.rows) * sizeof(*routes.tiles));
     return routes;
