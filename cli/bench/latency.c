@@ -97,18 +97,22 @@ struct cost {
 
 static struct cost cost_of(const struct engine_setup *setup)
 {
-    const struct model_config *model = &setup->group.setup.model;
-    double element = (double)element_size(setup->group.setup.weight_type);
+    const struct model_spec *model = &setup->group.setup.model;
     double table = (double)model->vocab_size * model->hidden_size;
-    double layers =
-        (double)setup->weight_bytes / element - (model->tied_embeddings ? 1 : 2) * table;
-    double head_width = (double)model->head_size * model->layer_count;
+    double active = (double)model_parameter_count(model, model_place_is_active);
+    double held = (double)model_parameter_count(model, model_place_is_held);
+    struct model_shard all = {model, 0, 1};
+    double queries = 0;
+    for (uint32_t layer = 0; layer < model->layer_count; layer++)
+        queries += model_attention_of(model, layer)
+                       ? model_shard_range(all, AXIS_QUERIES, layer).count
+                       : 0;
     return (struct cost){
-        .layer_flops = 2 * layers,
-        .attention_flops = 4 * head_width * model->query_heads,
+        .layer_flops = 2 * (active - table),
+        .attention_flops = 4 * queries,
         .head_flops = 2 * table,
-        .weight_bytes = (layers + table) * element,
-        .cache_bytes = 4 * head_width * model->kv_heads,
+        .weight_bytes = (double)setup->weight_bytes * active / held,
+        .cache_bytes = (double)model_shard_page_bytes(all) / PLAN_PAGE_TOKENS,
     };
 }
 

@@ -26,8 +26,8 @@
 #include "common/base/file.h"
 #include "common/base/memory.h"
 #include "tests/faults/rules.h"
+#include "worker/model/layout.h"
 #include "worker/model/rope.h"
-#include "worker/model/shard.h"
 #include "worker/rank/rank.h"
 
 static struct {
@@ -110,14 +110,21 @@ static struct backend_cache *faulty_cache_create(struct backend *backend, bool w
     return state.real->cache_create(backend, windowed, page_count, kv_heads, head_size, error);
 }
 
+static uint32_t own_count(enum model_axis axis)
+{
+    struct model_shard shard = {&state.setup->model, state.rank, state.setup->rank_count};
+    return model_shard_range(shard, axis, 0).count;
+}
+
 static struct backend_constant *make_bad_rotations(struct backend *backend, struct error *error)
 {
-    struct model_config model = state.setup->model;
-    for (size_t i = 0; i < COUNT_OF(model.rope.frequencies); i++)
-        model.rope.frequencies[i] *= 1.01f;
-    size_t bytes = (size_t)state.setup->max_positions * model.head_size * sizeof(float);
+    const struct model_spec *model = &state.setup->model;
+    struct model_rope rope = model->attentions[MODEL_FULL_ATTENTION].rope;
+    for (size_t i = 0; i < COUNT_OF(rope.frequencies); i++)
+        rope.frequencies[i] *= 1.01f;
+    size_t bytes = (size_t)state.setup->max_positions * 2 * rope.turned_pairs * sizeof(float);
     float *table = memory_alloc(bytes, 1);
-    model_rope_fill(&model, 0, state.setup->max_positions, table);
+    model_rope_fill(&rope, 0, state.setup->max_positions, table);
     struct backend_constant *rotations = state.real->constant_create(backend, table, bytes, error);
     free(table);
     return rotations;
@@ -125,8 +132,8 @@ static struct backend_constant *make_bad_rotations(struct backend *backend, stru
 
 static struct backend_constant *make_bad_head_map(struct backend *backend, struct error *error)
 {
-    const struct model_config *model = &state.setup->model;
-    uint32_t heads = model_shard_of(model, state.rank, state.setup->rank_count).query_heads.count;
+    const struct model_attention *model = &state.setup->model.attentions[MODEL_FULL_ATTENTION];
+    uint32_t heads = own_count(AXIS_QUERY_HEADS);
     uint32_t map[MODEL_MAX_HEADS];
     for (uint32_t head = 0; head < heads; head++)
         map[head] = head / (model->query_heads / model->kv_heads);
@@ -157,10 +164,10 @@ static void faulty_mark(struct backend *backend, int32_t layer, enum progress_ph
 static void faulty_embed(struct backend *backend, struct backend_buffer *out,
                          const struct backend_matrix *table, uint32_t first_token, uint32_t rows)
 {
-    const struct model_config *model = &state.setup->model;
+    const struct model_spec *model = &state.setup->model;
     const struct rule *rule = rules_claim(&state.rules, "nan");
     int64_t row = rule ? rule_number(rule, "nan_token", 0) - first_token : -1;
-    if (row >= 0 && row < model_shard_of(model, state.rank, state.setup->rank_count).vocab.count) {
+    if (row >= 0 && row < own_count(AXIS_VOCAB)) {
         float *values = memory_alloc(model->hidden_size, sizeof(float));
         values[0] = NAN;
         struct error unused;

@@ -2,39 +2,50 @@
 #include <math.h>
 
 #include "tests/fuzz/support/fuzz.h"
+#include "worker/model/config.h"
 #include "worker/model/folder.h"
-#include "worker/model/shard.h"
+#include "worker/model/layout.h"
 
-static void check_shards(const struct model_config *config, uint32_t rank_count)
+/* The ranks' rows cover the part in order, and none is empty. */
+static void check_shards(const struct model_spec *config, uint32_t rank_count)
 {
     struct error error;
     if (!model_shard_check(config, rank_count, &error))
         return;
-    uint32_t heads = 0, units = 0, tokens = 0;
-    for (uint32_t rank = 0; rank < rank_count; rank++) {
-        struct model_shard shard = model_shard_of(config, rank, rank_count);
-        assert(shard.query_heads.first == heads && shard.query_heads.count > 0);
-        assert(shard.intermediate.first == units && shard.intermediate.count > 0);
-        assert(shard.vocab.first == tokens && shard.vocab.count > 0);
-        assert(shard.kv_heads.first + shard.kv_heads.count <= config->kv_heads);
-        heads += shard.query_heads.count;
-        units += shard.intermediate.count;
-        tokens += shard.vocab.count;
-    }
-    assert(heads == config->query_heads && units == config->intermediate_size &&
-           tokens == config->vocab_size);
+    struct model_place place = {0};
+    do {
+        uint32_t end = 0;
+        for (uint32_t rank = 0; rank < rank_count; rank++) {
+            struct model_range rows =
+                model_shard_rows((struct model_shard){config, rank, rank_count}, place);
+            assert(rows.first <= end && rows.count > 0 && rows.first + rows.count >= end);
+            end = rows.first + rows.count;
+        }
+        assert(end == model_shape_of(config, place).rows);
+        place.expert = config->experts.count; /* they are all alike */
+    } while (model_place_next(config, &place));
 }
 
-static void check_config(const struct model_config *config)
+static void check_attention(const struct model_attention *attention, uint32_t max_positions)
+{
+    const struct model_rope *rope = &attention->rope;
+    assert(attention->kv_heads >= 1 && attention->query_heads % attention->kv_heads == 0);
+    assert(attention->head_size % 2 == 0 && attention->head_size <= MODEL_MAX_HEAD_SIZE);
+    assert(rope->turned_pairs <= rope->pair_gap && 2 * rope->pair_gap <= attention->head_size);
+    for (uint32_t i = 0; i < rope->turned_pairs; i++)
+        assert(isfinite(rope->frequencies[i] * (float)max_positions));
+    assert(isfinite(rope->attention_factor));
+}
+
+static void check_config(const struct model_spec *config)
 {
     assert(config->layer_count >= 1 && config->layer_count <= MODEL_MAX_LAYERS);
-    assert(config->kv_heads >= 1 && config->query_heads % config->kv_heads == 0);
-    assert(config->head_size % 2 == 0 && config->head_size <= MODEL_MAX_HEAD_SIZE);
     assert(config->max_positions >= 1 && config->max_positions <= MODEL_MAX_POSITIONS);
     assert(config->norm_epsilon > 0);
-    for (uint32_t i = 0; i < config->head_size / 2; i++)
-        assert(isfinite(config->rope.frequencies[i] * (float)config->max_positions));
-    assert(isfinite(config->rope.attention_factor));
+    for (enum model_mixer kind = 0; kind < MODEL_ATTENTION_KINDS; kind++) {
+        if (model_has_mixer(config, kind))
+            check_attention(&config->attentions[kind], config->max_positions);
+    }
     for (uint32_t i = 0; i < config->eos_count; i++)
         assert((uint32_t)config->eos_tokens[i] < config->vocab_size);
     for (uint32_t rank_count = 1; rank_count <= 3; rank_count++)
@@ -45,7 +56,7 @@ void fuzz_one(struct str input)
 {
     fuzz_write_file(MODEL_CONFIG_FILE, fuzz_take_part(&input));
     fuzz_write_file(MODEL_GENERATION_FILE, input);
-    struct model_config config;
+    struct model_spec config;
     struct error error = {0};
     if (model_config_load(fuzz_folder(), &config, &error))
         check_config(&config);

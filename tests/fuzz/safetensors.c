@@ -4,11 +4,12 @@
  */
 #include <stdlib.h>
 
+#include "common/base/file.h"
 #include "common/base/memory.h"
 #include "tests/fuzz/support/fuzz.h"
 #include "worker/model/folder.h"
+#include "worker/model/reader.h"
 #include "worker/model/safetensors.h"
-#include "worker/model/sources.h"
 
 #define SHARD_FILE "a.safetensors"
 
@@ -35,8 +36,10 @@ static void write_files(struct str input)
 static void read_whole(const struct model_tensor *tensor)
 {
     struct error error;
-    void *rows = memory_alloc(tensor->rows, tensor->columns * element_size(tensor->type));
-    bool ok = model_tensor_read(tensor, 0, tensor->rows, rows, &error);
+    size_t bytes =
+        (size_t)tensor->slabs * tensor->rows * tensor->columns * element_size(tensor->type);
+    void *rows = memory_alloc(bytes, 1);
+    bool ok = file_read_at(tensor->fd, tensor->path, tensor->offset, rows, bytes, &error);
     free(rows);
     assert(ok);
 }
@@ -59,33 +62,35 @@ static void read_file(const char *name)
     model_safetensors_close(&file);
 }
 
-/* So must those that are found by their part, through the index if there is one. */
+/* So must those that are listed, through the index if there is one. */
 static void read_parts(void)
 {
     struct error error;
     struct model_weights *weights = model_weights_open(fuzz_folder(), &error);
-    for (enum model_part part = 0; weights && part < MODEL_PART_COUNT; part++) {
-        const struct model_tensor *tensor = model_weights_find(weights, part, 0);
-        if (tensor)
-            read_whole(tensor);
-    }
+    size_t count = 0;
+    const struct model_tensor *tensors = weights ? model_weights_list(weights, &count) : NULL;
+    for (size_t i = 0; i < count; i++)
+        read_whole(&tensors[i]);
     model_weights_close(weights);
 }
 
 /* A rank reads by the config's shapes, and not by the header's. */
 static void read_as_a_rank(void)
 {
-    static const struct model_config config = {
+    static const struct model_spec config = {
         .vocab_size = 2, .hidden_size = 2, .tied_embeddings = true};
     struct error error = {0};
     enum element_type type;
     struct model_sources *sources = model_sources_open(fuzz_folder(), &config, &type, &error);
     if (!sources)
         fuzz_check_error(&error);
-    for (enum model_part part = 0; sources && part <= MODEL_FINAL_NORM; part++) {
-        struct model_tensor tensor = model_sources_tensor(sources, &config, part, 0);
-        read_whole(&tensor);
+    struct model_reader *reader = model_reader_create(sources, &config);
+    for (struct model_place place = {0}; sources && place.part <= MODEL_FINAL_NORM; place.part++) {
+        struct model_rows rows;
+        bool ok = model_reader_rows(reader, place, (struct model_range){0, 2}, &rows, &error);
+        assert(ok || strstr(error.message, "tie_word_embeddings"));
     }
+    model_reader_destroy(reader);
     model_sources_close(sources);
 }
 

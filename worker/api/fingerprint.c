@@ -2,10 +2,12 @@
 #include "worker/api/fingerprint.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <xxhash.h>
 
 #include "common/wire/wire.h"
+#include "worker/model/rope.h"
 
 static void add_integer(struct buffer *fields, const char *name, uint64_t value)
 {
@@ -24,26 +26,104 @@ static void add_text(struct buffer *fields, const char *name, const char *value)
     buffer_format(fields, "%s %zu %s\n", name, strlen(value), value);
 }
 
-static void add_network(struct buffer *fields, const struct model_config *config)
+/* A field that has its usual value is left out, so a new field changes no model's fingerprint. */
+static void add_unusual(struct buffer *fields, const char *name, uint64_t value)
 {
-    add_text(fields, "architecture", config->architecture);
-    add_integer(fields, "vocab_size", config->vocab_size);
-    add_integer(fields, "hidden_size", config->hidden_size);
-    add_integer(fields, "intermediate_size", config->intermediate_size);
-    add_integer(fields, "query_heads", config->query_heads);
-    add_integer(fields, "kv_heads", config->kv_heads);
-    add_integer(fields, "head_size", config->head_size);
-    add_float(fields, "norm_epsilon", config->norm_epsilon);
-    add_integer(fields, "tied_embeddings", config->tied_embeddings);
-    add_integer(fields, "qkv_bias", config->qkv_bias);
-    add_integer(fields, "attention_output_bias", config->attention_output_bias);
-    add_integer(fields, "mlp_bias", config->mlp_bias);
-    add_integer(fields, "qk_norm", config->qk_norm);
-    for (uint32_t layer = 0; layer < config->layer_count; layer++)
-        add_integer(fields, "layer_window", config->windows[layer]);
-    for (uint32_t i = 0; i < config->head_size / 2; i++)
-        add_float(fields, "rope_frequency", config->rope.frequencies[i]);
-    add_float(fields, "rope_attention_factor", config->rope.attention_factor);
+    if (value != 0)
+        add_integer(fields, name, value);
+}
+
+static void add_unusual_float(struct buffer *fields, const char *name, float value, float usual)
+{
+    if (value != usual)
+        add_float(fields, name, value);
+}
+
+static void add_rope(struct buffer *fields, const struct model_rope *rope)
+{
+    for (uint32_t i = 0; i < rope->turned_pairs; i++)
+        add_float(fields, "rope_frequency", rope->frequencies[i]);
+    add_float(fields, "rope_attention_factor", rope->attention_factor);
+}
+
+/* What sets a layer apart from `usual`, the attention that the model's own fields describe. */
+static void add_layer(struct buffer *fields, const struct model_spec *spec, uint32_t index,
+                      const struct model_attention *usual)
+{
+    const struct model_layer *layer = &spec->layers[index];
+    const struct model_attention *attention = model_attention_of(spec, index);
+    add_integer(fields, attention ? "layer_window" : "layer_delta_net",
+                attention ? attention->window : 0);
+    add_unusual(fields, "other_units", layer->mlp_units ^ spec->layers[0].mlp_units);
+    add_unusual(fields, "has_experts", layer->has_experts);
+    add_unusual(fields, "borrows_cache", layer->borrows_cache);
+    if (!attention)
+        return;
+    add_unusual(fields, "other_query_heads", attention->query_heads ^ usual->query_heads);
+    add_unusual(fields, "other_kv_heads", attention->kv_heads ^ usual->kv_heads);
+    add_unusual(fields, "other_head_size", attention->head_size ^ usual->head_size);
+    add_unusual(fields, "other_qkv_bias", attention->qkv_bias ^ usual->qkv_bias);
+    add_unusual(fields, "other_output_bias", attention->output_bias ^ usual->output_bias);
+    add_unusual(fields, "other_qk_norm", attention->qk_norm ^ usual->qk_norm);
+    add_unusual(fields, "other_pair_gap", attention->rope.pair_gap ^ attention->head_size / 2);
+    add_unusual(fields, "value_norm", attention->value_norm);
+    add_unusual(fields, "gated", attention->gated);
+    add_unusual(fields, "sinks", attention->sinks);
+    add_unusual(fields, "values_are_keys", attention->values_are_keys);
+    add_unusual_float(fields, "scale", attention->scale, (float)(1 / sqrt(attention->head_size)));
+    if (!model_rope_equals(&attention->rope, &usual->rope))
+        add_rope(fields, &attention->rope);
+}
+
+static void add_blocks(struct buffer *fields, const struct model_spec *spec)
+{
+    add_unusual(fields, "delta_key_heads", spec->delta_net.key_heads);
+    add_unusual(fields, "delta_value_heads", spec->delta_net.value_heads);
+    add_unusual(fields, "delta_key_size", spec->delta_net.key_size);
+    add_unusual(fields, "delta_value_size", spec->delta_net.value_size);
+    add_unusual(fields, "delta_convolution_size", spec->delta_net.convolution_size);
+    add_unusual(fields, "experts", spec->experts.count);
+    add_unusual(fields, "experts_chosen", spec->experts.chosen);
+    add_unusual(fields, "experts_units", spec->experts.units);
+    add_unusual(fields, "experts_among_chosen", spec->experts.among_chosen);
+    add_unusual(fields, "experts_bias", spec->experts.bias);
+    add_unusual(fields, "experts_shared_gate", spec->experts.shared_gate);
+    add_unusual(fields, "experts_own_norms", spec->experts.own_norms);
+    add_unusual(fields, "activation", spec->activation.kind);
+    add_unusual_float(fields, "activation_slope", spec->activation.slope, 0);
+    add_unusual_float(fields, "activation_limit", spec->activation.limit, 0);
+    add_unusual(fields, "layer_input_size", spec->layer_input_size);
+    add_unusual(fields, "output_norms", spec->output_norms);
+    add_unusual(fields, "layer_scales", spec->layer_scales);
+    add_unusual_float(fields, "norm_offset", spec->norm_offset, 0);
+    add_unusual_float(fields, "embedding_scale", spec->embedding_scale, 1);
+    add_unusual_float(fields, "block_scale", spec->block_scale, 1);
+    add_unusual_float(fields, "logit_scale", spec->logit_scale, 1);
+    add_unusual_float(fields, "logit_cap", spec->logit_cap, 0);
+}
+
+static void add_network(struct buffer *fields, const struct model_spec *spec)
+{
+    bool has_windows = model_has_mixer(spec, MODEL_WINDOW_ATTENTION);
+    const struct model_attention *usual =
+        &spec->attentions[has_windows ? MODEL_WINDOW_ATTENTION : MODEL_FULL_ATTENTION];
+    add_text(fields, "architecture", spec->architecture);
+    add_integer(fields, "vocab_size", spec->vocab_size);
+    add_integer(fields, "hidden_size", spec->hidden_size);
+    add_integer(fields, "intermediate_size", spec->layers[0].mlp_units);
+    add_integer(fields, "query_heads", usual->query_heads);
+    add_integer(fields, "kv_heads", usual->kv_heads);
+    add_integer(fields, "head_size", usual->head_size);
+    add_float(fields, "norm_epsilon", spec->norm_epsilon);
+    add_integer(fields, "tied_embeddings", spec->tied_embeddings);
+    add_integer(fields, "qkv_bias", usual->qkv_bias);
+    add_integer(fields, "attention_output_bias", usual->output_bias);
+    add_integer(fields, "mlp_bias", spec->mlp_bias);
+    add_integer(fields, "qk_norm", usual->qk_norm);
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++)
+        add_layer(fields, spec, layer, usual);
+    add_rope(fields, &usual->rope);
+    add_blocks(fields, spec);
 }
 
 static void add_generation(struct buffer *fields, const struct served_model *model)

@@ -41,7 +41,7 @@ static void add_spelled_eos_token(struct served_model *model, struct str spellin
 /* Chat models often name their end-of-turn token only in tokenizer_config.json. */
 static void collect_eos_tokens(struct served_model *model)
 {
-    const struct model_config *config = model->config;
+    const struct model_spec *config = model->config;
     for (uint32_t i = 0; i < config->eos_count; i++)
         add_eos_token(model, config->eos_tokens[i]);
     add_spelled_eos_token(model, chat_template_special_token(model->chat, "eos_token"));

@@ -16,7 +16,7 @@ struct served_model {
     const char *name;               /* the first, which answers carry */
     char commit[MODEL_COMMIT_SIZE]; /* empty unless it came from the hub */
     struct engine_setup setup;
-    const struct model_config *config;
+    const struct model_spec *config;
     struct tokenizer *tokenizer;
     struct chat_template *chat;
     struct chat_style style;

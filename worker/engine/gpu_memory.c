@@ -1,7 +1,7 @@
 #include "worker/engine/gpu_memory.h"
 
-#include "worker/model/shard.h"
-#include "worker/model/weights.h"
+#include "worker/model/layout.h"
+#include "worker/rank/needs.h"
 
 #define HALF_BYTES 2
 #define MAX_PAGES (INT32_MAX / PLAN_PAGE_TOKENS)
@@ -13,37 +13,31 @@ static double in_gib(uint64_t bytes)
     return (double)bytes / (double)GIB;
 }
 
-struct gpu_memory_needs gpu_memory_needs_of(const struct rank_setup *setup, uint32_t rank)
+struct gpu_memory_needs gpu_memory_needs_of(const struct rank_setup *setup,
+                                            const struct model_sources *sources, uint32_t rank)
 {
-    /* A shard has the shapes of a model with fewer heads, units and tokens. */
-    struct model_shard shard = model_shard_of(&setup->model, rank, setup->rank_count);
-    struct model_config part = setup->model;
-    part.query_heads = shard.query_heads.count;
-    part.kv_heads = shard.kv_heads.count;
-    part.intermediate_size = shard.intermediate.count;
-    part.vocab_size = shard.vocab.count;
-
-    /* As worker/rank/allocate.c makes them. */
-    uint64_t hidden = part.hidden_size;
-    uint64_t heads = (uint64_t)(part.query_heads + part.kv_heads) * part.head_size;
-    uint64_t row = 3 * hidden + 2 * heads + 3 * (uint64_t)part.intermediate_size;
-    uint64_t activations = setup->limits.tokens * row + setup->limits.outputs * hidden;
-    uint64_t gathered = rank == 0 && setup->rank_count > 1 ? setup->model.vocab_size : 0;
-    uint64_t floats = setup->limits.outputs * (part.vocab_size + gathered) +
-                      (uint64_t)setup->max_positions * part.head_size;
+    const struct model_spec *spec = &setup->model;
+    struct model_shard shard = {spec, rank, setup->rank_count};
+    struct rank_needs needs = rank_needs_of(setup, sources, rank);
     struct gpu_workload workload = {
         .limits = setup->limits,
-        .query_heads = part.query_heads,
-        .head_size = part.head_size,
-        .vocab_size = setup->model.vocab_size,
-        .layer_count = part.layer_count,
+        .vocab_size = spec->vocab_size,
+        .layer_count = spec->layer_count,
+        .chosen = spec->experts.chosen,
+        .is_quantised = needs.is_quantised,
     };
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
+        if (!model_attention_of(spec, layer))
+            continue;
+        workload.query_heads =
+            MAX_OF(workload.query_heads, model_shard_range(shard, AXIS_QUERY_HEADS, layer).count);
+        workload.head_size = MAX_OF(workload.head_size, model_attention_of(spec, layer)->head_size);
+    }
     return (struct gpu_memory_needs){
-        .weights = model_parameter_count(&part) * HALF_BYTES,
-        .working =
-            activations * HALF_BYTES + floats * sizeof(float) + gpu_overhead_bytes(&workload),
-        .page = (uint64_t)part.layer_count * part.kv_heads * part.head_size * PLAN_PAGE_TOKENS * 2 *
-                HALF_BYTES,
+        .weights = needs.gpu_matrix_bytes,
+        .working = needs.activations * HALF_BYTES + needs.floats * sizeof(float) +
+                   gpu_overhead_bytes(&workload),
+        .page = model_shard_page_bytes(shard),
     };
 }
 
@@ -55,14 +49,14 @@ static uint64_t budget_of(const struct rank_setup *setup, struct ladder_memory m
            (setup->shares_gpu ? setup->rank_count : 1);
 }
 
-bool gpu_memory_count_pages(const struct rank_setup *setup, const struct ladder_memory *memory,
-                            double share, uint64_t wanted, uint32_t *page_count,
-                            struct error *error)
+bool gpu_memory_count_pages(const struct rank_setup *setup, const struct model_sources *sources,
+                            const struct ladder_memory *memory, double share, uint64_t wanted,
+                            uint32_t *page_count, struct error *error)
 {
     /* More than every sequence at full length would only cost the scheduler memory. */
     uint64_t pages = wanted ? wanted : setup->limits.page_entries;
     for (uint32_t rank = 0; rank < setup->rank_count; rank++) {
-        struct gpu_memory_needs needs = gpu_memory_needs_of(setup, rank);
+        struct gpu_memory_needs needs = gpu_memory_needs_of(setup, sources, rank);
         uint64_t budget = budget_of(setup, memory[rank], wanted ? 1 : share);
         uint64_t fixed = needs.weights + needs.working;
         uint64_t fitting = budget > fixed ? (budget - fixed) / needs.page : 0;

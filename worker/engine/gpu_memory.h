@@ -10,12 +10,14 @@ struct gpu_memory_needs {
     uint64_t page;
 };
 
-struct gpu_memory_needs gpu_memory_needs_of(const struct rank_setup *setup, uint32_t rank);
+/* `sources` is NULL for dummy weights. */
+struct gpu_memory_needs gpu_memory_needs_of(const struct rank_setup *setup,
+                                            const struct model_sources *sources, uint32_t rank);
 
 /*
  * The one page count that all ranks use: `wanted`, if that is not 0 and fits the free memory; or
  * else the most that fits `share` of every rank's GPU. `memory` has an entry for each rank.
  */
-bool gpu_memory_count_pages(const struct rank_setup *setup, const struct ladder_memory *memory,
-                            double share, uint64_t wanted, uint32_t *page_count,
-                            struct error *error);
+bool gpu_memory_count_pages(const struct rank_setup *setup, const struct model_sources *sources,
+                            const struct ladder_memory *memory, double share, uint64_t wanted,
+                            uint32_t *page_count, struct error *error);

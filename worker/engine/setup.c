@@ -6,8 +6,8 @@
 #include "common/base/machine.h"
 #include "common/base/random.h"
 #include "worker/engine/gpu_memory.h"
-#include "worker/model/shard.h"
-#include "worker/model/weights.h"
+#include "worker/model/config.h"
+#include "worker/rank/needs.h"
 
 /* On a CPU, larger steps are no more efficient, and decodes wait longer behind a prompt. */
 #define CPU_MAX_SEQUENCES 128
@@ -40,6 +40,7 @@ static bool inspect_weights(const struct engine_settings *settings, struct engin
             model_sources_open(rank->folder, &rank->model, &rank->weight_type, error);
         if (!setup->group.sources)
             return false;
+        rank->source_bytes = setup->group.sources->bytes;
     }
     setup->asked_type = rank->weight_type = engine_settings_dtype(settings, rank->weight_type);
     if (rank->on_gpu && rank->weight_type == ELEMENT_F32) {
@@ -48,7 +49,8 @@ static bool inspect_weights(const struct engine_settings *settings, struct engin
                              "--dtype float32 is for CPUs; on a GPU use bfloat16 or float16");
         rank->weight_type = ELEMENT_BF16; /* which, unlike float16, has float32's range */
     }
-    setup->weight_bytes = model_parameter_count(&rank->model) * element_size(rank->weight_type);
+    for (uint32_t i = 0; i < rank->rank_count; i++)
+        setup->weight_bytes += rank_needs_of(rank, setup->group.sources, i).weight_bytes;
     return true;
 }
 
@@ -90,11 +92,10 @@ static bool choose_limits(const struct engine_settings *settings, struct rank_se
 
 static uint64_t page_bytes_of(const struct rank_setup *rank)
 {
-    uint64_t kv_heads = model_shard_of(&rank->model, 0, rank->rank_count).kv_heads.count;
-    for (uint32_t i = 1; i < rank->rank_count; i++)
-        kv_heads += model_shard_of(&rank->model, i, rank->rank_count).kv_heads.count;
-    return kv_heads * rank->model.head_size * rank->model.layer_count * PLAN_PAGE_TOKENS * 2 *
-           sizeof(uint16_t);
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < rank->rank_count; i++)
+        bytes += model_shard_page_bytes((struct model_shard){&rank->model, i, rank->rank_count});
+    return bytes;
 }
 
 static bool refuse_small_cache(const struct engine_setup *setup, uint64_t bytes,
@@ -111,8 +112,9 @@ static bool size_gpu_cache(const struct engine_settings *settings, const struct 
     uint64_t bytes = (uint64_t)settings->kv_cache_bytes;
     if (bytes > 0 && bytes < setup->page_bytes)
         return refuse_small_cache(setup, bytes, error);
-    return gpu_memory_count_pages(rank, devices->ladder.memory, settings->gpu_memory_share,
-                                  bytes / setup->page_bytes, &rank->page_count, error);
+    return gpu_memory_count_pages(rank, setup->group.sources, devices->ladder.memory,
+                                  settings->gpu_memory_share, bytes / setup->page_bytes,
+                                  &rank->page_count, error);
 }
 
 static bool size_cache(const struct engine_settings *settings, struct engine_setup *setup,

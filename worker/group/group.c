@@ -257,7 +257,7 @@ struct group *group_start(const struct group_config *config, struct error *error
         return NULL;
     }
     if (config->sources)
-        group->channel.header->sources = *config->sources;
+        memcpy(group->channel.sources, config->sources, config->setup.source_bytes);
     pthread_mutex_init(&group->lock, NULL);
     group->stop_fd = eventfd(0, EFD_CLOEXEC);
     if (group->stop_fd < 0)

@@ -105,57 +105,64 @@ static uint32_t read_size(struct model_fields *file, const char *key, uint32_t l
 }
 
 static void read_sizes(struct model_fields *file, const struct family *family,
-                       struct model_config *config)
+                       struct model_spec *spec)
 {
-    config->vocab_size = read_size(file, "vocab_size", MODEL_MAX_VOCAB_SIZE);
-    config->hidden_size = read_size(file, "hidden_size", MODEL_MAX_HIDDEN_SIZE);
-    config->intermediate_size = read_size(file, "intermediate_size", MODEL_MAX_INTERMEDIATE_SIZE);
-    config->layer_count = read_size(file, "num_hidden_layers", MODEL_MAX_LAYERS);
-    config->query_heads = read_size(file, "num_attention_heads", MODEL_MAX_HEADS);
-    config->max_positions = model_field_count(file, "max_position_embeddings",
-                                              family->max_positions, 1, MODEL_MAX_POSITIONS);
+    struct model_attention *attention = &spec->attentions[MODEL_FULL_ATTENTION];
+    spec->vocab_size = read_size(file, "vocab_size", MODEL_MAX_VOCAB_SIZE);
+    spec->hidden_size = read_size(file, "hidden_size", MODEL_MAX_HIDDEN_SIZE);
+    uint32_t units = read_size(file, "intermediate_size", MODEL_MAX_INTERMEDIATE_SIZE);
+    spec->layer_count = read_size(file, "num_hidden_layers", MODEL_MAX_LAYERS);
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++)
+        spec->layers[layer].mlp_units = units;
+    attention->query_heads = read_size(file, "num_attention_heads", MODEL_MAX_HEADS);
+    spec->max_positions = model_field_count(file, "max_position_embeddings", family->max_positions,
+                                            1, MODEL_MAX_POSITIONS);
 
     bool ungrouped = !family->kv_heads || model_field_is_null(file, "num_key_value_heads");
-    config->kv_heads =
-        model_field_count(file, "num_key_value_heads",
-                          ungrouped ? config->query_heads : family->kv_heads, 1, MODEL_MAX_HEADS);
-    if (config->query_heads % config->kv_heads != 0)
+    attention->kv_heads = model_field_count(file, "num_key_value_heads",
+                                            ungrouped ? attention->query_heads : family->kv_heads,
+                                            1, MODEL_MAX_HEADS);
+    if (attention->query_heads % attention->kv_heads != 0)
         model_fields_fail(file, "num_key_value_heads",
                           "num_attention_heads (%u) is not a multiple of num_key_value_heads (%u)",
-                          config->query_heads, config->kv_heads);
+                          attention->query_heads, attention->kv_heads);
 
     uint32_t head_size =
-        family->head_size ? family->head_size : config->hidden_size / config->query_heads;
-    config->head_size = model_field_count(file, "head_dim", head_size, 2, MODEL_MAX_HEAD_SIZE);
-    if (config->head_size == 0 || config->head_size % 2 || config->head_size > MODEL_MAX_HEAD_SIZE)
+        family->head_size ? family->head_size : spec->hidden_size / attention->query_heads;
+    attention->head_size = model_field_count(file, "head_dim", head_size, 2, MODEL_MAX_HEAD_SIZE);
+    if (attention->head_size == 0 || attention->head_size % 2 ||
+        attention->head_size > MODEL_MAX_HEAD_SIZE)
         model_fields_fail(file, "head_dim",
                           "the head size (head_dim) is %u; it must be even, from 2 to %d",
-                          config->head_size, MODEL_MAX_HEAD_SIZE);
+                          attention->head_size, MODEL_MAX_HEAD_SIZE);
 }
 
 static void read_layer_options(struct model_fields *file, const struct family *family,
-                               struct model_config *config)
+                               struct model_spec *spec)
 {
-    config->norm_epsilon = (float)model_field_number(file, "rms_norm_eps", 1e-6, 1e-30, 1);
-    config->tied_embeddings = model_field_flag(file, "tie_word_embeddings", false);
-    config->qk_norm = family->qk_norm;
+    struct model_attention *attention = &spec->attentions[MODEL_FULL_ATTENTION];
+    attention->scale = (float)(1 / sqrt(attention->head_size));
+    spec->embedding_scale = spec->block_scale = spec->logit_scale = 1;
+    spec->norm_epsilon = (float)model_field_number(file, "rms_norm_eps", 1e-6, 1e-30, 1);
+    spec->tied_embeddings = model_field_flag(file, "tie_word_embeddings", false);
+    attention->qk_norm = family->qk_norm;
     if (family->biases == BIAS_ATTENTION || family->biases == BIAS_ATTENTION_AND_MLP)
-        config->attention_output_bias = model_field_flag(file, "attention_bias", false);
-    config->qkv_bias = config->attention_output_bias || family->biases == BIAS_QKV;
+        attention->output_bias = model_field_flag(file, "attention_bias", false);
+    attention->qkv_bias = attention->output_bias || family->biases == BIAS_QKV;
     if (family->biases == BIAS_ATTENTION_AND_MLP)
-        config->mlp_bias = model_field_flag(file, "mlp_bias", false);
+        spec->mlp_bias = model_field_flag(file, "mlp_bias", false);
 }
 
-static void read_stored_type(struct model_fields *file, struct model_config *config)
+static void read_stored_type(struct model_fields *file, struct model_spec *spec)
 {
     const char *key = json_member(file->object, "dtype") ? "dtype" : "torch_dtype";
     const char *name = model_field_text(file, key, "float32");
     if (!strcmp(name, "bfloat16"))
-        config->stored_type = ELEMENT_BF16;
+        spec->stored_type = ELEMENT_BF16;
     else if (!strcmp(name, "float16"))
-        config->stored_type = ELEMENT_F16;
+        spec->stored_type = ELEMENT_F16;
     else if (!strcmp(name, "float32"))
-        config->stored_type = ELEMENT_F32;
+        spec->stored_type = ELEMENT_F32;
     else
         model_fields_fail(file, key,
                           "dtype \"%.60s\" is not supported, only bfloat16, float16 and "
@@ -164,14 +171,14 @@ static void read_stored_type(struct model_fields *file, struct model_config *con
 }
 
 static void read_layer_types(struct model_fields *file, const json_object *types, uint32_t window,
-                             struct model_config *config)
+                             struct model_spec *spec)
 {
-    if (json_count(types) != config->layer_count) {
+    if (json_count(types) != spec->layer_count) {
         model_fields_fail(file, "layer_types", "layer_types must list %u layers",
-                          config->layer_count);
+                          spec->layer_count);
         return;
     }
-    for (uint32_t layer = 0; layer < config->layer_count; layer++) {
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
         const json_object *type = json_object_array_get_idx(types, layer);
         bool slides = str_is(json_to_str(type), "sliding_attention");
         if (!slides && !str_is(json_to_str(type), "full_attention"))
@@ -181,12 +188,12 @@ static void read_layer_types(struct model_fields *file, const json_object *types
             model_fields_fail(file, "layer_types",
                               "layer_types has sliding_attention, but no sliding_window is "
                               "in effect");
-        config->windows[layer] = slides ? window : 0;
+        spec->layers[layer].mixer = slides ? MODEL_WINDOW_ATTENTION : MODEL_FULL_ATTENTION;
     }
 }
 
 static void read_windows(struct model_fields *file, const struct family *family,
-                         struct model_config *config)
+                         struct model_spec *spec)
 {
     bool enabled = family->windows == WINDOW_ALL_LAYERS;
     uint32_t first_layer = 0;
@@ -197,34 +204,35 @@ static void read_windows(struct model_fields *file, const struct family *family,
     uint32_t window = 0;
     if (enabled && !model_field_is_null(file, "sliding_window"))
         window = model_field_count(file, "sliding_window", 4096, 1, MODEL_MAX_POSITIONS);
+    spec->attentions[MODEL_WINDOW_ATTENTION].window = window;
 
     const json_object *types = json_member(file->object, "layer_types");
     if (types) {
-        read_layer_types(file, types, window, config);
+        read_layer_types(file, types, window, spec);
         return;
     }
-    for (uint32_t layer = first_layer; layer < config->layer_count; layer++)
-        config->windows[layer] = window;
+    for (uint32_t layer = first_layer; window > 0 && layer < spec->layer_count; layer++)
+        spec->layers[layer].mixer = MODEL_WINDOW_ATTENTION;
 }
 
-static void add_eos_token(struct model_fields *file, double token, struct model_config *config)
+static void add_eos_token(struct model_fields *file, double token, struct model_spec *spec)
 {
     /* The model cannot produce such an id, so it needs no watching. */
-    if (token < 0 || token >= config->vocab_size)
+    if (token < 0 || token >= spec->vocab_size)
         return;
-    for (uint32_t i = 0; i < config->eos_count; i++) {
-        if (config->eos_tokens[i] == (int32_t)token)
+    for (uint32_t i = 0; i < spec->eos_count; i++) {
+        if (spec->eos_tokens[i] == (int32_t)token)
             return;
     }
-    if (config->eos_count == MODEL_MAX_EOS)
+    if (spec->eos_count == MODEL_MAX_EOS)
         model_fields_fail(file, "eos_token_id", "eos_token_id has more than %d tokens",
                           MODEL_MAX_EOS);
     else
-        config->eos_tokens[config->eos_count++] = (int32_t)token;
+        spec->eos_tokens[spec->eos_count++] = (int32_t)token;
 }
 
 /* Returns whether the file has the key at all. */
-static bool read_eos_tokens(struct model_fields *file, struct model_config *config)
+static bool read_eos_tokens(struct model_fields *file, struct model_spec *spec)
 {
     const json_object *value = json_member(file->object, "eos_token_id");
     bool is_list = json_object_is_type(value, json_type_array);
@@ -232,7 +240,7 @@ static bool read_eos_tokens(struct model_fields *file, struct model_config *conf
         double token;
         if (model_value_number(is_list ? json_object_array_get_idx(value, i) : value, &token) &&
             token == floor(token))
-            add_eos_token(file, token, config);
+            add_eos_token(file, token, spec);
         else
             model_fields_fail(file, "eos_token_id",
                               "eos_token_id is %.60s; it must be a token id or a list of "
@@ -255,44 +263,49 @@ static void read_sampling(struct model_fields *file, struct model_sampling *samp
     sampling->max_tokens = (uint32_t)fmin(fmax(max_tokens, 0), MODEL_MAX_POSITIONS);
 }
 
-static const struct family *read_model(struct model_fields *file, struct model_config *config)
+static const struct family *read_model(struct model_fields *file, struct model_spec *spec)
 {
     const struct family *family = read_family(file);
     if (!family)
         return NULL;
-    snprintf(config->architecture, sizeof(config->architecture), "%s", family->architecture);
+    snprintf(spec->architecture, sizeof(spec->architecture), "%s", family->architecture);
     refuse_unsupported(file);
-    read_sizes(file, family, config);
-    read_layer_options(file, family, config);
-    read_stored_type(file, config);
-    read_windows(file, family, config);
-    model_rope_configure(file, config);
+    read_sizes(file, family, spec);
+    read_layer_options(file, family, spec);
+    read_stored_type(file, spec);
+    read_windows(file, family, spec);
+    struct model_attention *full = &spec->attentions[MODEL_FULL_ATTENTION];
+    struct model_attention *windowed = &spec->attentions[MODEL_WINDOW_ATTENTION];
+    model_rope_configure(file, full->head_size, &spec->max_positions, &full->rope);
+    uint32_t window = windowed->window;
+    *windowed = *full;
+    windowed->window = window;
     return family;
 }
 
 static bool read_files(const char *folder, const json_object *model_json,
-                       const json_object *generation_json, struct model_config *config,
+                       const json_object *generation_json, struct model_spec *spec,
                        struct error *error)
 {
     struct model_fields model = {.object = model_json, .error = error};
-    const struct family *family = read_model(&model, config);
-    bool has_eos = read_eos_tokens(&model, config);
+    const struct family *family = read_model(&model, spec);
+    bool has_eos = read_eos_tokens(&model, spec);
     if (!family || model.failed)
         return model_fields_locate(&model, folder, MODEL_CONFIG_FILE);
 
     struct model_fields generation = {.object = generation_json, .error = error};
-    has_eos |= read_eos_tokens(&generation, config);
-    read_sampling(&generation, &config->sampling);
+    has_eos |= read_eos_tokens(&generation, spec);
+    read_sampling(&generation, &spec->sampling);
     if (generation.failed)
         return model_fields_locate(&generation, folder, MODEL_GENERATION_FILE);
     if (!has_eos && family->eos_token)
-        add_eos_token(&model, family->eos_token, config);
+        add_eos_token(&model, family->eos_token, spec);
     return true;
 }
 
-bool model_config_load(const char *folder, struct model_config *config, struct error *error)
+bool model_config_load(const char *folder, struct model_spec *spec, struct error *error)
 {
-    memset(config, 0, sizeof(*config));
+    memset(spec, 0, sizeof(*spec));
     if (!file_is_folder(folder))
         return error_set(error, "%s is not a folder", folder);
     if (!model_folder_has(folder, MODEL_CONFIG_FILE)) {
@@ -307,7 +320,7 @@ bool model_config_load(const char *folder, struct model_config *config, struct e
         generation = model_folder_read_json(folder, MODEL_GENERATION_FILE, error);
         ok = generation != NULL;
     }
-    ok = ok && read_files(folder, model, generation, config, error);
+    ok = ok && read_files(folder, model, generation, spec, error);
     json_object_put(generation);
     json_object_put(model);
     return ok;

@@ -5,8 +5,6 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "worker/model/parts.h"
-
 #define MAX_SHORT_ROW_BYTES (8 * KIB)
 
 /*
@@ -27,31 +25,58 @@ static void release_wide_vectors(void)
 #endif
 }
 
-static uint64_t hash_block(const void *bytes, size_t length, uint64_t tensor_hash, uint32_t row)
+static uint64_t hash_bytes(const void *bytes, size_t length)
 {
-    uint64_t content =
+    uint64_t hash =
         XXH3_64bits_dispatch ? XXH3_64bits_dispatch(bytes, length) : XXH3_64bits(bytes, length);
     release_wide_vectors();
-    const uint64_t placed[] = {htole64(content), htole64(row)};
-    return XXH3_64bits_withSeed(placed, sizeof(placed), tensor_hash);
+    return hash;
 }
 
-static uint64_t hash_tensor(const struct model_rows *rows)
+static uint64_t hash_quantised_row(struct model_form form, const struct weight_rows *rows,
+                                   size_t row, uint32_t columns)
 {
-    char name[MODEL_PART_NAME_SIZE];
-    const char *type = element_name(rows->type);
-    model_part_name(rows->part, rows->layer, name);
-    return XXH3_64bits_withSeed(name, strlen(name), XXH3_64bits(type, strlen(type)));
+    struct weight_format format = form.format;
+    size_t first_group = row * rows->group_stride;
+    size_t size = weight_scale_size(format.scale);
+    const uint64_t hashes[] = {
+        htole64(format.code),
+        htole64(format.scale),
+        htole64(hash_bytes(rows->codes + row * rows->code_stride, columns)),
+        htole64(
+            hash_bytes((const char *)rows->scales + first_group * size, form.group_count * size)),
+        format.has_zeros ? htole64(hash_bytes(rows->zeros + first_group, form.group_count)) : 0,
+        format.has_row_scales ? htole64(hash_bytes(&rows->row_scales[row], sizeof(float))) : 0,
+    };
+    return XXH3_64bits(hashes, sizeof(hashes));
 }
 
-/* None for a rank that does not exist. */
-static struct model_range rows_of(const struct model_config *config, enum model_part part,
-                                  int64_t rank, uint32_t rank_count)
+/* A tensor that is being added, and the rows of it that the rank's neighbours read. */
+struct tensor {
+    uint64_t hash;
+    struct model_range previous;
+    struct model_range next;
+};
+
+static struct model_range rows_read_by(struct model_shard shard, int64_t rank,
+                                       struct model_place place, bool whole)
 {
-    if (rank < 0 || rank >= rank_count)
+    if (rank < 0 || rank >= shard.rank_count)
         return (struct model_range){0};
-    struct model_shard shard = model_shard_of(config, (uint32_t)rank, rank_count);
-    return model_shard_rows(config, &shard, part);
+    shard.rank = (uint32_t)rank;
+    return whole ? (struct model_range){0, 1} : model_shard_rows(shard, place);
+}
+
+static struct tensor tensor_of(struct model_shard shard, struct model_place place, const char *type,
+                               bool whole)
+{
+    char label[MODEL_LABEL_SIZE];
+    model_place_label(place, label);
+    return (struct tensor){
+        .hash = XXH3_64bits_withSeed(label, strlen(label), XXH3_64bits(type, strlen(type))),
+        .previous = rows_read_by(shard, (int64_t)shard.rank - 1, place, whole),
+        .next = rows_read_by(shard, (int64_t)shard.rank + 1, place, whole),
+    };
 }
 
 static bool holds(struct model_range range, uint32_t row)
@@ -59,27 +84,46 @@ static bool holds(struct model_range range, uint32_t row)
     return row >= range.first && row - range.first < range.count;
 }
 
-void model_digest_add(struct model_digest *digest, const struct model_config *config, uint32_t rank,
-                      uint32_t rank_count, const struct model_rows *rows)
+static void add(struct model_digest *digest, const struct tensor *tensor, uint32_t row,
+                uint64_t content)
 {
-    struct model_range previous = rows_of(config, rows->part, (int64_t)rank - 1, rank_count);
-    struct model_range next = rows_of(config, rows->part, (int64_t)rank + 1, rank_count);
-    size_t row_bytes = model_part_shape(config, rows->part).columns * element_size(rows->type);
-    uint64_t tensor_hash = hash_tensor(rows);
-    /* Hashing short rows one at a time would take twice as long. */
-    bool in_blocks =
-        row_bytes <= MAX_SHORT_ROW_BYTES && model_shard_rows_are_aligned(config, rows->part);
-    uint32_t block = in_blocks ? MODEL_SHARD_ALIGNMENT : 1;
-    assert(rows->range.first % block == 0);
-    for (uint32_t i = 0; i < rows->range.count; i += block) {
-        uint32_t row = rows->range.first + i;
-        uint64_t hash =
-            hash_block((const char *)rows->bytes + i * row_bytes,
-                       MIN_OF(block, rows->range.count - i) * row_bytes, tensor_hash, row);
-        digest->all += hash;
-        digest->with_previous += holds(previous, row) ? hash : 0;
-        digest->with_next += holds(next, row) ? hash : 0;
+    const uint64_t placed[] = {htole64(content), htole64(row)};
+    uint64_t hash = XXH3_64bits_withSeed(placed, sizeof(placed), tensor->hash);
+    digest->all += hash;
+    digest->with_previous += holds(tensor->previous, row) ? hash : 0;
+    digest->with_next += holds(tensor->next, row) ? hash : 0;
+}
+
+void model_digest_add_rows(struct model_digest *digest, struct model_shard shard,
+                           struct model_place place, struct model_form form,
+                           const struct model_rows *rows)
+{
+    uint32_t columns = model_shape_of(shard.spec, place).columns;
+    struct model_range range = rows->range;
+    if (form.format.code != WEIGHT_PLAIN) {
+        struct tensor tensor = tensor_of(shard, place, "quantised", false);
+        for (uint32_t i = 0; i < range.count; i++)
+            add(digest, &tensor, range.first + i,
+                hash_quantised_row(form, &rows->quantised, i, columns));
+        return;
     }
+    struct tensor tensor = tensor_of(shard, place, element_name(rows->type), false);
+    size_t row_bytes = columns * element_size(rows->type);
+    /* Hashing short rows one at a time would take twice as long. */
+    bool in_blocks = row_bytes <= MAX_SHORT_ROW_BYTES && model_rows_are_aligned(shard.spec, place);
+    uint32_t block = in_blocks ? MODEL_SHARD_ALIGNMENT : 1;
+    assert(range.first % block == 0);
+    for (uint32_t i = 0; i < range.count; i += block)
+        add(digest, &tensor, range.first + i,
+            hash_bytes((const char *)rows->values + i * row_bytes,
+                       MIN_OF(block, range.count - i) * row_bytes));
+}
+
+void model_digest_add_whole(struct model_digest *digest, struct model_shard shard,
+                            struct model_place place, const char *type, struct str bytes)
+{
+    struct tensor tensor = tensor_of(shard, place, type, true);
+    add(digest, &tensor, 0, hash_bytes(bytes.data, bytes.length));
 }
 
 bool model_digest_combine(const struct model_digest *digests, uint32_t rank_count, uint64_t *hash)

@@ -97,7 +97,7 @@ static bool fetch_weights(struct fetch *fetch, struct error *error)
 static bool fetch_snapshot(struct fetch *fetch, struct error *error)
 {
     bool weights = fetch->request->weights;
-    struct model_config config;
+    struct model_spec config;
     if (!require_listed_model(fetch, MODEL_CONFIG_FILE, error) ||
         !fetch_file(fetch, MODEL_CONFIG_FILE, error) ||
         !model_config_load(fetch->snapshot, &config, error))

@@ -13,20 +13,21 @@ struct scaling {
     struct model_fields fields;
     double theta;
     uint32_t trained_positions; /* the context before it was scaled */
-    struct model_config *config;
+    struct model_rope *rope;
+    uint32_t *max_positions;
 };
 
 /* The positions that it takes pair `index` to turn by one radian, unscaled. */
 static float positions_per_radian(const struct scaling *scaling, uint32_t index)
 {
-    float exponent = (float)(2 * index) / (float)scaling->config->head_size;
+    float exponent = (float)(2 * index) / (float)(2 * scaling->rope->pair_gap);
     return (float)pow((double)(float)scaling->theta, (double)exponent);
 }
 
-static void lengthen_context(struct model_config *config, double positions)
+static void lengthen_context(struct scaling *scaling, double positions)
 {
-    config->max_positions =
-        (uint32_t)fmin(fmax(positions, config->max_positions), MODEL_MAX_POSITIONS);
+    *scaling->max_positions =
+        (uint32_t)fmin(fmax(positions, *scaling->max_positions), MODEL_MAX_POSITIONS);
 }
 
 static double read_factor(struct scaling *scaling, const char *key, double fallback)
@@ -43,11 +44,11 @@ static double read_nonzero(struct scaling *scaling, const char *key, double fall
 
 static void scale_linear(struct scaling *scaling)
 {
-    struct model_config *config = scaling->config;
+    struct model_rope *rope = scaling->rope;
     double factor = read_factor(scaling, "factor", MODEL_FIELD_REQUIRED);
-    for (uint32_t i = 0; i < config->head_size / 2; i++)
-        config->rope.frequencies[i] /= (float)factor;
-    lengthen_context(config, scaling->trained_positions * factor);
+    for (uint32_t i = 0; i < rope->turned_pairs; i++)
+        rope->frequencies[i] /= (float)factor;
+    lengthen_context(scaling, scaling->trained_positions * factor);
 }
 
 /* Slow pairs are slowed by the factor, fast ones are kept, and those between are blended. */
@@ -62,8 +63,8 @@ static void scale_llama3(struct scaling *scaling)
         return;
     }
     double trained = scaling->trained_positions;
-    for (uint32_t i = 0; i < scaling->config->head_size / 2; i++) {
-        float *frequency = &scaling->config->rope.frequencies[i];
+    for (uint32_t i = 0; i < scaling->rope->turned_pairs; i++) {
+        float *frequency = &scaling->rope->frequencies[i];
         float wavelength = 1 / *frequency * (float)(2 * M_PI);
         if (wavelength > (float)(trained / low)) {
             *frequency /= factor;
@@ -91,16 +92,16 @@ static double yarn_attention_factor(struct scaling *scaling, double factor)
 /* The fractional index of the pair that makes `turns` turns over the trained context. */
 static double yarn_pair(const struct scaling *scaling, double turns)
 {
-    return scaling->config->head_size * log(scaling->trained_positions / (turns * 2 * M_PI)) /
+    return 2 * scaling->rope->pair_gap * log(scaling->trained_positions / (turns * 2 * M_PI)) /
            (2 * log(scaling->theta));
 }
 
 /* As llama3, but the blend is linear in the pair's index, and attention is sharpened. */
 static void scale_yarn(struct scaling *scaling)
 {
-    struct model_config *config = scaling->config;
-    double factor =
-        read_factor(scaling, "factor", (double)config->max_positions / scaling->trained_positions);
+    struct model_rope *rope = scaling->rope;
+    double factor = read_factor(scaling, "factor",
+                                (double)*scaling->max_positions / scaling->trained_positions);
     double first = yarn_pair(scaling, read_nonzero(scaling, "beta_fast", 32));
     double last = yarn_pair(scaling, read_nonzero(scaling, "beta_slow", 1));
     if (model_field_flag(&scaling->fields, "truncate", true)) {
@@ -108,16 +109,16 @@ static void scale_yarn(struct scaling *scaling)
         last = ceil(last);
     }
     first = fmax(first, 0);
-    last = fmin(last, config->head_size - 1);
+    last = fmin(last, 2 * rope->pair_gap - 1);
     float width = first == last ? 0.001f : (float)(last - first);
 
-    for (uint32_t i = 0; i < config->head_size / 2; i++) {
+    for (uint32_t i = 0; i < rope->turned_pairs; i++) {
         float kept = 1 - fminf(fmaxf(((float)i - (float)first) / width, 0), 1);
         float slowed = 1 / ((float)factor * positions_per_radian(scaling, i));
-        config->rope.frequencies[i] = slowed * (1 - kept) + config->rope.frequencies[i] * kept;
+        rope->frequencies[i] = slowed * (1 - kept) + rope->frequencies[i] * kept;
     }
-    config->rope.attention_factor = (float)yarn_attention_factor(scaling, factor);
-    lengthen_context(config, scaling->trained_positions * factor);
+    rope->attention_factor = (float)yarn_attention_factor(scaling, factor);
+    lengthen_context(scaling, scaling->trained_positions * factor);
 }
 
 static void refuse_partial_rotation(struct model_fields *fields)
@@ -181,7 +182,8 @@ static uint32_t read_trained_positions(struct model_fields *fields, uint32_t fal
                              MODEL_MAX_POSITIONS);
 }
 
-void model_rope_configure(struct model_fields *file, struct model_config *config)
+void model_rope_configure(struct model_fields *file, uint32_t head_size, uint32_t *max_positions,
+                          struct model_rope *rope)
 {
     const char *section = find_section(file);
     double theta = read_theta(file, 10000);
@@ -193,17 +195,19 @@ void model_rope_configure(struct model_fields *file, struct model_config *config
     struct scaling scaling = {
         .fields = {.object = section ? json_member(file->object, section) : NULL,
                    .error = file->error},
-        .config = config,
+        .rope = rope,
+        .max_positions = max_positions,
     };
     /* A theta in the section beats the file's, yet the file's trained length beats the section's.
      */
     scaling.theta = read_theta(&scaling.fields, theta);
-    scaling.trained_positions =
-        trained_override ? trained_override
-                         : read_trained_positions(&scaling.fields, config->max_positions);
-    config->rope.attention_factor = 1;
-    for (uint32_t i = 0; i < config->head_size / 2; i++)
-        config->rope.frequencies[i] = 1 / positions_per_radian(&scaling, i);
+    scaling.trained_positions = trained_override
+                                    ? trained_override
+                                    : read_trained_positions(&scaling.fields, *max_positions);
+    rope->turned_pairs = rope->pair_gap = head_size / 2;
+    rope->attention_factor = 1;
+    for (uint32_t i = 0; i < head_size / 2; i++)
+        rope->frequencies[i] = 1 / positions_per_radian(&scaling, i);
     if (!section)
         return;
     refuse_variants(&scaling.fields);
@@ -212,18 +216,26 @@ void model_rope_configure(struct model_fields *file, struct model_config *config
         model_fields_fail(file, section, "%s: %s", section, file->error->message);
 }
 
-void model_rope_fill(const struct model_config *config, uint32_t first_position, uint32_t count,
+void model_rope_fill(const struct model_rope *rope, uint32_t first_position, uint32_t count,
                      float *table)
 {
-    uint32_t half = config->head_size / 2;
-    for (uint32_t row = 0; row < count; row++, table += config->head_size) {
+    uint32_t half = rope->turned_pairs;
+    for (uint32_t row = 0; row < count; row++, table += 2 * half) {
         for (uint32_t i = 0; i < half; i++) {
-            float angle = (float)(first_position + row) * config->rope.frequencies[i];
+            float angle = (float)(first_position + row) * rope->frequencies[i];
             /* In double, so that the last bit does not depend on the C library or the processor. */
             double sine, cosine;
             sincos((double)angle, &sine, &cosine);
-            table[i] = (float)cosine * config->rope.attention_factor;
-            table[half + i] = (float)sine * config->rope.attention_factor;
+            table[i] = (float)cosine * rope->attention_factor;
+            table[half + i] = (float)sine * rope->attention_factor;
         }
     }
+}
+
+bool model_rope_equals(const struct model_rope *a, const struct model_rope *b)
+{
+    bool equal = a->turned_pairs == b->turned_pairs && a->attention_factor == b->attention_factor;
+    for (uint32_t i = 0; equal && i < a->turned_pairs; i++)
+        equal = a->frequencies[i] == b->frequencies[i];
+    return equal;
 }

@@ -1,10 +1,8 @@
 #pragma once
 
-#include "worker/model/config.h"
 #include "worker/model/fields.h"
+#include "worker/model/spec.h"
 
-/*
- * Sets `config->rope` from config.json, and lengthens `config->max_positions` as the scaling
- * allows. The head size and the unscaled max_positions must already be there.
- */
-void model_rope_configure(struct model_fields *file, struct model_config *config);
+/* Sets `rope` from config.json, and lengthens `max_positions` as the scaling allows. */
+void model_rope_configure(struct model_fields *file, uint32_t head_size, uint32_t *max_positions,
+                          struct model_rope *rope);

@@ -138,18 +138,19 @@ static bool read_type(struct str name, enum element_type *type)
 static bool read_shape(const json_object *shape, struct model_tensor *tensor)
 {
     size_t count = json_count(shape);
-    if (count != 1 && count != 2)
+    if (count > 3 || !json_object_is_type(shape, json_type_array))
         return false;
-    int64_t extents[2] = {1, 1};
+    int64_t extents[3] = {1, 1, 1};
     for (size_t i = 0; i < count; i++) {
-        int64_t *extent = &extents[2 - count + i];
+        int64_t *extent = &extents[3 - count + i];
         if (!json_to_integer(json_object_array_get_idx(shape, i), extent) || *extent < 1 ||
             *extent > INT32_MAX)
             return false;
     }
-    tensor->rows = (uint32_t)extents[0];
-    tensor->columns = (uint32_t)extents[1];
-    return true;
+    tensor->slabs = (uint32_t)extents[0];
+    tensor->rows = (uint32_t)extents[1];
+    tensor->columns = (uint32_t)extents[2];
+    return extents[0] * extents[1] <= INT32_MAX;
 }
 
 bool model_safetensors_tensor(const struct model_safetensors *file, const char *name,
@@ -172,9 +173,10 @@ bool model_safetensors_tensor(const struct model_safetensors *file, const char *
                          "supported, not quantised weights",
                          file->path, name, model_value_text(type));
     if (!read_shape(shape, tensor))
-        return error_set(error, "%s: %.100s has shape %.60s, which is no vector or matrix",
+        return error_set(error, "%s: %.100s has shape %.60s, which no part of a model has",
                          file->path, name, model_value_text(shape));
-    uint64_t bytes = (uint64_t)tensor->rows * tensor->columns * element_size(tensor->type);
+    uint64_t bytes =
+        (uint64_t)tensor->slabs * tensor->rows * tensor->columns * element_size(tensor->type);
     if (bytes != (uint64_t)(span.end - span.begin))
         return error_set(error,
                          "%s: %.100s needs %" PRIu64 " bytes, but its data_offsets span %" PRId64,

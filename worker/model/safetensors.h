@@ -23,6 +23,6 @@ bool model_safetensors_open(struct model_safetensors *file, const char *folder, 
                             struct error *error);
 void model_safetensors_close(struct model_safetensors *file);
 
-/* Describes the vector or matrix `name`. The result borrows from both `file` and `name`. */
+/* Describes the tensor `name`. The result borrows from both `file` and `name`. */
 bool model_safetensors_tensor(const struct model_safetensors *file, const char *name,
                               struct model_tensor *tensor, struct error *error);

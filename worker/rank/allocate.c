@@ -1,7 +1,6 @@
-/* Makes what a rank needs beside its weights: buffers, attention tables and the KV cache. */
+/* Makes what a rank needs beside its weights: buffers, tables, caches and states. */
 #include "worker/rank/network.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "common/base/memory.h"
@@ -11,66 +10,50 @@
 
 static bool allocate_buffers(struct network *network, struct error *error)
 {
-    const struct rank_setup *setup = network->setup;
-    const struct model_shard *shard = &network->shard;
-    uint32_t tokens = setup->limits.tokens;
-    uint32_t outputs = setup->limits.outputs;
-    uint32_t hidden = setup->model.hidden_size;
-    uint32_t queries = shard->query_heads.count * setup->model.head_size;
-    uint32_t keys = shard->kv_heads.count * setup->model.head_size;
-    bool gathers = network->rank == 0 && setup->rank_count > 1;
-
-    const struct {
-        struct backend_buffer **buffer;
-        enum buffer_kind kind;
-        uint32_t rows;
-        uint32_t width;
-    } wanted[] = {
-        {&network->residual, BUFFER_ACTIVATIONS, tokens, hidden},
-        {&network->normed, BUFFER_ACTIVATIONS, tokens, hidden},
-        {&network->delta, BUFFER_ACTIVATIONS, tokens, hidden},
-        {&network->qkv, BUFFER_ACTIVATIONS, tokens, queries + 2 * keys},
-        {&network->attended, BUFFER_ACTIVATIONS, tokens, queries},
-        {&network->gate_up, BUFFER_ACTIVATIONS, tokens, 2 * shard->intermediate.count},
-        {&network->activated, BUFFER_ACTIVATIONS, tokens, shard->intermediate.count},
-        {&network->selected, BUFFER_ACTIVATIONS, outputs, hidden},
-        {&network->shard_logits, BUFFER_LOGITS, outputs, shard->vocab.count},
-        {&network->logits, BUFFER_LOGITS, gathers ? outputs : 0, setup->model.vocab_size},
-    };
-    for (size_t i = 0; i < COUNT_OF(wanted); i++) {
-        if (wanted[i].rows == 0)
-            continue;
-        *wanted[i].buffer = network->ops->buffer_create(network->backend, wanted[i].kind,
-                                                        wanted[i].rows, wanted[i].width, error);
-        if (!*wanted[i].buffer)
+    for (struct network_buffer *buffer = network->buffers; buffer; buffer = buffer->next) {
+        buffer->memory = network->ops->buffer_create(network->backend, buffer->kind, buffer->rows,
+                                                     buffer->width, error);
+        if (!buffer->memory)
             return false;
     }
-    if (setup->rank_count == 1)
-        network->logits = network->shard_logits;
+    const struct model_experts *experts = &network->shard.spec->experts;
+    for (uint32_t i = 0; !network->routes && i < network->shard.spec->layer_count; i++) {
+        if (!network->shard.spec->layers[i].has_experts)
+            continue;
+        network->routes =
+            network->ops->routes_create(network->backend, experts->count, experts->chosen, error);
+        if (!network->routes)
+            return false;
+    }
     return true;
 }
 
-static struct backend_constant *make_head_map(const struct network *network, struct error *error)
+/* For each of the rank's heads, which of its shared heads that one reads. */
+static struct backend_constant *make_head_map(const struct network *network, uint32_t layer,
+                                              enum model_axis heads, enum model_axis shared,
+                                              struct error *error)
 {
-    const struct model_config *model = &network->setup->model;
-    const struct model_shard *shard = &network->shard;
-    uint32_t group_size = model->query_heads / model->kv_heads;
+    struct model_shard all = {network->shard.spec, 0, 1};
+    uint32_t group_size =
+        model_shard_range(all, heads, layer).count / model_shard_range(all, shared, layer).count;
+    struct model_range own = model_shard_range(network->shard, heads, layer);
     uint32_t map[MODEL_MAX_HEADS];
-    for (uint32_t head = 0; head < shard->query_heads.count; head++)
-        map[head] = (shard->query_heads.first + head) / group_size - shard->kv_heads.first;
-    return network->ops->constant_create(network->backend, map,
-                                         shard->query_heads.count * sizeof(*map), error);
+    for (uint32_t head = 0; head < own.count; head++)
+        map[head] = (own.first + head) / group_size - own.first / group_size;
+    return network->ops->constant_create(network->backend, map, own.count * sizeof(*map), error);
 }
 
-static struct backend_constant *
-make_rotations(const struct network *network, struct progress_record *progress, struct error *error)
+static struct backend_constant *make_rotations(const struct network *network,
+                                               const struct model_rope *rope,
+                                               struct progress_record *progress,
+                                               struct error *error)
 {
-    const struct rank_setup *setup = network->setup;
-    size_t width = setup->model.head_size;
-    size_t bytes = setup->max_positions * width * sizeof(float);
+    uint32_t positions = network->setup->max_positions;
+    size_t width = 2 * (size_t)rope->turned_pairs;
+    size_t bytes = positions * width * sizeof(float);
     float *table = memory_alloc(bytes, 1);
-    for (uint32_t first = 0; first < setup->max_positions; first += ROTATION_BATCH) {
-        model_rope_fill(&setup->model, first, MIN_OF(ROTATION_BATCH, setup->max_positions - first),
+    for (uint32_t first = 0; first < positions; first += ROTATION_BATCH) {
+        model_rope_fill(rope, first, MIN_OF(ROTATION_BATCH, positions - first),
                         table + first * width);
         PROGRESS_ADVANCE(progress->work);
     }
@@ -80,36 +63,83 @@ make_rotations(const struct network *network, struct progress_record *progress, 
     return rotations;
 }
 
+/* For the first layer of a kind. `other` is a layer of the other kind, or NULL. */
+static bool make_tables(struct network *network, uint32_t index,
+                        const struct model_rope *other_rope, const struct attention_layer *other,
+                        struct progress_record *progress, struct error *error)
+{
+    const struct model_attention *kind = model_attention_of(network->shard.spec, index);
+    struct attention_layer *layer = &network->layers[index].attention;
+    layer->kv_head_of = make_head_map(network, index, AXIS_QUERY_HEADS, AXIS_KV_HEADS, error);
+    if (!layer->kv_head_of)
+        return false;
+    layer->rotations = other && model_rope_equals(&kind->rope, other_rope)
+                           ? other->rotations
+                           : make_rotations(network, &kind->rope, progress, error);
+    if (!layer->rotations || !kind->value_norm)
+        return layer->rotations != NULL;
+    float ones[MODEL_MAX_HEAD_SIZE];
+    for (uint32_t i = 0; i < kind->head_size; i++)
+        ones[i] = 1;
+    layer->value_norm = network->ops->constant_create(network->backend, ones,
+                                                      kind->head_size * sizeof(float), error);
+    return layer->value_norm != NULL;
+}
+
+static bool allocate_attention(struct network *network, struct progress_record *progress,
+                               struct error *error)
+{
+    const struct model_spec *spec = network->shard.spec;
+    const struct attention_layer *last[MODEL_ATTENTION_KINDS] = {0};
+    for (uint32_t i = 0; i < spec->layer_count; i++) {
+        enum model_mixer kind = spec->layers[i].mixer;
+        if (kind == MODEL_DELTA_NET)
+            continue;
+        struct attention_layer *layer = &network->layers[i].attention;
+        if (last[kind]) {
+            layer->kv_head_of = last[kind]->kv_head_of;
+            layer->rotations = last[kind]->rotations;
+            layer->value_norm = last[kind]->value_norm;
+            layer->cache = last[kind]->cache;
+        } else if (!make_tables(network, i, &spec->attentions[!kind].rope, last[!kind], progress,
+                                error)) {
+            return false;
+        }
+        if (!layer->borrows_cache)
+            layer->cache = network->ops->cache_create(network->backend, layer->window > 0,
+                                                      network->setup->page_count, layer->kv_heads,
+                                                      layer->head_size, error);
+        if (!layer->cache)
+            return error_prefix(error, "the KV cache does not fit; lower --kv-cache-size");
+        last[kind] = layer;
+    }
+    return true;
+}
+
+static bool allocate_delta_nets(struct network *network, struct error *error)
+{
+    const struct backend_constant *head_map = NULL;
+    for (uint32_t i = 0; i < network->shard.spec->layer_count; i++) {
+        if (network->shard.spec->layers[i].mixer != MODEL_DELTA_NET)
+            continue;
+        if (!head_map)
+            head_map =
+                make_head_map(network, i, AXIS_DELTA_VALUE_HEADS, AXIS_DELTA_KEY_HEADS, error);
+        if (!head_map)
+            return false;
+        struct delta_layer *layer = &network->layers[i].delta_net;
+        layer->key_head_of = head_map;
+        layer->state =
+            network->ops->state_create(network->backend, network->setup->state_slots, layer, error);
+        if (!layer->state)
+            return error_prefix(error, "the sequences' states do not fit; lower --kv-cache-size");
+    }
+    return true;
+}
+
 bool network_allocate(struct network *network, struct progress_record *progress,
                       struct error *error)
 {
-    const struct rank_setup *setup = network->setup;
-    const struct model_config *model = &setup->model;
-    for (uint32_t rank = 0; rank < setup->rank_count; rank++)
-        network->vocab_widths[rank] = model_shard_of(model, rank, setup->rank_count).vocab.count;
-
-    const struct backend_constant *head_map = make_head_map(network, error);
-    const struct backend_constant *rotations =
-        head_map ? make_rotations(network, progress, error) : NULL;
-    if (!rotations || !allocate_buffers(network, error))
-        return false;
-
-    for (uint32_t i = 0; i < model->layer_count; i++) {
-        struct attention_layer *attention = &network->layers[i].attention;
-        attention->query_heads = network->shard.query_heads.count;
-        attention->kv_heads = network->shard.kv_heads.count;
-        attention->head_size = model->head_size;
-        attention->turned_pairs = attention->pair_gap = model->head_size / 2;
-        attention->window = model->windows[i];
-        attention->scale = (float)(1 / sqrt(model->head_size));
-        attention->norm_epsilon = model->norm_epsilon;
-        attention->kv_head_of = head_map;
-        attention->rotations = rotations;
-        attention->cache =
-            network->ops->cache_create(network->backend, attention->window > 0, setup->page_count,
-                                       attention->kv_heads, model->head_size, error);
-        if (!attention->cache)
-            return error_prefix(error, "the KV cache does not fit; lower --kv-cache-size");
-    }
-    return true;
+    return allocate_buffers(network, error) && allocate_attention(network, progress, error) &&
+           allocate_delta_nets(network, error);
 }

@@ -10,6 +10,7 @@ struct layout {
     size_t plan;
     size_t results;
     size_t exchange;
+    size_t sources;
     size_t size;
 };
 
@@ -20,7 +21,8 @@ static struct layout lay_out(const struct rank_setup *setup)
     layout.plan = ROUND_UP(sizeof(struct channel_header), PART_ALIGNMENT);
     layout.results = layout.plan + ROUND_UP(plan_size(&setup->limits), PART_ALIGNMENT);
     layout.exchange = layout.results + ROUND_UP(result_bytes, PART_ALIGNMENT);
-    layout.size = layout.exchange + setup->rank_count * BACKEND_EXCHANGE_BYTES_PER_RANK;
+    layout.sources = layout.exchange + setup->rank_count * BACKEND_EXCHANGE_BYTES_PER_RANK;
+    layout.size = layout.sources + MAX_OF(setup->source_bytes, sizeof(struct model_sources));
     return layout;
 }
 
@@ -38,6 +40,7 @@ static bool map(struct channel *channel, int fd, const struct rank_setup *setup,
         .plan = plan_view(memory + layout.plan, &setup->limits),
         .results = (struct plan_result *)(memory + layout.results),
         .exchange = memory + layout.exchange,
+        .sources = (struct model_sources *)(memory + layout.sources),
     };
     return true;
 }

@@ -31,12 +31,14 @@ struct rank_gpu {
 struct rank_setup {
     char folder[PATH_MAX]; /* for messages: a rank opens nothing in it */
     bool dummy_weights;
-    struct model_config model;
+    struct model_spec model;
     enum element_type weight_type;
     uint32_t rank_count;
     uint32_t thread_count;
     uint32_t max_positions;
     uint32_t page_count;
+    uint32_t state_slots; /* in each recurrent layer */
+    size_t source_bytes;  /* of the struct model_sources; 0 for dummy weights */
     struct plan_limits limits;
 
     bool on_gpu; /* the rest is for GPUs alone */
@@ -82,7 +84,6 @@ struct channel_header {
     /* From RANK_LIST_GPUS. The problem's details are in the rank's `error`. */
     enum gpu_problem gpu_problem;
     struct gpu_inventory inventory;
-    struct model_sources sources; /* of ranks that serve real weights; otherwise empty */
     struct rank_record records[BACKEND_MAX_RANKS];
 };
 
@@ -94,6 +95,7 @@ struct channel {
     struct plan plan;
     struct plan_result *results;
     char *exchange;
+    struct model_sources *sources; /* of ranks that serve real weights; otherwise empty */
 };
 
 bool channel_create(struct channel *channel, const struct rank_setup *setup, struct error *error);

@@ -59,11 +59,11 @@ static bool warm_up(struct network *network, struct error *error)
 
 static bool start(struct network *network, struct channel *channel, struct error *error)
 {
-    struct rank_record *record = &channel->header->records[network->rank];
+    struct rank_record *record = &channel->header->records[network->shard.rank];
     struct progress_record *progress = &record->progress;
 
     rank_enter_phase(progress, PHASE_OPEN_DEVICE);
-    struct backend_config config = rank_backend_config(channel, network->rank);
+    struct backend_config config = rank_backend_config(channel, network->shard.rank);
     network->backend = network->ops->open(&config, error);
     if (!network->backend)
         return false;
@@ -71,7 +71,7 @@ static bool start(struct network *network, struct channel *channel, struct error
              network->ops->describe(network->backend));
 
     rank_enter_phase(progress, PHASE_LOAD_WEIGHTS);
-    if (!network_load_weights(network, &channel->header->sources, &record->reading, error))
+    if (!network_load_weights(network, &record->reading, error))
         return false;
     rank_enter_phase(progress, PHASE_ALLOCATE_CACHE);
     if (!network_allocate(network, progress, error))
@@ -100,7 +100,7 @@ static uint64_t await_step(struct channel_header *header, uint64_t last_step)
 static void serve(struct network *network, struct channel *channel, struct error *error)
 {
     struct channel_header *header = channel->header;
-    struct rank_record *record = &header->records[network->rank];
+    struct rank_record *record = &header->records[network->shard.rank];
     struct progress_record *progress = &record->progress;
     uint64_t step = atomic_load(&header->step);
 
@@ -125,15 +125,13 @@ void rank_run(const struct backend_ops *ops, struct channel *channel, uint32_t r
 {
     const struct rank_setup *setup = &channel->header->setup;
     struct rank_record *record = &channel->header->records[rank];
-    struct network *network = memory_alloc(1, sizeof(*network));
+    struct network *network =
+        network_wire(setup, setup->dummy_weights ? NULL : channel->sources, rank);
     network->ops = ops;
-    network->setup = setup;
-    network->rank = rank;
-    network->shard = model_shard_of(&setup->model, rank, setup->rank_count);
 
     if (start(network, channel, &record->error))
         serve(network, channel, &record->error);
     /* The back end is left open: closing a broken device can hang, and exiting frees it all. */
     atomic_store(&record->failed_ns, clock_now_ns());
-    free(network);
+    network_free(network);
 }

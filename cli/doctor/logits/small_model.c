@@ -9,8 +9,9 @@
 #include "common/base/file.h"
 #include "common/base/memory.h"
 #include "common/base/random.h"
+#include "worker/model/config.h"
 #include "worker/model/folder.h"
-#include "worker/model/parts.h"
+#include "worker/model/layout.h"
 
 /*
  * The vocabulary and the MLP fill no whole number of tiles, and a GPU's sampler needs more than one
@@ -40,12 +41,12 @@ static struct spread spread_of(enum model_part part, struct model_shape shape)
     case MODEL_QUERY_NORM:
         return (struct spread){2, 1};
     case MODEL_KEY_NORM:
-    case MODEL_ATTENTION_NORM:
-    case MODEL_MLP_NORM:
+    case MODEL_MIXER_NORM:
+    case MODEL_FEED_NORM:
     case MODEL_FINAL_NORM:
         return (struct spread){1, 0.5};
     default:
-        return (struct spread){0, shape.rows == 1 ? 0.5 : 2 / sqrt(shape.columns)};
+        return (struct spread){0, model_part_is_matrix(part) ? 2 / sqrt(shape.columns) : 0.5};
     }
 }
 
@@ -61,24 +62,21 @@ static void append_values(struct buffer *data, size_t count, struct spread sprea
     }
 }
 
-static void make_safetensors(const struct model_config *config, struct buffer *file)
+static void make_safetensors(const struct model_spec *config, struct buffer *file)
 {
     struct buffer header = {0};
     struct buffer data = {0};
-    for (enum model_part part = 0; part < MODEL_PART_COUNT; part++) {
-        struct model_shape shape = model_part_shape(config, part);
-        for (uint32_t layer = 0; shape.rows > 0 && layer < model_part_copies(config, part);
-             layer++) {
-            char name[MODEL_PART_NAME_SIZE];
-            size_t start = data.length;
-            append_values(&data, (size_t)shape.rows * shape.columns, spread_of(part, shape));
-            buffer_format(&header,
-                          "%c\"%s\":{\"dtype\":\"BF16\",\"shape\":[%u,%u],"
-                          "\"data_offsets\":[%zu,%zu]}",
-                          start == 0 ? '{' : ',', model_part_name(part, layer, name), shape.rows,
-                          shape.columns, start, data.length);
-        }
-    }
+    struct model_place place = {0};
+    do {
+        struct model_shape shape = model_shape_of(config, place);
+        char name[MODEL_LABEL_SIZE];
+        size_t start = data.length;
+        append_values(&data, (size_t)shape.rows * shape.columns, spread_of(place.part, shape));
+        buffer_format(&header,
+                      "%c\"%s\":{\"dtype\":\"BF16\",\"shape\":[%u,%u],\"data_offsets\":[%zu,%zu]}",
+                      start == 0 ? '{' : ',', model_place_label(place, name), shape.rows,
+                      shape.columns, start, data.length);
+    } while (model_place_next(config, &place));
     buffer_append_byte(&header, '}');
     uint64_t length = htole64(header.length);
     buffer_append(file, (struct str){(const char *)&length, sizeof(length)});
@@ -103,7 +101,7 @@ static bool write_file(const char *folder, const char *name, struct str content,
 
 static bool write_files(const char *folder, struct error *error)
 {
-    struct model_config config;
+    struct model_spec config;
     if (!write_file(folder, MODEL_CONFIG_FILE, str_from(config_text), error) ||
         !model_config_load(folder, &config, error))
         return false;

@@ -7,20 +7,23 @@
 /* Llama-3.1-8B, with the limits of a large GPU. */
 static struct rank_setup setup_of(uint32_t rank_count)
 {
-    return (struct rank_setup){
+    struct rank_setup setup = {
         .model = {.vocab_size = 128256,
                   .hidden_size = 4096,
-                  .intermediate_size = 14336,
                   .layer_count = 32,
-                  .query_heads = 32,
-                  .kv_heads = 8,
-                  .head_size = 128},
+                  .attentions = {{.query_heads = 32,
+                                  .kv_heads = 8,
+                                  .head_size = 128,
+                                  .rope.turned_pairs = 64}}},
         .rank_count = rank_count,
         .max_positions = 131072,
         .limits = {.tokens = 8192, .sequences = 256, .outputs = 256, .page_entries = 256 * 8192},
         .on_gpu = true,
         .gpus = {[1] = {.index = 5}},
     };
+    for (uint32_t layer = 0; layer < setup.model.layer_count; layer++)
+        setup.model.layers[layer].mlp_units = 14336;
+    return setup;
 }
 
 static uint32_t pages_of(const struct rank_setup *setup, uint64_t free_on_second, double share)
@@ -28,24 +31,27 @@ static uint32_t pages_of(const struct rank_setup *setup, uint64_t free_on_second
     const struct ladder_memory memory[] = {{79 * GIB, CARD}, {free_on_second, CARD}};
     uint32_t pages = 0;
     struct error error;
-    assert_true(gpu_memory_count_pages(setup, memory, share, 0, &pages, &error));
+    assert_true(gpu_memory_count_pages(setup, NULL, memory, share, 0, &pages, &error));
     return pages;
 }
 
 TEST(a_rank_holds_its_shard)
 {
     struct rank_setup setup = setup_of(1);
-    assert_int_equal(gpu_memory_needs_of(&setup, 0).weights, 2 * UINT64_C(8030261248));
-    assert_int_equal(gpu_memory_needs_of(&setup, 0).page, 2 * MIB);
+    const uint64_t norms = (2 * 32 + 1) * UINT64_C(4096); /* which count as working memory */
+    assert_int_equal(gpu_memory_needs_of(&setup, NULL, 0).weights,
+                     2 * (UINT64_C(8030261248) - norms));
+    assert_int_equal(gpu_memory_needs_of(&setup, NULL, 0).page, 2 * MIB);
     setup = setup_of(16); /* two ranks hold each KV head */
-    assert_int_equal(gpu_memory_needs_of(&setup, 15).page, 2 * MIB / 8);
-    assert_true(gpu_memory_needs_of(&setup, 0).working > gpu_memory_needs_of(&setup, 1).working);
+    assert_int_equal(gpu_memory_needs_of(&setup, NULL, 15).page, 2 * MIB / 8);
+    assert_true(gpu_memory_needs_of(&setup, NULL, 0).working >
+                gpu_memory_needs_of(&setup, NULL, 1).working);
 }
 
 TEST(the_cache_fills_the_share)
 {
     struct rank_setup setup = setup_of(1);
-    struct gpu_memory_needs needs = gpu_memory_needs_of(&setup, 0);
+    struct gpu_memory_needs needs = gpu_memory_needs_of(&setup, NULL, 0);
     uint64_t used = needs.weights + needs.working + pages_of(&setup, 0, 0.75) * needs.page;
     assert_in_range(used, 60 * GIB - needs.page, 60 * GIB);
 }
@@ -53,7 +59,7 @@ TEST(the_cache_fills_the_share)
 TEST(all_ranks_get_what_the_fullest_gpu_holds)
 {
     struct rank_setup setup = setup_of(2);
-    struct gpu_memory_needs needs = gpu_memory_needs_of(&setup, 1);
+    struct gpu_memory_needs needs = gpu_memory_needs_of(&setup, NULL, 1);
     uint64_t used = needs.weights + needs.working + pages_of(&setup, 20 * GIB, 0.9) * needs.page;
     assert_in_range(used, 18 * GIB, 19 * GIB);
 }
@@ -72,12 +78,12 @@ TEST(a_given_size_needs_only_to_fit_the_free_memory)
     struct ladder_memory memory[] = {{79 * GIB, CARD}, {20 * GIB, CARD}};
     uint32_t pages = 0;
     struct error error;
-    assert_true(gpu_memory_count_pages(&setup, memory, 0.01, 4096, &pages, &error));
+    assert_true(gpu_memory_count_pages(&setup, NULL, memory, 0.01, 4096, &pages, &error));
     assert_int_equal(pages, 4096);
-    assert_false(gpu_memory_count_pages(&setup, memory, 0.9, 16384, &pages, &error));
+    assert_false(gpu_memory_count_pages(&setup, NULL, memory, 0.9, 16384, &pages, &error));
     assert_contains(error.message, "--kv-cache-size needs 16.00 GiB of cuda:5");
     memory[1].free_bytes = GIB;
-    assert_false(gpu_memory_count_pages(&setup, memory, 0.9, 0, &pages, &error));
+    assert_false(gpu_memory_count_pages(&setup, NULL, memory, 0.9, 0, &pages, &error));
     assert_contains(error.message, "does not fit cuda:5");
 }
 

@@ -378,7 +378,7 @@ static void *make_world(struct world *world)
 
     world->ranks.setup.rank_count = between(world, 1, 5);
     world->ranks.setup.model =
-        (struct model_config){.layer_count = 2, .hidden_size = 8, .vocab_size = VOCAB};
+        (struct model_spec){.layer_count = 2, .hidden_size = 8, .vocab_size = VOCAB};
     world->faults_left = between(world, 0, 6);
     ranks_start(&world->ranks);
     watchdog_start(&world->watchdog, (struct watchdog_limits){STALL_MS, RESTART_MS, 60000}, 0);

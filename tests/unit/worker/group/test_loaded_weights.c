@@ -12,20 +12,22 @@
 
 #define HEADS 6
 
-/* It has every part. Two ranks hold each KV head at TP=4, and three at TP=6. */
-static const struct model_config tiny = {
-    .vocab_size = 7,
-    .hidden_size = 2,
-    .intermediate_size = 7,
-    .layer_count = 2,
-    .query_heads = HEADS,
-    .kv_heads = 2,
-    .head_size = 2,
-    .qkv_bias = true,
-    .attention_output_bias = true,
-    .mlp_bias = true,
-    .qk_norm = true,
-};
+static struct model_spec tiny;
+
+/* It has every part of a Llama. Two ranks hold each KV head at TP=4, and three at TP=6. */
+static struct model_spec spec_of(uint32_t vocab_size, uint32_t hidden_size, uint32_t units,
+                                 uint32_t layer_count, uint32_t head_size)
+{
+    struct model_attention attention = {.query_heads = HEADS,
+                                        .kv_heads = 2,
+                                        .head_size = head_size,
+                                        .qkv_bias = true,
+                                        .output_bias = true,
+                                        .qk_norm = true};
+    struct model_spec spec = llama(vocab_size, hidden_size, units, layer_count, attention);
+    spec.mlp_bias = true;
+    return spec;
+}
 
 static struct rank_setup setup = {.folder = "here"};
 static struct model_sources *sources;
@@ -64,13 +66,11 @@ static void load_rank(uint32_t rank)
     static const struct backend_ops ops = {.matrix_create = make_matrix,
                                            .matrix_write = write_matrix,
                                            .constant_create = make_constant};
-    static struct network network;
-    network = (struct network){.ops = &ops,
-                               .setup = &setup,
-                               .rank = rank,
-                               .shard = model_shard_of(&setup.model, rank, setup.rank_count)};
+    struct network *network = network_wire(&setup, sources, rank);
+    network->ops = &ops;
     readings[rank] = (struct rank_reading){0};
-    bool ok = network_load_weights(&network, sources, &readings[rank], &error);
+    bool ok = network_load_weights(network, &readings[rank], &error);
+    network_free(network);
     seen.ranks[rank] = (struct rank_observation){
         .done = ok, .failed_ns = !ok, .error = error.message, .reading = &readings[rank]};
 }
@@ -82,7 +82,7 @@ static void load_ranks(uint32_t rank_count)
         load_rank(rank);
 }
 
-static void open_sources(const struct model_config *config)
+static void open_sources(const struct model_spec *config)
 {
     setup.model = *config;
     model_sources_close(sources);
@@ -101,7 +101,7 @@ static uint64_t served_hash(uint32_t rank_count, const uint64_t *expected)
     return hash;
 }
 
-static uint64_t hash_of(struct draft draft, const struct model_config *config)
+static uint64_t hash_of(struct draft draft, const struct model_spec *config)
 {
     save(SINGLE, draft);
     open_sources(config);
@@ -137,7 +137,7 @@ static void flip_byte(uint64_t offset)
 
 static uint64_t offset_of(enum model_part part)
 {
-    return model_sources_tensor(sources, &setup.model, part, 0).offset;
+    return model_sources_find(sources, (struct model_place){.part = part})->offset;
 }
 
 TEST(every_byte_counts_and_counts_alike_at_every_tp_size)
@@ -147,7 +147,8 @@ TEST(every_byte_counts_and_counts_alike_at_every_tp_size)
         assert_int_equal(served_hash(rank_count, NULL), original);
 
     uint64_t end = (uint64_t)sources->files[0].stamp.bytes;
-    assert_int_equal(end - offset_of(MODEL_EMBEDDING), 2 * model_parameter_count(&tiny));
+    assert_int_equal(end - offset_of(MODEL_EMBEDDING),
+                     2 * model_parameter_count(&tiny, model_place_is_held));
     for (uint64_t offset = offset_of(MODEL_EMBEDDING); offset < end; offset++) {
         flip_byte(offset);
         uint64_t changed = served_hash(1, NULL);
@@ -163,15 +164,12 @@ TEST(rows_that_are_hashed_in_blocks_count_alike_too)
     /* Matrices with a short last block, one too small for blocks, and some of several batches. */
     const uint32_t sizes[][3] = {{16 * HEADS - 1, 16 * HEADS + 1, 16}, {2099, 16 * HEADS, 6}};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        struct model_config wide = tiny;
-        wide.layer_count = 1;
-        wide.hidden_size = 300;
-        wide.vocab_size = sizes[i][0];
-        wide.intermediate_size = sizes[i][1];
-        wide.head_size = sizes[i][2];
+        struct model_spec wide = spec_of(sizes[i][0], 300, sizes[i][1], 1, sizes[i][2]);
         uint64_t previous = hash_of(draft_model(&wide, MODEL_PART_COUNT), &wide);
         for (enum model_part part = 0; part < MODEL_PART_COUNT; part++) {
-            struct model_shape shape = model_part_shape(&wide, part);
+            if (!model_has_part(&wide, part, 0))
+                continue;
+            struct model_shape shape = model_shape_of(&wide, (struct model_place){.part = part});
             flip_byte(offset_of(part) + 2 * (uint64_t)shape.rows * shape.columns - 1);
             uint64_t changed = served_hash(1, NULL);
             assert_int_not_equal(changed, previous);
@@ -196,15 +194,17 @@ TEST(places_and_types_count)
         assert_int_not_equal(hash_of(draft, &tiny), original);
     }
     struct draft draft = draft_model(&tiny, MODEL_EMBEDDING);
-    add(&draft, "model.embed_tokens.weight", "F16", model_part_shape(&tiny, MODEL_EMBEDDING), 0);
+    add(&draft, "model.embed_tokens.weight", "F16", model_shape_of(&tiny, (struct model_place){0}),
+        0);
     assert_int_not_equal(hash_of(draft, &tiny), original);
 
     /* One part's two layers trade places. */
     draft = draft_model(&tiny, MODEL_UP);
     for (uint32_t layer = 0; layer < 2; layer++) {
-        char name[MODEL_PART_NAME_SIZE];
-        add(&draft, model_part_name(MODEL_UP, layer, name), "BF16",
-            model_part_shape(&tiny, MODEL_UP), (uint16_t)(1000 * MODEL_UP + 1 - layer));
+        char name[MODEL_LABEL_SIZE];
+        struct model_place up = {MODEL_UP, layer, 0};
+        add(&draft, model_place_label(up, name), "BF16", model_shape_of(&tiny, up),
+            (uint16_t)(1000 * MODEL_UP + 1 - layer));
     }
     assert_int_not_equal(hash_of(draft, &tiny), original);
 
@@ -222,15 +222,14 @@ TEST(the_split_into_files_does_not_count)
     struct draft drafts[3] = {0};
     struct buffer index = {0};
     size_t count = 0;
-    for (enum model_part part = MODEL_PART_COUNT; part-- > 0;) {
-        for (uint32_t layer = 0; layer < model_part_copies(&tiny, part); layer++, count++) {
-            char name[MODEL_PART_NAME_SIZE];
-            add(&drafts[count % 3], model_part_name(part, layer, name), "BF16",
-                model_part_shape(&tiny, part), (uint16_t)(1000 * part + layer));
-            buffer_format(&index, "%s\"%s\":\"%zu.safetensors\"", count ? "," : "{\"weight_map\":{",
-                          name, count % 3);
-        }
-    }
+    struct model_place place = {0};
+    do {
+        char name[MODEL_LABEL_SIZE];
+        add_place(&drafts[count % 3], &tiny, place);
+        buffer_format(&index, "%s\"%s\":\"%zu.safetensors\"", count ? "," : "{\"weight_map\":{",
+                      model_place_label(place, name), count % 3);
+        count++;
+    } while (model_place_next(&tiny, &place));
     buffer_append(&index, STR("}}"));
     free(unit_write_file(INDEX, buffer_str(&index)));
     buffer_free(&index);
@@ -255,10 +254,10 @@ TEST(the_split_into_files_does_not_count)
 
 TEST(a_tied_matrix_counts_once_and_its_copy_must_equal_it)
 {
-    struct model_config tied = tiny;
+    struct model_spec tied = tiny;
     tied.tied_embeddings = true;
     tied.vocab_size = 3000;
-    struct model_shape shape = model_part_shape(&tied, MODEL_EMBEDDING);
+    struct model_shape shape = model_shape_of(&tied, (struct model_place){0});
     uint64_t original = hash_of(draft_model(&tied, MODEL_OUTPUT_HEAD), &tied);
     struct draft draft = draft_model(&tied, MODEL_OUTPUT_HEAD);
     add(&draft, "lm_head.weight", "BF16", shape, 0);
@@ -315,6 +314,7 @@ TEST(names_do_not_matter_once_the_files_are_open)
 
 int main(void)
 {
+    tiny = spec_of(7, 2, 7, 2, 2);
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(every_byte_counts_and_counts_alike_at_every_tp_size),
         FOLDER_TEST(rows_that_are_hashed_in_blocks_count_alike_too),

@@ -10,7 +10,7 @@
 
 #include "common/base/buffer.h"
 #include "common/base/memory.h"
-#include "worker/model/parts.h"
+#include "worker/model/layout.h"
 
 #define SINGLE "model.safetensors"
 #define INDEX "model.safetensors.index.json"
@@ -34,19 +34,37 @@ static inline void add(struct draft *draft, const char *name, const char *type,
                   type, shape.rows, shape.columns, begin, draft->data.length);
 }
 
-/* Every part of `config` but `skipped`. */
-static inline struct draft draft_model(const struct model_config *config, enum model_part skipped)
+/* A Llama with these sizes in every layer. */
+static inline struct model_spec llama(uint32_t vocab_size, uint32_t hidden_size, uint32_t units,
+                                      uint32_t layer_count, struct model_attention attention)
+{
+    struct model_spec spec = {.architecture = "LlamaForCausalLM",
+                              .vocab_size = vocab_size,
+                              .hidden_size = hidden_size,
+                              .layer_count = layer_count,
+                              .attentions = {attention}};
+    for (uint32_t layer = 0; layer < MODEL_MAX_LAYERS; layer++)
+        spec.layers[layer].mlp_units = units;
+    return spec;
+}
+
+static inline void add_place(struct draft *draft, const struct model_spec *spec,
+                             struct model_place place)
+{
+    char name[MODEL_LABEL_SIZE];
+    add(draft, model_place_label(place, name), "BF16", model_shape_of(spec, place),
+        (uint16_t)(1000 * place.part + place.layer));
+}
+
+/* Every part of `spec` but `skipped`. */
+static inline struct draft draft_model(const struct model_spec *spec, enum model_part skipped)
 {
     struct draft draft = {0};
-    for (enum model_part part = 0; part < MODEL_PART_COUNT; part++) {
-        struct model_shape shape = model_part_shape(config, part);
-        char name[MODEL_PART_NAME_SIZE];
-        for (uint32_t layer = 0; layer < model_part_copies(config, part); layer++) {
-            if (part != skipped && shape.rows > 0)
-                add(&draft, model_part_name(part, layer, name), "BF16", shape,
-                    (uint16_t)(1000 * part + layer));
-        }
-    }
+    struct model_place place = {0};
+    do {
+        if (place.part != skipped)
+            add_place(&draft, spec, place);
+    } while (model_place_next(spec, &place));
     return draft;
 }
 

@@ -5,9 +5,10 @@
 #include <unistd.h>
 
 #include "common/base/memory.h"
+#include "worker/model/config.h"
 #include "worker/model/rope.h"
 
-static struct model_config config;
+static struct model_spec config;
 static struct error error;
 
 /* Writes JSON that is given with ' for ", and returns the path for the caller to free. */
@@ -41,10 +42,11 @@ TEST(absent_settings_take_their_defaults)
 {
     assert_true(load("'head_dim': null, 'rope_scaling': null, 'quantization_config': null", NULL));
     assert_string_equal(config.architecture, "LlamaForCausalLM");
-    assert_int_equal(config.head_size, 8);
+    assert_int_equal(config.attentions[0].head_size, 8);
     assert_int_equal(config.max_positions, 2048);
     assert_int_equal(config.stored_type, ELEMENT_F32);
-    assert_false(config.tied_embeddings || config.qkv_bias || config.mlp_bias || config.qk_norm);
+    assert_false(config.tied_embeddings || config.attentions[0].qkv_bias || config.mlp_bias ||
+                 config.attentions[0].qk_norm);
     assert_int_equal(config.eos_count, 1);
     assert_int_equal(config.eos_tokens[0], 2);
     struct model_sampling neutral = {1, 1, 0, 1, 0, 0};
@@ -57,7 +59,7 @@ TEST(equivalent_spellings_give_the_same_bytes)
                      "'rope_scaling': {'type': 'linear', 'factor': '2'}, "
                      "'model_type': null, 'architectures': ['LLaMAForCausalLM']",
                      NULL));
-    struct model_config older;
+    struct model_spec older;
     memcpy(&older, &config, sizeof(config));
     assert_true(load("'dtype': 'bfloat16', 'hidden_size': 32.0, 'rope_scaling': {}, "
                      "'rope_parameters': {'rope_type': 'linear', 'factor': 2, 'rope_theta': 500}",
@@ -116,9 +118,9 @@ TEST(scaling_lengthens_the_context)
 TEST(the_rotary_table_holds_cosines_then_sines)
 {
     assert_true(load("'head_dim': 4, 'rope_theta': 100", NULL));
-    config.rope.attention_factor = 2;
+    config.attentions[0].rope.attention_factor = 2;
     float table[2][4];
-    model_rope_fill(&config, 5, 2, table[0]);
+    model_rope_fill(&config.attentions[0].rope, 5, 2, table[0]);
     for (int row = 0; row < 2; row++) {
         double position = 5 + row;
         double expected[] = {cos(position), cos(position / 10), sin(position), sin(position / 10)};

@@ -2,16 +2,9 @@
 
 #include <sys/stat.h>
 
-static const struct model_config tiny = {
-    .architecture = "LlamaForCausalLM",
-    .vocab_size = 2000,
-    .hidden_size = 8,
-    .intermediate_size = 12,
-    .layer_count = 2,
-    .query_heads = 2,
-    .kv_heads = 1,
-    .head_size = 4,
-};
+#include "worker/model/reader.h"
+
+static struct model_spec tiny;
 static struct error error;
 
 static void assert_unopenable(const char *cause)
@@ -28,42 +21,37 @@ static struct model_weights *open_weights(void)
 }
 
 /* The matrices' type if the saved draft fits the config, or -1. */
-static int check(struct draft draft, const struct model_config *config)
+static int check(struct draft draft, const struct model_spec *config)
 {
     save(SINGLE, draft);
-    struct model_weights *weights = open_weights();
     enum element_type type;
-    bool fits = model_weights_check(weights, config, &type, &error);
-    model_weights_close(weights);
-    return fits ? (int)type : -1;
-}
-
-static uint16_t first_word(const struct model_weights *weights, enum model_part part,
-                           uint32_t layer, uint32_t row)
-{
-    uint16_t words[12];
-    assert_true(model_tensor_read(model_weights_find(weights, part, layer), row, 1, words, &error));
-    return words[0];
+    struct model_sources *sources = model_sources_open(".", config, &type, &error);
+    int result = sources ? (int)type : -1;
+    model_sources_close(sources);
+    return result;
 }
 
 TEST(rows_are_read_from_their_place_until_the_file_shrinks)
 {
     save(SINGLE, draft_model(&tiny, MODEL_PART_COUNT));
-    struct model_weights *weights = open_weights();
-    assert_int_equal(first_word(weights, MODEL_DOWN, 1, 3), 1000 * MODEL_DOWN + 1 + 3 * 12);
-    assert_null(model_weights_find(weights, MODEL_QUERY_BIAS, 0));
-    assert_null(model_weights_find(weights, MODEL_QUERY, 2));
+    enum element_type type;
+    struct model_sources *sources = model_sources_open(".", &tiny, &type, &error);
+    struct model_reader *reader = model_reader_create(sources, &tiny);
+    const struct model_place down = {MODEL_DOWN, 1, 0};
+    struct model_rows rows;
+    assert_true(model_reader_rows(reader, down, (struct model_range){3, 1}, &rows, &error));
+    assert_int_equal(*(const uint16_t *)rows.values, 1000 * MODEL_DOWN + 1 + 3 * 12);
     assert_int_equal(truncate(SINGLE, 100), 0);
-    uint16_t row[12];
-    assert_false(model_tensor_read(model_weights_find(weights, MODEL_DOWN, 1), 0, 1, row, &error));
+    assert_false(model_reader_rows(reader, down, (struct model_range){0, 1}, &rows, &error));
     assert_contains(error.message, SINGLE " ends early");
-    model_weights_close(weights);
+    model_reader_destroy(reader);
+    model_sources_close(sources);
 }
 
 TEST(weights_must_match_the_config_both_ways)
 {
-    struct model_config other = tiny;
-    other.qkv_bias = true;
+    struct model_spec other = tiny;
+    other.attentions[0].qkv_bias = true;
     assert_int_equal(check(draft_model(&other, MODEL_PART_COUNT), &other), ELEMENT_BF16);
     assert_int_equal(check(draft_model(&tiny, MODEL_PART_COUNT), &other), -1);
     assert_contains(error.message, "lack model.layers.0.self_attn.q_proj.bias");
@@ -73,7 +61,7 @@ TEST(weights_must_match_the_config_both_ways)
     other.layer_count = 3;
     assert_int_equal(check(draft_model(&other, MODEL_PART_COUNT), &tiny), -1);
     assert_contains(error.message, "hold model.layers.2.");
-    other.kv_heads = 2;
+    other.attentions[0].kv_heads = 2;
     assert_int_equal(check(draft_model(&other, MODEL_PART_COUNT), &tiny), -1);
     assert_contains(error.message, "k_proj.weight is 8 by 8, but config.json makes it 4 by 8");
 
@@ -95,7 +83,7 @@ TEST(only_mixed_matrices_widen_the_type)
 
 TEST(a_tied_matrix_may_be_stored_under_either_name_or_both)
 {
-    struct model_config tied = tiny;
+    struct model_spec tied = tiny;
     tied.tied_embeddings = true;
     assert_int_equal(check(draft_model(&tiny, MODEL_EMBEDDING), &tied), ELEMENT_BF16);
     assert_int_equal(check(draft_model(&tiny, MODEL_OUTPUT_HEAD), &tied), ELEMENT_BF16);
@@ -129,8 +117,11 @@ TEST(the_index_decides_each_tensors_file)
     add(&draft, "model.norm.weight", "BF16", (struct model_shape){1, 8}, 77);
     save("b.safetensors", draft);
     struct model_weights *weights = open_weights();
-    assert_int_equal(first_word(weights, MODEL_FINAL_NORM, 0, 0), 77);
-    assert_null(model_weights_find(weights, MODEL_QUERY, 0));
+    const struct model_tensor *norm = model_weights_find(weights, "model.norm.weight");
+    uint16_t word = 0;
+    assert_int_equal(pread(norm->fd, &word, sizeof(word), (off_t)norm->offset), sizeof(word));
+    assert_int_equal(word, 77);
+    assert_null(model_weights_find(weights, "model.embed_tokens.weight"));
     model_weights_close(weights);
 
     const char *const outside[] = {"../b.safetensors", "/b.safetensors", "..",
@@ -157,8 +148,8 @@ TEST(a_broken_header_is_named)
         {"{" TENSOR("a", "F32", "[2]", "[0,8]") "," TENSOR("b", "F32", "[1]", "[4,8]") "}",
          "of b overlap"},
         {"{" TENSOR("a", "F32", "[3]", "[0,8]") "}", "needs 12 bytes, but its data_offsets span 8"},
-        {"{" TENSOR("a", "F32", "[4294967298]", "[0,8]") "}", "no vector or matrix"},
-        {"{" TENSOR("a", "F32", "[1,1,2]", "[0,8]") "}", "no vector or matrix"},
+        {"{" TENSOR("a", "F32", "[4294967298]", "[0,8]") "}", "no part of a model has"},
+        {"{" TENSOR("a", "F32", "[1,1,1,2]", "[0,8]") "}", "no part of a model has"},
         {"{" TENSOR("a", "F8_E4M3", "[8]", "[0,8]") "}", "a has dtype \"F8_E4M3\""},
         {"{\"a\": null}", "a has invalid data_offsets"},
         {"{\"a\":", "has a broken header"},
@@ -193,6 +184,8 @@ TEST(other_things_in_place_of_weights_are_named)
 
 int main(void)
 {
+    tiny = llama(2000, 8, 12, 2,
+                 (struct model_attention){.query_heads = 2, .kv_heads = 1, .head_size = 4});
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(rows_are_read_from_their_place_until_the_file_shrinks),
         FOLDER_TEST(weights_must_match_the_config_both_ways),
