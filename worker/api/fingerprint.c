@@ -149,8 +149,8 @@ static void add_text_handling(struct buffer *fields, const struct served_model *
     /* The rest of the style follows from the template. */
     add_integer(fields, "call_format", model->style.calls);
     add_integer(fields, "thinking", model->style.thinking);
-    add_integer(fields, "thought_format", model->style.thought);
-    add_integer(fields, "thought_is_content", model->style.thought_is_content);
+    add_unusual(fields, "thought_format", model->style.thought);
+    add_unusual(fields, "thought_is_content", model->style.thought_is_content);
     /* These two show in an answer. */
     add_text(fields, "name", model->name);
     add_integer(fields, "reports_cached_tokens", model->reports_cached_tokens);
