@@ -76,7 +76,9 @@ static void check_nothing_is_lost(const struct reply *reply, struct str text)
 {
     const struct reply_syntax *syntax = reply->syntax;
     assert(is_drawn_from(buffer_str(&reply->content), text));
-    assert(str_find(text, buffer_str(&reply->reasoning)) != STR_NOT_FOUND);
+    assert(thought_formats[syntax->thought].may_reopen
+               ? is_drawn_from(buffer_str(&reply->reasoning), text)
+               : str_find(text, buffer_str(&reply->reasoning)) != STR_NOT_FOUND);
     if ((syntax->thinking == REPLY_NO_THINKING || syntax->thought_is_content) &&
         !reply_has_calls(reply))
         assert(str_equal(buffer_str(&reply->content), text));

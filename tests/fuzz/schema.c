@@ -7,6 +7,7 @@
 #include "common/base/memory.h"
 #include "tests/fuzz/support/fuzz.h"
 #include "worker/text/grammar.h"
+#include "worker/text/reply/call_reader.h"
 
 #define VOCAB_SIZE 288
 #define MAX_TOKENS 48
@@ -50,7 +51,28 @@ static void check_json(const int32_t *tokens, size_t count)
     buffer_free(&text);
 }
 
-static void follow(struct grammar *grammar, struct str choices)
+/* A call's reader must take all that the grammar allows. */
+static void check_arguments(const struct grammar_part *part, const int32_t *tokens, size_t count)
+{
+    bool is_xml = part->notation == NOTATION_XML;
+    struct buffer call = {0};
+    buffer_append(&call, is_xml ? STR("<function=f>\n") : STR("call:f"));
+    for (size_t i = 0; i < count; i++)
+        buffer_append(&call, tokenizer_token_bytes(tokenizer, tokens[i]));
+    buffer_append(&call, is_xml ? STR("</function>") : STR(""));
+    struct parameter_types types = parameter_types_find(part->schema);
+    struct call_targets targets = {&(struct str){"f", 1}, &types, 1};
+    struct call_reader reader = {is_xml ? call_read_xml : call_read_gemma, .targets = &targets};
+    for (size_t i = 0; i < call.length; i++)
+        assert(call_reader_take(&reader, call.data[i]) ==
+               (i + 1 < call.length ? JSON_SCAN_MORE : JSON_SCAN_DONE));
+    assert(call_reader_scan_whole(buffer_str(&reader.arguments), NULL));
+    call_reader_free(&reader);
+    parameter_types_free(&types);
+    buffer_free(&call);
+}
+
+static void follow(const struct grammar_part *part, struct grammar *grammar, struct str choices)
 {
     struct error error;
     int32_t tokens[MAX_TOKENS];
@@ -68,7 +90,10 @@ static void follow(struct grammar *grammar, struct str choices)
             *token = (*token + 1) % VOCAB_SIZE;
         if (*token == eos) {
             assert(replays(grammar, tokens, count + 1));
-            check_json(tokens, count);
+            if (part->notation == NOTATION_JSON)
+                check_json(tokens, count);
+            else
+                check_arguments(part, tokens, count);
             break;
         }
         grammar_matcher_advance(matcher, *token);
@@ -82,6 +107,10 @@ void fuzz_one(struct str input)
         load();
     struct error error = {0};
     struct grammar_part part = {GRAMMAR_JSON, .schema = json_parse(fuzz_take_part(&input), &error)};
+    part.notation = input.length % 4 < 2    ? NOTATION_JSON
+                    : input.length % 4 == 2 ? NOTATION_GEMMA
+                                            : NOTATION_XML;
+    part.object_only = part.notation != NOTATION_JSON;
     struct grammar *grammar = NULL;
     for (int lenient = 0; part.schema && !grammar && lenient <= 1; lenient++) {
         part.lenient = lenient;
@@ -91,7 +120,7 @@ void fuzz_one(struct str input)
             fuzz_check_error(&error);
     }
     if (grammar)
-        follow(grammar, input);
+        follow(&part, grammar, input);
     grammar_release(grammar);
     json_object_put(part.schema);
 }

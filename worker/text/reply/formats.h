@@ -73,7 +73,7 @@ struct thought_format {
 
     struct str sign;      /* a template that has this text uses the format */
     const char *variable; /* NULL, or the one for which a template asks for a thought, in words */
-    bool may_reopen;      /* the model may begin a thought though the prompt has closed one */
+    bool may_reopen; /* the model may think anywhere, even after a prompt that closes a thought */
 };
 
 #define HARMONY_START "<|start|>"

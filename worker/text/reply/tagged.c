@@ -19,7 +19,7 @@ enum state {
 
 /* Those that may come next. An empty one is none. */
 struct markers {
-    struct str at[4];
+    struct str at[5];
 };
 
 #define MARKERS(...) (&(struct markers){{__VA_ARGS__}})
@@ -309,19 +309,24 @@ static struct str awaited_closer(const struct reply *reply)
 static void take_text(struct reply *reply, char byte)
 {
     const struct reply_syntax *syntax = reply->syntax;
-    if (syntax->calls == REPLY_NO_CALLS || (syntax->has_format && reply->state == TEXT)) {
+    bool may_think = syntax->thinking != REPLY_NO_THINKING && thought_format(reply)->may_reopen;
+    if ((syntax->calls == REPLY_NO_CALLS && !may_think) ||
+        (syntax->has_format && reply->state == TEXT)) {
         buffer_append_byte(&reply->content, byte);
         return;
     }
     const struct call_format *format = call_format(reply);
-    bool follows_call = reply->state == AFTER_CALL;
     struct str closer = awaited_closer(reply);
-    const struct markers *markers = MARKERS(format->opener, format->other_opener, closer);
-    bool is_space = json_scan_is_space(byte);
+    struct str thought_opener = may_think ? thought_format(reply)->opener : STR("");
+    struct str thought_closer = may_think ? thought_format(reply)->closer : STR("");
+    const struct markers *markers =
+        MARKERS(format->opener, format->other_opener, closer, thought_opener, thought_closer);
+    bool is_space = json_scan_is_space(byte) && syntax->calls != REPLY_NO_CALLS;
+    bool is_gap = reply->state == AFTER_CALL ? is_separator(byte) : is_space;
     if (byte == '{' && may_begin_bare_call(reply)) {
         enter_call(reply, call_read_json, reply->tag_is_open, false);
         take_call(reply, byte);
-    } else if (!hold(reply, byte, markers, follows_call ? is_separator(byte) : is_space)) {
+    } else if (!hold(reply, byte, markers, is_gap)) {
         release_held(reply, &reply->content);
         reply->state = TEXT;
         if (syntax->has_format || !hold(reply, byte, markers, is_space))
@@ -333,6 +338,10 @@ static void take_text(struct reply *reply, char byte)
     } else if (holds_whole(reply, closer)) {
         drop_held(reply);
         reply->tag_is_open = false;
+    } else if (holds_whole(reply, thought_opener)) {
+        pass_thought_tag(reply, LABEL);
+    } else if (holds_whole(reply, thought_closer)) {
+        pass_thought_tag(reply, (enum state)reply->state);
     }
 }
 

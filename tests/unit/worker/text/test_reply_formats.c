@@ -177,6 +177,13 @@ TEST(gemmas_thought_loses_its_label)
     CHECK(GEMMA, "<|channel>thought\na" GEMMA_CALL("{}"), "a||f {}");
 }
 
+TEST(gemma_may_think_again_in_mid_answer)
+{
+    CHECK(GEMMA, "a<channel|> b.<|channel>thought\nc<channel|>" GEMMA_CALL("{}"), "c|a b.|f {}");
+    CHECK(THINKER(REPLY_GEMMA_THOUGHT, .calls = REPLY_NO_CALLS),
+          "a <|channel>thought\n<channel|>b <", "|a b <");
+}
+
 TEST(granites_list_follows_either_opener)
 {
     CHECK(GRANITE, "<|tool_call|> [" OBJECT("f") ",\n" OBJECT("go") "\n]\n", "||f {}|go {}");
@@ -258,6 +265,7 @@ int main(void)
         cmocka_unit_test(xml_calls_as_models_misspell_them),
         cmocka_unit_test(gemmas_arguments_become_json),
         cmocka_unit_test(gemmas_thought_loses_its_label),
+        cmocka_unit_test(gemma_may_think_again_in_mid_answer),
         cmocka_unit_test(granites_list_follows_either_opener),
         cmocka_unit_test(granites_answer_loses_its_wrapping),
         cmocka_unit_test(mistrals_calls_come_by_name_or_as_a_list),
