@@ -32,8 +32,7 @@ struct backend {
     struct cpu_cache_memory window_caches;
     struct cpu_arena memory; /* everything else, in small pages: much of it may never be touched */
     struct cpu_attention *attention;
-    float
-        *reordered; /* each thread's inputs to a matrix whose columns are stored in another order */
+    struct cpu_reordered *reordered; /* for each thread, once a matrix needs it (matmul.c) */
     struct cpu_patience peer_patience;
     bool outbox; /* which of its two boxes this rank fills next (exchange.h) */
     char description[48];

@@ -21,6 +21,15 @@
 /* Fetching a weight from memory takes about as long as multiplying it with this many rows. */
 #define FETCH_COST 6
 
+/* A thread's copy of some inputs, in the order of a matrix's stored columns. */
+struct cpu_reordered {
+    _Alignas(CPU_CACHE_LINE) float values[REORDERED_FLOATS];
+    /* What they are. The thread's next tile mostly needs the same. */
+    const uint32_t *columns; /* NULL when a job begins */
+    const float *in;
+    const uint32_t *in_rows;
+};
+
 struct matmul_job {
     const struct backend *backend;
     const struct backend_buffer *out;
@@ -50,24 +59,30 @@ bool cpu_matmul_allow_reordering(struct backend *backend, struct error *error)
 {
     if (!backend->reordered) {
         backend->reordered = cpu_arena_take(&backend->memory, backend->config.thread_count,
-                                            REORDERED_FLOATS * sizeof(float), "activations", error);
+                                            sizeof(struct cpu_reordered), "activations", error);
     }
     return backend->reordered != NULL;
 }
 
 /* Gives the product a copy of the inputs' `columns`, in that order. */
-static void reorder(struct cpu_product *product, const uint32_t *columns, float *copy)
+static void reorder(struct cpu_product *product, const uint32_t *columns,
+                    struct cpu_reordered *copy)
 {
     size_t stride = (DIVIDE_UP((size_t)product->depth, CPU_LANES) | 1) * CPU_LANES;
     assert(product->rows * stride <= REORDERED_FLOATS);
-    for (size_t row = 0; row < product->rows; row++) {
+    bool is_held =
+        copy->columns == columns && copy->in == product->in && copy->in_rows == product->in_rows;
+    for (size_t row = 0; !is_held && row < product->rows; row++) {
         const float *in =
             product->in + (product->in_rows ? product->in_rows[row] : row) * product->in_stride;
 #pragma GCC unroll 4
         for (size_t k = 0; k < product->depth; k++)
-            copy[row * stride + k] = in[columns[k]];
+            copy->values[row * stride + k] = in[columns[k]];
     }
-    product->in = copy;
+    copy->columns = columns;
+    copy->in = product->in;
+    copy->in_rows = product->in_rows;
+    product->in = copy->values;
     product->in_stride = stride;
     product->in_rows = NULL;
 }
@@ -80,7 +95,7 @@ static uint32_t multiply_stretch(const struct backend *backend, const struct cpu
     product.depth = MIN_OF(part->stretch, part->weights->columns - first);
     product.resumes = first > 0;
     if (coding && coding->order)
-        reorder(&product, coding->order + first, backend->reordered + thread * REORDERED_FLOATS);
+        reorder(&product, coding->order + first, &backend->reordered[thread]);
     else
         product.in += first;
     if (coding) {
@@ -176,6 +191,8 @@ void cpu_matmul_parts(struct backend *backend, struct backend_buffer *out,
     if (part_count == 0 || job.panel_count == 0)
         return;
 
+    for (uint32_t i = 0; backend->reordered && i < backend->config.thread_count; i++)
+        backend->reordered[i].columns = NULL;
     uint32_t job_bands = 0;
     for (struct cpu_matmul_part *part = parts; part < parts + part_count; part++) {
         assert(out->width == part->weights->rows && in->width == part->weights->columns);

@@ -11,7 +11,7 @@
 #define BLOCK_ROWS 6
 #define BLOCK_PANELS(rows) 1   /* of weights */
 #define PAGED_PANELS(rows) 1   /* of keys or values */
-#define DECODED_PANELS(rows) 1 /* of quantised weights, for up to four rows */
+#define DECODED_PANELS(rows) 1 /* of quantised weights */
 #define MAX_SUMS 6             /* the most that rows times panels comes to */
 #define HOLDS_PANELS false     /* whether the registers hold one k of all its panels too */
 /* How far ahead of a single pass over weights to prefetch, in all its panels together. */

@@ -1,24 +1,16 @@
 /*
  * Products with quantised panels. A weight is its code times a factor, plus an offset, rounded
- * once; it then meets the inputs as any other weight does. A few rows take the weights as they are
- * decoded. More rows share a piece that is unpacked into the first-level cache. Both give the same
- * bits, since each output still has one accumulator that runs down k.
+ * once; it then meets the inputs as any other weight does. One block of rows takes the weights as
+ * they are decoded. More rows share a piece that is unpacked into the first-level cache. Both give
+ * the same bits, since each output still has one accumulator that runs down k.
  */
 #pragma once
 
 #include "kernels/cpu/inner/products.h"
 
-#define MAX_DECODING_ROWS 4
 #define PIECE_DEPTH 128
 #define CODES_AHEAD_BYTES 512
 #define SCALES_AHEAD_BYTES 256
-
-/* Calls function(code, ...) with `code` as a constant. */
-#define WITH_CONSTANT_CODE(function, code, ...)                                                    \
-    ((code) == WEIGHT_INT4   ? function(WEIGHT_INT4, __VA_ARGS__)                                  \
-     : (code) == WEIGHT_INT8 ? function(WEIGHT_INT8, __VA_ARGS__)                                  \
-     : (code) == WEIGHT_FP4  ? function(WEIGHT_FP4, __VA_ARGS__)                                   \
-                             : function(WEIGHT_FP8, __VA_ARGS__))
 
 /* What turns the codes of one group of a panel into weights. */
 struct terms {
@@ -28,15 +20,19 @@ struct terms {
 
 /* A pass down some panels. It adds to the sums of `rows` rows, or with none it fills `unpacked`. */
 struct pass {
-    enum weight_code code;
     uint32_t rows;
     uint32_t panel_count;
     size_t first; /* the column that `in` and `unpacked` begin with */
     size_t ahead_bytes;
     const char *panels[CPU_MAX_BLOCK_PANELS];
-    const float *in[MAX_DECODING_ROWS];
+    const float *in[CPU_MAX_BLOCK_ROWS];
     float *unpacked;
 };
+
+INLINE bool is_narrow(enum weight_code code)
+{
+    return code == WEIGHT_INT4 || code == WEIGHT_FP4;
+}
 
 /* `a`, or NaN wherever `key` is infinite. */
 INLINE struct lanes nan_if_infinite(struct lanes a, struct lanes key)
@@ -63,9 +59,9 @@ INLINE struct lanes load_scales(const char *scales, enum weight_scale type, size
     return nan_if_infinite(lanes_max(power, lanes_all(0x1p-127F)), power);
 }
 
-INLINE struct terms load_terms(enum weight_code code, const struct cpu_coding *coding,
-                               const char *panel, size_t group)
+INLINE struct terms load_terms(const struct cpu_coding *coding, const char *panel, size_t group)
 {
+    enum weight_code code = coding->format.code;
     const char *scales = panel + coding->scales_at;
     __builtin_prefetch(scales + group * coding->scale_bytes + SCALES_AHEAD_BYTES);
     struct lanes factor = load_scales(scales, coding->format.scale, group);
@@ -83,18 +79,17 @@ INLINE struct terms load_terms(enum weight_code code, const struct cpu_coding *c
 
 /* Takes column `pair` + `is_odd`, where `pair` is even and its codes lie `at` bytes into a panel.
  */
-INLINE void take_column(struct lanes *sums, const struct pass *pass, const struct terms *terms,
-                        size_t at, size_t pair, bool is_odd)
+INLINE void take_column(enum weight_code code, struct lanes *sums, const struct pass *pass,
+                        const struct terms *terms, size_t at, size_t pair, bool is_odd)
 {
-    bool is_narrow = pass->code == WEIGHT_INT4 || pass->code == WEIGHT_FP4;
-    bool is_integer = pass->code == WEIGHT_INT4 || pass->code == WEIGHT_INT8;
+    bool is_integer = code == WEIGHT_INT4 || code == WEIGHT_INT8;
     size_t k = pair + is_odd - pass->first;
     UNROLL
     for (size_t i = 0; i < pass->panel_count; i++) {
-        const char *codes = pass->panels[i] + at + (is_odd && !is_narrow ? CPU_LANES : 0);
+        const char *codes = pass->panels[i] + at + (is_odd && !is_narrow(code) ? CPU_LANES : 0);
         if (!is_odd)
             __builtin_prefetch(codes + pass->ahead_bytes);
-        struct lanes weights = lanes_load_codes(codes, pass->code, is_odd);
+        struct lanes weights = lanes_load_codes(codes, code, is_odd);
         weights = is_integer ? lanes_fma(weights, terms[i].factor, terms[i].offset)
                              : lanes_multiply(weights, terms[i].factor);
         if (pass->rows == 0)
@@ -105,58 +100,66 @@ INLINE void take_column(struct lanes *sums, const struct pass *pass, const struc
     }
 }
 
-INLINE void take_columns(struct lanes *sums, const struct pass *pass,
-                         const struct cpu_coding *coding, size_t depth)
+/* The columns from `k` to `end`, which share their terms. `code` is a constant. */
+INLINE void take_run(enum weight_code code, struct lanes *sums, const struct pass *pass,
+                     const struct terms *terms, size_t codes_at, size_t k, size_t end)
 {
-    size_t pair_bytes =
-        pass->code == WEIGHT_INT4 || pass->code == WEIGHT_FP4 ? CPU_LANES : 2 * CPU_LANES;
+    size_t pair_bytes = is_narrow(code) ? CPU_LANES : 2 * CPU_LANES;
+    size_t at = codes_at + k / 2 * pair_bytes;
+    if (k % 2 == 1) {
+        take_column(code, sums, pass, terms, at, k - 1, true);
+        at += pair_bytes;
+        k++;
+    }
+    for (; k + 2 <= end; k += 2, at += pair_bytes) {
+        take_column(code, sums, pass, terms, at, k, false);
+        take_column(code, sums, pass, terms, at, k, true);
+    }
+    if (k < end)
+        take_column(code, sums, pass, terms, at, k, false);
+}
+
+INLINE void take_groups(struct lanes *sums, const struct pass *pass,
+                        const struct cpu_coding *coding, size_t depth)
+{
     size_t k = pass->first;
-    size_t end = k + depth;
-    for (size_t group = cpu_coding_group(coding, k); k < end; group++) {
-        size_t group_end = MIN_OF(coding->group_ends[group], end);
-        if (group_end == k)
+    for (size_t group = cpu_coding_group(coding, k); k < pass->first + depth; group++) {
+        size_t end = MIN_OF(coding->group_ends[group], pass->first + depth);
+        if (end == k)
             continue;
         struct terms terms[CPU_MAX_BLOCK_PANELS];
         UNROLL
         for (size_t i = 0; i < pass->panel_count; i++)
-            terms[i] = load_terms(pass->code, coding, pass->panels[i], group);
-        size_t at = coding->codes_at + k / 2 * pair_bytes;
-        if (k % 2 == 1) {
-            take_column(sums, pass, terms, at, k - 1, true);
-            at += pair_bytes;
-            k++;
-        }
-        for (; k + 2 <= group_end; k += 2, at += pair_bytes) {
-            take_column(sums, pass, terms, at, k, false);
-            take_column(sums, pass, terms, at, k, true);
-        }
-        if (k < group_end)
-            take_column(sums, pass, terms, at, k++, false);
+            terms[i] = load_terms(coding, pass->panels[i], group);
+        if (coding->format.code == WEIGHT_INT4)
+            take_run(WEIGHT_INT4, sums, pass, terms, coding->codes_at, k, end);
+        else if (coding->format.code == WEIGHT_FP4)
+            take_run(WEIGHT_FP4, sums, pass, terms, coding->codes_at, k, end);
+        else if (coding->format.code == WEIGHT_INT8)
+            take_run(WEIGHT_INT8, sums, pass, terms, coding->codes_at, k, end);
+        else
+            take_run(WEIGHT_FP8, sums, pass, terms, coding->codes_at, k, end);
+        k = end;
     }
-}
-
-INLINE void unpack_code(enum weight_code code, float *out, const struct cpu_coding *coding,
-                        const char *panel, uint32_t first, uint32_t depth)
-{
-    struct pass pass = {.code = code, .panel_count = 1, .first = first, .panels = {panel}};
-    pass.unpacked = out;
-    /* The next piece, which is read once this one has been multiplied. */
-    pass.ahead_bytes = depth * (code == WEIGHT_INT4 || code == WEIGHT_FP4 ? 8 : 16);
-    take_columns(NULL, &pass, coding, depth);
 }
 
 KERNEL void unpack(float *out, const struct cpu_coding *coding, const char *panel, uint32_t first,
                    uint32_t depth)
 {
-    WITH_CONSTANT_CODE(unpack_code, coding->format.code, out, coding, panel, first, depth);
+    struct pass pass = {.panel_count = 1, .first = first, .panels = {panel}};
+    pass.unpacked = out;
+    /* The next piece, which is read once this one has been multiplied. */
+    pass.ahead_bytes = depth * (is_narrow(coding->format.code) ? CPU_LANES / 2 : CPU_LANES);
+    take_groups(NULL, &pass, coding, depth);
 }
 
 /* A block that lacks panels does its last one again, which spares a loop for each width. */
-INLINE void decode_block(enum weight_code code, uint32_t rows, const struct cpu_product *product,
+INLINE void decode_block(uint32_t rows, const struct cpu_product *product,
                          const struct cpu_coding *coding, uint32_t first, size_t first_panel)
 {
     uint32_t width = DECODED_PANELS(rows);
-    struct pass pass = {code, rows, width, first, CODES_AHEAD_BYTES, {NULL}, {NULL}, NULL};
+    struct pass pass = {
+        .rows = rows, .panel_count = width, .first = first, .ahead_bytes = CODES_AHEAD_BYTES};
     size_t columns[CPU_MAX_BLOCK_PANELS];
     UNROLL
     for (size_t i = 0; i < width; i++) {
@@ -171,26 +174,10 @@ INLINE void decode_block(enum weight_code code, uint32_t rows, const struct cpu_
         sums[i] = start ? lanes_load(start + columns[i % width]) : lanes_all(0);
         pass.in[i / width] = input_row(product, i / width);
     }
-    take_columns(sums, &pass, coding, product->depth);
+    take_groups(sums, &pass, coding, product->depth);
     UNROLL
     for (size_t i = 0; i < rows * width; i++)
         lanes_store(output_row(product, i / width) + columns[i % width], sums[i]);
-}
-
-INLINE void decode_rows(enum weight_code code, const struct cpu_product *product,
-                        const struct cpu_coding *coding, uint32_t first)
-{
-    _Static_assert(MAX_DECODING_ROWS == 4, "see below");
-    for (size_t panel = 0; panel < product->panel_count; panel += DECODED_PANELS(product->rows)) {
-        if (product->rows == 1)
-            decode_block(code, 1, product, coding, first, panel);
-        else if (product->rows == 2)
-            decode_block(code, 2, product, coding, first, panel);
-        else if (product->rows == 3)
-            decode_block(code, 3, product, coding, first, panel);
-        else
-            decode_block(code, 4, product, coding, first, panel);
-    }
 }
 
 KERNEL void multiply_pieces(const struct cpu_product *product, const struct cpu_coding *coding,
@@ -223,8 +210,10 @@ KERNEL void multiply_pieces(const struct cpu_product *product, const struct cpu_
 KERNEL void multiply_codes(const struct cpu_product *product, const struct cpu_coding *coding,
                            uint32_t first)
 {
-    if (product->rows > MAX_DECODING_ROWS)
+    if (product->rows > BLOCK_ROWS) {
         multiply_pieces(product, coding, first);
-    else
-        WITH_CONSTANT_CODE(decode_rows, coding->format.code, product, coding, first);
+        return;
+    }
+    for (size_t panel = 0; panel < product->panel_count; panel += DECODED_PANELS(product->rows))
+        WITH_CONSTANT_ROWS(decode_block, product->rows, product, coding, first, panel);
 }
