@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "cli/bench/batch.h"
+#include "cli/bench/cost.h"
 #include "cli/bench/gpu_limits.h"
 #include "cli/commands.h"
 #include "common/base/json.h"
@@ -59,6 +60,7 @@ enum figure {
     PREFILL_RATE,
     DECODE_STEP,
     DECODE_RATE,
+    DECODE_READ,
     BANDWIDTH,
     FMA_RATE,
     PREFILL_OF_FMA,
@@ -76,6 +78,7 @@ static const struct {
     [PREFILL_RATE] = {"prefill_tokens_per_s", "prefill (tokens/s)", NULL},
     [DECODE_STEP] = {"decode_step_ms", "decode step (ms)", NULL},
     [DECODE_RATE] = {"decode_tokens_per_s", "decode (tokens/s)", NULL},
+    [DECODE_READ] = {"decode_step_mb", "a decode step must read (MB)", NULL},
     [BANDWIDTH] = {"bandwidth_gb_per_s", "measured bandwidth (GB/s)", NULL},
     [FMA_RATE] = {"fma_gflop_per_s", "measured FMA rate (GFLOP/s)",
                   "measured matrix rate (GFLOP/s)"},
@@ -85,36 +88,6 @@ static const struct {
                        "decode, % of matrix rate"},
     [DECODE_OF_BANDWIDTH] = {"decode_percent_of_bandwidth", "decode, % of bandwidth", NULL},
 };
-
-/* What the model needs at the least, whatever the kernels do. */
-struct cost {
-    double layer_flops;     /* for each token */
-    double attention_flops; /* for each token and each position that it sees */
-    double head_flops;      /* for each sampled token */
-    double weight_bytes;    /* for each step */
-    double cache_bytes;     /* for each position that a token sees */
-};
-
-static struct cost cost_of(const struct engine_setup *setup)
-{
-    const struct model_spec *model = &setup->group.setup.model;
-    double table = (double)model->vocab_size * model->hidden_size;
-    double active = (double)model_parameter_count(model, model_place_is_active);
-    double held = (double)model_parameter_count(model, model_place_is_held);
-    struct model_shard all = {model, 0, 1};
-    double queries = 0;
-    for (uint32_t layer = 0; layer < model->layer_count; layer++)
-        queries += model_attention_of(model, layer)
-                       ? model_shard_range(all, AXIS_QUERIES, layer).count
-                       : 0;
-    return (struct cost){
-        .layer_flops = 2 * (active - table),
-        .attention_flops = 4 * queries,
-        .head_flops = 2 * table,
-        .weight_bytes = (double)setup->weight_bytes * active / held,
-        .cache_bytes = (double)model_shard_page_bytes(all) / PLAN_PAGE_TOKENS,
-    };
-}
 
 static bool measure_limits(struct latency_settings *settings, const struct rank_setup *rank,
                            struct error *error)
@@ -134,28 +107,22 @@ static bool run_round(const struct latency_settings *settings, const struct engi
     if (!batch_run(runner, shape, seed, &times, error))
         return false;
 
-    struct cost cost = cost_of(setup);
+    struct batch_cost cost = batch_cost_of(setup, shape);
     double bytes_per_s = settings->limits.bytes_per_s;
     double flops = settings->limits.flops_per_s;
     double batch = shape.size;
-    double input = shape.input;
-    double context = input + shape.output / 2.0;
     double step_s = times.decode_s / (shape.output - 1);
-    double prefill_flops =
-        batch * (input * (cost.layer_flops + cost.attention_flops * input / 2) + cost.head_flops);
-    double step_flops =
-        batch * (cost.layer_flops + cost.attention_flops * context + cost.head_flops);
-    double step_bytes = cost.weight_bytes + batch * context * cost.cache_bytes;
 
     values[FIRST_TOKEN] = times.prefill_s * 1e3;
-    values[PREFILL_RATE] = batch * input / times.prefill_s;
+    values[PREFILL_RATE] = batch * shape.input / times.prefill_s;
     values[DECODE_STEP] = step_s * 1e3;
     values[DECODE_RATE] = batch / step_s;
+    values[DECODE_READ] = cost.step_bytes / 1e6;
     values[BANDWIDTH] = bytes_per_s / 1e9;
     values[FMA_RATE] = flops / 1e9;
-    values[PREFILL_OF_FMA] = 100 * prefill_flops / times.prefill_s / flops;
-    values[DECODE_OF_FMA] = 100 * step_flops / step_s / flops;
-    values[DECODE_OF_BANDWIDTH] = 100 * step_bytes / step_s / bytes_per_s;
+    values[PREFILL_OF_FMA] = 100 * cost.prefill_flops / times.prefill_s / flops;
+    values[DECODE_OF_FMA] = 100 * cost.step_flops / step_s / flops;
+    values[DECODE_OF_BANDWIDTH] = 100 * cost.step_bytes / step_s / bytes_per_s;
     return true;
 }
 
