@@ -49,6 +49,12 @@ FAMILIES = {
     "harmony": Family("TokenizersBackend", "<|return|>", ROLES, is_too_much_for_a_turn),
     "qwen3.5": Family("Qwen3_5Tokenizer", "<|im_end|>"),
 }
+ENDS = {
+    "gemma3": {"<eos>", "<end_of_turn>"},
+    "gemma4": {"<eos>", "<turn|>", "<|tool_response>"},
+    "harmony": {"<|return|>", "<|call|>"},
+    "qwen3.5": {"<|im_end|>"},
+}
 GRANITES = {
     "granite-3.1-1b-a400m-instruct": Family("", "", ROLES, calling),
     "granite-3.3-2b-instruct": Family("", "", ROLES, calling),
@@ -89,8 +95,9 @@ def served(request, module_fleet, tiny_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("family")
     shutil.copy(tiny_model / "model.safetensors", folder)
     config = json.loads((tiny_model / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"eos_token_id": 0}))
     reference = (write_small if name in FAMILIES else write_granite)(folder, name)
+    config["eos_token_id"] = reference.eos_token_id if name in FAMILIES else 0
+    (folder / "config.json").write_text(json.dumps(config))
     worker = module_fleet.worker("--threads=1", model=folder)
     return worker, reference, (FAMILIES | GRANITES)[name]
 
@@ -157,6 +164,20 @@ def test_a_client_spells_no_markup(served):
             if own["role"] == "assistant":  # whose text may hold thoughts and calls
                 message.update({key: own[key] for key in own if key != "tool_calls"})
         assert markup_in(chat) == markup_in(plain)
+
+
+@pytest.mark.parametrize("served", ENDS, indirect=True)
+def test_an_answer_ends_with_its_turn(served, request):
+    """The files name only `eos_token`, as those of many fine-tuned models do."""
+    worker, reference, _ = served
+
+    def ends(token):
+        bias = {reference.convert_tokens_to_ids(token): 100}
+        answer = worker.chat("Hi", max_tokens=2, temperature=0, logit_bias=bias).json()
+        return answer["usage"]["completion_tokens"] == 1
+
+    ending = {token for token in reference.get_added_vocab() if ends(token)}
+    assert ending == ENDS[request.node.callspec.params["served"]]
 
 
 def test_an_image_is_refused(served):
