@@ -4,72 +4,54 @@
 #include <strings.h>
 
 #include "common/base/file.h"
-#include "worker/model/fields.h"
+#include "worker/model/families/family.h"
 #include "worker/model/folder.h"
-#include "worker/model/rope_config.h"
 
-#define SUPPORTED_FAMILIES "Lockstep runs dense Llama, Mistral, Qwen2 and Qwen3 models"
+/* The index of the family, or of the first that the wrapper may hold; otherwise -1. */
+static int find_family(const char *name, bool is_architecture)
+{
+    for (int i = 0; name && model_families[i]; i++) {
+        const struct model_family *family = model_families[i];
+        const struct model_wrapper *wrapper = &family->wrapper;
+        /* Early conversions spell it LLaMA. */
+        if (is_architecture ? !strcasecmp(name, family->architecture)
+                            : !strcmp(name, family->model_type))
+            return i;
+        if (wrapper->model_type &&
+            !strcmp(name, is_architecture ? wrapper->architecture : wrapper->model_type))
+            return i;
+    }
+    return -1;
+}
 
-enum bias_rule {
-    BIAS_NONE,
-    BIAS_QKV,               /* always, and nowhere else */
-    BIAS_ATTENTION,         /* attention_bias decides */
-    BIAS_ATTENTION_AND_MLP, /* attention_bias and mlp_bias decide */
-};
-
-enum window_rule {
-    WINDOW_NONE,
-    WINDOW_ALL_LAYERS,
-    WINDOW_UPPER_LAYERS, /* from max_window_layers on, if use_sliding_window is set */
-};
-
-/* How the families differ. The numbers are transformers' defaults; 0 is derived or none. */
-static const struct family {
-    const char *model_type;
-    const char *architecture;
-    enum bias_rule biases;
-    enum window_rule windows;
-    bool qk_norm;
-    uint32_t kv_heads;
-    uint32_t head_size;
-    uint32_t max_positions;
-    uint32_t eos_token;
-} families[] = {
-    {"llama", "LlamaForCausalLM", BIAS_ATTENTION_AND_MLP, WINDOW_NONE, false, 0, 0, 2048, 2},
-    {"mistral", "MistralForCausalLM", BIAS_NONE, WINDOW_ALL_LAYERS, false, 8, 0, 131072, 2},
-    {"ministral", "MinistralForCausalLM", BIAS_NONE, WINDOW_ALL_LAYERS, false, 8, 0, 131072, 2},
-    {"qwen2", "Qwen2ForCausalLM", BIAS_QKV, WINDOW_UPPER_LAYERS, false, 32, 0, 32768, 0},
-    {"qwen3", "Qwen3ForCausalLM", BIAS_ATTENTION, WINDOW_UPPER_LAYERS, true, 32, 128, 32768, 0},
-};
+static int read_model_type(struct model_fields *file, int fallback)
+{
+    const char *model_type = model_field_text(file, "model_type", NULL);
+    int family = model_type ? find_family(model_type, false) : fallback;
+    if (model_type && family < 0)
+        model_fields_fail(file, "model_type", "model_type %.80s is not supported; Lockstep runs %s",
+                          model_type, model_family_names);
+    return family;
+}
 
 /* As in transformers, model_type picks the code. The architecture says which head it carries. */
-static const struct family *read_family(struct model_fields *file)
+static int read_family(struct model_fields *file)
 {
     const json_object *names = json_member(file->object, "architectures");
     const char *architecture =
         json_count(names) > 0 ? json_to_str(json_object_array_get_idx(names, 0)).data : NULL;
-    const char *model_type = model_field_text(file, "model_type", NULL);
-    const struct family *by_architecture = NULL;
-    const struct family *by_type = NULL;
-    for (size_t i = 0; i < COUNT_OF(families); i++) {
-        /* Early conversions spell it LLaMA. */
-        if (architecture && !strcasecmp(architecture, families[i].architecture))
-            by_architecture = &families[i];
-        if (model_type && !strcmp(model_type, families[i].model_type))
-            by_type = &families[i];
-    }
-    if (architecture && !by_architecture)
+    int family = find_family(architecture, true);
+    if (architecture && family < 0)
         model_fields_fail(file, "architectures",
-                          "architecture %.80s is not supported; " SUPPORTED_FAMILIES, architecture);
-    if (model_type && !by_type)
-        model_fields_fail(file, "model_type",
-                          "model_type %.80s is not supported; " SUPPORTED_FAMILIES, model_type);
-    if (!architecture && !model_type)
+                          "architecture %.80s is not supported; Lockstep runs %s", architecture,
+                          model_family_names);
+    family = read_model_type(file, family);
+    if (family < 0)
         model_fields_fail(file, NULL, "it has neither architectures nor model_type");
-    return file->failed ? NULL : by_type ? by_type : by_architecture;
+    return family;
 }
 
-static void refuse_unsupported(struct model_fields *file)
+static void refuse_quantised(struct model_fields *file)
 {
     static const char *const quantisations[] = {"quantization_config", "quantization",
                                                 "compression_config"};
@@ -82,81 +64,38 @@ static void refuse_unsupported(struct model_fields *file)
                               "model's bfloat16, float16 or float32 version",
                               quantisations[i], method ? method : model_value_text(section));
     }
+}
+
+/* Settings that change the arithmetic, in families other than those whose defaults list them. */
+static void refuse_foreign(struct model_fields *text)
+{
     static const char *const options[] = {
         "attn_logit_softcapping", "final_logit_softcapping",     "num_experts",
         "num_local_experts",      "dual_chunk_attention_config", "per_layer_config",
         "llama_4_scaling",
     };
     for (size_t i = 0; i < COUNT_OF(options); i++) {
-        if (json_member(file->object, options[i]))
-            model_fields_fail(file, options[i], "%s is not supported", options[i]);
+        if (json_member(text->object, options[i]) && !model_field_has_default(text, options[i]))
+            model_fields_fail(text, options[i], "%s is not supported", options[i]);
     }
-    if (!model_field_flag(file, "is_causal", true))
-        model_fields_fail(file, "is_causal", "is_causal: false is not supported");
-    const char *activation = model_field_text(file, "hidden_act", "silu");
-    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
-        model_fields_fail(file, "hidden_act", "hidden_act \"%.60s\" is not supported, only silu",
-                          activation);
+    model_field_expect_flag(text, "is_causal", true);
 }
 
-static uint32_t read_size(struct model_fields *file, const char *key, uint32_t limit)
+static void read_whole_model(struct model_fields *text, struct model_spec *spec)
 {
-    return model_field_count(file, key, MODEL_FIELD_REQUIRED, 1, limit);
-}
-
-static void read_sizes(struct model_fields *file, const struct family *family,
-                       struct model_spec *spec)
-{
-    struct model_attention *attention = &spec->attentions[MODEL_FULL_ATTENTION];
-    spec->vocab_size = read_size(file, "vocab_size", MODEL_MAX_VOCAB_SIZE);
-    spec->hidden_size = read_size(file, "hidden_size", MODEL_MAX_HIDDEN_SIZE);
-    uint32_t units = read_size(file, "intermediate_size", MODEL_MAX_INTERMEDIATE_SIZE);
-    spec->layer_count = read_size(file, "num_hidden_layers", MODEL_MAX_LAYERS);
-    for (uint32_t layer = 0; layer < spec->layer_count; layer++)
-        spec->layers[layer].mlp_units = units;
-    attention->query_heads = read_size(file, "num_attention_heads", MODEL_MAX_HEADS);
-    spec->max_positions = model_field_count(file, "max_position_embeddings", family->max_positions,
-                                            1, MODEL_MAX_POSITIONS);
-
-    bool ungrouped = !family->kv_heads || model_field_is_null(file, "num_key_value_heads");
-    attention->kv_heads = model_field_count(file, "num_key_value_heads",
-                                            ungrouped ? attention->query_heads : family->kv_heads,
-                                            1, MODEL_MAX_HEADS);
-    if (attention->query_heads % attention->kv_heads != 0)
-        model_fields_fail(file, "num_key_value_heads",
-                          "num_attention_heads (%u) is not a multiple of num_key_value_heads (%u)",
-                          attention->query_heads, attention->kv_heads);
-
-    uint32_t head_size =
-        family->head_size ? family->head_size : spec->hidden_size / attention->query_heads;
-    attention->head_size = model_field_count(file, "head_dim", head_size, 2, MODEL_MAX_HEAD_SIZE);
-    if (attention->head_size == 0 || attention->head_size % 2 ||
-        attention->head_size > MODEL_MAX_HEAD_SIZE)
-        model_fields_fail(file, "head_dim",
-                          "the head size (head_dim) is %u; it must be even, from 2 to %d",
-                          attention->head_size, MODEL_MAX_HEAD_SIZE);
-}
-
-static void read_layer_options(struct model_fields *file, const struct family *family,
-                               struct model_spec *spec)
-{
-    struct model_attention *attention = &spec->attentions[MODEL_FULL_ATTENTION];
-    attention->scale = (float)(1 / sqrt(attention->head_size));
+    spec->vocab_size = model_field_size(text, "vocab_size", MODEL_MAX_VOCAB_SIZE);
+    spec->hidden_size = model_field_size(text, "hidden_size", MODEL_MAX_HIDDEN_SIZE);
+    spec->layer_count = model_field_size(text, "num_hidden_layers", MODEL_MAX_LAYERS);
+    spec->max_positions = model_field_size(text, "max_position_embeddings", MODEL_MAX_POSITIONS);
+    spec->norm_epsilon = (float)model_field_number(text, "rms_norm_eps", 1e-6, 1e-30, 1);
+    spec->tied_embeddings = model_field_flag(text, "tie_word_embeddings", false);
     spec->embedding_scale = spec->block_scale = spec->logit_scale = 1;
-    spec->norm_epsilon = (float)model_field_number(file, "rms_norm_eps", 1e-6, 1e-30, 1);
-    spec->tied_embeddings = model_field_flag(file, "tie_word_embeddings", false);
-    attention->qk_norm = family->qk_norm;
-    if (family->biases == BIAS_ATTENTION || family->biases == BIAS_ATTENTION_AND_MLP)
-        attention->output_bias = model_field_flag(file, "attention_bias", false);
-    attention->qkv_bias = attention->output_bias || family->biases == BIAS_QKV;
-    if (family->biases == BIAS_ATTENTION_AND_MLP)
-        spec->mlp_bias = model_field_flag(file, "mlp_bias", false);
 }
 
 static void read_stored_type(struct model_fields *file, struct model_spec *spec)
 {
     const char *key = json_member(file->object, "dtype") ? "dtype" : "torch_dtype";
-    const char *name = model_field_text(file, key, "float32");
+    const char *name = model_field_text(file, key, element_name(spec->stored_type));
     if (!strcmp(name, "bfloat16"))
         spec->stored_type = ELEMENT_BF16;
     else if (!strcmp(name, "float16"))
@@ -168,51 +107,6 @@ static void read_stored_type(struct model_fields *file, struct model_spec *spec)
                           "dtype \"%.60s\" is not supported, only bfloat16, float16 and "
                           "float32",
                           name);
-}
-
-static void read_layer_types(struct model_fields *file, const json_object *types, uint32_t window,
-                             struct model_spec *spec)
-{
-    if (json_count(types) != spec->layer_count) {
-        model_fields_fail(file, "layer_types", "layer_types must list %u layers",
-                          spec->layer_count);
-        return;
-    }
-    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
-        const json_object *type = json_object_array_get_idx(types, layer);
-        bool slides = str_is(json_to_str(type), "sliding_attention");
-        if (!slides && !str_is(json_to_str(type), "full_attention"))
-            model_fields_fail(file, "layer_types", "layer_types: %.60s is not supported",
-                              model_value_text(type));
-        if (slides && window == 0)
-            model_fields_fail(file, "layer_types",
-                              "layer_types has sliding_attention, but no sliding_window is "
-                              "in effect");
-        spec->layers[layer].mixer = slides ? MODEL_WINDOW_ATTENTION : MODEL_FULL_ATTENTION;
-    }
-}
-
-static void read_windows(struct model_fields *file, const struct family *family,
-                         struct model_spec *spec)
-{
-    bool enabled = family->windows == WINDOW_ALL_LAYERS;
-    uint32_t first_layer = 0;
-    if (family->windows == WINDOW_UPPER_LAYERS) {
-        enabled = model_field_flag(file, "use_sliding_window", false);
-        first_layer = model_field_count(file, "max_window_layers", 28, 0, UINT32_MAX);
-    }
-    uint32_t window = 0;
-    if (enabled && !model_field_is_null(file, "sliding_window"))
-        window = model_field_count(file, "sliding_window", 4096, 1, MODEL_MAX_POSITIONS);
-    spec->attentions[MODEL_WINDOW_ATTENTION].window = window;
-
-    const json_object *types = json_member(file->object, "layer_types");
-    if (types) {
-        read_layer_types(file, types, window, spec);
-        return;
-    }
-    for (uint32_t layer = first_layer; window > 0 && layer < spec->layer_count; layer++)
-        spec->layers[layer].mixer = MODEL_WINDOW_ATTENTION;
 }
 
 static void add_eos_token(struct model_fields *file, double token, struct model_spec *spec)
@@ -263,24 +157,43 @@ static void read_sampling(struct model_fields *file, struct model_sampling *samp
     sampling->max_tokens = (uint32_t)fmin(fmax(max_tokens, 0), MODEL_MAX_POSITIONS);
 }
 
-static const struct family *read_model(struct model_fields *file, struct model_spec *spec)
+/* These return whether the file says anything of end tokens. */
+
+static bool read_text_model(struct model_fields *text, int index, struct model_spec *spec)
 {
-    const struct family *family = read_family(file);
-    if (!family)
-        return NULL;
+    if (text->failed)
+        return false;
+    const struct model_family *family = model_families[index];
+    spec->family = (uint32_t)index;
     snprintf(spec->architecture, sizeof(spec->architecture), "%s", family->architecture);
-    refuse_unsupported(file);
-    read_sizes(file, family, spec);
-    read_layer_options(file, family, spec);
+    text->defaults = family->defaults;
+    refuse_foreign(text);
+    read_whole_model(text, spec);
+    family->read(text, spec);
+    read_stored_type(text, spec);
+    return read_eos_tokens(text, spec);
+}
+
+static bool read_model(struct model_fields *file, struct model_spec *spec)
+{
+    spec->stored_type = ELEMENT_F32;
+    int family = read_family(file);
+    refuse_quantised(file);
+    if (file->failed)
+        return false;
+    const struct model_wrapper *wrapper = &model_families[family]->wrapper;
+    spec->wrapped = wrapper->model_type && json_member(file->object, "text_config");
+    if (!spec->wrapped)
+        return read_text_model(file, family, spec);
+
+    struct model_fields text = model_fields_enter(file, "text_config");
+    bool has_eos = read_text_model(&text, read_model_type(&text, family), spec);
+    model_fields_leave(file, "text_config", &text);
+    if (!wrapper->ignores_tie)
+        spec->tied_embeddings =
+            model_field_flag(file, "tie_word_embeddings", spec->tied_embeddings);
     read_stored_type(file, spec);
-    read_windows(file, family, spec);
-    struct model_attention *full = &spec->attentions[MODEL_FULL_ATTENTION];
-    struct model_attention *windowed = &spec->attentions[MODEL_WINDOW_ATTENTION];
-    model_rope_configure(file, full->head_size, &spec->max_positions, &full->rope);
-    uint32_t window = windowed->window;
-    *windowed = *full;
-    windowed->window = window;
-    return family;
+    return read_eos_tokens(file, spec) || has_eos;
 }
 
 static bool read_files(const char *folder, const json_object *model_json,
@@ -288,9 +201,8 @@ static bool read_files(const char *folder, const json_object *model_json,
                        struct error *error)
 {
     struct model_fields model = {.object = model_json, .error = error};
-    const struct family *family = read_model(&model, spec);
-    bool has_eos = read_eos_tokens(&model, spec);
-    if (!family || model.failed)
+    bool has_eos = read_model(&model, spec);
+    if (model.failed)
         return model_fields_locate(&model, folder, MODEL_CONFIG_FILE);
 
     struct model_fields generation = {.object = generation_json, .error = error};
@@ -298,8 +210,9 @@ static bool read_files(const char *folder, const json_object *model_json,
     read_sampling(&generation, &spec->sampling);
     if (generation.failed)
         return model_fields_locate(&generation, folder, MODEL_GENERATION_FILE);
-    if (!has_eos && family->eos_token)
-        add_eos_token(&model, family->eos_token, spec);
+    struct model_fields silent = {.defaults = model_families[spec->family]->defaults};
+    if (!has_eos)
+        add_eos_token(&model, model_field_number(&silent, "eos_token_id", -1, -1, INT32_MAX), spec);
     return true;
 }
 

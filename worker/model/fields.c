@@ -38,6 +38,44 @@ bool model_fields_locate(const struct model_fields *fields, const char *folder, 
     return false;
 }
 
+struct model_fields model_fields_enter(struct model_fields *fields, const char *key)
+{
+    const json_object *object = json_member(fields->object, key);
+    if (object && !json_object_is_type(object, json_type_object)) {
+        model_fields_fail(fields, key, "%s must be an object", key);
+        object = NULL;
+    }
+    return (struct model_fields){
+        .object = object, .error = fields->error, .failed = fields->failed};
+}
+
+void model_fields_leave(struct model_fields *fields, const char *key,
+                        const struct model_fields *inner)
+{
+    if (inner->failed)
+        model_fields_fail(fields, key, "%s: %s", key, fields->error->message);
+}
+
+static const struct model_default *find_default(const struct model_fields *fields, const char *key)
+{
+    for (const struct model_default *entry = fields->defaults; entry && entry->key; entry++) {
+        if (!strcmp(entry->key, key))
+            return entry;
+    }
+    return NULL;
+}
+
+static double default_of(const struct model_fields *fields, const char *key, double fallback)
+{
+    const struct model_default *entry = find_default(fields, key);
+    return entry ? entry->value : fallback;
+}
+
+bool model_field_has_default(const struct model_fields *fields, const char *key)
+{
+    return find_default(fields, key) != NULL;
+}
+
 bool model_field_is_null(const struct model_fields *fields, const char *key)
 {
     json_object *value;
@@ -64,8 +102,8 @@ static double read_number(struct model_fields *fields, const char *key, double f
                           double high, bool whole)
 {
     const json_object *value = json_member(fields->object, key);
-    double number = fallback;
-    if (!value && isnan(fallback))
+    double number = default_of(fields, key, fallback);
+    if (!value && isnan(number))
         model_fields_fail(fields, key, "%s is missing", key);
     if (value && (!model_value_number(value, &number) || number < low || number > high ||
                   (whole && number != floor(number))))
@@ -86,6 +124,11 @@ uint32_t model_field_count(struct model_fields *fields, const char *key, double 
     return (uint32_t)read_number(fields, key, fallback, low, high, true);
 }
 
+uint32_t model_field_size(struct model_fields *fields, const char *key, uint32_t high)
+{
+    return model_field_count(fields, key, MODEL_FIELD_REQUIRED, 1, high);
+}
+
 bool model_field_flag(struct model_fields *fields, const char *key, bool fallback)
 {
     const json_object *value = json_member(fields->object, key);
@@ -94,7 +137,7 @@ bool model_field_flag(struct model_fields *fields, const char *key, bool fallbac
     if (value)
         model_fields_fail(fields, key, "%s is %.60s; it must be true or false", key,
                           model_value_text(value));
-    return fallback;
+    return default_of(fields, key, fallback) != 0;
 }
 
 const char *model_field_text(struct model_fields *fields, const char *key, const char *fallback)
@@ -107,4 +150,18 @@ const char *model_field_text(struct model_fields *fields, const char *key, const
         model_fields_fail(fields, key, "%s is %.60s; it must be a string", key,
                           model_value_text(value));
     return fallback;
+}
+
+void model_field_expect(struct model_fields *fields, const char *key, const char *only,
+                        const char *synonym)
+{
+    const char *text = model_field_text(fields, key, only);
+    if (strcmp(text, only) != 0 && (!synonym || strcmp(text, synonym) != 0))
+        model_fields_fail(fields, key, "%s \"%.60s\" is not supported, only %s", key, text, only);
+}
+
+void model_field_expect_flag(struct model_fields *fields, const char *key, bool only)
+{
+    if (model_field_flag(fields, key, only) != only)
+        model_fields_fail(fields, key, "%s: %s is not supported", key, only ? "false" : "true");
 }

@@ -16,6 +16,7 @@
 #define MODEL_MAX_HEAD_SIZE BLOCK_MAX_HEAD_SIZE
 #define MODEL_MAX_HIDDEN_SIZE (1 << 17)
 #define MODEL_MAX_INTERMEDIATE_SIZE (1 << 20)
+#define MODEL_MAX_LAYER_INPUT_SIZE (MODEL_MAX_INTERMEDIATE_SIZE / MODEL_MAX_LAYERS)
 #define MODEL_MAX_VOCAB_SIZE (1 << 22)
 #define MODEL_MAX_POSITIONS (1 << 24) /* a float holds every position exactly */
 #define MODEL_MAX_EOS 16
@@ -98,6 +99,8 @@ struct model_sampling {
 /* It holds no pointers, so that it can be copied between processes. */
 struct model_spec {
     char architecture[64]; /* such as "LlamaForCausalLM" */
+    uint32_t family;       /* in model_families; it and `wrapped` only decide the tensors' names */
+    bool wrapped;          /* the text model is part of a larger one */
     uint32_t vocab_size;   /* may exceed the tokenizer's */
     uint32_t hidden_size;
     uint32_t layer_count;

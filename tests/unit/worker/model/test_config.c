@@ -132,7 +132,7 @@ TEST(the_rotary_table_holds_cosines_then_sines)
 TEST(what_cannot_be_run_is_refused_by_name)
 {
     static const char *const cases[][2] = {
-        {"'architectures': ['MixtralForCausalLM']", "architecture MixtralForCausalLM is not"},
+        {"'architectures': ['JambaForCausalLM']", "architecture JambaForCausalLM is not"},
         {"'architectures': ['LlamaForSequenceClassification']", "LlamaForSequenceClassification"},
         {"'architectures': ['LlamaForCausalLM'], 'model_type': 'gemma'", "model_type gemma is"},
         {"'model_type': null", "neither architectures nor model_type"},

@@ -1,0 +1,188 @@
+#include "tests/support/unit.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/base/memory.h"
+#include "worker/model/config.h"
+#include "worker/model/families/family.h"
+#include "worker/model/layout.h"
+#include "worker/model/names.h"
+
+#define SIZES                                                                                      \
+    "'vocab_size': 100, 'hidden_size': 64, 'intermediate_size': 48, 'num_hidden_layers': 3, "      \
+    "'num_attention_heads': 4, 'num_key_value_heads': 2"
+#define SMALL_GEMMA4 "'hidden_size_per_layer_input': 0, "
+
+static struct model_spec spec;
+static struct error error;
+
+/* Loads a config whose members are given with ' for ". Later members replace earlier ones. */
+static bool load(const char *model_type, const char *members)
+{
+    char *text = memory_format("{'model_type': '%s', " SIZES ", %s}", model_type, members);
+    for (char *quote = text; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    free(unit_write_file("config.json", str_from(text)));
+    free(text);
+    return model_config_load(unit_folder(), &spec, &error);
+}
+
+TEST(what_a_family_cannot_run_is_refused_by_name)
+{
+    static const char *const cases[][3] = {
+        {"granite", "'num_local_experts': 4", "num_local_experts is not supported"},
+        {"granite", "'logits_scaling': 0", "logits_scaling is 0"},
+        {"granitemoe", "'num_local_experts': 0", "num_local_experts is 0"},
+        {"granitemoe", "'num_local_experts': 1025", "from 1 to 1024"},
+        {"granitemoe", "'num_experts_per_tok': 9", "is 9, but there are only 8 experts"},
+        {"granitemoe", "'num_local_experts': 64, 'num_experts_per_tok': 33", "from 1 to 32"},
+        {"granitemoehybrid", "'a': 1", "all layers are Mamba"},
+        {"granitemoehybrid", "'layer_types': ['attention', 'mamba', 'attention']",
+         "\"mamba\" is not"},
+        {"granitemoehybrid",
+         "'layer_types': ['attention', 'attention', 'attention'], 'position_embedding_type': "
+         "'nope'",
+         "position_embedding_type must be"},
+        {"mixtral", "'num_experts': 4, 'num_local_experts': 5",
+         "(4) and num_local_experts (5) differ"},
+        {"mixtral", "'hidden_act': 'gelu'", "hidden_act \"gelu\""},
+        {"qwen3_moe", "'mlp_only_layers': [3]", "a list of layers from 0 to 2"},
+        {"qwen3_moe", "'mlp_only_layers': 1", "mlp_only_layers is 1"},
+        {"qwen3_moe", "'decoder_sparse_step': 0", "decoder_sparse_step is 0"},
+        {"qwen3_moe", "'dual_chunk_attention_config': {}", "dual_chunk_attention_config is not"},
+        {"qwen3_5_text", "'attn_output_gate': false", "attn_output_gate: false is not"},
+        {"qwen3_5_text", "'output_gate_type': 'sigmoid'", "output_gate_type \"sigmoid\""},
+        {"qwen3_5_text", "'linear_num_value_heads': 17", "(17) is not a multiple"},
+        {"qwen3_5_text", "'linear_key_head_dim': 257", "from 1 to 256"},
+        {"qwen3_5_text", "'linear_conv_kernel_dim': 9", "from 1 to 8"},
+        {"qwen3_5_text", "'head_dim': 12", "leaves 3 of a head's 12 elements"},
+        {"qwen3_5_text", "'partial_rotary_factor': 0", "leaves 0 of"},
+        {"qwen3_5_text", "'layer_types': ['sliding_attention', 1, 1]",
+         "\"sliding_attention\" is not"},
+        {"qwen3_5_moe_text", "'norm_topk_prob': false", "norm_topk_prob: false is not"},
+        {"qwen3_5_moe_text", "'mlp_only_layers': [0]", "mlp_only_layers is not"},
+        {"gemma3_text", "'attn_logit_softcapping': 50", "attn_logit_softcapping is not"},
+        {"gemma3_text", "'use_bidirectional_attention': true", "use_bidirectional_attention"},
+        {"gemma3_text", "'hidden_activation': 'gelu'", "only gelu_pytorch_tanh"},
+        {"gemma3_text", "'sliding_window': null", "sliding_window is null"},
+        {"gemma3_text", "'rope_parameters': {'rope_theta': 5}",
+         "rope_parameters: rope_theta is not"},
+        {"gemma3_text", "'rope_parameters': {'full_attention': {'rope_type': 'dynamic'}}",
+         "rope_parameters: full_attention: type \"dynamic\""},
+        {"gemma3_text", "'rope_scaling': {'rope_type': 'linear'}",
+         "rope_scaling: factor is missing"},
+        {"gemma3", "'text_config': 1", "text_config must be an object"},
+        {"gemma3", "'text_config': {'head_dim': 3}", "line 1: text_config: the head size"},
+        {"gemma3", "'text_config': {'is_causal': false}", "text_config: is_causal"},
+        {"mistral3", "'text_config': {'model_type': 'ministral3'}", "model_type ministral3 is not"},
+        {"gemma4_text", "'a': 1",
+         "vocab_size_per_layer_input (262144) must equal vocab_size (100)"},
+        {"gemma4_text", "'use_bidirectional_attention': 'all'", "\"all\" is not supported"},
+        {"gemma4_text", "'global_head_dim': 1024", "global_head_dim is 1024"},
+        {"gemma4_text", "'attention_k_eq_v': true, 'num_global_key_value_heads': 3",
+         "not a multiple of num_global_key_value_heads (3)"},
+        {"gemma4_text", "'num_kv_shared_layers': 1", "leaves layer 2 no earlier layer"},
+        {"gemma4_text", "'num_kv_shared_layers': 4", "from 0 to 3"},
+        {"gemma4_text", "'layer_types': ['full_attention', 'full_attention', 'sliding_attention']",
+         "must end with full_attention"},
+        {"gemma4_text", "'per_layer_config': {'1': {'head_dim': 8}}", "layer 1 has other heads"},
+        {"gemma4_text", "'per_layer_config': {'2': {'skip': ['mlp']}}",
+         "per_layer_config: 2: skip is not"},
+        {"gemma4_text", "'per_layer_config': {'3': {}}", "\"3\" must be another layer from 0 to 2"},
+        {"gemma4_text", "'per_layer_config': {'2': {}, '02': {}}", "\"02\" must be another layer"},
+        {"gemma4_text", SMALL_GEMMA4 "'enable_moe_block': true", "needs num_experts"},
+        {"gemma4_text", SMALL_GEMMA4 "'enable_moe_block': true, 'num_experts': 4",
+         "top_k_experts is missing"},
+        {"gpt_oss", "'swiglu_limit': -1", "swiglu_limit is -1"},
+        {"gpt_oss", "'final_logit_softcapping': 30", "final_logit_softcapping is not"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        if (load(cases[i][0], cases[i][1]))
+            fail_msg("%s was accepted", cases[i][1]);
+        assert_contains(error.message, cases[i][2]);
+    }
+}
+
+TEST(a_wrapper_adds_its_end_tokens_and_decides_type_and_tie)
+{
+    assert_true(load("gemma3", "'eos_token_id': [7, 9], 'torch_dtype': 'bfloat16', "
+                               "'text_config': {'eos_token_id': 8, 'dtype': 'float32'}"));
+    assert_int_equal(spec.eos_count, 3);
+    assert_int_equal(spec.stored_type, ELEMENT_BF16);
+    assert_int_equal(spec.vocab_size, 262208);
+    assert_true(spec.tied_embeddings);
+    assert_true(
+        load("gemma3", "'tie_word_embeddings': false, 'text_config': {'dtype': 'float16'}"));
+    assert_int_equal(spec.eos_count, 1);
+    assert_int_equal(spec.eos_tokens[0], 1);
+    assert_int_equal(spec.stored_type, ELEMENT_F16);
+    assert_false(spec.tied_embeddings);
+    assert_true(load("qwen3_5", "'text_config': {'tie_word_embeddings': true}"));
+    assert_true(spec.tied_embeddings);
+    assert_true(load("qwen3_5", "'tie_word_embeddings': true, 'text_config': {}"));
+    assert_true(spec.tied_embeddings);
+    assert_true(load("mistral3", "'tie_word_embeddings': true, 'text_config': {" SIZES "}"));
+    assert_false(spec.tied_embeddings);
+}
+
+TEST(gemmas_context_is_already_scaled)
+{
+    assert_true(load("gemma3_text", "'rope_scaling': {'rope_type': 'linear', 'factor': 8}"));
+    assert_int_equal(spec.max_positions, 131072);
+    assert_true(spec.attentions[MODEL_FULL_ATTENTION].rope.frequencies[0] == 0.125f);
+    assert_true(spec.attentions[MODEL_WINDOW_ATTENTION].rope.frequencies[0] == 1);
+}
+
+TEST(both_ways_to_give_gemma_4_its_heads_agree)
+{
+    assert_true(load("gemma4_text", SMALL_GEMMA4 "'attention_k_eq_v': true, 'global_head_dim': 64, "
+                                                 "'num_global_key_value_heads': 1"));
+    struct model_spec older;
+    memcpy(&older, &spec, sizeof(spec));
+    assert_true(load("gemma4_text", SMALL_GEMMA4
+                     "'attention_k_eq_v': true, "
+                     "'per_layer_config': {'02': {'head_dim': 64, 'num_key_value_heads': 1}}"));
+    assert_memory_equal(&spec, &older, sizeof(spec));
+    const struct model_rope *rope = &spec.attentions[MODEL_FULL_ATTENTION].rope;
+    assert_int_equal(rope->turned_pairs, 8);
+    assert_int_equal(rope->pair_gap, 32);
+}
+
+/* This also shows that no family has more names for a part than MODEL_MAX_NAMES. */
+TEST(every_name_of_every_family_lies_within_its_tensor)
+{
+    for (size_t i = 0; model_families[i]; i++) {
+        bool loaded = load(model_families[i]->model_type,
+                           "'layer_types': ['full_attention', 'full_attention', 'full_attention'], "
+                           "'position_embedding_type': 'rope', 'vocab_size_per_layer_input': 100, "
+                           "'shared_intermediate_size': 8");
+        if (!loaded)
+            fail_msg("%s", error.message);
+        assert_int_equal(spec.family, i);
+        struct model_place place = {0};
+        do {
+            struct model_name names[MODEL_MAX_NAMES];
+            size_t count = model_names_of(&spec, place, names);
+            uint32_t last = model_shape_of(&spec, place).rows - 1;
+            assert_true(count > 0);
+            for (const struct model_name *name = names; name < names + count; name++) {
+                uint32_t row = name->first_row + last / name->run * name->stride + last % name->run;
+                assert_true(row < name->stored_rows);
+                assert_false(model_name_is_spare(&spec, name->text));
+            }
+        } while (model_place_next(&spec, &place));
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(what_a_family_cannot_run_is_refused_by_name),
+        cmocka_unit_test(a_wrapper_adds_its_end_tokens_and_decides_type_and_tie),
+        cmocka_unit_test(gemmas_context_is_already_scaled),
+        cmocka_unit_test(both_ways_to_give_gemma_4_its_heads_agree),
+        cmocka_unit_test(every_name_of_every_family_lies_within_its_tensor),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
