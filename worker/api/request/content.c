@@ -70,10 +70,10 @@ static bool refuse_part(const struct fields *message, size_t index, const json_o
                          "text");
 }
 
-static bool has_reasoning(const json_object *message)
+static struct str reasoning_of(const json_object *message)
 {
-    return json_to_str(json_member(message, "reasoning_content")).length > 0 ||
-           json_to_str(json_member(message, "reasoning")).length > 0;
+    struct str text = json_to_str(json_member(message, "reasoning_content"));
+    return text.length > 0 ? text : json_to_str(json_member(message, "reasoning"));
 }
 
 static bool takes_parts(const struct chat_style *style, struct str role)
@@ -127,13 +127,41 @@ static bool read_part(struct reading *reading, const json_object *part)
     return ok;
 }
 
+static bool has_thought_part(const json_object *content)
+{
+    for (size_t i = 0; i < json_count(content); i++) {
+        if (is_thought(json_object_array_get_idx(content, i)))
+            return true;
+    }
+    return false;
+}
+
+/* Some of Mistral's templates show an earlier thought only if it is a part. */
+static void make_reasoning_a_part(json_object *message)
+{
+    json_object *content = json_member(message, "content");
+    bool is_list = json_object_is_type(content, json_type_array);
+    if (reasoning_of(message).length == 0 || has_thought_part(content) ||
+        (content && !is_list && !json_to_str(content).data))
+        return;
+    json_object *parts = json_object_new_array();
+    add_part(parts, "thinking", reasoning_of(message));
+    if (content && !is_list)
+        json_object_array_add(parts, json_object_get(content));
+    for (size_t i = 0; i < json_count(content); i++)
+        json_object_array_add(parts, json_object_get(json_object_array_get_idx(content, i)));
+    json_object_object_add(message, "content", parts);
+}
+
 bool content_flatten(const struct chat_style *style, const struct fields *message)
 {
+    struct str role = json_to_str(json_member(message->object, "role"));
+    bool is_assistant = str_is(role, "assistant");
+    if (is_assistant && style->takes_parts.thought && !style->takes_reasoning)
+        make_reasoning_a_part(message->object);
     const json_object *content = json_member(message->object, "content");
     if (json_object_is_type(content, json_type_string))
         return true;
-    struct str role = json_to_str(json_member(message->object, "role"));
-    bool is_assistant = str_is(role, "assistant");
     /* A tool that returns nothing has null as its result in some clients. */
     bool may_be_absent = is_assistant || str_is(role, "tool");
     if (content ? !json_object_is_type(content, json_type_array) : !may_be_absent)
@@ -149,7 +177,7 @@ bool content_flatten(const struct chat_style *style, const struct fields *messag
         ok = read_part(&reading, part) || refuse_part(message, i, part);
     }
     fields_set_string(message->object, "content", buffer_str(&reading.text.text));
-    if (reading.thought.has_begun && !has_reasoning(message->object))
+    if (reading.thought.has_begun && reasoning_of(message->object).length == 0)
         fields_set_string(message->object, "reasoning_content", buffer_str(&reading.thought.text));
     if (json_count(reading.parts) > 0) {
         if (!reading.text.has_begun) /* continue_final_message needs a text to go on with */

@@ -258,6 +258,8 @@ TEST(a_template_that_shows_every_part_gets_them_as_a_list)
     const char *thoughts = EACH_PART("{% for p in m.content %}"
         "{{ '(%s)' % p.thinking if p.thinking else p.text }}{% endfor %}");
     check(thoughts, thinks, " u:U a:(T)A");
+    check(thoughts, CHAT(USER ",{`role`:`assistant`,`content`:`A`,`reasoning`:`T`}", ""),
+          " u:U a:(T)A");
     check(thoughts, CHAT(USER "," SAYS("assistant", "[" PART("thinking", "thinking", "`T`") "]"),
                          ",`continue_final_message`:true"), " u:U a:(T)");
     check(all, thinks, " u:U a:<T><A>");
