@@ -41,12 +41,16 @@ FEATURES: list[Json] = [
 ]
 
 
-def make_request(seed: int, tokens: int) -> Json:
+def make_request(seed: int, tokens: int, system_words: int) -> Json:
     """The first round of features is streamed, and the second is not."""
     feature = FEATURES[seed % len(FEATURES)]
     question = {"role": "user", "content": f"Write about {TOPICS[seed % len(TOPICS)]}."}
+    messages = [question, THOUGHT] if "continue_final_message" in feature else [question]
+    if system_words:
+        words = random.Random(0).choices(" ".join(TOPICS).split(), k=system_words)
+        messages.insert(0, {"role": "system", "content": " ".join(words)})
     return feature | {
-        "messages": [question, THOUGHT] if "continue_final_message" in feature else [question],
+        "messages": messages,
         "seed": seed,
         "temperature": 0 if seed % 5 == 0 else 0.9,
         "max_tokens": tokens + seed,
@@ -60,9 +64,11 @@ def make_request(seed: int, tokens: int) -> Json:
 class Load:
     """Clients that repeat a set of seeded requests, whose undisturbed answers they know."""
 
-    def __init__(self, url: str, clients: int, tokens: int) -> None:
+    def __init__(self, url: str, clients: int, tokens: int, system_words: int) -> None:
         self.url = url
-        self.requests = [make_request(seed, tokens) for seed in range(2 * len(FEATURES))]
+        self.requests = [
+            make_request(seed, tokens, system_words) for seed in range(2 * len(FEATURES))
+        ]
         self.progress = [0] * clients
         self.expected = [self.ask(request, 0)[0] for request in self.requests]
         self.outcomes: list[str] = []

@@ -37,6 +37,8 @@ def run(arguments: argparse.Namespace, folder: Path) -> bool:
     (folder / "pace.fault").write_text(json.dumps(pace))
     command = [arguments.build / "tests/lockstep-faulty", "serve", arguments.model, "--port=0"]
     command += ["--reasoning-parser=qwen3"]
+    if arguments.quantization:
+        command += [f"--quantization={arguments.quantization}"]
     # Faults come far faster here than a worker would otherwise put up with.
     command += [f"--dp={arguments.dp}", f"--tp={arguments.tp}", "--max-restarts=1000000"]
     environment = os.environ | {"LOCKSTEP_FAULTS": str(folder), "LOCKSTEP_API_KEY": ""}
@@ -49,7 +51,7 @@ def run(arguments: argparse.Namespace, folder: Path) -> bool:
             if not banner:
                 raise ConnectionError("the fleet did not start")
             url = banner[-1].decode()
-            load = Load(url, arguments.clients, arguments.tokens)
+            load = Load(url, arguments.clients, arguments.tokens, arguments.system_words)
             saboteur = Saboteur(url, folder, arguments.seed)
             for _ in range(arguments.faults):
                 if saboteur.strike() in INJECTED:
