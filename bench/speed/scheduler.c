@@ -77,8 +77,7 @@ static double measure(const struct sampling *sampling, uint32_t context)
     uint32_t pages = SEQUENCES * DIVIDE_UP(token_limit, PLAN_PAGE_TOKENS);
     struct scheduler_config config = {
         .limits = {STEP_TOKENS, SEQUENCES, SEQUENCES, pages, .repeats = 1 << 20},
-        .page_count = pages,
-        .prefix_caching = true,
+        .cache = {.counts = {pages}, .prefix_caching = true},
     };
     struct bench *bench = memory_alloc(1, sizeof(*bench));
     void *memory = memory_alloc(1, plan_size(&config.limits));

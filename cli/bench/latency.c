@@ -183,7 +183,12 @@ static bool check_shape(struct batch_shape shape, const struct rank_setup *rank,
     if (shape.size > rank->limits.sequences)
         return error_set(error, "--batch-size is more than the %u sequences that can run at once",
                          rank->limits.sequences);
-    if (shape.size * DIVIDE_UP(length, PLAN_PAGE_TOKENS) > rank->page_count)
+    int64_t pages = DIVIDE_UP(length, PLAN_PAGE_TOKENS);
+    int64_t window_pages =
+        cache_pages_behind(rank->model.attentions[MODEL_WINDOW_ATTENTION].window) + 2;
+    if (shape.size * pages > rank->page_count ||
+        (rank->window_page_count > 0 &&
+         shape.size * MIN_OF(pages, window_pages) > rank->window_page_count))
         return error_set(error, "the batch does not fit in the KV cache; raise --kv-cache-size");
     return true;
 }

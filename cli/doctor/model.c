@@ -8,7 +8,7 @@ static void note_fit(struct doctor_findings *findings, const struct served_model
 {
     const struct engine_setup *setup = &model->setup;
     const struct rank_setup *rank = &setup->group.setup;
-    uint64_t cache_bytes = rank->page_count * setup->page_bytes;
+    uint64_t cache_bytes = cache_split_bytes(&setup->demand, setup->scheduler.cache.counts);
     doctor_note(findings, DOCTOR_OK, "model", NULL,
                 "%s fits: %.2f GiB of %s weights, and a KV cache of %.2f GiB for %u tokens",
                 model->config->architecture, doctor_gib(setup->weight_bytes),

@@ -11,7 +11,9 @@
 
 struct load {
     struct scheduler_counts counts;
-    double kv_usage;
+    double held_bytes[CACHE_KINDS];
+    double size_bytes[CACHE_KINDS];
+    double kv_usage; /* of the fullest part, since that is the one that makes sequences wait */
 };
 
 /* Also brings worker->group up to date. */
@@ -20,9 +22,16 @@ static struct load read_load(struct worker *worker)
     if (!worker->engine)
         return (struct load){0};
     group_read_status(engine_group(worker->engine), &worker->group);
-    struct scheduler_counts counts = engine_counts(worker->engine);
-    return (struct load){counts,
-                         (double)counts.pages_held / worker->model->setup.scheduler.page_count};
+    const struct engine_setup *setup = &worker->model->setup;
+    struct load load = {.counts = engine_counts(worker->engine)};
+    for (size_t kind = 0; kind < CACHE_KINDS; kind++) {
+        double unit_bytes = (double)setup->demand.unit_bytes[kind];
+        load.held_bytes[kind] = load.counts.held[kind] * unit_bytes;
+        load.size_bytes[kind] = setup->scheduler.cache.counts[kind] * unit_bytes;
+        if (unit_bytes > 0)
+            load.kv_usage = MAX_OF(load.kv_usage, load.held_bytes[kind] / load.size_bytes[kind]);
+    }
+    return load;
 }
 
 static void send_json(struct http_exchange *exchange, int status, struct buffer *body)
@@ -251,6 +260,16 @@ static void write_stream_metrics(struct buffer *out, const struct worker *worker
                     (double)worker->counts.claimed);
 }
 
+static void write_cache_parts(struct buffer *out, const char *name, const char *help,
+                              const double bytes[CACHE_KINDS])
+{
+    static const char *const parts[CACHE_KINDS] = {
+        [CACHE_FULL_PAGES] = "full", [CACHE_WINDOW_PAGES] = "window", [CACHE_SLOTS] = "recurrent"};
+    metrics_family(out, name, "gauge", help);
+    for (size_t kind = 0; kind < CACHE_KINDS; kind++)
+        metrics_sample(out, name, LABELS("part", parts[kind]), bytes[kind]);
+}
+
 static void write_engine_metrics(struct buffer *out, const struct load *load, const char *model)
 {
     const struct scheduler_counts *counts = &load->counts;
@@ -272,6 +291,11 @@ static void write_engine_metrics(struct buffer *out, const struct load *load, co
         metrics_gauge(out, gauges[i].vllm_name, gauges[i].help, LABELS("model_name", model),
                       gauges[i].value);
     }
+    write_cache_parts(out, "lockstep_kv_cache_held_bytes",
+                      "The memory that sequences hold in each part of the KV cache.",
+                      load->held_bytes);
+    write_cache_parts(out, "lockstep_kv_cache_size_bytes", "The size of each part of the KV cache.",
+                      load->size_bytes);
     metrics_counter(out, "lockstep_steps_total", "Steps issued.", NULL, (double)counts->steps);
     metrics_counter(out, "lockstep_prompt_tokens_total", "Prompt tokens of admitted sequences.",
                     NULL, (double)counts->prompt_tokens);

@@ -73,7 +73,7 @@ static bool load(struct served_model *model, const struct engine_settings *setti
     const struct rank_setup *rank = &model->setup.group.setup;
     model->config = &rank->model;
     model->context_tokens = rank->max_positions;
-    model->cache_tokens = rank->page_count * PLAN_PAGE_TOKENS;
+    model->cache_tokens = engine_setup_cache_tokens(&model->setup);
     model->is_short_of_room =
         MIN_OF(model->context_tokens, model->cache_tokens) < model->setup.asked_positions;
     fingerprint_write_numerics(model, model->numerics);

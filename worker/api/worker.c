@@ -54,10 +54,11 @@ static void announce(struct worker *worker)
     char *url = http_listen_url(worker->listen_fd);
     if (worker->loader.devices.why_cpu)
         log_info("using the CPU, because %s", worker->loader.devices.why_cpu);
-    log_info("ready at %s: %s (%s, %s), TP=%u on %s; context of %u tokens, KV cache of %u", url,
-             model->name, model->config->architecture, element_name(setup->weight_type),
+    log_info("ready at %s: %s (%s, %s), TP=%u on %s; context of %u tokens, KV cache of %u, %u "
+             "sequences at once",
+             url, model->name, model->config->architecture, element_name(setup->weight_type),
              setup->rank_count, worker->group.description, model->context_tokens,
-             model->cache_tokens);
+             model->cache_tokens, setup->limits.sequences);
     free(url);
     worker->announced = true;
 }

@@ -94,13 +94,13 @@ static void take_inbox(struct engine *engine)
 
 static void publish(struct engine *engine)
 {
-    const struct scheduler_counts *counts = &engine->scheduler.counts;
-    uint32_t unfinished = counts->running + counts->waiting;
+    struct scheduler_counts counts = scheduler_count(&engine->scheduler);
+    uint32_t unfinished = counts.running + counts.waiting;
     group_add_work(engine->group, (int64_t)unfinished - engine->unfinished);
     engine->unfinished = unfinished;
 
     pthread_mutex_lock(&engine->lock);
-    engine->counts = *counts;
+    engine->counts = counts;
     LIST_FOR_EACH (node, &engine->inbox)
         engine->counts.waiting += !CONTAINER_OF(node, struct sequence, inbox)->released;
     for (size_t i = 0; i < engine->pending.count; i++)

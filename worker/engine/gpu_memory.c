@@ -4,7 +4,6 @@
 #include "worker/rank/needs.h"
 
 #define HALF_BYTES 2
-#define MAX_PAGES (INT32_MAX / PLAN_PAGE_TOKENS)
 /* This part of a GPU is always left free, since the driver rounds every large allocation up. */
 #define RESERVE_DIVISOR 50
 
@@ -37,7 +36,9 @@ struct gpu_memory_needs gpu_memory_needs_of(const struct rank_setup *setup,
         .weights = needs.gpu_matrix_bytes,
         .working = needs.activations * HALF_BYTES + needs.floats * sizeof(float) +
                    gpu_overhead_bytes(&workload),
-        .page = model_shard_page_bytes(shard),
+        .units = {[CACHE_FULL_PAGES] = model_shard_cache_bytes(shard, MODEL_FULL_ATTENTION),
+                  [CACHE_WINDOW_PAGES] = model_shard_cache_bytes(shard, MODEL_WINDOW_ATTENTION),
+                  [CACHE_SLOTS] = model_shard_cache_bytes(shard, MODEL_DELTA_NET)},
     };
 }
 
@@ -49,18 +50,62 @@ static uint64_t budget_of(const struct rank_setup *setup, struct ladder_memory m
            (setup->shares_gpu ? setup->rank_count : 1);
 }
 
-bool gpu_memory_count_pages(const struct rank_setup *setup, const struct model_sources *sources,
-                            const struct ladder_memory *memory, double share, uint64_t wanted,
-                            uint32_t *page_count, struct error *error)
+/* What the ranks need, and what their GPUs have left for the cache. */
+struct rooms {
+    uint32_t count;
+    struct gpu_memory_needs needs[GPU_MAX_DEVICES];
+    uint64_t bytes[GPU_MAX_DEVICES];
+};
+
+static uint64_t cache_bytes_on(const struct gpu_memory_needs *needs,
+                               const struct cache_config *cache)
 {
-    /* More than every sequence at full length would only cost the scheduler memory. */
-    uint64_t pages = wanted ? wanted : setup->limits.page_entries;
+    uint64_t bytes = 0;
+    for (size_t kind = 0; kind < CACHE_KINDS; kind++)
+        bytes += cache->counts[kind] * needs->units[kind];
+    return bytes;
+}
+
+/* The first rank whose part of the cache does not fit, or the number of ranks. */
+static uint32_t overfull_rank(const struct rooms *rooms, const struct cache_config *cache)
+{
+    uint32_t rank = 0;
+    while (rank < rooms->count && cache_bytes_on(&rooms->needs[rank], cache) <= rooms->bytes[rank])
+        rank++;
+    return rank;
+}
+
+/* A search, because uneven shards hold different shares of each kind. */
+static uint64_t largest_cache(const struct rooms *rooms, const struct cache_demand *demand)
+{
+    uint64_t low = cache_split_least_bytes(demand);
+    uint64_t high = 0;
+    for (uint32_t rank = 0; rank < rooms->count; rank++)
+        high += rooms->bytes[rank];
+    while (low < high) {
+        uint64_t middle = high - (high - low) / 2;
+        struct cache_config cache = cache_split(demand, middle);
+        if (overfull_rank(rooms, &cache) == rooms->count)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return low;
+}
+
+bool gpu_memory_split(const struct rank_setup *setup, const struct model_sources *sources,
+                      const struct ladder_memory *memory, double share,
+                      const struct cache_demand *demand, uint64_t wanted,
+                      struct cache_config *cache, struct error *error)
+{
+    struct cache_config least = cache_split(demand, cache_split_least_bytes(demand));
+    struct rooms rooms = {.count = setup->rank_count};
     for (uint32_t rank = 0; rank < setup->rank_count; rank++) {
-        struct gpu_memory_needs needs = gpu_memory_needs_of(setup, sources, rank);
+        struct gpu_memory_needs needs = rooms.needs[rank] =
+            gpu_memory_needs_of(setup, sources, rank);
         uint64_t budget = budget_of(setup, memory[rank], wanted ? 1 : share);
-        uint64_t fixed = needs.weights + needs.working;
-        uint64_t fitting = budget > fixed ? (budget - fixed) / needs.page : 0;
-        if (fitting == 0)
+        rooms.bytes[rank] = budget - MIN_OF(budget, needs.weights + needs.working);
+        if (cache_bytes_on(&needs, &least) > rooms.bytes[rank])
             return error_set(
                 error,
                 "the model does not fit cuda:%u: weights of %.2f GiB and working "
@@ -69,14 +114,12 @@ bool gpu_memory_count_pages(const struct rank_setup *setup, const struct model_s
                 "lower --max-num-batched-tokens, or end what else uses the GPU",
                 setup->gpus[rank].index, in_gib(needs.weights), in_gib(needs.working),
                 in_gib(budget), in_gib(memory[rank].free_bytes), in_gib(memory[rank].total_bytes));
-        if (fitting < wanted)
-            return error_set(error,
-                             "--kv-cache-size needs %.2f GiB of cuda:%u, where the model leaves "
-                             "%.2f GiB",
-                             in_gib(wanted * needs.page), setup->gpus[rank].index,
-                             in_gib(budget - fixed));
-        pages = MIN_OF(pages, fitting);
     }
-    *page_count = (uint32_t)MIN_OF(pages, MAX_PAGES);
-    return true;
+    *cache = cache_split(demand, wanted ? wanted : largest_cache(&rooms, demand));
+    uint32_t rank = overfull_rank(&rooms, cache);
+    return rank == rooms.count ||
+           error_set(error,
+                     "--kv-cache-size needs %.2f GiB of cuda:%u, where the model leaves %.2f GiB",
+                     in_gib(cache_bytes_on(&rooms.needs[rank], cache)), setup->gpus[rank].index,
+                     in_gib(rooms.bytes[rank]));
 }

@@ -26,16 +26,14 @@ struct page_pool {
      */
     struct list idle;
     uint32_t *buckets; /* page_count of them */
-    uint64_t hash_seed;
 };
 
-struct page_pool *pages_create(uint32_t page_count, uint64_t hash_seed)
+struct page_pool *pages_create(uint32_t page_count)
 {
     struct page_pool *pool = memory_alloc(1, sizeof(*pool));
     pool->pages = memory_alloc(page_count, sizeof(*pool->pages));
     pool->buckets = memory_alloc(page_count, sizeof(*pool->buckets));
     pool->page_count = pool->available = page_count;
-    pool->hash_seed = hash_seed;
     pages_forget(pool);
     return pool;
 }
@@ -68,8 +66,10 @@ static uint32_t *bucket_of(const struct page_pool *pool, struct page_hash hash)
     return &pool->buckets[hash.low % pool->page_count];
 }
 
-static void withdraw(struct page_pool *pool, uint32_t page)
+static void unpublish(struct page_pool *pool, uint32_t page)
 {
+    if (!pool->pages[page].published)
+        return;
     uint32_t *link = bucket_of(pool, pool->pages[page].hash);
     while (*link != page)
         link = &pool->pages[*link].next_in_bucket;
@@ -81,8 +81,7 @@ uint32_t pages_take(struct page_pool *pool)
 {
     assert(pool->available > 0);
     uint32_t page = (uint32_t)(CONTAINER_OF(pool->idle.next, struct page, idle) - pool->pages);
-    if (pool->pages[page].published)
-        withdraw(pool, page);
+    unpublish(pool, page);
     pages_hold(pool, page);
     return page;
 }
@@ -110,7 +109,7 @@ uint32_t pages_holders(const struct page_pool *pool, uint32_t page)
     return pool->pages[page].holders;
 }
 
-struct page_hash pages_hash(const struct page_pool *pool, struct page_hash parent,
+struct page_hash pages_hash(uint64_t seed, struct page_hash parent,
                             const int32_t tokens[PLAN_PAGE_TOKENS])
 {
     struct {
@@ -118,24 +117,39 @@ struct page_hash pages_hash(const struct page_pool *pool, struct page_hash paren
         int32_t tokens[PLAN_PAGE_TOKENS];
     } input = {.parent = parent};
     memcpy(input.tokens, tokens, sizeof(input.tokens));
-    XXH128_hash_t hash = XXH3_128bits_withSeed(&input, sizeof(input), pool->hash_seed);
+    XXH128_hash_t hash = XXH3_128bits_withSeed(&input, sizeof(input), seed);
     return (struct page_hash){hash.low64, hash.high64};
 }
 
 uint32_t pages_find(const struct page_pool *pool, struct page_hash hash)
 {
     uint32_t page = *bucket_of(pool, hash);
-    while (page != PAGE_NONE &&
-           (pool->pages[page].hash.low != hash.low || pool->pages[page].hash.high != hash.high))
+    while (page != PAGE_NONE && !page_hash_equals(pool->pages[page].hash, hash))
         page = pool->pages[page].next_in_bucket;
     return page;
 }
 
-void pages_publish(struct page_pool *pool, uint32_t page, struct page_hash hash)
+void pages_withdraw(struct page_pool *pool, uint32_t page)
 {
     struct page *entry = &pool->pages[page];
-    if (entry->published || pages_find(pool, hash) != PAGE_NONE)
+    if (entry->holders > 0)
         return;
+    unpublish(pool, page);
+    list_remove(&entry->idle);
+    list_insert_before(pool->idle.next, &entry->idle);
+}
+
+void pages_publish(struct page_pool *pool, uint32_t page, struct page_hash hash)
+{
+    unpublish(pool, page);
+    uint32_t equal = pages_find(pool, hash);
+    if (equal != PAGE_NONE && pool->pages[equal].holders > 0) {
+        pages_withdraw(pool, page);
+        return;
+    }
+    if (equal != PAGE_NONE)
+        pages_withdraw(pool, equal);
+    struct page *entry = &pool->pages[page];
     entry->published = true;
     entry->hash = hash;
     entry->next_in_bucket = *bucket_of(pool, hash);

@@ -1,6 +1,6 @@
 /*
- * The pages of the KV cache: who holds them, and which full ones can be found again by the hash of
- * all the tokens up to their end. It only keeps the books; the ranks hold the memory.
+ * One kind of the cache's pages, or its slots: who holds them, and which can be found again by the
+ * hash of all the tokens up to their end. It only keeps the books; the ranks hold the memory.
  */
 #pragma once
 
@@ -17,9 +17,14 @@ struct page_hash {
     uint64_t high;
 };
 
+static inline bool page_hash_equals(struct page_hash a, struct page_hash b)
+{
+    return a.low == b.low && a.high == b.high;
+}
+
 struct page_pool;
 
-struct page_pool *pages_create(uint32_t page_count, uint64_t hash_seed);
+struct page_pool *pages_create(uint32_t page_count);
 void pages_destroy(struct page_pool *pool);
 /* Empties the prefix cache. No page may be held. */
 void pages_forget(struct page_pool *pool);
@@ -33,9 +38,14 @@ void pages_release(struct page_pool *pool, uint32_t page);
 uint32_t pages_holders(const struct page_pool *pool, uint32_t page);
 
 /* The hash of a page of `tokens` after `parent`: the page before, or a sequence's root. */
-struct page_hash pages_hash(const struct page_pool *pool, struct page_hash parent,
+struct page_hash pages_hash(uint64_t seed, struct page_hash parent,
                             const int32_t tokens[PLAN_PAGE_TOKENS]);
 /* The page with this hash, not yet held, or PAGE_NONE. */
 uint32_t pages_find(const struct page_pool *pool, struct page_hash hash);
-/* Offers a full, held page to later requests, unless an equal one is on offer. */
+/*
+ * Offers a page to later requests, under this hash and no other. An equal page that is on offer
+ * makes way, unless it is held: then this one is not offered.
+ */
 void pages_publish(struct page_pool *pool, uint32_t page, struct page_hash hash);
+/* Makes a page blank, and so the next to be taken, unless it is held. */
+void pages_withdraw(struct page_pool *pool, uint32_t page);

@@ -14,17 +14,25 @@ void scheduler_init(struct scheduler *scheduler, const struct scheduler_config *
     assert(config->limits.outputs >= config->limits.sequences);
     *scheduler = (struct scheduler){
         .config = *config,
-        .pool = pages_create(config->page_count, config->hash_seed),
         .chunks = memory_alloc(config->limits.sequences, sizeof(struct scheduler_chunk)),
     };
+    cache_init(&scheduler->cache, &config->cache);
     list_init(&scheduler->waiting);
     list_init(&scheduler->running);
 }
 
 void scheduler_free(struct scheduler *scheduler)
 {
-    pages_destroy(scheduler->pool);
+    cache_free(&scheduler->cache);
     free(scheduler->chunks);
+}
+
+struct scheduler_counts scheduler_count(const struct scheduler *scheduler)
+{
+    struct scheduler_counts counts = scheduler->counts;
+    for (size_t kind = 0; kind < CACHE_KINDS; kind++)
+        counts.held[kind] = cache_held(&scheduler->cache, kind);
+    return counts;
 }
 
 /* Queues */
@@ -54,95 +62,24 @@ static void move_to(struct scheduler *scheduler, struct sequence *sequence,
     list_insert_before(position, &sequence->queue);
 }
 
-/* Pages */
-
-static uint32_t pages_lacking(const struct sequence *sequence)
-{
-    return DIVIDE_UP(sequence_goal(sequence), PLAN_PAGE_TOKENS) - sequence->page_count;
-}
-
-static void count_pages(struct scheduler *scheduler)
-{
-    scheduler->counts.pages_held = scheduler->config.page_count - pages_available(scheduler->pool);
-}
-
-static void append_page(struct sequence *sequence, uint32_t page)
-{
-    sequence->pages = memory_grow(sequence->pages, &sequence->page_capacity,
-                                  sequence->page_count + 1, sizeof(page));
-    sequence->pages[sequence->page_count++] = page;
-}
-
-static void take_lacking_pages(struct scheduler *scheduler, struct sequence *sequence)
-{
-    while (pages_lacking(sequence) > 0)
-        append_page(sequence, pages_take(scheduler->pool));
-    count_pages(scheduler);
-}
-
-/* Last page first, so that a prefix outlives its continuations in the cache. */
-static void release_pages(struct scheduler *scheduler, struct sequence *sequence)
-{
-    while (sequence->page_count > 0)
-        pages_release(scheduler->pool, sequence->pages[--sequence->page_count]);
-    sequence->computed = sequence->hashed_pages = 0;
-    count_pages(scheduler);
-}
-
-static struct page_hash next_hash(const struct scheduler *scheduler,
-                                  const struct sequence *sequence)
-{
-    return pages_hash(scheduler->pool,
-                      sequence->hashed_pages > 0 ? sequence->last_hash : sequence->root_hash,
-                      sequence->tokens + (size_t)sequence->hashed_pages * PLAN_PAGE_TOKENS);
-}
-
-/* Stops short of the row that yields the next report: that has to be computed. */
-static void hold_cached_prefix(struct scheduler *scheduler, struct sequence *sequence)
-{
-    while (sequence->computed + PLAN_PAGE_TOKENS < sequence->next_reported) {
-        struct page_hash hash = next_hash(scheduler, sequence);
-        uint32_t page = pages_find(scheduler->pool, hash);
-        if (page == PAGE_NONE)
-            return;
-        pages_hold(scheduler->pool, page);
-        append_page(sequence, page);
-        sequence->last_hash = hash;
-        sequence->hashed_pages++;
-        sequence->computed += PLAN_PAGE_TOKENS;
-    }
-}
-
-/* Offers the full pages among the first `sound_positions`. */
-static void publish_pages(struct scheduler *scheduler, struct sequence *sequence,
-                          uint32_t sound_positions)
-{
-    while (scheduler->config.prefix_caching &&
-           (sequence->hashed_pages + 1) * PLAN_PAGE_TOKENS <= sound_positions) {
-        sequence->last_hash = next_hash(scheduler, sequence);
-        pages_publish(scheduler->pool, sequence->pages[sequence->hashed_pages++],
-                      sequence->last_hash);
-    }
-}
-
 /* Coming and going */
 
 void scheduler_add(struct scheduler *scheduler, struct sequence *sequence)
 {
-    assert(DIVIDE_UP(sequence->token_limit - 1, PLAN_PAGE_TOKENS) <= scheduler->config.page_count);
+    assert(sequence->token_limit - 1 <= cache_longest_sequence(&scheduler->config.cache));
     sequence->arrival = scheduler->arrivals++;
     move_to(scheduler, sequence, SEQUENCE_WAITING);
 }
 
 void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence)
 {
-    release_pages(scheduler, sequence);
+    cache_release(&scheduler->cache, sequence);
     move_to(scheduler, sequence, SEQUENCE_FINISHED);
 }
 
 static void send_back(struct scheduler *scheduler, struct sequence *sequence)
 {
-    release_pages(scheduler, sequence);
+    cache_release(&scheduler->cache, sequence);
     sequence->resumed = true;
     move_to(scheduler, sequence, SEQUENCE_WAITING);
 }
@@ -151,7 +88,7 @@ void scheduler_restart(struct scheduler *scheduler)
 {
     LIST_FOR_EACH (node, &scheduler->running)
         send_back(scheduler, SEQUENCE_AT(node));
-    pages_forget(scheduler->pool);
+    cache_forget(&scheduler->cache);
 }
 
 /* Gives each running sequence a place for its next token. Returns whether one was preempted. */
@@ -161,7 +98,7 @@ static bool grow_running(struct scheduler *scheduler)
     bool preempted = false;
     for (struct list *node = running->next; node != running; node = node->next) {
         struct sequence *sequence = SEQUENCE_AT(node);
-        while (pages_lacking(sequence) > pages_available(scheduler->pool)) {
+        while (!cache_grow(&scheduler->cache, sequence)) {
             struct sequence *youngest = SEQUENCE_AT(running->previous);
             send_back(scheduler, youngest);
             scheduler->counts.preemptions++;
@@ -169,7 +106,6 @@ static bool grow_running(struct scheduler *scheduler)
             if (youngest == sequence)
                 return true;
         }
-        take_lacking_pages(scheduler, sequence);
     }
     return preempted;
 }
@@ -177,6 +113,17 @@ static bool grow_running(struct scheduler *scheduler)
 static uint32_t rows_due(const struct sequence *sequence)
 {
     return sequence_goal(sequence) - sequence->computed;
+}
+
+/* A prompt that is under way begins as this one does, as with the choices of one request. */
+static bool prefix_is_coming(struct scheduler *scheduler, struct sequence *sequence)
+{
+    LIST_FOR_EACH (node, &scheduler->running) {
+        struct sequence *other = SEQUENCE_AT(node);
+        if (rows_due(other) > 1 && cache_expects_more(&scheduler->cache, sequence, other))
+            return true;
+    }
+    return false;
 }
 
 /* Admits no more than one step can start on, so that later prompts find more in the cache. */
@@ -191,12 +138,11 @@ static void admit(struct scheduler *scheduler)
         struct sequence *sequence = SEQUENCE_AT(node);
         if (backlog >= limits->tokens || scheduler->counts.running == limits->sequences)
             return;
-        hold_cached_prefix(scheduler, sequence);
-        if (pages_lacking(sequence) > pages_available(scheduler->pool)) {
-            release_pages(scheduler, sequence);
+        cache_hold_prefix(&scheduler->cache, sequence);
+        if (prefix_is_coming(scheduler, sequence) || !cache_grow(&scheduler->cache, sequence)) {
+            cache_release(&scheduler->cache, sequence);
             return;
         }
-        take_lacking_pages(scheduler, sequence);
         if (!sequence->was_admitted) {
             sequence->cached_tokens = MIN_OF(sequence->computed, sequence->prompt_count);
             scheduler->counts.prompt_tokens += sequence->prompt_count;
@@ -248,24 +194,20 @@ static void plan_chunk(struct scheduler *scheduler, struct plan *plan, struct se
     if (end <= sequence->computed)
         return;
 
+    end = cache_limit_run(&scheduler->cache, sequence, end);
     uint32_t row_count = end - sequence->computed;
-    uint32_t page_count = DIVIDE_UP(end, PLAN_PAGE_TOKENS);
     uint32_t outputs_before = header->output_count;
-    assert(header->page_entry_count + page_count <= plan->limits.page_entries);
-    plan->sequences[header->sequence_count++] = (struct plan_sequence){
+    struct plan_sequence *run = &plan->sequences[header->sequence_count++];
+    *run = (struct plan_sequence){
         .first_row = header->token_count,
         .row_count = row_count,
         .first_position = sequence->computed,
-        .first_page_entry = header->page_entry_count,
-        .first_window_entry = (int32_t)header->page_entry_count,
     };
+    cache_plan_run(&scheduler->cache, sequence, plan, run);
     memcpy(plan->tokens + header->token_count, sequence->tokens + sequence->computed,
            row_count * sizeof(*plan->tokens));
-    memcpy(plan->page_entries + header->page_entry_count, sequence->pages,
-           page_count * sizeof(*plan->page_entries));
     plan_outputs(scheduler, plan, sequence, header->token_count, end);
     header->token_count += row_count;
-    header->page_entry_count += page_count;
     scheduler->chunks[scheduler->chunk_count++] =
         (struct scheduler_chunk){sequence, row_count, header->output_count - outputs_before};
 }
@@ -323,7 +265,7 @@ static void commit_chunk(struct scheduler *scheduler, const struct scheduler_chu
                          const struct plan_result *results, scheduler_report *report, void *context)
 {
     struct sequence *sequence = chunk->sequence;
-    sequence->computed += chunk->row_count;
+    cache_commit_run(&scheduler->cache, sequence, chunk->row_count);
     bool finished = false;
     for (uint32_t i = 0; i < chunk->output_count && !finished; i++) {
         uint32_t position = sequence->next_reported++;
@@ -332,8 +274,8 @@ static void commit_chunk(struct scheduler *scheduler, const struct scheduler_chu
             finished = true;
             break;
         }
-        /* Only finite logits show that the keys and values before them are fit to share. */
-        publish_pages(scheduler, sequence, position);
+        /* Only finite logits show that what was computed before them is fit to share. */
+        cache_publish(&scheduler->cache, sequence, position);
         finished = sequence->next_reported == sequence->token_limit;
         if (position == sequence->token_count) {
             finished = sequence_append(sequence, results[i].token);
@@ -357,9 +299,14 @@ void scheduler_commit(struct scheduler *scheduler, const struct plan_result *res
 
 void scheduler_abandon(struct scheduler *scheduler, bool suspected)
 {
-    for (uint32_t i = 0; suspected && i < scheduler->chunk_count; i++) {
-        scheduler->chunks[i].sequence->alone = true;
-        scheduler->chunks[i].sequence->tokens_alone = 0;
+    for (uint32_t i = 0; i < scheduler->chunk_count; i++) {
+        struct sequence *sequence = scheduler->chunks[i].sequence;
+        if (suspected) {
+            sequence->alone = true;
+            sequence->tokens_alone = 0;
+        }
+        if (sequence->held.slot != PAGE_NONE)
+            send_back(scheduler, sequence);
     }
     scheduler->chunk_count = 0;
 }

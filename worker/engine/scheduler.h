@@ -17,15 +17,13 @@
 
 struct scheduler_config {
     struct plan_limits limits;
-    uint32_t page_count;
-    bool prefix_caching;
-    uint64_t hash_seed;
+    struct cache_config cache;
 };
 
 struct scheduler_counts {
     uint32_t running;
     uint32_t waiting;
-    uint32_t pages_held;
+    uint32_t held[CACHE_KINDS]; /* only scheduler_count() fills these in */
     uint64_t steps;
     uint64_t preemptions;
     uint64_t prompt_tokens; /* of the sequences admitted, each counted once */
@@ -42,7 +40,7 @@ struct scheduler_chunk {
 
 struct scheduler {
     struct scheduler_config config;
-    struct page_pool *pool;
+    struct cache cache;
     struct list waiting; /* those that have begun, here or elsewhere, first; then by arrival */
     struct list running; /* by arrival */
     uint64_t arrivals;
@@ -62,6 +60,7 @@ typedef void scheduler_report(void *context, struct sequence *sequence, uint32_t
 void scheduler_init(struct scheduler *scheduler, const struct scheduler_config *config);
 /* Does not free the sequences. */
 void scheduler_free(struct scheduler *scheduler);
+struct scheduler_counts scheduler_count(const struct scheduler *scheduler);
 
 /* Borrows the sequence until it is finished. All its positions must fit in the KV cache. */
 void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
@@ -73,7 +72,10 @@ bool scheduler_plan(struct scheduler *scheduler, struct plan *plan);
 /* Ends the step with its results. Until then, nothing that it computes is relied on. */
 void scheduler_commit(struct scheduler *scheduler, const struct plan_result *results,
                       scheduler_report *report, void *context);
-/* Ends the step without them. If it is `suspected`, its sequences run alone from now on. */
+/*
+ * Ends the step without them. Sequences with a slot wait again, since it may be half changed.
+ * If it is `suspected`, its sequences run alone from now on.
+ */
 void scheduler_abandon(struct scheduler *scheduler, bool suspected);
 /* The ranks are new, and the KV cache is empty: everything is computed again. */
 void scheduler_restart(struct scheduler *scheduler);

@@ -36,7 +36,9 @@ void sequence_destroy(struct sequence *sequence)
     sampling_history_free(&sequence->history);
     grammar_matcher_free(sequence->matcher);
     free(sequence->tokens);
-    free(sequence->pages);
+    free(sequence->held.full.pages);
+    free(sequence->held.window.pages);
+    free(sequence->held.hashes);
     free(sequence);
 }
 

@@ -1,11 +1,11 @@
 /*
- * One choice of one request, as the engine sees it. A sequence is its tokens: its pages can be
+ * One choice of one request, as the engine sees it. A sequence is its tokens: what it holds can be
  * taken away at any time and computed again, with the same result.
  */
 #pragma once
 
 #include "common/base/list.h"
-#include "worker/engine/pages.h"
+#include "worker/engine/cache.h"
 #include "worker/engine/sampling.h"
 
 #define SEQUENCE_SUSPECT_TOKENS 4
@@ -61,12 +61,8 @@ struct sequence {
     uint64_t arrival;
     bool was_admitted;
     uint32_t cached_tokens; /* of its prompt, when it was first admitted */
-    uint32_t computed;      /* positions whose keys and values are in its pages */
-    uint32_t *pages;
-    size_t page_capacity;
-    uint32_t page_count;
-    uint32_t hashed_pages;
-    struct page_hash last_hash; /* of the last of those, if there is any */
+    uint32_t computed;      /* positions that the cache holds for it */
+    struct cache_holding held;
 
     /* The engine's. */
     struct list inbox;

@@ -1,6 +1,5 @@
 #include "worker/engine/setup.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 #include "common/base/machine.h"
@@ -65,9 +64,10 @@ static uint32_t default_step_tokens(const struct rank_setup *rank)
     return LARGE_GPU_STEP_TOKENS;
 }
 
-static bool choose_limits(const struct engine_settings *settings, struct rank_setup *rank,
+static bool choose_limits(const struct engine_settings *settings, struct engine_setup *setup,
                           struct error *error)
 {
+    struct rank_setup *rank = &setup->group.setup;
     uint32_t sequences = settings->max_sequences ? (uint32_t)settings->max_sequences
                          : rank->on_gpu          ? GPU_MAX_SEQUENCES
                                                  : CPU_MAX_SEQUENCES;
@@ -75,7 +75,10 @@ static bool choose_limits(const struct engine_settings *settings, struct rank_se
                                                 : MAX_OF(default_step_tokens(rank), 2 * sequences);
     /* Every running sequence must be able to decode in every step. */
     sequences = MIN_OF(sequences, tokens);
-    uint64_t page_entries = (uint64_t)sequences * DIVIDE_UP(rank->max_positions, PLAN_PAGE_TOKENS);
+    uint32_t pages = DIVIDE_UP(rank->max_positions, PLAN_PAGE_TOKENS);
+    if (setup->demand.window > 0)
+        pages += MIN_OF(pages, cache_window_limit(setup->demand.window, tokens));
+    uint64_t page_entries = (uint64_t)sequences * pages;
     if (page_entries > INT32_MAX)
         return error_set(error, "--max-num-seqs times --max-model-len is too large; lower one");
     rank->limits = (struct plan_limits){
@@ -90,37 +93,48 @@ static bool choose_limits(const struct engine_settings *settings, struct rank_se
     return true;
 }
 
-static uint64_t page_bytes_of(const struct rank_setup *rank)
+static struct cache_demand demand_of(const struct engine_settings *settings,
+                                     const struct rank_setup *rank)
 {
-    uint64_t bytes = 0;
-    for (uint32_t i = 0; i < rank->rank_count; i++)
-        bytes += model_shard_page_bytes((struct model_shard){&rank->model, i, rank->rank_count});
-    return bytes;
+    struct cache_demand demand = {
+        .prefix_caching = settings->prefix_caching,
+        .positions_were_given = settings->max_model_len > 0,
+        .bytes_were_given = settings->kv_cache_bytes > 0,
+    };
+    for (uint32_t i = 0; i < rank->rank_count; i++) {
+        struct model_shard shard = {&rank->model, i, rank->rank_count};
+        for (size_t kind = 0; kind < CACHE_KINDS; kind++)
+            demand.unit_bytes[kind] += model_shard_cache_bytes(shard, (enum model_mixer)kind);
+    }
+    if (demand.unit_bytes[CACHE_WINDOW_PAGES] > 0)
+        demand.window = rank->model.attentions[MODEL_WINDOW_ATTENTION].window;
+    return demand;
 }
 
-static bool refuse_small_cache(const struct engine_setup *setup, uint64_t bytes,
-                               struct error *error)
+static bool check_cache_bytes(const struct cache_demand *demand, uint64_t bytes,
+                              struct error *error)
 {
-    return error_set(error, "a --kv-cache-size of %llu bytes is less than one page, of %llu",
-                     (unsigned long long)bytes, (unsigned long long)setup->page_bytes);
+    uint64_t least = cache_split_least_bytes(demand);
+    return bytes >= least ||
+           error_set(error, "a --kv-cache-size of %llu bytes is less than one page%s, of %llu",
+                     (unsigned long long)bytes,
+                     demand->unit_bytes[CACHE_SLOTS] ? " and one sequence's recurrent state" : "",
+                     (unsigned long long)least);
 }
 
 static bool size_gpu_cache(const struct engine_settings *settings, const struct devices *devices,
                            struct engine_setup *setup, struct error *error)
 {
-    struct rank_setup *rank = &setup->group.setup;
     uint64_t bytes = (uint64_t)settings->kv_cache_bytes;
-    if (bytes > 0 && bytes < setup->page_bytes)
-        return refuse_small_cache(setup, bytes, error);
-    return gpu_memory_count_pages(rank, setup->group.sources, devices->ladder.memory,
-                                  settings->gpu_memory_share, bytes / setup->page_bytes,
-                                  &rank->page_count, error);
+    return (bytes == 0 || check_cache_bytes(&setup->demand, bytes, error)) &&
+           gpu_memory_split(&setup->group.setup, setup->group.sources, devices->ladder.memory,
+                            settings->gpu_memory_share, &setup->demand, bytes,
+                            &setup->scheduler.cache, error);
 }
 
-static bool size_cache(const struct engine_settings *settings, struct engine_setup *setup,
-                       struct error *error)
+static bool size_cpu_cache(const struct engine_settings *settings, struct engine_setup *setup,
+                           struct error *error)
 {
-    struct rank_setup *rank = &setup->group.setup;
     uint64_t memory = machine_memory_bytes() / (uint64_t)settings->local_workers;
     if (setup->weight_bytes >= memory)
         return error_set(error,
@@ -128,21 +142,19 @@ static bool size_cache(const struct engine_settings *settings, struct engine_set
                          "each worker",
                          in_gib(setup->weight_bytes), in_gib(memory));
 
-    assert(setup->page_bytes > 0);
     uint64_t bytes = (uint64_t)settings->kv_cache_bytes;
     if (bytes == 0) {
-        uint64_t one_context = DIVIDE_UP(rank->max_positions, PLAN_PAGE_TOKENS) * setup->page_bytes;
+        uint64_t one_context = cache_split_context_bytes(&setup->demand);
         bytes = MIN_OF((memory - setup->weight_bytes) / 2, MAX_OF(CPU_KV_CACHE_BYTES, one_context));
-        bytes = MIN_OF(bytes, rank->limits.page_entries * setup->page_bytes);
     }
-    if (bytes < setup->page_bytes)
-        return refuse_small_cache(setup, bytes, error);
+    if (!check_cache_bytes(&setup->demand, bytes, error))
+        return false;
     if (bytes > memory - setup->weight_bytes)
         return error_set(error,
                          "--kv-cache-size is %.1f GiB, and the weights leave only %.1f GiB of "
                          "memory for each worker",
                          in_gib(bytes), in_gib(memory - setup->weight_bytes));
-    rank->page_count = (uint32_t)MIN_OF(bytes / setup->page_bytes, INT32_MAX / PLAN_PAGE_TOKENS);
+    setup->scheduler.cache = cache_split(&setup->demand, bytes);
     return true;
 }
 
@@ -151,10 +163,32 @@ static bool size_for_context(const struct engine_settings *settings, const struc
                              uint32_t positions, struct engine_setup *setup, struct error *error)
 {
     struct rank_setup *rank = &setup->group.setup;
-    rank->max_positions = positions;
-    return choose_limits(settings, rank, error) &&
-           (rank->on_gpu ? size_gpu_cache(settings, devices, setup, error)
-                         : size_cache(settings, setup, error));
+    setup->demand.positions = rank->max_positions = positions;
+    if (!choose_limits(settings, setup, error))
+        return false;
+    setup->demand.sequences = rank->limits.sequences;
+    setup->demand.step_tokens = rank->limits.tokens;
+    if (!(rank->on_gpu ? size_gpu_cache(settings, devices, setup, error)
+                       : size_cpu_cache(settings, setup, error)))
+        return false;
+
+    const struct cache_config *cache = &setup->scheduler.cache;
+    rank->page_count = cache->counts[CACHE_FULL_PAGES];
+    rank->window_page_count = cache->counts[CACHE_WINDOW_PAGES];
+    rank->state_slots = cache->counts[CACHE_SLOTS];
+    rank->limits.sequences = cache_split_sequences(&setup->demand, cache);
+    return true;
+}
+
+uint32_t engine_setup_cache_tokens(const struct engine_setup *setup)
+{
+    const struct cache_config *cache = &setup->scheduler.cache;
+    uint32_t longest = cache_longest_sequence(cache);
+    if (!cache->lacks_full_layers)
+        return longest;
+    /* Its full pages stand for no memory, so their number would mislead. */
+    uint32_t in_windows = cache->counts[CACHE_WINDOW_PAGES] * PLAN_PAGE_TOKENS;
+    return MIN_OF(longest, MAX_OF(in_windows, setup->demand.positions));
 }
 
 /* A search, because a longer context also takes working memory from the cache. 1 if none fits. */
@@ -166,7 +200,7 @@ static uint32_t longest_context(const struct engine_settings *settings,
         uint32_t middle = high - (high - low) / 2;
         struct error unused;
         if (size_for_context(settings, devices, middle, setup, &unused) &&
-            middle <= setup->group.setup.page_count * PLAN_PAGE_TOKENS)
+            middle <= engine_setup_cache_tokens(setup))
             low = middle;
         else
             high = middle - 1;
@@ -186,7 +220,7 @@ static bool fit_model(const struct engine_settings *settings, const struct devic
     if (!model_shard_check(&rank->model, rank->rank_count, error) ||
         !inspect_weights(settings, setup, error))
         return false;
-    setup->page_bytes = page_bytes_of(rank);
+    setup->demand = demand_of(settings, rank);
     uint32_t positions = settings->max_model_len == OPTION_AUTO
                              ? longest_context(settings, devices, setup)
                              : setup->asked_positions;
@@ -223,12 +257,8 @@ bool engine_setup_make(const struct engine_settings *settings, const struct devi
         return false;
     }
 
-    setup->scheduler = (struct scheduler_config){
-        .limits = rank->limits,
-        .page_count = rank->page_count,
-        .prefix_caching = settings->prefix_caching,
-        .hash_seed = random_entropy(),
-    };
+    setup->scheduler.limits = rank->limits;
+    setup->scheduler.cache.hash_seed = random_entropy();
     return true;
 }
 

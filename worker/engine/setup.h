@@ -1,6 +1,7 @@
 /* Turns settings and a model folder into every size and limit that an engine runs with. */
 #pragma once
 
+#include "worker/engine/cache_split.h"
 #include "worker/engine/devices.h"
 #include "worker/engine/scheduler.h"
 #include "worker/group/group.h"
@@ -13,7 +14,7 @@ struct engine_setup {
     enum element_type asked_type;
     uint32_t asked_positions;
     uint64_t weight_bytes; /* of the whole model, as held */
-    uint64_t page_bytes;   /* of one page of the KV cache, over all layers and ranks */
+    struct cache_demand demand;
 };
 
 /*
@@ -22,5 +23,7 @@ struct engine_setup {
  */
 bool engine_setup_make(const struct engine_settings *settings, const struct devices *devices,
                        const char *folder, struct engine_setup *setup, struct error *error);
+/* The most tokens of one sequence that the KV cache holds, which may be more than a context. */
+uint32_t engine_setup_cache_tokens(const struct engine_setup *setup);
 /* Accepts a zeroed setup, and one that could not be made. */
 void engine_setup_free(struct engine_setup *setup);

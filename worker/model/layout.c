@@ -160,14 +160,32 @@ bool model_rows_are_aligned(const struct model_spec *spec, struct model_place pl
     }
 }
 
-uint64_t model_shard_page_bytes(struct model_shard shard)
+static uint64_t layer_cache_bytes(struct model_shard shard, uint32_t layer)
 {
-    uint64_t keys = 0;
+    if (model_has_part(shard.spec, MODEL_KEY, layer))
+        return (uint64_t)model_shard_range(shard, AXIS_KEYS, layer).count * PLAN_PAGE_TOKENS * 2 *
+               sizeof(uint16_t);
+    if (shard.spec->layers[layer].mixer != MODEL_DELTA_NET)
+        return 0;
+    const struct model_delta_net *delta = &shard.spec->delta_net;
+    struct delta_layer sizes = {
+        .key_heads = model_shard_range(shard, AXIS_DELTA_KEY_HEADS, layer).count,
+        .value_heads = model_shard_range(shard, AXIS_DELTA_VALUE_HEADS, layer).count,
+        .key_size = delta->key_size,
+        .value_size = delta->value_size,
+        .convolution_size = delta->convolution_size,
+    };
+    return delta_state_floats(&sizes) * sizeof(float);
+}
+
+uint64_t model_shard_cache_bytes(struct model_shard shard, enum model_mixer mixer)
+{
+    uint64_t bytes = 0;
     for (uint32_t layer = 0; layer < shard.spec->layer_count; layer++) {
-        if (model_has_part(shard.spec, MODEL_KEY, layer))
-            keys += model_shard_range(shard, AXIS_KEYS, layer).count;
+        if (shard.spec->layers[layer].mixer == mixer)
+            bytes += layer_cache_bytes(shard, layer);
     }
-    return keys * PLAN_PAGE_TOKENS * 2 * sizeof(uint16_t);
+    return bytes;
 }
 
 struct model_shape model_shape_of(const struct model_spec *spec, struct model_place place)

@@ -37,8 +37,8 @@ struct model_range model_shard_columns(struct model_shard shard, struct model_pl
 /* Whether those rows start on a multiple of MODEL_SHARD_ALIGNMENT, whatever the rank count. */
 bool model_rows_are_aligned(const struct model_spec *spec, struct model_place place);
 
-/* What one page of the KV cache takes on the rank, over all layers. */
-uint64_t model_shard_page_bytes(struct model_shard shard);
+/* What one page of the KV cache takes on the rank, or one slot, over all layers of a kind. */
+uint64_t model_shard_cache_bytes(struct model_shard shard, enum model_mixer mixer);
 
 /* The model must have the place. */
 struct model_shape model_shape_of(const struct model_spec *spec, struct model_place place);

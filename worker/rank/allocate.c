@@ -105,10 +105,12 @@ static bool allocate_attention(struct network *network, struct progress_record *
                                 error)) {
             return false;
         }
+        const struct rank_setup *setup = network->setup;
+        uint32_t page_count = layer->window > 0 ? setup->window_page_count : setup->page_count;
         if (!layer->borrows_cache)
-            layer->cache = network->ops->cache_create(network->backend, layer->window > 0,
-                                                      network->setup->page_count, layer->kv_heads,
-                                                      layer->head_size, error);
+            layer->cache =
+                network->ops->cache_create(network->backend, layer->window > 0, page_count,
+                                           layer->kv_heads, layer->head_size, error);
         if (!layer->cache)
             return error_prefix(error, "the KV cache does not fit; lower --kv-cache-size");
         last[kind] = layer;

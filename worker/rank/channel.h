@@ -36,9 +36,10 @@ struct rank_setup {
     uint32_t rank_count;
     uint32_t thread_count;
     uint32_t max_positions;
-    uint32_t page_count;
-    uint32_t state_slots; /* in each recurrent layer */
-    size_t source_bytes;  /* of the struct model_sources; 0 for dummy weights */
+    uint32_t page_count;        /* in each layer of full attention */
+    uint32_t window_page_count; /* in each that has a window */
+    uint32_t state_slots;       /* in each recurrent layer */
+    size_t source_bytes;        /* of the struct model_sources; 0 for dummy weights */
     struct plan_limits limits;
 
     bool on_gpu; /* the rest is for GPUs alone */

@@ -55,7 +55,8 @@ bool steps_make_setup(const char *folder, int64_t timeout_ms, struct engine_setu
     if (!engine_setup_make(&settings, &(struct devices){0}, folder, setup, error))
         return false;
     setup->group.setup.limits.outputs = STEP_OUTPUTS;
-    setup->group.setup.page_count = SEQUENCES * SEQUENCE_PAGES;
+    setup->group.setup.page_count = setup->group.setup.window_page_count =
+        SEQUENCES * SEQUENCE_PAGES;
     return true;
 }
 

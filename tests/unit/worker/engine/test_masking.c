@@ -47,7 +47,7 @@ static int set_up(void **unused)
 
     struct scheduler_config config = {
         {64, MAX_SEQUENCES, MAX_SEQUENCES, 64, .adjustments = 64, .mask_words = 2 * MASK_WORDS},
-        .page_count = 64};
+        .cache.counts = {64}};
     scheduler_init(&scheduler, &config);
     plan = plan_view(memory_alloc(1, plan_size(&config.limits)), &config.limits);
     return 0;

@@ -20,7 +20,7 @@ static int set_up(void **unused)
     (void)unused;
     struct scheduler_config config = {
         {512, MAX_SEQUENCES, MAX_SEQUENCES, 64, .repeats = ROOM, .adjustments = ROOM},
-        .page_count = 64};
+        .cache.counts = {64}};
     scheduler_init(&scheduler, &config);
     plan = plan_view(memory_alloc(1, plan_size(&config.limits)), &config.limits);
     return 0;

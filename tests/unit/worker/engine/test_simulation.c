@@ -1,23 +1,24 @@
 /*
  * The scheduler and the watchdog together, in simulated time, under seeded requests and faults.
  *
- * The simulated model keeps, in each slot of its KV cache, a hash of all the tokens up to there,
- * and picks tokens from that hash. So a page that is lost, stale or shared wrongly changes an
- * answer, and each answer is compared with one computed directly.
+ * The model has any mix of full, windowed and recurrent layers. All that a run reads is checked
+ * against its tokens (simulated_memory.h), and each answer against one computed directly.
  */
 #include "tests/support/unit.h"
 
 #include <stdlib.h>
 
 #include "common/base/memory.h"
+#include "simulated_memory.h"
 #include "simulated_ranks.h"
 #include "worker/engine/scheduler.h"
 #include "worker/group/verdict.h"
 
 #define SCHEDULES 3000
 #define REQUESTS 14
-#define MAX_TOKENS 96
-#define MAX_PAGES 30
+#define MAX_TOKENS 256
+#define MAX_ANSWER 70
+#define MAX_SEQUENCES 8
 #define VOCAB 40
 #define POISON VOCAB /* a step with this token in it crashes */
 #define STALL_MS 2000
@@ -27,16 +28,19 @@
 struct client {
     struct sequence *sequence;
     int32_t expected[MAX_TOKENS];
+    uint64_t contexts[MAX_TOKENS + 1];
     uint32_t expected_count;
     uint32_t next_position;
     uint32_t strikes;
+    uint64_t spoiled_admission; /* in which a step computed values that are not finite */
     bool is_poison;
     bool left;
 };
 
 struct tally {
     uint64_t faults[FAULT_COUNT];
-    uint64_t verdicts, recoveries, refused, preemptions, cached_tokens, completed;
+    uint64_t verdicts, recoveries, refused, preemptions, completed, spoiled, abandoned;
+    uint64_t cached_tokens[2][2][2]; /* by whether it has full, windowed and recurrent layers */
 };
 
 struct world {
@@ -47,7 +51,7 @@ struct world {
     struct plan plan;
     struct watchdog watchdog;
     struct ranks ranks;
-    uint64_t cache[MAX_PAGES][PLAN_PAGE_TOKENS];
+    struct memory memory;
     struct client clients[REQUESTS];
     uint32_t arrived;
     bool in_step;
@@ -86,6 +90,7 @@ static void work_out_answer(struct world *world, struct client *client,
             stopped = sampling_stops_at(spec->sampling, client->expected[count]);
         }
         context = random_at(context, (uint64_t)client->expected[count]);
+        client->contexts[count + 1] = context;
     }
     client->expected_count = count;
 }
@@ -93,13 +98,18 @@ static void work_out_answer(struct world *world, struct client *client,
 static void arrive(struct world *world)
 {
     struct client *client = &world->clients[world->arrived++];
-    uint32_t room = MIN_OF(MAX_TOKENS, world->scheduler.config.page_count * PLAN_PAGE_TOKENS);
+    uint32_t room = MIN_OF(MAX_TOKENS, cache_longest_sequence(&world->memory.config));
     uint32_t prompt_count = between(world, 2, room - 1);
     uint32_t family = between(world, 0, 2);
     uint32_t shared = between(world, 0, prompt_count);
     for (uint32_t i = 0; i < prompt_count; i++)
         client->expected[i] =
             (int32_t)(i < shared ? random_at(family, i) % VOCAB : between(world, 0, VOCAB - 1));
+    /* A chat's next turn, or another choice. */
+    const struct client *earlier = &world->clients[between(world, 0, world->arrived - 1)];
+    if (earlier != client && !earlier->is_poison && between(world, 0, 2) == 0)
+        memcpy(client->expected, earlier->expected,
+               MIN_OF(prompt_count, earlier->expected_count) * sizeof(*client->expected));
     client->is_poison = between(world, 0, 60) == 0;
     if (client->is_poison)
         client->expected[between(world, 0, prompt_count - 2)] = POISON;
@@ -112,11 +122,15 @@ static void arrive(struct world *world)
         .tokens = client->expected,
         .token_count = prompt_count,
         .prompt_count = prompt_count,
-        .token_limit = between(world, prompt_count + !scores, room),
+        .token_limit =
+            between(world, prompt_count + !scores, MIN_OF(room, prompt_count + MAX_ANSWER)),
         .first_reported = scores ? 1 : prompt_count,
         .resumed = between(world, 0, 9) == 0,
     };
     work_out_answer(world, client, &spec);
+    if (spec.resumed && !scores) /* some of its answer was made elsewhere */
+        spec.first_reported = spec.token_count =
+            between(world, prompt_count, client->expected_count - 1);
     client->next_position = spec.first_reported;
     client->sequence = sequence_create(&spec);
     client->sequence->owner = client;
@@ -137,65 +151,86 @@ static void on_result(void *context, struct sequence *sequence, uint32_t positio
     assert_false(client->left);
     assert_int_equal(position, client->next_position++);
     assert_true(position < client->expected_count);
-    assert_int_equal(result->token, client->expected[position]);
+    client->left = client->spoiled_admission == sequence->held.admission;
+    assert_int_equal(result->token, client->left ? PLAN_NONE : client->expected[position]);
 }
 
 /* The model */
 
-static uint64_t *slot(struct world *world, const struct plan_sequence *run, uint32_t position)
-{
-    uint32_t page = world->plan.page_entries[run->first_page_entry + position / PLAN_PAGE_TOKENS];
-    return &world->cache[page][position % PLAN_PAGE_TOKENS];
-}
-
 static void compute(struct world *world, struct plan_result *results)
 {
     const struct plan *plan = &world->plan;
-    uint64_t contexts[MAX_TOKENS];
+    struct memory_run runs[MAX_SEQUENCES];
+    const struct memory_run *run_of_row[MAX_TOKENS];
     for (uint32_t i = 0; i < plan->header->sequence_count; i++) {
         const struct plan_sequence *run = &plan->sequences[i];
-        for (uint32_t row = 0; row < run->row_count; row++) {
-            uint32_t position = run->first_position + row;
-            uint64_t before = position > 0 ? *slot(world, run, position - 1) : 0;
-            contexts[run->first_row + row] = *slot(world, run, position) =
-                random_at(before, (uint64_t)plan->tokens[run->first_row + row]);
+        const struct sequence *sequence = world->scheduler.chunks[i].sequence;
+        struct client *client = sequence->owner;
+        if (!client->is_poison && between(world, 0, 400) == 0) {
+            client->spoiled_admission = sequence->held.admission;
+            world->tally->spoiled++;
         }
+        runs[i] = (struct memory_run){run, client->contexts,
+                                      client->spoiled_admission == sequence->held.admission};
+        assert_memory_equal(plan->tokens + run->first_row, client->expected + run->first_position,
+                            run->row_count * sizeof(*plan->tokens));
+        for (uint32_t row = 0; row < run->row_count; row++)
+            run_of_row[run->first_row + row] = &runs[i];
+        memory_write(&world->memory, plan, &runs[i]);
     }
-    /* After all the writes, every slot that attention would read must be the sequence's own. */
-    for (uint32_t i = 0; i < plan->header->sequence_count; i++) {
-        const struct plan_sequence *run = &plan->sequences[i];
-        const struct client *client = world->scheduler.chunks[i].sequence->owner;
-        uint64_t context = 0;
-        for (uint32_t position = 0; position < run->first_position + run->row_count; position++) {
-            context = random_at(context, (uint64_t)client->expected[position]);
-            assert_true(*slot(world, run, position) == context);
-        }
-    }
+    for (uint32_t i = 0; i < plan->header->sequence_count; i++)
+        memory_read(&world->memory, plan, &runs[i]);
+
     for (uint32_t i = 0; i < plan->header->output_count; i++) {
         const struct plan_output *output = &plan->outputs[i];
-        bool is_given = output->given_token != PLAN_NONE;
         assert_true(output->row < plan->header->token_count);
-        results[i].token =
-            is_given ? output->given_token : pick(contexts[output->row], output->uniform);
+        const struct memory_run *run = run_of_row[output->row];
+        uint32_t position = run->planned->first_position + output->row - run->planned->first_row;
+        results[i].token = run->is_spoiled ? PLAN_NONE
+                           : output->given_token != PLAN_NONE
+                               ? output->given_token
+                               : pick(run->contexts[position + 1], output->uniform);
     }
 }
 
 /* Invariants of a plan */
 
-static void check_pages(const struct world *world)
+static void count_table(uint32_t *holders, const struct page_table *table)
 {
-    const struct scheduler *scheduler = &world->scheduler;
-    uint32_t holders[MAX_PAGES] = {0};
-    uint32_t held = 0;
+    for (uint32_t i = table->first; i < table->end; i++)
+        holders[table->pages[i]]++;
+}
+
+static void check_holdings(const struct world *world)
+{
+    const struct cache *cache = &world->scheduler.cache;
+    uint32_t holders[CACHE_KINDS][MAX_PAGES] = {0};
     for (uint32_t i = 0; i < world->arrived; i++) {
         const struct sequence *sequence = world->clients[i].sequence;
-        assert_true(sequence->state == SEQUENCE_RUNNING || sequence->page_count == 0);
-        for (uint32_t page = 0; page < sequence->page_count; page++)
-            held += holders[sequence->pages[page]]++ == 0;
+        const struct cache_holding *held = &sequence->held;
+        if (sequence->state != SEQUENCE_RUNNING)
+            continue;
+        count_table(holders[CACHE_FULL_PAGES], &held->full);
+        count_table(holders[CACHE_WINDOW_PAGES], &held->window);
+        const uint32_t slots[] = {held->slot, held->starting_slot, held->snapshot_slot};
+        for (size_t j = 0; j < COUNT_OF(slots); j++) {
+            if (slots[j] != PAGE_NONE)
+                holders[CACHE_SLOTS][slots[j]]++;
+        }
+        /* A window and the rows of a step, each rounded up to pages, and a page between them. */
+        uint32_t rows =
+            MIN_OF(sequence_goal(sequence) - sequence->computed, cache->config.step_tokens);
+        assert_true(held->window.end - held->window.first <=
+                    DIVIDE_UP(cache->config.window, 16) + DIVIDE_UP(rows - 1, 16) + 1);
     }
-    for (uint32_t page = 0; page < scheduler->config.page_count; page++)
-        assert_int_equal(pages_holders(scheduler->pool, page), holders[page]);
-    assert_int_equal(scheduler->counts.pages_held, held);
+    for (size_t kind = 0; kind < CACHE_KINDS; kind++) {
+        uint32_t count = 0;
+        for (uint32_t page = 0; page < cache->config.counts[kind]; page++) {
+            assert_int_equal(pages_holders(cache->pools[kind], page), holders[kind][page]);
+            count += holders[kind][page] > 0;
+        }
+        assert_int_equal(cache_held(cache, kind), count);
+    }
 }
 
 static void check_plan(const struct world *world)
@@ -205,6 +240,9 @@ static void check_plan(const struct world *world)
     assert_in_range(plan->header->token_count, 1, plan->limits.tokens);
     assert_in_range(plan->header->sequence_count, 1, plan->limits.sequences);
     assert_true(plan->header->output_count <= plan->limits.outputs);
+    memory_check_entries(&world->memory, plan);
+    if (memory_has(&world->memory, CACHE_SLOTS))
+        memory_check_slots(&world->memory, plan);
 
     uint32_t decodes = 0;
     for (uint32_t i = 0; i < scheduler->chunk_count; i++) {
@@ -291,7 +329,7 @@ static void restart(struct world *world)
         world->tally->refused++;
     }
     scheduler_restart(scheduler);
-    memset(world->cache, 0xA5, sizeof(world->cache));
+    memory_scramble(&world->memory);
     ranks_start(&world->ranks);
     watchdog_start(&world->watchdog, world->watchdog.limits, world->now_ms);
     world->in_step = false;
@@ -329,7 +367,7 @@ static void start_step(struct world *world)
 
     world->in_step = scheduler_plan(&world->scheduler, &world->plan);
     assert_int_equal(world->in_step, counts->running + counts->waiting > 0);
-    check_pages(world);
+    check_holdings(world);
     if (!world->in_step)
         return;
     check_plan(world);
@@ -358,20 +396,40 @@ static void tick(struct world *world)
                 world->fault_length_ms < STALL_MS + 250);
     struct plan_result results[MAX_TOKENS];
     compute(world, results);
-    scheduler_commit(&world->scheduler, results, on_result, NULL);
+    /* Even a step that has written all that it would may be given up. */
+    if (between(world, 0, 150) == 0) {
+        scheduler_abandon(&world->scheduler, false);
+        world->tally->abandoned++;
+    } else {
+        scheduler_commit(&world->scheduler, results, on_result, NULL);
+    }
     world->in_step = false;
+}
+
+static struct cache_config choose_cache(struct world *world, uint32_t step_tokens)
+{
+    uint32_t kinds = between(world, 1, 7);
+    struct cache_config config = {.lacks_full_layers = !(kinds & (1 << CACHE_FULL_PAGES)),
+                                  .step_tokens = step_tokens};
+    config.counts[CACHE_FULL_PAGES] = between(world, 2, MAX_PAGES);
+    if (kinds & (1 << CACHE_WINDOW_PAGES)) {
+        config.counts[CACHE_WINDOW_PAGES] = between(world, 1, MAX_PAGES);
+        config.window = between(world, 1, 70);
+    }
+    if (kinds & (1 << CACHE_SLOTS))
+        config.counts[CACHE_SLOTS] = between(world, 1, MAX_SLOTS);
+    config.prefix_caching = between(world, 0, 4) > 0;
+    return config;
 }
 
 static void *make_world(struct world *world)
 {
-    struct scheduler_config config = {
-        .limits.sequences = between(world, 1, 8),
-        .page_count = between(world, 2, MAX_PAGES),
-        .prefix_caching = between(world, 0, 4) > 0,
-    };
-    config.limits.tokens = between(world, config.limits.sequences, MAX_TOKENS);
+    struct scheduler_config config = {.limits.sequences = between(world, 1, MAX_SEQUENCES)};
+    uint32_t most_tokens = between(world, 0, 1) ? 48 : MAX_TOKENS;
+    config.limits.tokens = between(world, config.limits.sequences, most_tokens);
     config.limits.outputs = between(world, config.limits.sequences, config.limits.tokens);
-    config.limits.page_entries = config.limits.sequences * MAX_TOKENS / PLAN_PAGE_TOKENS;
+    config.limits.page_entries = 2 * config.limits.sequences * MAX_TOKENS / PLAN_PAGE_TOKENS;
+    world->memory.config = config.cache = choose_cache(world, config.limits.tokens);
     scheduler_init(&world->scheduler, &config);
     void *memory = memory_alloc(plan_size(&config.limits), 1);
     world->plan = plan_view(memory, &config.limits);
@@ -397,7 +455,7 @@ static void simulate(uint64_t seed, struct tally *tally)
         assert_true(ticks++ < MAX_TICKS);
         tick(world);
     }
-    assert_int_equal(pages_available(world->scheduler.pool), world->scheduler.config.page_count);
+    check_holdings(world);
     for (struct client *client = world->clients; client < world->clients + REQUESTS; client++) {
         assert_true(client->is_poison ? client->left : client->strikes == 0);
         assert_true(client->left || client->next_position == client->expected_count);
@@ -405,7 +463,10 @@ static void simulate(uint64_t seed, struct tally *tally)
         sequence_destroy(client->sequence);
     }
     tally->preemptions += counts->preemptions;
-    tally->cached_tokens += counts->cached_tokens;
+    const struct memory *memory = &world->memory;
+    tally->cached_tokens[memory_has(memory, CACHE_FULL_PAGES)]
+                        [memory_has(memory, CACHE_WINDOW_PAGES)][memory_has(memory, CACHE_SLOTS)] +=
+        counts->cached_tokens;
     scheduler_free(&world->scheduler);
     free(plan_memory);
     free(world);
@@ -424,7 +485,9 @@ TEST(invariants_hold_over_thousands_of_fault_schedules)
     for (size_t fault = 0; fault < FAULT_COUNT; fault++)
         assert_true(tally.faults[fault] > 300);
     assert_true(tally.recoveries > 100 && tally.refused > 100 && tally.preemptions > 1000);
-    assert_true(tally.cached_tokens > 10000);
+    assert_true(tally.spoiled > 300 && tally.abandoned > 300);
+    for (size_t kinds = 1; kinds < 8; kinds++)
+        assert_true(tally.cached_tokens[kinds & 1][kinds >> 1 & 1][kinds >> 2] > 10000);
 }
 
 int main(void)
