@@ -56,6 +56,7 @@ INLINE void recur_panel(const struct cpu_recurrence *run, size_t column)
     size_t size = run->key_size;
     size_t width = run->value_size - column;
     const float *from = run->from + column * size;
+    const float *next_panel = from + size * CPU_LANES; /* which in decode comes from memory */
     float *to = run->to + column * size;
     struct lanes recalled = lanes_all(0);
     for (size_t i = 0; i < size; i++)
@@ -73,6 +74,7 @@ INLINE void recur_panel(const struct cpu_recurrence *run, size_t column)
 
         struct lanes out = recalled = lanes_all(0);
         for (size_t i = 0; i < size; i++) {
+            __builtin_prefetch(next_panel + i * CPU_LANES, 1, 2);
             struct lanes state = lanes_fma(lanes_load(from + i * CPU_LANES), decay,
                                            lanes_multiply(lanes_all(key[i]), change));
             lanes_store(to + i * CPU_LANES, state);
