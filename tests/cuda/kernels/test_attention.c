@@ -79,9 +79,15 @@ static void plan_scene(struct stage *stage, const struct scene *scene, enum elem
         rig->plan.page_entries[i] = rig->plan.page_entries[other];
         rig->plan.page_entries[other] = i;
     }
-    /* A layer with a window that looked in the other table would leave the array. */
-    for (uint32_t i = 0; i < count && scene->window > 0; i++)
-        rig->plan.sequences[i].first_page_entry = limits.page_entries;
+    /* A layer with a window that looked in the other table, or too early, would leave an array. */
+    for (uint32_t i = 0; i < count && scene->window > 0; i++) {
+        struct plan_sequence *sequence = &rig->plan.sequences[i];
+        uint32_t unseen =
+            sequence->first_position - MIN_OF(sequence->first_position, scene->window - 1);
+        memset(rig->plan.page_entries + sequence->first_window_entry, 0x7F,
+               unseen / 16 * sizeof(uint32_t));
+        sequence->first_page_entry = limits.page_entries;
+    }
     stage->rows = limits.tokens;
     rig_begin(rig, stage->rows);
 }
