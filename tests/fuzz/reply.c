@@ -1,5 +1,5 @@
 /*
- * A model's reply, under every syntax. Whole or a character at a time, it must give the same
+ * A model's reply, in every format. Whole or a character at a time, it must give the same
  * results, which only ever grow; nothing but markup may be lost; and a call that stands must have
  * JSON as its arguments.
  */
@@ -123,20 +123,19 @@ void fuzz_one(struct str input)
     /* To the first function every value is a string, and to the second any type will do. */
     types[1] = parameter_types_find(NULL);
     input = str_take(input, utf8_valid_length(input));
-    for (enum reply_thinking thinking = 0; thinking <= REPLY_IS_THINKING; thinking++) {
-        for (enum reply_call_format calls = 0; calls < REPLY_CALL_FORMAT_COUNT; calls++) {
-            struct reply_syntax syntax = {
-                .thinking = thinking,
-                .thought_is_content = input.length & 4,
-                .thought_must_close = input.length & 8,
-                .calls = calls,
-                .thought = calls == REPLY_HARMONY ? REPLY_HARMONY_THOUGHT
-                                                  : input.length / 16 % REPLY_HARMONY_THOUGHT,
-                .targets = {names, types, COUNT_OF(names)},
-                .has_format = input.length % 7 == 0,
-                .one_call = input.length & 1,
-                .exact = input.length & 2};
-            check(&syntax, input);
-        }
+    for (enum reply_call_format calls = 0; calls < REPLY_CALL_FORMAT_COUNT; calls++) {
+        struct reply_syntax syntax = {
+            .thinking = input.length % 3,
+            .thought = calls == REPLY_HARMONY ? REPLY_HARMONY_THOUGHT
+                                              : input.length % REPLY_HARMONY_THOUGHT,
+            .thought_is_content = input.length & 4,
+            .thought_must_close = input.length & 8,
+            .calls = calls,
+            .targets = {names, types, COUNT_OF(names)},
+            .has_format = input.length % 7 == 0,
+            .one_call = input.length & 1,
+            .exact = input.length & 2,
+        };
+        check(&syntax, input);
     }
 }

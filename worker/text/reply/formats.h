@@ -36,18 +36,17 @@ struct call_format {
     struct str before_arguments;
     struct str end;
     struct str closer;
-    struct str separator; /* between two calls */
-    bool is_list;
-    enum notation notation;
-
-    call_read *read;         /* for what follows the opener */
+    struct str separator;    /* between two calls */
     struct str other_opener; /* that models write too */
-    bool other_opens_name;   /* it stands for `before_name` as well */
     struct str inner_markers[2];
-    struct str end_tokens[CALL_FORMAT_MAX_END_TOKENS]; /* that end an answer, whatever the model's
-                                                          files say */
-    bool has_bare_names;                               /* which no quotes set off */
-    bool has_short_ids;                                /* of nine letters and digits */
+    struct str end_tokens[CALL_FORMAT_MAX_END_TOKENS]; /* that end an answer */
+
+    call_read *read; /* for what follows the opener */
+    enum notation notation;
+    bool is_list;
+    bool other_opens_name; /* that opener stands for `before_name` as well */
+    bool has_bare_names;   /* which no quotes set off */
+    bool has_short_ids;    /* of nine letters and digits */
 };
 
 enum reply_thought_format {
