@@ -4,6 +4,7 @@ import json
 
 import jsonschema
 import pytest
+import schemas
 from grammars import INTEGER, STRING, Follower, answers_of, part, record, value
 
 GEMMA, XML = 1, 2
@@ -17,7 +18,7 @@ TRAPS = [
     '<|"',
     "|>",
 ]
-TRAPS += ["None", "True", "false", "1.5", " 7 ", "[]", "{}"]
+TRAPS += ["</parameter></function>", "None", "True", "false", "1.5", " 7 ", "[]", "{}"]
 SHORT = STRING | {"maxLength": 5}
 
 
@@ -37,6 +38,7 @@ SCHEMAS = [
     record(a={"type": "array", "items": {"enum": ["x", "y", "z"]}, "uniqueItems": True}, b=SHORT),
     record(**{"a b": SHORT, "c[0]": INTEGER, "d:e": SHORT, "ō": SHORT}),
     record(**{"a>b": SHORT, " ": INTEGER, "": SHORT}),
+    record(**{"a\n": SHORT}) | {"additionalProperties": False},
     record(a={"$ref": "#/$defs/id"}) | {"$defs": {"id": STRING | {"pattern": "^[0-9]{3}$"}}},
     either(record(a={"const": "7"}, b=INTEGER), record(a=INTEGER, c={"const": "8"})),
     {
@@ -68,6 +70,22 @@ def test_what_a_grammar_allows_is_read_as_valid_json(follower, notation):
         validator = jsonschema.Draft202012Validator(schema or {"type": "object"})
         for answer in answers_of(reply):
             validator.validate(json.loads(answer))
+
+
+@pytest.mark.parametrize("notation", [GEMMA, XML])
+@pytest.mark.parametrize("count", [25, pytest.param(1500, marks=pytest.mark.release)])
+def test_generated_schemas(follower, notation, count):
+    def as_parameter(seed):
+        schema, _ = schemas.generate(seed, depth=2)
+        return {"$defs": schema.pop("$defs"), **record(p=schema)}
+
+    for first in range(0, count, 25):
+        batch = [as_parameter(seed) for seed in range(first, first + 25)]
+        replies = follower.run({"part": arguments(each, notation), "walks": 4} for each in batch)
+        for schema, reply in zip(batch, replies, strict=True):
+            assert "error" not in reply, schema
+            for walk in filter(None, reply["walks"]):
+                schemas.validate(bytes.fromhex(walk).decode(), schema)
 
 
 def xml(**values):

@@ -11,7 +11,7 @@
 #define FUNCTION_OPEN "<function="
 #define FUNCTION_CLOSE "</function>"
 #define CALL_CLOSE "</tool_call>"
-#define MAX_GAP 16
+#define MAX_GAP 64
 
 enum state {
     BEFORE_FUNCTION,
@@ -20,7 +20,8 @@ enum state {
     KEY,
     BEFORE_VALUE,
     UNTYPED_VALUE, /* only white space so far */
-    HELD_VALUE,
+    JSON_VALUE,    /* the beginning of JSON so far */
+    HELD_VALUE,    /* past the end of that, or not quite JSON */
     STRING_VALUE,
     JSON_ARGUMENTS,
     AFTER_JSON,
@@ -111,9 +112,11 @@ static void add_to_value(struct call_reader *reader)
     if (reader->state == STRING_VALUE)
         call_reader_add_to_string(reader, (struct str){byte, 1});
     else if (reader->state == UNTYPED_VALUE && (type_starting_with(*byte) & reader->json_types))
-        reader->state = HELD_VALUE;
+        reader->state = JSON_VALUE;
     else if (reader->state == UNTYPED_VALUE && !json_scan_is_space(*byte))
         begin_string(reader);
+    if (reader->state == JSON_VALUE && json_scan_byte(&reader->scan, *byte) != JSON_SCAN_MORE)
+        reader->state = HELD_VALUE;
 }
 
 static bool add_as_json(struct call_reader *reader)
@@ -129,7 +132,8 @@ static bool add_as_json(struct call_reader *reader)
 
 static enum json_scan_step end_value(struct call_reader *reader, const struct ending *ending)
 {
-    if (reader->state != HELD_VALUE || !add_as_json(reader)) {
+    bool is_held = reader->state == JSON_VALUE || reader->state == HELD_VALUE;
+    if (!is_held || !add_as_json(reader)) {
         if (reader->state != STRING_VALUE)
             begin_string(reader);
         buffer_append_byte(&reader->arguments, '"');
@@ -142,8 +146,11 @@ static enum json_scan_step read_value(struct call_reader *reader)
 {
     while (reader->settled < reader->text.length) {
         struct str rest = str_skip(buffer_str(&reader->text), reader->settled);
+        /* A string inside JSON may hold any tag, though no line break. */
+        bool is_quoted = reader->state == JSON_VALUE && json_scan_in_string(&reader->scan) &&
+                         rest.data[0] != '\n';
         bool may_end = false;
-        for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        for (size_t i = 0; !is_quoted && i < COUNT_OF(endings); i++) {
             enum match found = match(endings[i].pattern, rest);
             if (found == MATCH_WHOLE)
                 return end_value(reader, &endings[i]);
@@ -159,6 +166,7 @@ static enum json_scan_step read_value(struct call_reader *reader)
 static enum json_scan_step begin_value(struct call_reader *reader, char byte)
 {
     reader->state = UNTYPED_VALUE;
+    reader->scan = (struct json_scan){0};
     reader->start = reader->settled = reader->text.length - (byte != '\n');
     return read_value(reader);
 }

@@ -104,6 +104,8 @@ TEST(xml_values_are_typed_by_the_schema)
     CHECK_VALUE("n", "", "``");
     CHECK_VALUE("b", "True", "true");
     CHECK_VALUE("list", "[1, `a\nb`]", "[1, `a\\nb`]");
+    CHECK_VALUE("list", "[`</parameter></function>`]", "[`</parameter></function>`]");
+    CHECK_VALUE("list", "[`a", "`[\\`a`");
     CHECK_VALUE("list", "[1,", "`[1,`");
     CHECK_VALUE("maybe", "None", "null");
     CHECK_VALUE("maybe", "Nonesuch", "`Nonesuch`");

@@ -17,14 +17,10 @@
 #define GAP "[ \\t\\r\\n]*"
 #define INTEGER "-?(0|[1-9][0-9]*)"
 
-static const struct dfa *texts_like(struct schema_compiler *compiler, const char *pattern)
-{
-    return schema_pattern(compiler, NULL, KEYWORD_PATTERN, str_from(pattern), REGEX_WIDE);
-}
-
 static void remove_like(struct schema_compiler *compiler, struct dfa *texts, const char *pattern)
 {
-    const struct dfa *unwanted = texts_like(compiler, pattern);
+    const struct dfa *unwanted =
+        schema_pattern(compiler, NULL, KEYWORD_PATTERN, str_from(pattern), REGEX_WIDE);
     if (unwanted)
         dfa_subtract(texts, unwanted, &compiler->work);
 }
@@ -88,7 +84,8 @@ static bool is_xml(const struct schema_compiler *compiler)
 
 static const struct dfa *bare_names(struct schema_compiler *compiler)
 {
-    return texts_like(compiler, is_xml(compiler) ? BARE_NAME("<>") : BARE_NAME("<>\":,{}\\[\\]"));
+    struct str pattern = is_xml(compiler) ? STR(BARE_NAME("<>")) : STR(BARE_NAME("<>\":,{}\\[\\]"));
+    return schema_pattern(compiler, NULL, KEYWORD_PATTERN, pattern, REGEX_NARROW);
 }
 
 static bool is_bare_name(struct schema_compiler *compiler, struct str name)
