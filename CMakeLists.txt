@@ -27,7 +27,8 @@ lockstep_module(kernels common_base ${CMAKE_DL_LIBS})
 include(cmake/Cuda.cmake)
 
 lockstep_module(worker/text common_base PkgConfig::libpcre2-8 PkgConfig::libxxhash)
-lockstep_module(worker/model kernels PkgConfig::libcurl OpenSSL::Crypto PkgConfig::libxxhash)
+lockstep_module(worker/model kernels PkgConfig::libcurl OpenSSL::Crypto PkgConfig::libxxhash
+  PkgConfig::libpcre2-8)
 lockstep_module(worker/rank worker_model)
 lockstep_module(worker/group worker_rank)
 lockstep_module(worker/engine worker_group worker_text common_options)

@@ -135,7 +135,6 @@ static const struct option_foreign flags[] = {
     {"expert-parallel-size ep ep-size", FOREIGN_VALUE, ENGINE, "1", no_experts},
     {"enable-expert-parallel enable-dp-attention", FOREIGN_SWITCH, ENGINE, OFF, no_experts},
     {"moe-backend moe-runner-backend all2all-backend", FOREIGN_VALUE, ENGINE, "auto", no_experts},
-    {"quantization q", FOREIGN_VALUE, ENGINE, NEVER, "weights are held in 16 or 32 bits; use a checkpoint that is not quantised"},
     {"kv-cache-dtype", FOREIGN_VALUE, ENGINE, "auto", "the KV cache always has 16 bits"},
     {"cpu-offload-gb", FOREIGN_VALUE, ENGINE, "0 0.0",
      "the weights must fit the GPUs; raise --tensor-parallel-size"},

@@ -35,7 +35,7 @@ def token_id(name):
     return int(name.removeprefix("token_id:"))
 
 
-def largest_error(server, folder, prompt, generated=30):
+def largest_error(server, folder, prompt, generated=30, half_cache=False):
     """Over the given and the five best tokens at every position, of prefill and of decode."""
     logprobs = server.complete(
         prompt,
@@ -48,7 +48,7 @@ def largest_error(server, folder, prompt, generated=30):
     ).json()["choices"][0]["logprobs"]
     tokens = [token_id(name) for name in logprobs["tokens"]]
     assert tokens[: len(prompt)] == prompt and len(tokens) == len(prompt) + generated
-    reference = checkpoints.reference_logprobs(folder, tokens)
+    reference = checkpoints.reference_logprobs(folder, tokens, half_cache)
     errors = []
     for position in range(1, len(tokens)):
         expected = reference[position - 1]

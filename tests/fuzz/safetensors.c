@@ -4,7 +4,6 @@
  */
 #include <stdlib.h>
 
-#include "common/base/file.h"
 #include "common/base/memory.h"
 #include "tests/fuzz/support/fuzz.h"
 #include "worker/model/folder.h"
@@ -33,14 +32,14 @@ static void write_files(struct str input)
     buffer_free(&file);
 }
 
+static struct model_files files;
+
 static void read_whole(const struct model_tensor *tensor)
 {
     struct error error;
-    size_t bytes =
-        (size_t)tensor->slabs * tensor->rows * tensor->columns * element_size(tensor->type);
-    void *rows = memory_alloc(bytes, 1);
-    bool ok = file_read_at(tensor->fd, tensor->path, tensor->offset, rows, bytes, &error);
-    free(rows);
+    void *bytes = memory_alloc(tensor->bytes + 1, 1);
+    bool ok = model_files_read(&files, tensor->file, tensor->offset, bytes, tensor->bytes, &error);
+    free(bytes);
     assert(ok);
 }
 
@@ -49,7 +48,7 @@ static void read_file(const char *name)
 {
     struct model_safetensors file;
     struct error error = {0};
-    if (model_safetensors_open(&file, fuzz_folder(), name, &error)) {
+    if (model_safetensors_open(&file, &files, fuzz_folder(), name, &error)) {
         json_object_object_foreach (file.header, tensor_name, description) {
             (void)description;
             struct model_tensor tensor;
@@ -59,19 +58,21 @@ static void read_file(const char *name)
                 fuzz_check_error(&error);
         }
     }
-    model_safetensors_close(&file);
+    model_safetensors_free(&file);
+    model_files_close(&files);
 }
 
 /* So must those that are listed, through the index if there is one. */
 static void read_parts(void)
 {
     struct error error;
-    struct model_weights *weights = model_weights_open(fuzz_folder(), &error);
+    struct model_weights *weights = model_weights_open(fuzz_folder(), &files, &error);
     size_t count = 0;
     const struct model_tensor *tensors = weights ? model_weights_list(weights, &count) : NULL;
     for (size_t i = 0; i < count; i++)
         read_whole(&tensors[i]);
-    model_weights_close(weights);
+    model_weights_free(weights);
+    model_files_close(&files);
 }
 
 /* A rank reads by the config's shapes, and not by the header's. */
@@ -81,7 +82,8 @@ static void read_as_a_rank(void)
         .vocab_size = 2, .hidden_size = 2, .tied_embeddings = true};
     struct error error = {0};
     enum element_type type;
-    struct model_sources *sources = model_sources_open(fuzz_folder(), &config, &type, &error);
+    struct model_sources *sources =
+        model_sources_open(fuzz_folder(), &config, model_format_plain, &type, &error);
     if (!sources)
         fuzz_check_error(&error);
     struct model_reader *reader = model_reader_create(sources, &config);

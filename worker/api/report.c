@@ -185,6 +185,7 @@ static void write_model(struct buffer *out, const struct worker *worker)
         buffer_format(out, ",\"numerics\":\"%s\"", model->numerics);
     else
         buffer_append(out, STR(",\"numerics\":null"));
+    json_write_text_member(out, "quantization", model ? model->setup.quantization : NULL);
     if (model && model->commit[0] != '\0')
         buffer_format(out, ",\"commit\":\"%s\"", model->commit);
     write_optional(out, "max_model_len", model ? (int)model->context_tokens : 0, model != NULL);

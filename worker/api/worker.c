@@ -51,14 +51,16 @@ static void announce(struct worker *worker)
 {
     const struct served_model *model = worker->model;
     const struct rank_setup *setup = &model->setup.group.setup;
+    const char *quantization = model->setup.quantization;
     char *url = http_listen_url(worker->listen_fd);
     if (worker->loader.devices.why_cpu)
         log_info("using the CPU, because %s", worker->loader.devices.why_cpu);
-    log_info("ready at %s: %s (%s, %s), TP=%u on %s; context of %u tokens, KV cache of %u, %u "
+    log_info("ready at %s: %s (%s, %s%s%s), TP=%u on %s; context of %u tokens, KV cache of %u, %u "
              "sequences at once",
-             url, model->name, model->config->architecture, element_name(setup->weight_type),
-             setup->rank_count, worker->group.description, model->context_tokens,
-             model->cache_tokens, setup->limits.sequences);
+             url, model->name, model->config->architecture, quantization ? quantization : "",
+             quantization ? " and " : "", element_name(setup->weight_type), setup->rank_count,
+             worker->group.description, model->context_tokens, model->cache_tokens,
+             setup->limits.sequences);
     free(url);
     worker->announced = true;
 }

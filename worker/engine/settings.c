@@ -1,6 +1,7 @@
 #include "worker/engine/settings.h"
 
 #include "kernels/backend.h"
+#include "worker/model/formats/format.h"
 
 #define AT(member) .offset = offsetof(struct engine_settings, member)
 #define HOUR_MS 3600000
@@ -48,8 +49,11 @@ const struct option_spec engine_settings_specs[] = {
     {"load-format", {0}, OPTION_CHOICE, AT(load_format), "auto", .choices = load_formats,
      .help = "With dummy, weights are random and none are downloaded."},
     {"dtype", {0}, OPTION_CHOICE, AT(dtype), "auto", .choices = dtypes,
-     .help = "The type that weights are held in; auto keeps the checkpoint's, except that "
+     .help = "The type that unquantised weights are held in; auto keeps the checkpoint's, except that "
              "a GPU holds float32 as bfloat16."},
+    {"quantization", {"q"}, OPTION_TEXT, AT(quantization), .value_name = "fp8|int8|int4",
+     .help = "Quantise a 16-bit or 32-bit checkpoint as it loads. One that is already quantised "
+             "needs no flag."},
     {"device", {0}, OPTION_CHOICE, AT(device), "auto", .choices = devices,
      .help = "Where the model runs. With auto, on the CPU only if no NVIDIA GPU is present."},
     {"tensor-parallel-size", {"tp", "tp-size"}, OPTION_INTEGER, AT(rank_count), "1",
@@ -116,7 +120,7 @@ bool engine_settings_check(struct engine_settings *settings, struct error *error
         return error_set(error, "--model is required: a folder, or an id on the Hugging Face hub");
     if (settings->max_step_tokens == OPTION_AUTO)
         settings->max_step_tokens = 0;
-    return true;
+    return model_format_check_flag(settings->quantization, error);
 }
 
 enum element_type engine_settings_dtype(const struct engine_settings *settings,

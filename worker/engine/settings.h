@@ -61,7 +61,8 @@ struct engine_settings {
     enum reasoning_parser reasoning_parser;
     bool report_cached_tokens;
     enum load_format load_format;
-    int dtype; /* 0 for the checkpoint's own; see engine_settings_dtype() */
+    const char *quantization; /* NULL if it is not given */
+    int dtype;                /* 0 for the checkpoint's own; see engine_settings_dtype() */
     enum device_choice device;
     int64_t rank_count;
     int64_t thread_count;    /* per rank; 0 shares the cores among the ranks */

@@ -29,18 +29,33 @@ static double in_gib(uint64_t bytes)
     return (double)bytes / (double)GIB;
 }
 
+/* Leaves no sources for plain dummy weights. */
+static bool open_sources(const struct engine_settings *settings, struct engine_setup *setup,
+                         struct error *error)
+{
+    struct rank_setup *rank = &setup->group.setup;
+    struct model_format *format = model_format_load(rank->folder, settings->quantization, error);
+    if (!format)
+        return false;
+    setup->quantization = model_format_name(format);
+    struct model_sources **sources = &setup->group.sources;
+    if (!rank->dummy_weights)
+        *sources =
+            model_sources_open(rank->folder, &rank->model, format, &rank->weight_type, error);
+    else if (setup->quantization)
+        *sources = model_sources_dummy(&rank->model, format, error);
+    model_format_free(format);
+    rank->source_bytes = *sources ? (*sources)->bytes : 0;
+    return *sources || (rank->dummy_weights && !setup->quantization);
+}
+
 static bool inspect_weights(const struct engine_settings *settings, struct engine_setup *setup,
                             struct error *error)
 {
     struct rank_setup *rank = &setup->group.setup;
     rank->weight_type = rank->model.stored_type;
-    if (!rank->dummy_weights) {
-        setup->group.sources =
-            model_sources_open(rank->folder, &rank->model, &rank->weight_type, error);
-        if (!setup->group.sources)
-            return false;
-        rank->source_bytes = setup->group.sources->bytes;
-    }
+    if (!open_sources(settings, setup, error))
+        return false;
     setup->asked_type = rank->weight_type = engine_settings_dtype(settings, rank->weight_type);
     if (rank->on_gpu && rank->weight_type == ELEMENT_F32) {
         if (settings->dtype != 0)

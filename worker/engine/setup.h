@@ -13,7 +13,8 @@ struct engine_setup {
     /* What the settings and the model ask for. The device, or its memory, may allow less. */
     enum element_type asked_type;
     uint32_t asked_positions;
-    uint64_t weight_bytes; /* of the whole model, as held */
+    const char *quantization; /* as model_format_name() gives it */
+    uint64_t weight_bytes;    /* of the whole model, as held */
     struct cache_demand demand;
 };
 

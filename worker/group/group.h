@@ -30,7 +30,7 @@ enum group_state {
 
 struct group_config {
     struct rank_setup setup;
-    struct model_sources *sources; /* NULL for dummy weights; open until group_destroy() */
+    struct model_sources *sources; /* NULL for plain dummy weights; open until group_destroy() */
     const char *device;            /* a literal */
     struct transport_environment environment;
     struct watchdog_limits limits;

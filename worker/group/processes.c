@@ -31,8 +31,8 @@ bool processes_spawn(struct rank_processes *processes, const struct channel *cha
             .arguments = (const char *const[]){"lockstep", "rank", index, NULL},
             .environment = own.settings,
             .passed_fd = channel->fd,
-            .kept_fds = channel->sources->fds,
-            .kept_fd_count = channel->sources->file_count,
+            .kept_fds = channel->sources->files.fds,
+            .kept_fd_count = channel->sources->files.count,
             .orphan_signal = SIGKILL,
         };
         pid_t pid = process_spawn(&child, error);

@@ -51,21 +51,6 @@ static int read_family(struct model_fields *file)
     return family;
 }
 
-static void refuse_quantised(struct model_fields *file)
-{
-    static const char *const quantisations[] = {"quantization_config", "quantization",
-                                                "compression_config"};
-    for (size_t i = 0; i < COUNT_OF(quantisations); i++) {
-        const json_object *section = json_member(file->object, quantisations[i]);
-        const char *method = json_to_str(json_member(section, "quant_method")).data;
-        if (section)
-            model_fields_fail(file, quantisations[i],
-                              "quantised weights (%s: %.60s) are not supported; use the "
-                              "model's bfloat16, float16 or float32 version",
-                              quantisations[i], method ? method : model_value_text(section));
-    }
-}
-
 /* Settings that change the arithmetic, in families other than those whose defaults list them. */
 static void refuse_foreign(struct model_fields *text)
 {
@@ -178,7 +163,6 @@ static bool read_model(struct model_fields *file, struct model_spec *spec)
 {
     spec->stored_type = ELEMENT_F32;
     int family = read_family(file);
-    refuse_quantised(file);
     if (file->failed)
         return false;
     const struct model_wrapper *wrapper = &model_families[family]->wrapper;

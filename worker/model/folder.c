@@ -88,7 +88,9 @@ static bool add_shard(struct model_index *index, const char *tensor, struct str 
 bool model_index_load(const char *folder, struct model_index *index, struct error *error)
 {
     index->file_count = 0;
-    index->root = model_folder_read_json(folder, MODEL_INDEX_FILE, error);
+    char *path = memory_format("%s/" MODEL_INDEX_FILE, folder);
+    index->root = json_parse_file(path, MODEL_MAX_INDEX_BYTES, error);
+    free(path);
     if (!index->root)
         return false;
     index->weight_map = json_member(index->root, "weight_map");

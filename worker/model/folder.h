@@ -8,6 +8,7 @@
 #define MODEL_WEIGHTS_FILE "model.safetensors"
 #define MODEL_INDEX_FILE "model.safetensors.index.json"
 #define MODEL_MAX_JSON_BYTES (32 * MIB)
+#define MODEL_MAX_INDEX_BYTES (128 * MIB) /* quantised experts may be half a million tensors */
 #define MODEL_MAX_SHARDS 1000
 
 struct model_index {

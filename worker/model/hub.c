@@ -8,12 +8,14 @@
 #include "common/base/memory.h"
 #include "worker/model/config.h"
 #include "worker/model/folder.h"
+#include "worker/model/formats/format.h"
 #include "worker/model/hub/blob.h"
 
 #define TOKENIZER_FILE "tokenizer.json"
 
 /* Fetched if the model has them, in this order: a snapshot with the last has the others too. */
 static const char *const companion_files[] = {
+    MODEL_FORMAT_FILES,
     MODEL_GENERATION_FILE,
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -108,6 +110,7 @@ static bool fetch_snapshot(struct fetch *fetch, struct error *error)
     if (weights && !require_listed(fetch, TOKENIZER_FILE, error))
         return false;
     return fetch_files(fetch, companion_files, COUNT_OF(companion_files), error) &&
+           model_format_check(fetch->snapshot, NULL, error) &&
            (!weights || fetch_weights(fetch, error));
 }
 

@@ -1,183 +1,203 @@
 #include "worker/model/reader.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
-#include "common/base/file.h"
 #include "common/base/memory.h"
-#include "common/base/random.h"
+#include "kernels/cpu/pool.h"
+#include "worker/model/dummy.h"
+#include "worker/model/quantise.h"
 
-/* Dummy matrices repeat this many numbers. A prime, so that their rows differ. */
-#define DUMMY_PERIOD 262139
-
-struct room {
-    char *bytes;
-    size_t capacity;
-};
+/* Quantising a weight takes about as long as this many multiply-adds of a product. */
+#define QUANTISING_COST 32
 
 struct model_reader {
     const struct model_sources *sources;
     const struct model_spec *spec;
-    struct room rows;
-    struct room stored;                   /* rows as the file has them */
-    const struct model_source *in_stored; /* the transposed matrix that `stored` holds, or NULL */
-    struct room dummy;
-    size_t dummy_count;
+    struct unpacker unpacker;
+    struct unpacker copy_unpacker; /* for a tied matrix that is stored twice */
+    struct dummy dummy;
+
+    /* For --quantization. */
+    uint32_t thread_count;
+    struct cpu_pool *pool;
+    struct progress_record pool_progress;
+    struct unpack_room floats, codes, scales;
 };
 
-static char *reserve(struct room *room, size_t bytes)
+static bool is_dummy(const struct model_sources *sources)
 {
-    room->bytes = memory_grow(room->bytes, &room->capacity, bytes, 1);
-    return room->bytes;
+    return !sources || sources->files.count == 0;
 }
 
 struct model_form model_form_of(const struct model_sources *sources, const struct model_spec *spec,
                                 struct model_place place)
 {
-    return (struct model_form){.type = sources ? model_sources_find(sources, place)->type
-                                               : spec->stored_type};
+    if (!sources)
+        return (struct model_form){.type = spec->stored_type};
+    const struct model_stored *stored = &model_sources_find(sources, place)->stored;
+    if (!model_sources_quantise(sources, place))
+        return (struct model_form){stored->format, stored->type, model_stored_group_count(stored),
+                                   stored->is_scattered ? 0 : stored->group_size};
+    uint32_t size = quantise_group_size(sources->target, stored->columns);
+    return (struct model_form){quantise_format(sources->target), stored->type,
+                               DIVIDE_UP(stored->columns, size), size};
 }
 
 struct model_reader *model_reader_create(const struct model_sources *sources,
                                          const struct model_spec *spec)
 {
-    struct model_reader *reader = memory_alloc(1, sizeof(*reader));
+    struct model_reader *reader =
+        memory_alloc_aligned(sizeof(*reader), _Alignof(struct model_reader));
     reader->sources = sources;
     reader->spec = spec;
+    reader->unpacker.files = reader->copy_unpacker.files = sources ? &sources->files : NULL;
+    reader->thread_count = 1;
     return reader;
+}
+
+void model_reader_use_threads(struct model_reader *reader, uint32_t count)
+{
+    reader->thread_count = count;
 }
 
 void model_reader_destroy(struct model_reader *reader)
 {
-    free(reader->rows.bytes);
-    free(reader->stored.bytes);
-    free(reader->dummy.bytes);
+    if (reader->pool)
+        cpu_pool_free(reader->pool);
+    unpacker_free(&reader->unpacker);
+    unpacker_free(&reader->copy_unpacker);
+    dummy_free(&reader->dummy);
+    free(reader->floats.bytes);
+    free(reader->codes.bytes);
+    free(reader->scales.bytes);
     free(reader);
+}
+
+static bool name_the_part(const struct model_reader *reader, struct model_place place,
+                          struct error *error)
+{
+    struct model_name name = model_sources_name(reader->sources, reader->spec, place);
+    return error_prefix(error, "%s", name.text);
 }
 
 bool model_reader_groups(struct model_reader *reader, struct model_place place, uint16_t *group_of,
                          struct error *error)
 {
-    (void)error;
-    uint32_t size = model_form_of(reader->sources, reader->spec, place).group_size;
-    uint32_t columns = model_shape_of(reader->spec, place).columns;
-    for (uint32_t column = 0; column < columns; column++)
-        group_of[column] = (uint16_t)(size ? column / size : 0);
-    return true;
-}
-
-/* Small random numbers in matrices, ones in whatever scales, and zeros in biases. */
-static const void *dummy_rows(struct model_reader *reader, struct model_place place,
-                              struct model_range range, uint32_t columns)
-{
-    enum element_type type = reader->spec->stored_type;
-    size_t size = element_size(type);
-    size_t count = (size_t)range.count * columns;
-    if (!model_part_is_matrix(place.part)) {
-        float value = strstr(model_part_facts(place.part)->label, "bias") ? 0 : 1;
-        char *values = reserve(&reader->rows, count * size);
-        for (size_t i = 0; i < count; i++)
-            element_convert(values + i * size, type, &value, ELEMENT_F32, 1);
-        return values;
+    struct model_stored stored = model_sources_find(reader->sources, place)->stored;
+    if (model_sources_quantise(reader->sources, place)) {
+        struct model_form form = model_form_of(reader->sources, reader->spec, place);
+        stored.format = form.format;
+        stored.group_size = form.group_size;
     }
-    size_t first = (size_t)range.first * columns % DUMMY_PERIOD;
-    char *values = reserve(&reader->dummy, (first + count) * size);
-    for (size_t *i = &reader->dummy_count; *i < first + count; ++*i) {
-        float value = (float)(random_unit(random_at(0, *i % DUMMY_PERIOD)) - 0.5) / 16;
-        element_convert(values + *i * size, type, &value, ELEMENT_F32, 1);
-    }
-    return values + first * size;
+    return unpack_groups(&reader->unpacker, &stored, group_of, error) ||
+           name_the_part(reader, place, error);
 }
 
-static size_t stored_row(const struct model_source *source, uint32_t row)
+static bool read_stored(struct unpacker *unpacker, const struct model_stored *stored,
+                        struct model_rows *rows, struct error *error)
 {
-    return source->first_row + (size_t)(row / source->run) * source->stride + row % source->run;
-}
-
-static bool read_bytes(const struct model_reader *reader, const struct model_source *source,
-                       size_t start, size_t count, void *bytes, struct error *error)
-{
-    return file_read_at(reader->sources->fds[source->file],
-                        reader->sources->files[source->file].name, source->offset + start, bytes,
-                        count, error);
-}
-
-static bool read_transposed(struct model_reader *reader, const struct model_source *source,
-                            struct model_range range, uint32_t columns, char *to,
-                            struct error *error)
-{
-    size_t size = element_size(source->type);
-    size_t bytes = (size_t)source->stored_rows * columns * size;
-    if (reader->in_stored != source &&
-        !read_bytes(reader, source, 0, bytes, reserve(&reader->stored, bytes), error))
-        return false;
-    reader->in_stored = source;
-    for (size_t i = 0; i < range.count; i++) {
-        const char *from = reader->stored.bytes + stored_row(source, range.first + i) * size;
-        for (size_t column = 0; column < columns; column++)
-            memcpy(to + (i * columns + column) * size, from + column * source->stored_rows * size,
-                   size);
-    }
-    return true;
-}
-
-static bool read_plain(struct model_reader *reader, const struct model_source *source,
-                       struct model_range range, uint32_t columns, char *to, struct error *error)
-{
-    if (source->transposed)
-        return read_transposed(reader, source, range, columns, to, error);
-    size_t row_bytes = columns * element_size(source->type);
-    size_t first = stored_row(source, range.first);
-    size_t span = stored_row(source, range.first + range.count - 1) + 1 - first;
-    if (span == range.count)
-        return read_bytes(reader, source, first * row_bytes, span * row_bytes, to, error);
-
-    reader->in_stored = NULL;
-    char *stored = reserve(&reader->stored, span * row_bytes);
-    if (!read_bytes(reader, source, first * row_bytes, span * row_bytes, stored, error))
-        return false;
-    for (uint32_t i = 0; i < range.count; i++)
-        memcpy(to + i * row_bytes,
-               stored + (stored_row(source, range.first + i) - first) * row_bytes, row_bytes);
-    return true;
+    struct model_range range = rows->range;
+    if (stored->format.code != WEIGHT_PLAIN)
+        return unpack_quantised(unpacker, stored, range.first, range.count, &rows->quantised,
+                                error);
+    rows->values = unpack_plain(unpacker, stored, range.first, range.count, error);
+    return rows->values != NULL;
 }
 
 /* Some checkpoints store a tied matrix twice. If the two differ, one would be ignored. */
-static bool check_tied_copy(struct model_reader *reader, const struct model_source *embedding,
+static bool check_tied_copy(struct model_reader *reader, const struct model_stored *embedding,
                             const struct model_rows *rows, struct error *error)
 {
-    const struct model_source *head =
-        model_sources_find(reader->sources, (struct model_place){.part = MODEL_OUTPUT_HEAD});
-    if (head->file == embedding->file && head->offset == embedding->offset)
+    const struct model_place head_place = {.part = MODEL_OUTPUT_HEAD};
+    const struct model_stored *head = &model_sources_find(reader->sources, head_place)->stored;
+    if (head->values.file == embedding->values.file &&
+        head->values.offset == embedding->values.offset)
         return true;
-    if (head->type == embedding->type) {
-        size_t row_bytes = reader->spec->hidden_size * element_size(head->type);
-        size_t bytes = rows->range.count * row_bytes;
-        reader->in_stored = NULL;
-        char *copy = reserve(&reader->stored, bytes);
-        if (!read_bytes(reader, head, rows->range.first * row_bytes, bytes, copy, error))
+    if (rows->values && head->format.code == WEIGHT_PLAIN && head->type == embedding->type) {
+        const void *copy =
+            unpack_plain(&reader->copy_unpacker, head, rows->range.first, rows->range.count, error);
+        if (!copy)
             return false;
+        size_t bytes = (size_t)rows->range.count * head->columns * element_size(head->type);
         if (memcmp(copy, rows->values, bytes) == 0)
             return true;
     }
-    return error_set(
-        error, "%s differs from %s; set tie_word_embeddings to false in " MODEL_CONFIG_FILE,
-        model_part_facts(MODEL_OUTPUT_HEAD)->label, model_part_facts(MODEL_EMBEDDING)->label);
+    struct model_name names[] = {
+        model_sources_name(reader->sources, reader->spec, head_place),
+        model_sources_name(reader->sources, reader->spec, (struct model_place){0})};
+    return error_set(error,
+                     "%s differs from %s; set tie_word_embeddings to false in " MODEL_CONFIG_FILE,
+                     names[0].text, names[1].text);
+}
+
+struct quantising {
+    struct model_form form;
+    size_t columns;
+    const char *values;
+    float *floats; /* a row for each thread */
+    uint8_t *codes;
+    uint8_t *scales;
+    _Atomic bool *failed;
+};
+
+static void quantise_one_row(const void *context, uint32_t row, uint32_t thread)
+{
+    const struct quantising *job = context;
+    struct model_form form = job->form;
+    float *floats = job->floats + thread * job->columns;
+    element_convert(floats, ELEMENT_F32, job->values + row * job->columns * element_size(form.type),
+                    form.type, job->columns);
+    size_t scale_bytes = form.group_count * weight_scale_size(form.format.scale);
+    if (!quantise_row(form.format.code, floats, (uint32_t)job->columns,
+                      job->codes + row * job->columns, job->scales + row * scale_bytes))
+        *job->failed = true;
+}
+
+static bool quantise_rows(struct model_reader *reader, struct model_form form, size_t columns,
+                          struct model_rows *rows, struct error *error)
+{
+    if (!reader->pool)
+        reader->pool = cpu_pool_create(reader->thread_count, &reader->pool_progress, error);
+    if (!reader->pool)
+        return false;
+    size_t count = rows->range.count;
+    _Atomic bool failed = false;
+    struct quantising job = {
+        .form = form,
+        .columns = columns,
+        .values = rows->values,
+        .floats = unpack_room_take(&reader->floats, reader->thread_count * columns * sizeof(float)),
+        .codes = unpack_room_take(&reader->codes, count * columns),
+        .scales = unpack_room_take(&reader->scales,
+                                   count * form.group_count * weight_scale_size(form.format.scale)),
+        .failed = &failed,
+    };
+    cpu_pool_run(reader->pool, (struct cpu_job){quantise_one_row, &job, rows->range.count,
+                                                columns * QUANTISING_COST});
+    rows->values = NULL;
+    rows->quantised = (struct weight_rows){.codes = job.codes,
+                                           .code_stride = columns,
+                                           .scales = job.scales,
+                                           .group_stride = form.group_count};
+    return !failed || error_set(error, "a weight is not finite, and so cannot be quantised");
 }
 
 bool model_reader_rows(struct model_reader *reader, struct model_place place,
                        struct model_range range, struct model_rows *rows, struct error *error)
 {
-    uint32_t columns = model_shape_of(reader->spec, place).columns;
-    *rows = (struct model_rows){.range = range,
-                                .type = model_form_of(reader->sources, reader->spec, place).type};
-    if (!reader->sources) {
-        rows->values = dummy_rows(reader, place, range, columns);
+    struct model_form form = model_form_of(reader->sources, reader->spec, place);
+    *rows = (struct model_rows){.range = range, .type = form.type};
+    if (is_dummy(reader->sources)) {
+        dummy_rows(&reader->dummy, place.part, form, model_shape_of(reader->spec, place).columns,
+                   rows);
         return true;
     }
-    const struct model_source *source = model_sources_find(reader->sources, place);
-    char *values = reserve(&reader->rows, (size_t)range.count * columns * element_size(rows->type));
-    rows->values = values;
+    const struct model_stored *stored = &model_sources_find(reader->sources, place)->stored;
+    if (!read_stored(&reader->unpacker, stored, rows, error) ||
+        (model_sources_quantise(reader->sources, place) &&
+         !quantise_rows(reader, form, stored->columns, rows, error)))
+        return name_the_part(reader, place, error);
     bool is_tied = place.part == MODEL_EMBEDDING && reader->spec->tied_embeddings;
-    return read_plain(reader, source, range, columns, values, error) &&
-           (!is_tied || check_tied_copy(reader, source, rows, error));
+    return !is_tied || check_tied_copy(reader, stored, rows, error);
 }

@@ -34,7 +34,7 @@ struct model_rows {
 
 struct model_reader;
 
-/* Here and below, NULL for the sources means dummy weights, in the spec's stored type. */
+/* Here and below, NULL for the sources means plain dummy weights, in the spec's stored type. */
 struct model_form model_form_of(const struct model_sources *sources, const struct model_spec *spec,
                                 struct model_place place);
 
@@ -42,6 +42,8 @@ struct model_form model_form_of(const struct model_sources *sources, const struc
 struct model_reader *model_reader_create(const struct model_sources *sources,
                                          const struct model_spec *spec);
 void model_reader_destroy(struct model_reader *reader);
+/* Shares the work of --quantization among this many threads. Call it before reading. */
+void model_reader_use_threads(struct model_reader *reader, uint32_t count);
 
 /* The group of each column of a quantised matrix. */
 bool model_reader_groups(struct model_reader *reader, struct model_place place, uint16_t *group_of,

@@ -1,24 +1,40 @@
 #include "worker/model/safetensors.h"
 
 #include <endian.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "common/base/file.h"
 #include "common/base/memory.h"
 #include "worker/model/fields.h"
 
-/* A model of MODEL_MAX_LAYERS in one file needs about 0.5 MiB. */
-#define MAX_HEADER_BYTES (16 * MIB)
+/* Enough for some 400,000 tensors. Quantised experts that are stored one by one have many. */
+#define MAX_HEADER_BYTES (64 * MIB)
+
+static const struct {
+    const char *name;
+    size_t size;
+} types[TENSOR_OTHER] = {
+    [TENSOR_BF16] = {"BF16", 2},       [TENSOR_F16] = {"F16", 2},         [TENSOR_F32] = {"F32", 4},
+    [TENSOR_F8_E4M3] = {"F8_E4M3", 1}, [TENSOR_F8_E8M0] = {"F8_E8M0", 1}, [TENSOR_U8] = {"U8", 1},
+    [TENSOR_I8] = {"I8", 1},           [TENSOR_I32] = {"I32", 4},
+};
 
 struct span {
     int64_t begin;
     int64_t end;
     const char *name;
 };
+
+const char *tensor_type_name(enum tensor_type type)
+{
+    return types[type].name;
+}
+
+size_t tensor_type_size(enum tensor_type type)
+{
+    return types[type].size;
+}
 
 static bool read_span(const char *name, const json_object *description, struct span *span)
 {
@@ -64,10 +80,11 @@ static bool check_spans(const struct model_safetensors *file, struct span *spans
     return true;
 }
 
-static bool read_header(struct model_safetensors *file, uint64_t file_bytes, struct error *error)
+static bool read_header(struct model_safetensors *file, int fd, uint64_t file_bytes,
+                        struct error *error)
 {
     uint64_t length;
-    if (!file_read_at(file->fd, file->path, 0, &length, sizeof(length), error))
+    if (!file_read_at(fd, file->path, 0, &length, sizeof(length), error))
         return false;
     length = le64toh(length);
     if (length > MAX_HEADER_BYTES)
@@ -78,7 +95,7 @@ static bool read_header(struct model_safetensors *file, uint64_t file_bytes, str
         return error_set(error, "%s ends inside its header; download or copy it again", file->path);
 
     char *text = memory_alloc(length + 1, 1);
-    if (file_read_at(file->fd, file->path, sizeof(length), text, length, error)) {
+    if (file_read_at(fd, file->path, sizeof(length), text, length, error)) {
         file->header = json_parse((struct str){text, length}, error);
         if (!file->header)
             error_prefix(error, "%s has a broken header", file->path);
@@ -89,68 +106,49 @@ static bool read_header(struct model_safetensors *file, uint64_t file_bytes, str
     return file->header != NULL;
 }
 
-bool model_safetensors_open(struct model_safetensors *file, const char *folder, const char *name,
-                            struct error *error)
+bool model_safetensors_open(struct model_safetensors *file, struct model_files *files,
+                            const char *folder, const char *name, struct error *error)
 {
-    *file = (struct model_safetensors){.path = memory_format("%s/%s", folder, name)};
-    /* Without O_NONBLOCK, opening a FIFO would wait for ever. */
-    file->fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    struct stat status;
-    if (file->fd < 0 || fstat(file->fd, &status) != 0)
-        return error_set_errno(error, "cannot open %s", file->path);
-    if (!S_ISREG(status.st_mode))
-        return error_set(error, "%s is not a regular file", file->path);
-    file->stamp = (struct model_file_stamp){status.st_size, status.st_mtim};
+    *file = (struct model_safetensors){.path = memory_format("%s/%s", folder, name),
+                                       .index = files->count};
+    if (!model_files_add(files, folder, name, error))
+        return false;
+    int fd = files->fds[file->index];
+    int64_t bytes = files->stamps[file->index].bytes;
     char start[32];
-    size_t start_bytes = MIN_OF(sizeof(start), (size_t)status.st_size);
-    if (!file_read_at(file->fd, file->path, 0, start, start_bytes, error) ||
+    size_t start_bytes = MIN_OF(sizeof(start), (size_t)bytes);
+    if (!file_read_at(fd, file->path, 0, start, start_bytes, error) ||
         !file_refuse_pointer(file->path, (struct str){start, start_bytes}, error) ||
-        !read_header(file, (uint64_t)status.st_size, error))
+        !read_header(file, fd, (uint64_t)bytes, error))
         return false;
 
     json_object_object_del(file->header, "__metadata__");
     struct span *spans =
         memory_alloc((size_t)json_object_object_length(file->header), sizeof(*spans));
-    bool ok = check_spans(file, spans, status.st_size - (int64_t)file->data_offset, error);
+    bool ok = check_spans(file, spans, bytes - (int64_t)file->data_offset, error);
     free(spans);
     return ok;
 }
 
-void model_safetensors_close(struct model_safetensors *file)
+void model_safetensors_free(struct model_safetensors *file)
 {
-    if (file->fd >= 0)
-        close(file->fd);
     json_object_put(file->header);
     free(file->path);
 }
 
-static bool read_type(struct str name, enum element_type *type)
+static bool read_shape(const json_object *shape, struct model_tensor *tensor, uint64_t *elements)
 {
-    static const char *const names[] = {
-        [ELEMENT_BF16] = "BF16", [ELEMENT_F16] = "F16", [ELEMENT_F32] = "F32"};
-    for (*type = 0; *type < COUNT_OF(names); (*type)++) {
-        if (str_is(name, names[*type]))
-            return true;
-    }
-    return false;
-}
-
-static bool read_shape(const json_object *shape, struct model_tensor *tensor)
-{
-    size_t count = json_count(shape);
-    if (count > 3 || !json_object_is_type(shape, json_type_array))
+    if (json_count(shape) > TENSOR_MAX_DIMENSIONS || !json_object_is_type(shape, json_type_array))
         return false;
-    int64_t extents[3] = {1, 1, 1};
-    for (size_t i = 0; i < count; i++) {
-        int64_t *extent = &extents[3 - count + i];
-        if (!json_to_integer(json_object_array_get_idx(shape, i), extent) || *extent < 1 ||
-            *extent > INT32_MAX)
+    *elements = 1;
+    for (size_t i = 0; i < json_count(shape); i++) {
+        int64_t extent;
+        if (!json_to_integer(json_object_array_get_idx(shape, i), &extent) || extent < 0 ||
+            extent > INT32_MAX || __builtin_mul_overflow(*elements, (uint64_t)extent, elements))
             return false;
+        tensor->extents[tensor->dimension_count++] = (uint32_t)extent;
     }
-    tensor->slabs = (uint32_t)extents[0];
-    tensor->rows = (uint32_t)extents[1];
-    tensor->columns = (uint32_t)extents[2];
-    return extents[0] * extents[1] <= INT32_MAX;
+    return *elements <= UINT64_MAX / sizeof(float);
 }
 
 bool model_safetensors_tensor(const struct model_safetensors *file, const char *name,
@@ -163,23 +161,21 @@ bool model_safetensors_tensor(const struct model_safetensors *file, const char *
     if (!read_span(name, description, &span))
         return error_set(error, "%s lacks %.100s, which the index places there", file->path, name);
     *tensor = (struct model_tensor){.name = name,
-                                    .path = file->path,
-                                    .fd = file->fd,
+                                    .dtype = json_to_str(type).data,
+                                    .file = file->index,
                                     .offset = file->data_offset + (uint64_t)span.begin,
-                                    .stamp = file->stamp};
-    if (!read_type(json_to_str(type), &tensor->type))
-        return error_set(error,
-                         "%s: %.100s has dtype %.30s; only BF16, F16 and F32 are "
-                         "supported, not quantised weights",
-                         file->path, name, model_value_text(type));
-    if (!read_shape(shape, tensor))
+                                    .bytes = (uint64_t)(span.end - span.begin)};
+    if (!tensor->dtype)
+        return error_set(error, "%s: %.100s has no dtype", file->path, name);
+    while (tensor->type < TENSOR_OTHER && !str_is(json_to_str(type), types[tensor->type].name))
+        tensor->type++;
+    uint64_t elements;
+    if (!read_shape(shape, tensor, &elements))
         return error_set(error, "%s: %.100s has shape %.60s, which no part of a model has",
                          file->path, name, model_value_text(shape));
-    uint64_t bytes =
-        (uint64_t)tensor->slabs * tensor->rows * tensor->columns * element_size(tensor->type);
-    if (bytes != (uint64_t)(span.end - span.begin))
+    if (tensor->type != TENSOR_OTHER && elements * types[tensor->type].size != tensor->bytes)
         return error_set(error,
-                         "%s: %.100s needs %" PRIu64 " bytes, but its data_offsets span %" PRId64,
-                         file->path, name, bytes, span.end - span.begin);
+                         "%s: %.100s needs %" PRIu64 " bytes, but its data_offsets span %" PRIu64,
+                         file->path, name, elements * types[tensor->type].size, tensor->bytes);
     return true;
 }

@@ -1,138 +1,107 @@
 #include "worker/model/sources.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "common/base/memory.h"
-#include "common/base/process.h"
-#include "worker/model/names.h"
 #include "worker/model/reader.h"
 
-/* Takes the file from `weights`, so that no more than one is ever open twice. */
-static bool hold_file(struct model_sources *sources, struct model_weights *weights,
-                      const struct model_tensor *tensor, uint32_t *index, struct error *error)
+static struct model_source *entry_of(struct model_sources *sources, struct model_place place)
 {
-    const char *name = strrchr(tensor->path, '/') + 1;
-    for (*index = 0; *index < sources->file_count; (*index)++) {
-        if (strcmp(sources->files[*index].name, name) == 0)
-            return true;
-    }
-    sources->fds[*index] = fcntl(tensor->fd, F_DUPFD_CLOEXEC, PROCESS_PASSED_FD + 1);
-    if (sources->fds[*index] < 0)
-        return error_set_errno(error, "cannot keep %s open", tensor->path);
-    model_weights_close_file(weights, tensor);
-    struct model_source_file *file = &sources->files[sources->file_count++];
-    snprintf(file->name, sizeof(file->name), "%s", name);
-    file->stamp = tensor->stamp;
-    return true;
+    return &sources->entries[sources->first_entries[place.layer][place.part] + place.expert];
 }
 
-/* The tensor that holds a place, and how; or NULL, with the place's usual name. */
-static const struct model_tensor *find_stored(const struct model_weights *weights,
-                                              const struct model_spec *spec,
-                                              struct model_place place, struct model_name *name)
+const struct model_source *model_sources_find(const struct model_sources *sources,
+                                              struct model_place place)
+{
+    return entry_of((struct model_sources *)sources, place);
+}
+
+static struct model_sources *create(const struct model_spec *spec,
+                                    const struct model_format *format)
+{
+    size_t bytes = sizeof(struct model_sources) + sizeof(struct model_source);
+    for (struct model_place place = {0}; model_place_next(spec, &place);)
+        bytes += sizeof(struct model_source);
+    struct model_sources *sources = memory_alloc(1, bytes);
+    sources->bytes = bytes;
+    sources->target = model_format_target(format);
+    uint32_t entry = 1;
+    for (struct model_place place = {0}; model_place_next(spec, &place); entry++) {
+        if (place.expert == 0)
+            sources->first_entries[place.layer][place.part] = entry;
+    }
+    return sources;
+}
+
+/* Sets the first of the place's names that the weights have, or else the most usual. */
+static bool find_name(struct model_weights *weights, const struct model_spec *spec,
+                      struct model_place place, struct model_name *name, uint32_t *index)
 {
     struct model_name names[MODEL_MAX_NAMES];
     size_t count = model_names_of(spec, place, names);
-    for (size_t i = 0; i < count; i++) {
-        const struct model_tensor *tensor = model_weights_find(weights, names[i].text);
-        if (tensor) {
-            *name = names[i];
-            return tensor;
-        }
-    }
-    *name = names[0];
-    return NULL;
+    size_t found = 0;
+    while (found < count && !model_format_holds(weights, &names[found]))
+        found++;
+    *index = found < count ? (uint32_t)found : 0;
+    *name = names[*index];
+    return found < count;
 }
 
-static bool check_shape(const struct model_spec *spec, struct model_place place,
-                        const struct model_name *name, const struct model_tensor *tensor,
-                        struct error *error)
-{
-    uint32_t columns = model_shape_of(spec, place).columns;
-    uint32_t wanted[] = {name->stacked ? spec->experts.count : 1,
-                         name->transposed ? columns : name->stored_rows,
-                         name->transposed ? name->stored_rows : columns};
-    uint32_t stored[] = {tensor->slabs, tensor->rows, tensor->columns};
-    /* Dimensions of 1 change no element's place. */
-    char texts[2][40] = {"1", "1"};
-    for (size_t i = 0; i < 2; i++) {
-        const uint32_t *extents = i ? wanted : stored;
-        for (size_t k = 0, used = 0; k < 3; k++) {
-            if (extents[k] > 1)
-                used += (size_t)snprintf(texts[i] + used, sizeof(texts[i]) - used, "%s%u",
-                                         used ? " by " : "", extents[k]);
-        }
-    }
-    return strcmp(texts[0], texts[1]) == 0 ||
-           error_set(error, "%s is %s, but " MODEL_CONFIG_FILE " makes it %s", tensor->name,
-                     texts[0], texts[1]);
-}
-
-/* Fills in all of `source` but its file. */
-static const struct model_tensor *locate(const struct model_weights *weights,
-                                         const struct model_spec *spec, struct model_place place,
-                                         struct model_source *source, struct error *error)
+static bool locate(struct model_source *source, struct model_weights *weights,
+                   const struct model_spec *spec, const struct model_format *format,
+                   struct model_place place, struct error *error)
 {
     struct model_name name;
-    const struct model_tensor *tensor = find_stored(weights, spec, place, &name);
-    if (!tensor && spec->tied_embeddings && place.part <= MODEL_OUTPUT_HEAD) {
-        struct model_name unused;
+    bool is_found = find_name(weights, spec, place, &name, &source->name);
+    if (!is_found && spec->tied_embeddings && place.part <= MODEL_OUTPUT_HEAD) {
         struct model_place twin = {.part = MODEL_EMBEDDING + MODEL_OUTPUT_HEAD - place.part};
-        tensor = find_stored(weights, spec, twin, &unused);
+        struct model_name other;
+        uint32_t unused;
+        is_found = find_name(weights, spec, twin, &other, &unused);
+        name = is_found ? other : name;
     }
-    if (!tensor) {
-        error_set(error, "the weights lack %s%s", name.text,
-                  place.part == MODEL_OUTPUT_HEAD ? ", and " MODEL_CONFIG_FILE
-                                                    " does not set tie_word_embeddings"
-                                                  : ", which " MODEL_CONFIG_FILE " calls for");
-        return NULL;
-    }
-    uint64_t slab_bytes = (uint64_t)name.stored_rows * model_shape_of(spec, place).columns *
-                          element_size(tensor->type);
-    *source = (struct model_source){
-        .offset = tensor->offset + (name.stacked ? place.expert * slab_bytes : 0),
-        .type = tensor->type,
-        .stored_rows = name.stored_rows,
-        .first_row = name.first_row,
-        .run = name.run,
-        .stride = name.stride,
-        .transposed = name.transposed,
-    };
-    return check_shape(spec, place, &name, tensor, error) ? tensor : NULL;
+    if (!is_found && place.part == MODEL_OUTPUT_HEAD)
+        return error_set(error,
+                         "the weights lack %s, and " MODEL_CONFIG_FILE
+                         " does not set tie_word_embeddings",
+                         name.text);
+    return model_format_describe(format, weights, spec, place, &name, &source->stored, error);
 }
 
-static bool hold_tensors(struct model_sources *sources, struct model_weights *weights,
-                         const struct model_spec *spec, struct error *error)
+static bool locate_all(struct model_sources *sources, struct model_weights *weights,
+                       const struct model_spec *spec, const struct model_format *format,
+                       struct error *error)
+{
+    struct model_place place = {0};
+    bool any_quantised = false;
+    do {
+        struct model_source *source = entry_of(sources, place);
+        if (!locate(source, weights, spec, format, place, error))
+            return false;
+        any_quantised |= source->stored.format.code != WEIGHT_PLAIN;
+    } while (model_place_next(spec, &place));
+    if (!any_quantised && !sources->target && model_format_name(format))
+        return error_set(error, "the config says that it is quantised, as %s, but no weight is",
+                         model_format_name(format));
+    return true;
+}
+
+static bool check_unused(const struct model_weights *weights, const struct model_spec *spec,
+                         const struct model_format *format, struct error *error)
 {
     size_t count;
     const struct model_tensor *tensors = model_weights_list(weights, &count);
-    bool *used = memory_alloc(count, sizeof(*used));
-    struct model_place place = {0};
-    uint32_t entry = 0;
-    bool ok;
-    do {
-        if (place.expert == 0)
-            sources->first_entries[place.layer][place.part] = entry;
-        struct model_source *source = &sources->entries[entry++];
-        const struct model_tensor *tensor = locate(weights, spec, place, source, error);
-        ok = tensor && hold_file(sources, weights, tensor, &source->file, error);
-        if (ok)
-            used[tensor - tensors] = true;
-    } while (ok && model_place_next(spec, &place));
-    for (size_t i = 0; ok && i < count; i++) {
-        if (!used[i] && !model_name_is_spare(spec, tensors[i].name))
-            ok = error_set(error,
-                           "the weights hold %.100s, which the %s in " MODEL_CONFIG_FILE
-                           " has no use for; without it the answers would be wrong",
-                           tensors[i].name, spec->architecture);
+    for (size_t i = 0; i < count; i++) {
+        bool is_spare = tensors[i].is_used || model_name_is_spare(spec, tensors[i].name);
+        if (!is_spare && !model_format_is_spare(format, weights, &tensors[i], &is_spare, error))
+            return false;
+        if (!is_spare)
+            return error_set(error,
+                             "the weights hold %.100s, which the %s in " MODEL_CONFIG_FILE
+                             " has no use for; without it the answers would be wrong",
+                             tensors[i].name, spec->architecture);
     }
-    free(used);
-    return ok;
+    return true;
 }
 
 /* Reading the embedding compares it with a tied copy. This tries a row, and ranks the rest. */
@@ -150,30 +119,32 @@ static bool check_tie(const struct model_sources *sources, const struct model_sp
 static enum element_type matrix_type(const struct model_sources *sources,
                                      const struct model_spec *spec)
 {
-    struct model_place place = {0};
-    enum element_type type = model_sources_find(sources, place)->type;
-    while (model_place_next(spec, &place)) {
-        if (model_part_is_matrix(place.part) && model_sources_find(sources, place)->type != type)
-            return ELEMENT_F32;
-    }
+    struct model_place place = {.part = MODEL_FINAL_NORM};
+    enum element_type type = model_sources_find(sources, place)->stored.type;
+    bool is_first = true;
+    place.part = MODEL_EMBEDDING;
+    do {
+        struct model_form form = model_form_of(sources, spec, place);
+        if (!model_part_is_matrix(place.part) || form.format.code != WEIGHT_PLAIN)
+            continue;
+        type = is_first || form.type == type ? form.type : ELEMENT_F32;
+        is_first = false;
+    } while (model_place_next(spec, &place));
     return type;
 }
 
 struct model_sources *model_sources_open(const char *folder, const struct model_spec *spec,
-                                         enum element_type *type, struct error *error)
+                                         const struct model_format *format, enum element_type *type,
+                                         struct error *error)
 {
-    struct model_weights *weights = model_weights_open(folder, error);
-    if (!weights)
-        return NULL;
-    size_t bytes = sizeof(struct model_sources) + sizeof(struct model_source);
-    for (struct model_place place = {0}; model_place_next(spec, &place);)
-        bytes += sizeof(struct model_source);
-    struct model_sources *sources = memory_alloc(1, bytes);
-    sources->bytes = bytes;
-    bool ok = hold_tensors(sources, weights, spec, error) && check_tie(sources, spec, error);
-    model_weights_close(weights);
+    struct model_sources *sources = create(spec, format);
+    struct model_weights *weights = model_weights_open(folder, &sources->files, error);
+    bool ok = weights &&
+              ((locate_all(sources, weights, spec, format, error) &&
+                check_unused(weights, spec, format, error) && check_tie(sources, spec, error)) ||
+               error_prefix(error, "%s", folder));
+    model_weights_free(weights);
     if (!ok) {
-        error_prefix(error, "%s", folder);
         model_sources_close(sources);
         return NULL;
     }
@@ -181,34 +152,38 @@ struct model_sources *model_sources_open(const char *folder, const struct model_
     return sources;
 }
 
+struct model_sources *model_sources_dummy(const struct model_spec *spec,
+                                          const struct model_format *format, struct error *error)
+{
+    struct model_sources *sources = create(spec, format);
+    struct model_place place = {0};
+    do {
+        bool is_tied = spec->tied_embeddings && place.part == MODEL_OUTPUT_HEAD;
+        if (!model_format_guess(format, spec, is_tied ? (struct model_place){0} : place,
+                                &entry_of(sources, place)->stored, error)) {
+            free(sources);
+            return NULL;
+        }
+    } while (model_place_next(spec, &place));
+    return sources;
+}
+
 void model_sources_close(struct model_sources *sources)
 {
-    for (uint32_t i = 0; sources && i < sources->file_count; i++)
-        close(sources->fds[i]);
+    if (sources)
+        model_files_close(&sources->files);
     free(sources);
 }
 
-const struct model_source *model_sources_find(const struct model_sources *sources,
-                                              struct model_place place)
+bool model_sources_quantise(const struct model_sources *sources, struct model_place place)
 {
-    return &sources->entries[sources->first_entries[place.layer][place.part] + place.expert];
+    return sources->target != WEIGHT_PLAIN && model_part_facts(place.part)->kind == PART_MATRIX;
 }
 
-static bool is_modified(int fd, struct model_file_stamp stamp)
+struct model_name model_sources_name(const struct model_sources *sources,
+                                     const struct model_spec *spec, struct model_place place)
 {
-    struct stat status;
-    /* A file server does not keep a file for the machines that have it open. */
-    if (fstat(fd, &status) != 0)
-        return errno == ESTALE || errno == ENOENT;
-    return status.st_size != stamp.bytes || status.st_mtim.tv_sec != stamp.modified.tv_sec ||
-           status.st_mtim.tv_nsec != stamp.modified.tv_nsec;
-}
-
-const char *model_sources_find_modified(const struct model_sources *sources)
-{
-    for (uint32_t i = 0; i < sources->file_count; i++) {
-        if (is_modified(sources->fds[i], sources->files[i].stamp))
-            return sources->files[i].name;
-    }
-    return NULL;
+    struct model_name names[MODEL_MAX_NAMES];
+    model_names_of(spec, place, names);
+    return names[model_sources_find(sources, place)->name];
 }

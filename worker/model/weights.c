@@ -1,17 +1,15 @@
 #include "worker/model/weights.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "common/base/memory.h"
-#include "worker/model/folder.h"
-#include "worker/model/safetensors.h"
 
 struct model_weights {
     char *folder;
     struct model_index index; /* empty for a single file */
-    struct model_safetensors files[MODEL_MAX_SHARDS];
-    size_t file_count;
+    struct model_files *files;
+    struct model_safetensors headers[MODEL_MAX_SHARDS];
+    size_t header_count;
     struct model_tensor *tensors; /* sorted by name */
     size_t tensor_count;
     size_t tensor_capacity;
@@ -33,17 +31,17 @@ static bool add_tensor(struct model_weights *weights, const struct model_safeten
 
 static bool open_file(struct model_weights *weights, const char *name, struct error *error)
 {
-    return model_safetensors_open(&weights->files[weights->file_count++], weights->folder, name,
-                                  error);
+    return model_safetensors_open(&weights->headers[weights->header_count++], weights->files,
+                                  weights->folder, name, error);
 }
 
 static bool open_single(struct model_weights *weights, struct error *error)
 {
     if (!open_file(weights, MODEL_WEIGHTS_FILE, error))
         return false;
-    json_object_object_foreach (weights->files[0].header, name, description) {
+    json_object_object_foreach (weights->headers[0].header, name, description) {
         (void)description;
-        if (!add_tensor(weights, &weights->files[0], name, error))
+        if (!add_tensor(weights, &weights->headers[0], name, error))
             return false;
     }
     return true;
@@ -67,7 +65,7 @@ static bool open_sharded(struct model_weights *weights, struct error *error)
         size_t file = 0;
         while (!str_is(json_to_str(file_name), index->files[file]))
             file++;
-        if (!add_tensor(weights, &weights->files[file], name, error))
+        if (!add_tensor(weights, &weights->headers[file], name, error))
             return false;
     }
     return true;
@@ -85,10 +83,12 @@ static bool open_files(struct model_weights *weights, struct error *error)
                      weights->folder, advice ? ": " : "", advice ? advice : "");
 }
 
-struct model_weights *model_weights_open(const char *folder, struct error *error)
+struct model_weights *model_weights_open(const char *folder, struct model_files *files,
+                                         struct error *error)
 {
     struct model_weights *weights = memory_alloc(1, sizeof(*weights));
     weights->folder = memory_format("%s", folder);
+    weights->files = files;
     if (open_files(weights, error)) {
         if (weights->tensors) {
             qsort(weights->tensors, weights->tensor_count, sizeof(*weights->tensors),
@@ -97,30 +97,20 @@ struct model_weights *model_weights_open(const char *folder, struct error *error
         }
         error_set(error, "the safetensors in %s hold no weights", folder);
     }
-    model_weights_close(weights);
+    model_weights_free(weights);
     return NULL;
 }
 
-void model_weights_close(struct model_weights *weights)
+void model_weights_free(struct model_weights *weights)
 {
     if (!weights)
         return;
-    for (size_t i = 0; i < weights->file_count; i++)
-        model_safetensors_close(&weights->files[i]);
+    for (size_t i = 0; i < weights->header_count; i++)
+        model_safetensors_free(&weights->headers[i]);
     model_index_free(&weights->index);
     free(weights->tensors);
     free(weights->folder);
     free(weights);
-}
-
-void model_weights_close_file(struct model_weights *weights, const struct model_tensor *tensor)
-{
-    for (size_t i = 0; i < weights->file_count; i++) {
-        if (weights->files[i].fd == tensor->fd) {
-            close(tensor->fd);
-            weights->files[i].fd = -1;
-        }
-    }
 }
 
 const struct model_tensor *model_weights_list(const struct model_weights *weights, size_t *count)
@@ -129,8 +119,24 @@ const struct model_tensor *model_weights_list(const struct model_weights *weight
     return weights->tensors;
 }
 
-const struct model_tensor *model_weights_find(const struct model_weights *weights, const char *name)
+struct model_tensor *model_weights_find(struct model_weights *weights, const char *name)
 {
     struct model_tensor key = {.name = name};
     return bsearch(&key, weights->tensors, weights->tensor_count, sizeof(key), compare_names);
+}
+
+bool model_weights_is_zero(const struct model_weights *weights, const struct model_tensor *tensor,
+                           bool *is_zero, struct error *error)
+{
+    static const char zeros[16 * KIB];
+    char bytes[sizeof(zeros)];
+    *is_zero = true;
+    for (uint64_t done = 0; *is_zero && done < tensor->bytes; done += sizeof(bytes)) {
+        size_t length = MIN_OF(sizeof(bytes), tensor->bytes - done);
+        if (!model_files_read(weights->files, tensor->file, tensor->offset + done, bytes, length,
+                              error))
+            return false;
+        *is_zero = memcmp(bytes, zeros, length) == 0;
+    }
+    return true;
 }

@@ -39,7 +39,7 @@ struct rank_setup {
     uint32_t page_count;        /* in each layer of full attention */
     uint32_t window_page_count; /* in each that has a window */
     uint32_t state_slots;       /* in each recurrent layer */
-    size_t source_bytes;        /* of the struct model_sources; 0 for dummy weights */
+    size_t source_bytes;        /* of the struct model_sources; 0 for plain dummy weights */
     struct plan_limits limits;
 
     bool on_gpu; /* the rest is for GPUs alone */

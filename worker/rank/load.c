@@ -110,6 +110,7 @@ bool network_load_weights(struct network *network, struct rank_reading *reading,
                             .reader = model_reader_create(network->sources, spec),
                             .reading = reading,
                             .error = error};
+    model_reader_use_threads(loader.reader, network->setup->thread_count);
     network_each_product(network, load_product, &loader);
     if (spec->tied_embeddings)
         network->output_head.products[0].matrix = network->embedding.products[0].matrix;
@@ -119,7 +120,8 @@ bool network_load_weights(struct network *network, struct rank_reading *reading,
     network->final_norm = load_part(&loader, MODEL_FINAL_NORM, 0);
     model_reader_destroy(loader.reader);
 
-    const char *modified = network->sources ? model_sources_find_modified(network->sources) : NULL;
+    const char *modified =
+        network->sources ? model_files_find_modified(&network->sources->files) : NULL;
     snprintf(reading->modified_file, sizeof(reading->modified_file), "%s",
              modified ? modified : "");
     return !loader.failed;

@@ -126,7 +126,7 @@ void rank_run(const struct backend_ops *ops, struct channel *channel, uint32_t r
     const struct rank_setup *setup = &channel->header->setup;
     struct rank_record *record = &channel->header->records[rank];
     struct network *network =
-        network_wire(setup, setup->dummy_weights ? NULL : channel->sources, rank);
+        network_wire(setup, setup->source_bytes > 0 ? channel->sources : NULL, rank);
     network->ops = ops;
 
     if (start(network, channel, &record->error))

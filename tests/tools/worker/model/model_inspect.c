@@ -63,7 +63,8 @@ static bool print_weights(const char *folder, const struct model_spec *config, b
                           struct error *error)
 {
     enum element_type type;
-    struct model_sources *sources = model_sources_open(folder, config, &type, error);
+    struct model_sources *sources =
+        model_sources_open(folder, config, model_format_plain, &type, error);
     struct model_digest digest = {0};
     bool ok = sources && read_tensors(sources, config, tensors, &digest, error);
     if (ok && !tensors)

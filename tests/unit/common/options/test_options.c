@@ -320,7 +320,7 @@ TEST(a_flag_of_another_server_is_taken_where_it_changes_no_answer)
     assert_means(WORDS("-pp", "1", "--swap-space", "4", "--no-enable-chunked-prefill", "-O3", "m",
                        "--cuda-graph-bs", "1", "2", "--compilation-config.mode", "3"),
                  "--model=m");
-    assert_means(WORDS(config("tokenizer-mode: auto\nenable-lora: false\nquantization: None\n"
+    assert_means(WORDS(config("tokenizer-mode: auto\nenable-lora: false\nspeculative-config: None\n"
                               "hf-token:\nhf-overrides: {}\ncuda-graph-bs: [1, 2]\n"
                               "compilation-config:\n  pass_config: {a: true}\n")),
                  "");

@@ -86,7 +86,7 @@ static void open_sources(const struct model_spec *config)
 {
     setup.model = *config;
     model_sources_close(sources);
-    sources = model_sources_open(".", config, &setup.weight_type, &error);
+    sources = model_sources_open(".", config, model_format_plain, &setup.weight_type, &error);
     assert_string_equal(sources ? "" : error.message, "");
 }
 
@@ -132,12 +132,12 @@ static void flip_byte(uint64_t offset)
     byte ^= 1;
     assert_int_equal(pwrite(fd, &byte, 1, (off_t)offset), 1);
     close(fd);
-    set_time(sources->files[0].stamp.modified);
+    set_time(sources->files.stamps[0].modified);
 }
 
 static uint64_t offset_of(enum model_part part)
 {
-    return model_sources_find(sources, (struct model_place){.part = part})->offset;
+    return model_sources_find(sources, (struct model_place){.part = part})->stored.values.offset;
 }
 
 TEST(every_byte_counts_and_counts_alike_at_every_tp_size)
@@ -146,7 +146,7 @@ TEST(every_byte_counts_and_counts_alike_at_every_tp_size)
     for (uint32_t rank_count = 1; rank_count <= HEADS; rank_count++)
         assert_int_equal(served_hash(rank_count, NULL), original);
 
-    uint64_t end = (uint64_t)sources->files[0].stamp.bytes;
+    uint64_t end = (uint64_t)sources->files.stamps[0].bytes;
     assert_int_equal(end - offset_of(MODEL_EMBEDDING),
                      2 * model_parameter_count(&tiny, model_place_is_held));
     for (uint64_t offset = offset_of(MODEL_EMBEDDING); offset < end; offset++) {
@@ -245,10 +245,10 @@ TEST(the_split_into_files_does_not_count)
     for (int free_count = 0; free_count < 4; tight.rlim_cur++)
         free_count += tight.rlim_cur > PROCESS_PASSED_FD && fcntl((int)tight.rlim_cur, F_GETFD) < 0;
     assert_int_equal(setrlimit(RLIMIT_NOFILE, &tight), 0);
-    sources = model_sources_open(".", &tiny, &setup.weight_type, &error);
+    sources = model_sources_open(".", &tiny, model_format_plain, &setup.weight_type, &error);
     assert_int_equal(setrlimit(RLIMIT_NOFILE, &usual), 0);
     assert_string_equal(sources ? "" : error.message, "");
-    assert_int_equal(sources->file_count, 3);
+    assert_int_equal(sources->files.count, 3);
     assert_int_equal(served_hash(4, NULL), original);
 }
 

@@ -136,8 +136,6 @@ TEST(what_cannot_be_run_is_refused_by_name)
         {"'architectures': ['LlamaForSequenceClassification']", "LlamaForSequenceClassification"},
         {"'architectures': ['LlamaForCausalLM'], 'model_type': 'gemma'", "model_type gemma is"},
         {"'model_type': null", "neither architectures nor model_type"},
-        {"'quantization_config': {'quant_method': 'awq'}", "(quantization_config: awq)"},
-        {"'quantization': {'bits': 4}", "(quantization: {\"bits\":4})"},
         {"'dtype': 'float8_e4m3fn'", "float8_e4m3fn"},
         {"'hidden_act': 'gelu'", "hidden_act \"gelu\""},
         {"'hidden_act': 3", "hidden_act is 3; it must be a string"},

@@ -5,17 +5,19 @@
 #include "worker/model/reader.h"
 
 static struct model_spec tiny;
+static struct model_files files;
 static struct error error;
 
 static void assert_unopenable(const char *cause)
 {
-    assert_null(model_weights_open(".", &error));
+    assert_null(model_weights_open(".", &files, &error));
+    model_files_close(&files);
     assert_contains(error.message, cause);
 }
 
 static struct model_weights *open_weights(void)
 {
-    struct model_weights *weights = model_weights_open(".", &error);
+    struct model_weights *weights = model_weights_open(".", &files, &error);
     assert_string_equal(weights ? "" : error.message, "");
     return weights;
 }
@@ -25,7 +27,8 @@ static int check(struct draft draft, const struct model_spec *config)
 {
     save(SINGLE, draft);
     enum element_type type;
-    struct model_sources *sources = model_sources_open(".", config, &type, &error);
+    struct model_sources *sources =
+        model_sources_open(".", config, model_format_plain, &type, &error);
     int result = sources ? (int)type : -1;
     model_sources_close(sources);
     return result;
@@ -35,7 +38,8 @@ TEST(rows_are_read_from_their_place_until_the_file_shrinks)
 {
     save(SINGLE, draft_model(&tiny, MODEL_PART_COUNT));
     enum element_type type;
-    struct model_sources *sources = model_sources_open(".", &tiny, &type, &error);
+    struct model_sources *sources =
+        model_sources_open(".", &tiny, model_format_plain, &type, &error);
     struct model_reader *reader = model_reader_create(sources, &tiny);
     const struct model_place down = {MODEL_DOWN, 1, 0};
     struct model_rows rows;
@@ -69,6 +73,18 @@ TEST(weights_must_match_the_config_both_ways)
     add(&draft, "model.layers.0.self_attn.rotary_emb.inv_freq", "F32", (struct model_shape){1, 2},
         0);
     assert_int_equal(check(draft, &tiny), ELEMENT_BF16);
+}
+
+TEST(only_a_tensor_that_is_read_needs_a_known_type)
+{
+    struct draft draft = draft_model(&tiny, MODEL_PART_COUNT);
+    add(&draft, "model.layers.0.self_attn.rotary_emb.inv_freq", "I16", (struct model_shape){1, 2},
+        0);
+    assert_int_equal(check(draft, &tiny), ELEMENT_BF16);
+    draft = draft_model(&tiny, MODEL_FINAL_NORM);
+    add(&draft, "model.norm.weight", "I16", (struct model_shape){1, 8}, 0);
+    assert_int_equal(check(draft, &tiny), -1);
+    assert_contains(error.message, "model.norm.weight has dtype I16");
 }
 
 TEST(only_mixed_matrices_widen_the_type)
@@ -119,10 +135,11 @@ TEST(the_index_decides_each_tensors_file)
     struct model_weights *weights = open_weights();
     const struct model_tensor *norm = model_weights_find(weights, "model.norm.weight");
     uint16_t word = 0;
-    assert_int_equal(pread(norm->fd, &word, sizeof(word), (off_t)norm->offset), sizeof(word));
+    assert_true(model_files_read(&files, norm->file, norm->offset, &word, sizeof(word), &error));
     assert_int_equal(word, 77);
     assert_null(model_weights_find(weights, "model.embed_tokens.weight"));
-    model_weights_close(weights);
+    model_weights_free(weights);
+    model_files_close(&files);
 
     const char *const outside[] = {"../b.safetensors", "/b.safetensors", "..",
                                    "b\\u0000.safetensors"};
@@ -149,8 +166,10 @@ TEST(a_broken_header_is_named)
          "of b overlap"},
         {"{" TENSOR("a", "F32", "[3]", "[0,8]") "}", "needs 12 bytes, but its data_offsets span 8"},
         {"{" TENSOR("a", "F32", "[4294967298]", "[0,8]") "}", "no part of a model has"},
-        {"{" TENSOR("a", "F32", "[1,1,1,2]", "[0,8]") "}", "no part of a model has"},
-        {"{" TENSOR("a", "F8_E4M3", "[8]", "[0,8]") "}", "a has dtype \"F8_E4M3\""},
+        {"{" TENSOR("a", "F32", "[1,1,1,1,1,1,1,1,2]", "[0,8]") "}", "no part of a model has"},
+        {"{" TENSOR("a", "F8_E4M3", "[4]", "[0,8]") "}", "needs 4 bytes"},
+        {"{" TENSOR("a", "U8", "[2147483647,2147483647,2147483647]", "[0,8]") "}", "no part of"},
+        {"{\"a\": {\"shape\": [8], \"data_offsets\": [0,8]}}", "a has no dtype"},
         {"{\"a\": null}", "a has invalid data_offsets"},
         {"{\"a\":", "has a broken header"},
         {"[]", "has a broken header"},
@@ -189,6 +208,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(rows_are_read_from_their_place_until_the_file_shrinks),
         FOLDER_TEST(weights_must_match_the_config_both_ways),
+        FOLDER_TEST(only_a_tensor_that_is_read_needs_a_known_type),
         FOLDER_TEST(only_mixed_matrices_widen_the_type),
         FOLDER_TEST(a_tied_matrix_may_be_stored_under_either_name_or_both),
         FOLDER_TEST(the_index_decides_each_tensors_file),
