@@ -68,9 +68,9 @@ struct backend_state *cuda_state_create(struct backend *backend, uint32_t slot_c
 {
     if (!delta_check_sizes(layer, error))
         return NULL;
-    if (layer->key_size % 4 != 0) {
-        error_set(error, "DeltaNet's keys have size %u, and on a GPU it must be a multiple of 4",
-                  layer->key_size);
+    if (layer->key_size % CUDA_DELTA_KEY_MULTIPLE != 0) {
+        error_set(error, "DeltaNet's keys have size %u, and on a GPU it must be a multiple of %d",
+                  layer->key_size, CUDA_DELTA_KEY_MULTIPLE);
         return NULL;
     }
     return create(backend, (struct cuda_array){.rows = slot_count, .type = ELEMENT_F32},

@@ -5,6 +5,7 @@
 #include "common/base/machine.h"
 #include "common/base/random.h"
 #include "worker/engine/gpu_memory.h"
+#include "worker/engine/support.h"
 #include "worker/model/config.h"
 #include "worker/rank/needs.h"
 
@@ -57,12 +58,8 @@ static bool inspect_weights(const struct engine_settings *settings, struct engin
     if (!open_sources(settings, setup, error))
         return false;
     setup->asked_type = rank->weight_type = engine_settings_dtype(settings, rank->weight_type);
-    if (rank->on_gpu && rank->weight_type == ELEMENT_F32) {
-        if (settings->dtype != 0)
-            return error_set(error,
-                             "--dtype float32 is for CPUs; on a GPU use bfloat16 or float16");
-        rank->weight_type = ELEMENT_BF16; /* which, unlike float16, has float32's range */
-    }
+    if (rank->on_gpu)
+        rank->weight_type = support_gpu_type(&rank->model, rank->weight_type);
     for (uint32_t i = 0; i < rank->rank_count; i++)
         setup->weight_bytes += rank_needs_of(rank, setup->group.sources, i).weight_bytes;
     return true;
@@ -233,6 +230,7 @@ static bool fit_model(const struct engine_settings *settings, const struct devic
     setup->asked_positions =
         settings->max_model_len > 0 ? (uint32_t)settings->max_model_len : rank->model.max_positions;
     if (!model_shard_check(&rank->model, rank->rank_count, error) ||
+        (rank->on_gpu && !support_check_gpu(settings, &rank->model, error)) ||
         !inspect_weights(settings, setup, error))
         return false;
     setup->demand = demand_of(settings, rank);

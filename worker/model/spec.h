@@ -127,7 +127,8 @@ struct model_spec {
     bool output_norms; /* an RMSNorm of each block's output, before it is added */
     bool layer_scales; /* each layer ends by multiplying the residual by a learned number */
     bool mlp_bias;
-    bool tied_embeddings; /* the output head is the embedding matrix */
+    bool overflows_float16; /* its activations do, so a GPU must not compute in that type */
+    bool tied_embeddings;   /* the output head is the embedding matrix */
 
     enum element_type stored_type; /* as config.json claims; the weights' files have the truth */
     int32_t eos_tokens[MODEL_MAX_EOS]; /* the union over both files; each is below vocab_size */

@@ -309,8 +309,9 @@ template <typename T> cudaError_t launch_all(const cuda_step &step, delta_job jo
 cudaError_t cuda_launch_delta_rule(const cuda_step *step, void *out, const void *qkvz,
                                    const void *ba, const cuda_delta *layer, uint32_t rows)
 {
-    if (layer->key_size % 4 != 0 || layer->key_size > BLOCK_MAX_DELTA_HEAD_SIZE ||
-        layer->convolution_size == 0 || layer->convolution_size > BLOCK_MAX_CONVOLUTION)
+    if (layer->key_size % CUDA_DELTA_KEY_MULTIPLE != 0 ||
+        layer->key_size > BLOCK_MAX_DELTA_HEAD_SIZE || layer->convolution_size == 0 ||
+        layer->convolution_size > BLOCK_MAX_CONVOLUTION)
         return cudaErrorInvalidValue;
     delta_job job = {(uint16_t *)out, (const uint16_t *)qkvz, (const uint16_t *)ba, *layer,
                      2 * layer->key_heads * layer->key_size +

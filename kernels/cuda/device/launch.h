@@ -18,13 +18,12 @@
 extern "C" {
 #endif
 
-#include "kernels/blocks.h"
+#include "kernels/cuda/sizes.h"
 #include "kernels/element.h"
 #include "kernels/plan.h"
 #include "kernels/progress.h"
 
 #define CUDA_MAX_SHARDS 128
-#define CUDA_MAX_VOCABULARY 524288
 #define CUDA_SUM_UNIT_BYTES 65536
 
 /* What a signal does to the progress record, in this order. Any of them also advances `work`. */
@@ -115,11 +114,6 @@ struct cuda_split {
     uint32_t first_page;
     uint32_t end_page;
 } __attribute__((aligned(16)));
-
-static inline bool cuda_head_size_is_supported(uint32_t head_size)
-{
-    return head_size > 0 && head_size % 8 == 0 && head_size <= BLOCK_MAX_HEAD_SIZE;
-}
 
 static inline size_t cuda_cache_bytes(uint32_t page_count, uint32_t kv_heads, uint32_t head_size)
 {

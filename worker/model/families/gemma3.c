@@ -32,6 +32,7 @@ void model_read_gemma(struct model_fields *config, struct model_spec *spec, doub
     spec->activation.kind = ACTIVATION_GELU;
     model_read_mlp(config, spec, "intermediate_size");
     spec->output_norms = true;
+    spec->overflows_float16 = true;
     spec->embedding_scale = (float)sqrt(spec->hidden_size);
     spec->logit_cap = (float)model_field_number(config, "final_logit_softcapping", 0, 1e-3, 1e6);
 }

@@ -57,6 +57,7 @@ static void read_gpt_oss(struct model_fields *config, struct model_spec *spec)
     spec->activation.limit = (float)model_field_number(config, "swiglu_limit", 7, 1e-3, 1e30);
     model_read_experts(config, spec, "num_experts_per_tok", "intermediate_size");
     spec->experts.bias = true;
+    spec->overflows_float16 = true;
 }
 
 const struct model_family model_family_gpt_oss = {
