@@ -24,10 +24,10 @@ enum cache_kind {
 
 struct cache_config {
     uint32_t counts[CACHE_KINDS]; /* 0 of window pages or slots, if no layer uses them */
-    /* The full pages then have no memory, and only record which prefixes have been seen. */
-    bool lacks_full_layers;
     uint32_t window;
     uint32_t step_tokens;
+    /* The full pages then have no memory, and only record which prefixes have been seen. */
+    bool lacks_full_layers;
     bool prefix_caching;
     uint64_t hash_seed;
 };
