@@ -233,7 +233,7 @@ static void check_head(const struct stage *stage, const struct plan_sequence *se
     const float *query = stage->qkv + row * stage->qkv_width + head * size;
     double sums[BLOCK_MAX_HEAD_SIZE] = {0};
     double sizes[BLOCK_MAX_HEAD_SIZE] = {0};
-    double total = stage->sinks ? exp(stage->sinks[head]) : 0;
+    double total = stage->sinks ? exp((double)stage->sinks[head]) : 0;
     for (uint32_t position = first_seen(stage, last); position <= last; position++) {
         const float *key = stage->cache + slot_index(stage, sequence, position, kv_head, false);
         const float *value = stage->cache + slot_index(stage, sequence, position, kv_head, true);

@@ -225,7 +225,7 @@ static void check_head(const struct problem *problem, const double *rows, size_t
     size_t size = problem->head_size;
     const double *query = rows + position * problem->width + head * size;
     double sums[BLOCK_MAX_HEAD_SIZE] = {0};
-    double total = problem->has_sinks ? exp(problem->sinks[head]) : 0;
+    double total = problem->has_sinks ? exp((double)problem->sinks[head]) : 0;
     for (size_t seen = 0; seen <= position; seen++) {
         if (problem->window > 0 && position - seen >= problem->window)
             continue;
