@@ -15,6 +15,8 @@ from scripted import cue
 from tool_scripts import KYOTO, TOOLS, WEATHER, ask, ask_all, of_events, prompt_of, said
 from waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 NAMED = {"type": "function", "function": {"name": "weather"}}
 STRICT = [{"type": "function", "function": {**tool["function"], "strict": True}} for tool in TOOLS]
 SCHEMA = {"type": "json_schema", "json_schema": {"schema": WEATHER}}
