@@ -142,6 +142,13 @@ static void read_sampling(struct model_fields *file, struct model_sampling *samp
     sampling->max_tokens = (uint32_t)fmin(fmax(max_tokens, 0), MODEL_MAX_POSITIONS);
 }
 
+/* A text model that was cut from its wrapper may keep its type, or a stale text_config. */
+static bool is_wrapper(struct model_fields *file, const struct model_wrapper *wrapper)
+{
+    return wrapper->model_type && json_member(file->object, "text_config") &&
+           !strcmp(model_field_text(file, "model_type", wrapper->model_type), wrapper->model_type);
+}
+
 /* These return whether the file says anything of end tokens. */
 
 static bool read_text_model(struct model_fields *text, int index, struct model_spec *spec)
@@ -166,7 +173,7 @@ static bool read_model(struct model_fields *file, struct model_spec *spec)
     if (file->failed)
         return false;
     const struct model_wrapper *wrapper = &model_families[family]->wrapper;
-    spec->wrapped = wrapper->model_type && json_member(file->object, "text_config");
+    spec->wrapped = is_wrapper(file, wrapper);
     if (!spec->wrapped)
         return read_text_model(file, family, spec);
 

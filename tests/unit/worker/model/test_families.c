@@ -126,6 +126,14 @@ TEST(a_wrapper_adds_its_end_tokens_and_decides_type_and_tie)
     assert_false(spec.tied_embeddings);
 }
 
+TEST(a_text_model_that_was_cut_from_its_wrapper_is_read_where_it_is)
+{
+    assert_true(load("gemma3_text", "'text_config': {'vocab_size': 7}"));
+    assert_int_equal(spec.vocab_size, 100);
+    assert_true(load("gemma3", "'text_config': null"));
+    assert_int_equal(spec.vocab_size, 100);
+}
+
 TEST(gemmas_context_is_already_scaled)
 {
     assert_true(load("gemma3_text", "'rope_scaling': {'rope_type': 'linear', 'factor': 8}"));
@@ -180,6 +188,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(what_a_family_cannot_run_is_refused_by_name),
         cmocka_unit_test(a_wrapper_adds_its_end_tokens_and_decides_type_and_tie),
+        cmocka_unit_test(a_text_model_that_was_cut_from_its_wrapper_is_read_where_it_is),
         cmocka_unit_test(gemmas_context_is_already_scaled),
         cmocka_unit_test(both_ways_to_give_gemma_4_its_heads_agree),
         cmocka_unit_test(every_name_of_every_family_lies_within_its_tensor),
