@@ -38,7 +38,7 @@ static void add_attention(struct batch_cost *cost, const struct model_attention 
 {
     double window = attention->window > 0 ? attention->window : INFINITY;
     double seen_in_step = fmin(batch.input + batch.output / 2.0, window);
-    double seen_at_last = fmin(batch.input, window);
+    double seen_at_last = fmin((double)batch.input, window);
     double seen_in_prefill = seen_at_last * (batch.input - seen_at_last / 2);
     /* A key and a value for each head, position and sequence. */
     double elements = 2.0 * attention->head_size * batch.size;

@@ -87,28 +87,41 @@ static void reorder(struct cpu_product *product, const uint32_t *columns,
     product->in_rows = NULL;
 }
 
-/* `product` is set for the whole tile. Returns the depth of the stretch that begins at `first`. */
-static uint32_t multiply_stretch(const struct backend *backend, const struct cpu_matmul_part *part,
-                                 struct cpu_product product, uint32_t first, uint32_t thread)
+/* Here and below, `product` is set for the whole tile, but for its depth. */
+static void multiply_plain(const struct backend *backend, const struct cpu_matmul_part *part,
+                           struct cpu_product *product)
+{
+    enum element_type type = backend->config.weight_type;
+    const char *next_tile = product->next;
+    uint32_t left = part->weights->columns;
+    do {
+        product->depth = MIN_OF(part->stretch, left);
+        const char *rest = product->panels + product->depth * CPU_LANES * element_size(type);
+        product->next = product->depth < left ? rest : next_tile;
+        backend->path->multiply[type](product);
+        product->resumes = true;
+        product->in += product->depth;
+        product->panels = rest;
+        left -= product->depth;
+    } while (left > 0);
+}
+
+static void multiply_quantised(const struct backend *backend, const struct cpu_matmul_part *part,
+                               const struct cpu_product *product, uint32_t thread)
 {
     const struct cpu_coding *coding = part->weights->coding;
-    product.depth = MIN_OF(part->stretch, part->weights->columns - first);
-    product.resumes = first > 0;
-    if (coding && coding->order)
-        reorder(&product, coding->order + first, &backend->reordered[thread]);
-    else
-        product.in += first;
-    if (coding) {
-        backend->path->multiply_codes(&product, coding, first);
-        return product.depth;
-    }
-    enum element_type type = backend->config.weight_type;
-    size_t step_bytes = CPU_LANES * element_size(type);
-    product.panels += first * step_bytes;
-    if (first + product.depth < part->weights->columns)
-        product.next = product.panels + product.depth * step_bytes;
-    backend->path->multiply[type](&product);
-    return product.depth;
+    uint32_t first = 0;
+    do {
+        struct cpu_product stretch = *product;
+        stretch.depth = MIN_OF(part->stretch, part->weights->columns - first);
+        stretch.resumes = first > 0;
+        if (coding->order)
+            reorder(&stretch, coding->order + first, &backend->reordered[thread]);
+        else
+            stretch.in += first;
+        backend->path->multiply_codes(&stretch, coding, first);
+        first += stretch.depth;
+    } while (first < part->weights->columns);
 }
 
 static void multiply_tile(const void *context, uint32_t tile, uint32_t thread)
@@ -136,10 +149,10 @@ static void multiply_tile(const void *context, uint32_t tile, uint32_t thread)
         .panel_count = DIVIDE_UP(end - panel, gap),
         .rows = MIN_OF(part->band_rows, part->rows - row),
     };
-    uint32_t done = 0;
-    do {
-        done += multiply_stretch(job->backend, part, product, done, thread);
-    } while (done < weights->columns);
+    if (weights->coding)
+        multiply_quantised(job->backend, part, &product, thread);
+    else
+        multiply_plain(job->backend, part, &product);
 }
 
 /* The size, a multiple of `step`, that cuts `total` into the fewest equal parts of about `most`. */
@@ -191,8 +204,6 @@ void cpu_matmul_parts(struct backend *backend, struct backend_buffer *out,
     if (part_count == 0 || job.panel_count == 0)
         return;
 
-    for (uint32_t i = 0; backend->reordered && i < backend->config.thread_count; i++)
-        backend->reordered[i].columns = NULL;
     uint32_t job_bands = 0;
     for (struct cpu_matmul_part *part = parts; part < parts + part_count; part++) {
         assert(out->width == part->weights->rows && in->width == part->weights->columns);
@@ -209,6 +220,8 @@ void cpu_matmul_parts(struct backend *backend, struct backend_buffer *out,
         tile_count += band_count(part) * part->band_tiles;
         cost += panel_cost(part) * band_count(part) * job.panel_count;
     }
+    for (uint32_t i = 0; backend->reordered && i < backend->config.thread_count; i++)
+        backend->reordered[i].columns = NULL;
     cpu_pool_run(backend->pool,
                  (struct cpu_job){multiply_tile, &job, tile_count, cost / MAX_OF(tile_count, 1)});
 }

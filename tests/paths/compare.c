@@ -258,7 +258,7 @@ static void compare_codes(enum weight_code code, enum weight_scale scale)
     static const enum element_type scale_types[] = {[WEIGHT_SCALE_F32] = ELEMENT_F32,
                                                     [WEIGHT_SCALE_BF16] = ELEMENT_BF16,
                                                     [WEIGHT_SCALE_F16] = ELEMENT_F16};
-    struct cpu_coding coding = {.format = {code, scale},
+    struct cpu_coding coding = {.format = {.code = code, .scale = scale},
                                 .group_count = COUNT_OF(group_ends),
                                 .scales_at = 64,
                                 .zeros_at = 512,

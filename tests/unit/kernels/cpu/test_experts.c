@@ -118,7 +118,7 @@ static void check_row(const struct mixture *m, size_t row, const float *result)
         if (rank < m->chosen)
             chosen[rank] = expert;
         if (rank < m->chosen || !m->among_chosen)
-            total += exp(logits[expert]);
+            total += exp((double)logits[expert]);
     }
     for (size_t i = 0; i < m->chosen * m->units; i++) {
         size_t unit = chosen[i / m->units] * m->units + i % m->units;
@@ -129,7 +129,8 @@ static void check_row(const struct mixture *m, size_t row, const float *result)
         double sum = 0;
         for (size_t c = 0; c < m->chosen; c++) {
             const float *down = m->down + (chosen[c] * m->width + i) * m->units;
-            sum += exp(logits[chosen[c]]) / total * (m->has_extras ? m->scales[chosen[c]] : 1) *
+            sum += exp((double)logits[chosen[c]]) / total *
+                   (m->has_extras ? m->scales[chosen[c]] : 1) *
                    dot(result + c * m->units, down, m->units);
         }
         assert_near(result[m->chosen * m->units + i], sum, 1e-4);
