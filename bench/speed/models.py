@@ -1,9 +1,8 @@
 """Random weights in the shapes of real models, as a Hugging Face folder and as GGUF files."""
 
 import json
-import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +14,11 @@ HEAD_SIZE = 64
 POSITIONS = 8192
 ROPE_THETA = 100000.0
 NORM_EPSILON = 1e-5
+GPTQ_GROUP = 128
+STORED_TYPES = {"uint16": "BF16", "float16": "F16", "int32": "I32"}
+
+# A name and a NumPy array.
+Tensor = tuple[str, Any]
 
 
 @dataclass(frozen=True)
@@ -75,23 +79,40 @@ def to_bfloat16(values: Any) -> Any:
     return (values.view("uint32") >> 16).astype("uint16")
 
 
-def folder_of(shape: Shape) -> Path:
-    folder = CACHE / "models" / shape.name
+def write_folder(folder: Path, config: dict[str, Any], stored: Iterable[Tensor]) -> Path:
+    """Writes the folder unless it is whole, as `config.json` shows by coming last."""
     if (folder / "config.json").exists():
         return folder
     folder.mkdir(parents=True, exist_ok=True)
+    arrays = dict(stored)
     index: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     end = 0
-    for name, _, size in tensors(shape):
-        start, end = end, end + 2 * math.prod(size)
-        index[name] = {"dtype": "BF16", "shape": size, "data_offsets": [start, end]}
+    for name, array in arrays.items():
+        start, end = end, end + array.nbytes
+        dtype = STORED_TYPES[array.dtype.name]
+        index[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [start, end]}
     header = json.dumps(index).encode()
     header += b" " * (-len(header) % 8)
     with (folder / "model.safetensors").open("wb") as file:
         file.write(struct.pack("<Q", len(header)) + header)
-        for name, _, size in tensors(shape):
-            file.write(to_bfloat16(values_of(name, size)))
-    config = {
+        file.writelines(arrays.values())
+    (folder / "config.json").write_text(json.dumps(config, indent=2))
+    return folder
+
+
+def index_of(folder: Path) -> dict[str, Any]:
+    """The header of the folder's one file of weights, by tensor."""
+    with (folder / "model.safetensors").open("rb") as file:
+        index = json.loads(file.read(*struct.unpack("<Q", file.read(8))))
+    return {name: entry for name, entry in index.items() if name != "__metadata__"}
+
+
+def plain(name: str, size: tuple[int, ...]) -> Tensor:
+    return name, to_bfloat16(values_of(name, size))
+
+
+def config_of(shape: Shape) -> dict[str, Any]:
+    return {
         "architectures": [f"{shape.architecture.capitalize()}ForCausalLM"],
         "model_type": shape.architecture,
         "hidden_act": "silu",
@@ -108,8 +129,60 @@ def folder_of(shape: Shape) -> Path:
         "vocab_size": shape.vocabulary,
         "eos_token_id": 0,
     }
-    (folder / "config.json").write_text(json.dumps(config, indent=2))
-    return folder
+
+
+def folder_of(shape: Shape) -> Path:
+    stored = (plain(name, size) for name, _, size in tensors(shape))
+    return write_folder(CACHE / "models" / shape.name, config_of(shape), stored)
+
+
+def gptq_tensors(shape: Shape) -> Iterator[Tensor]:
+    numpy = import_module("numpy")
+    for name, _, size in tensors(shape):
+        if not name.endswith("proj.weight"):
+            yield plain(name, size)
+            continue
+        (rows, columns), stem = size, name.removesuffix("weight")
+        groups = columns // GPTQ_GROUP
+        # Parts that read the same input have the same order.
+        order = numpy.random.default_rng(columns).permutation(columns)
+        random = numpy.random.default_rng(list(name.encode()))
+        yield stem + "qweight", random.integers(-(2**31), 2**31, (columns // 8, rows), "int32")
+        yield stem + "qzeros", numpy.full((groups, rows // 8), 0x77777777, "int32")
+        yield stem + "scales", numpy.full((groups, rows), 2**-9, "float16")
+        yield stem + "g_idx", (order // GPTQ_GROUP).astype("int32")
+
+
+def gptq_folder_of(shape: Shape) -> Path:
+    """In 4 bits, with activation order."""
+    method = {"quant_method": "gptq", "bits": 4, "group_size": GPTQ_GROUP, "desc_act": True}
+    config = config_of(shape) | {"quantization_config": method | {"sym": True}}
+    return write_folder(CACHE / "models" / f"{shape.name}-GPTQ", config, gptq_tensors(shape))
+
+
+def windowed_tensors(shape: Shape) -> Iterator[Tensor]:
+    for name, _, size in tensors(shape):
+        yield plain(name, size)
+    for layer in range(shape.layers):
+        for part in ("pre_feedforward_layernorm", "post_feedforward_layernorm"):
+            yield plain(f"model.layers.{layer}.{part}.weight", (shape.hidden,))
+        for part in ("self_attn.q_norm", "self_attn.k_norm"):
+            yield plain(f"model.layers.{layer}.{part}.weight", (HEAD_SIZE,))
+
+
+def windowed_folder() -> Path:
+    """Gemma 3's layers, of which five in six have a window, in about Gemma 3 270M's sizes."""
+    shape = Shape("Gemma-3-like", "gemma3", 18, 10, 5, 2048, 262144)
+    kinds = (["sliding_attention"] * 5 + ["full_attention"]) * (shape.layers // 6)
+    config = config_of(shape) | {
+        "model_type": "gemma3_text",
+        "head_dim": HEAD_SIZE,
+        "query_pre_attn_scalar": HEAD_SIZE,
+        "sliding_window": 512,
+        "layer_types": kinds,
+    }
+    del config["hidden_act"]
+    return write_folder(CACHE / "models" / shape.name, config, windowed_tensors(shape))
 
 
 def gguf_of(shape: Shape, weight_type: str) -> Path:

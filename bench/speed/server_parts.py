@@ -7,12 +7,13 @@ import re
 import socket
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from speed import drivers
 from speed.cases import CASES, Case
@@ -29,19 +30,26 @@ MEMORY_TOKENS = 4096
 
 
 @cache
-def model_folder() -> Path:
+def model_folder(name: str = MODEL) -> Path:
     download = import_module("huggingface_hub").snapshot_download
-    return Path(download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
+    return Path(download(name, allow_patterns=["*.json", "model.safetensors"]))
+
+
+def read_url(url: str) -> str:
+    parts = urlsplit(url)
+    with closing(http.client.HTTPConnection(parts.netloc, timeout=DEADLINE_S)) as connection:
+        connection.request("GET", parts.path)
+        return connection.getresponse().read().decode()
 
 
 class Server(Process):
     """`lockstep serve`: a router, a worker and its rank."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, model: Path, *flags: str) -> None:
         self.program = settings.build / "lockstep"
         with socket.create_server(("127.0.0.1", 0)) as placeholder:
             self.port = placeholder.getsockname()[1]
-        command = [self.program, "serve", model_folder(), "--device=cpu", f"--port={self.port}"]
+        command = [self.program, "serve", model, "--device=cpu", f"--port={self.port}", *flags]
         self.started = time.perf_counter()
         super().__init__("lockstep serve", command, {"LOCKSTEP_API_KEY": ""})
 
@@ -51,6 +59,10 @@ class Server(Process):
             connection.request("POST" if body else "GET", path, json.dumps(body) if body else None)
             return connection.getresponse().status == 200
         return False
+
+    def worker_metrics(self) -> str:
+        [worker] = json.loads(read_url(f"http://127.0.0.1:{self.port}/status"))["workers"]
+        return read_url(f"{worker['url']}/metrics")
 
     def await_ready(self) -> float:
         """The seconds since it was started."""
@@ -73,7 +85,10 @@ class Server(Process):
 def serving(settings: Settings) -> None:
     """streams through the router and HTTP, against the bare engine"""
     rows = []
-    with Server(settings) as server, drivers.lockstep(server.program, model_folder()) as bare:
+    with (
+        Server(settings, model_folder()) as server,
+        drivers.lockstep(server.program, model_folder()) as bare,
+    ):
         server.await_ready()
         for case in SERVED_CASES:
             served: Samples = []
@@ -102,7 +117,7 @@ def footprint(settings: Settings) -> None:
     request = {"prompt": list(range(100, 100 + MEMORY_TOKENS)), "max_tokens": 1}
     seconds, idle, busy = [], [], []
     for number in range(1 + settings.rounds):
-        with Server(settings) as server:
+        with Server(settings, model_folder()) as server:
             seconds.append(server.await_ready())
             idle.append(resident_bytes(server.process.pid) / weight_bytes)
             if number == 0:
