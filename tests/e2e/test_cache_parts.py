@@ -9,6 +9,7 @@ from pathlib import Path
 import checkpoints
 import jsonschema
 import pytest
+from gpu_machines import machine, needs_emulator
 from servers import COMPLETIONS, Worker
 from waiting import wait_until
 
@@ -126,6 +127,27 @@ def test_a_structured_answer_survives_a_failover_and_a_restart(fleet, model, pla
     holds.pop().unlink()
     assert stayer.answer() == ask(plain, tokens(1, 100)).answer()
     assert sum(worker.metric("lockstep_resumed_requests_total") for worker in workers) == 1
+
+
+@needs_emulator
+@pytest.mark.release
+@pytest.mark.parametrize("family", ["qwen3.5", "mistral"])
+def test_an_emulated_gpu_starts_from_snapshots_and_cached_windows(fleet, tmp_path, family):
+    model = checkpoints.write(tmp_path / "model", family)
+    flags = ["--device=cuda", "--dtype=float16", "--max-num-seqs=2", "--max-num-batched-tokens=40"]
+    flags += ["--max-model-len=256", "--stall-timeout=60s", "--restart-after=60s"]
+    gpu, cpu = fleet.worker(*flags, model=model, environment=machine()), fleet.worker(model=model)
+    prompt = PROMPT[:90]
+    for found in 0, 80, 112:
+        before = gpu.metric(CACHED)
+        fields = {"max_tokens": 25, "return_tokens_as_token_ids": True}
+        ours = ask(gpu, prompt, **fields).json()["choices"][0]["logprobs"]
+        assert gpu.metric(CACHED) - before == found
+        answer = [int(token.partition(":")[2]) for token in ours["tokens"]]
+        scored = ask(cpu, prompt + answer, max_tokens=0, echo=True).json()["choices"][0]
+        expected = scored["logprobs"]["token_logprobs"][len(prompt) :]
+        assert ours["token_logprobs"] == pytest.approx(expected, abs=0.1)
+        prompt = prompt + answer if found else prompt
 
 
 def resident_bytes(pid):

@@ -67,7 +67,7 @@ const struct option_spec engine_settings_specs[] = {
              "auto or -1, as much of that as the KV cache holds."},
     {"max-num-seqs", {"max-running-requests"}, OPTION_INTEGER, AT(max_sequences), NULL, 1, 4096,
      .help = "The most sequences that a worker runs at once. By default, 128 on a CPU "
-             "and 256 on a GPU."},
+             "and 256 on a GPU; fewer if the KV cache holds fewer recurrent states."},
     {"max-num-batched-tokens", {"chunked-prefill-size"}, OPTION_INTEGER, AT(max_step_tokens), NULL,
      1, 65536, .takes_auto = true,
      .help = "The most tokens in one step; longer prompts go in chunks. By default, 256 on a CPU, "
@@ -75,8 +75,8 @@ const struct option_spec engine_settings_specs[] = {
     {"max-waiting-seqs", {0}, OPTION_INTEGER, AT(max_waiting), "128", 0, 65536,
      .help = "How many more a worker holds waiting, before it refuses new ones."},
     {"kv-cache-size", {"kv-cache-memory-bytes"}, OPTION_SIZE, AT(kv_cache_bytes), NULL, 1, 0x1p50,
-     .help = "Memory for each worker's KV cache. By default, on a CPU, 4GiB or one full "
-             "context, within half of what the weights leave."},
+     .help = "Memory for each worker's KV cache, recurrent layers' states included. By default, "
+             "on a CPU, 4GiB or one full context, within half of what the weights leave."},
     {"gpu-memory-utilization", {"mem-fraction-static"}, OPTION_NUMBER, AT(gpu_memory_share), "0.9",
      0.001, 1,
      .help = "The share of each GPU's memory for weights, buffers, graphs and the KV cache, which "

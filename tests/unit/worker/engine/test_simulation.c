@@ -44,13 +44,13 @@ struct tally {
 };
 
 struct world {
+    struct ranks ranks;
     struct tally *tally;
     struct random random;
     int64_t now_ms;
     struct scheduler scheduler;
     struct plan plan;
     struct watchdog watchdog;
-    struct ranks ranks;
     struct memory memory;
     struct client clients[REQUESTS];
     uint32_t arrived;
