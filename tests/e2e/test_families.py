@@ -2,8 +2,10 @@
 
 import functools
 import json
+import random
 import re
 import shutil
+from unittest import mock
 
 import checkpoints
 import pytest
@@ -23,13 +25,33 @@ def checkpoint(tmp_path_factory):
     )
 
 
+def error_without_ties(worker, folder):
+    """For the first prompt on which no router nearly ties, since rounding would decide that."""
+    gaps, topk = [], torch.topk
+
+    def watched(scores, k, dim=-1):
+        best = topk(scores.log() if scores.min() >= 0 else scores, k + 1).values
+        gaps.append((best[:, -2] - best[:, -1]).min())
+        return topk(scores, k, dim)
+
+    routed = any("expert" in key for key in checkpoints.load(folder).state_dict())
+    with mock.patch("torch.topk", watched), mock.patch("torch.Tensor.topk", watched):
+        for seed in range(100):
+            gaps.clear()
+            prompt = random.Random(seed).choices(range(1400), k=150)
+            error = largest_error(worker, folder, prompt, half_cache=routed)
+            assert bool(gaps) == routed
+            if min(gaps, default=1) > 3e-4:
+                return error
+    pytest.fail("every prompt had a tie")
+
+
 @pytest.mark.parametrize("tp", [1, pytest.param(2, marks=pytest.mark.release), 3])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_family_at_every_tp_size(fleet, checkpoint, name, tp):
     folder = checkpoint(name)
     worker = fleet.worker(f"--tp={tp}", "--max-num-batched-tokens=100", model=folder)
-    routed = any("expert" in key for key in checkpoints.load(folder).state_dict())
-    assert largest_error(worker, folder, random_prompt(), half_cache=routed) < TOLERANCE
+    assert error_without_ties(worker, folder) < TOLERANCE
 
 
 MANY_EXPERTS = {"num_experts": 128, "moe_intermediate_size": 32}
@@ -53,7 +75,7 @@ PUBLISHED_SIZES = {
 def test_heads_and_routers_as_large_as_the_published_ones(fleet, tmp_path, name):
     folder = checkpoints.write(tmp_path / "model", name, 1, **PUBLISHED_SIZES[name])
     worker = fleet.worker("--tp=2", "--max-num-batched-tokens=100", model=folder)
-    assert largest_error(worker, folder, random_prompt(), half_cache=True) < TOLERANCE
+    assert error_without_ties(worker, folder) < TOLERANCE
 
 
 @pytest.mark.release
