@@ -1,4 +1,4 @@
-/* What Gemma 3 and Gemma 4 share. */
+/* What Gemma 4 takes from Gemma 3, whose file defines it. */
 #pragma once
 
 #include "worker/model/families/blocks.h"
