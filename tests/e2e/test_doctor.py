@@ -1,5 +1,6 @@
 """`lockstep doctor`, on this machine's CPU and on emulated GPUs."""
 
+import itertools
 import json
 import os
 import re
@@ -216,6 +217,19 @@ def test_a_gpu_that_computes_wrongly_is_named(wrong, expected, named, remedy):
 def test_a_race_that_needs_a_long_context_or_a_large_vocabulary_is_found(part):
     report = doctor(logits=True, **machine(gpus=1, hasty=part))
     assert verdicts(report) == ["wrong_value", "not_tried"]
+
+
+@needs_emulator
+@pytest.mark.release
+def test_each_kernel_of_the_small_model_counts_in_its_logits():
+    passed = []
+    for number in itertools.count(1):
+        result = run_lockstep("doctor", "--json", **machine(gpus=1, skip=number))
+        if f"kernel {number} is skipped" not in result.stderr:
+            break
+        passed.append(verdicts(json.loads(result.stdout))[0] == "passed")
+    # The steps are greedy, so the sampler's cut-off and its draw have nothing to do.
+    assert len(passed) >= 30 and sum(passed) == 2
 
 
 @needs_emulator

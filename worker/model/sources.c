@@ -16,15 +16,14 @@ const struct model_source *model_sources_find(const struct model_sources *source
     return entry_of((struct model_sources *)sources, place);
 }
 
-static struct model_sources *create(const struct model_spec *spec,
-                                    const struct model_format *format)
+static struct model_sources *create(const struct model_spec *spec, enum weight_code target)
 {
     size_t bytes = sizeof(struct model_sources) + sizeof(struct model_source);
     for (struct model_place place = {0}; model_place_next(spec, &place);)
         bytes += sizeof(struct model_source);
     struct model_sources *sources = memory_alloc(1, bytes);
     sources->bytes = bytes;
-    sources->target = model_format_target(format);
+    sources->target = target;
     uint32_t entry = 1;
     for (struct model_place place = {0}; model_place_next(spec, &place); entry++) {
         if (place.expert == 0)
@@ -137,7 +136,7 @@ struct model_sources *model_sources_open(const char *folder, const struct model_
                                          const struct model_format *format, enum element_type *type,
                                          struct error *error)
 {
-    struct model_sources *sources = create(spec, format);
+    struct model_sources *sources = create(spec, model_format_target(format));
     struct model_weights *weights = model_weights_open(folder, &sources->files, error);
     bool ok = weights &&
               ((locate_all(sources, weights, spec, format, error) &&
@@ -155,7 +154,7 @@ struct model_sources *model_sources_open(const char *folder, const struct model_
 struct model_sources *model_sources_dummy(const struct model_spec *spec,
                                           const struct model_format *format, struct error *error)
 {
-    struct model_sources *sources = create(spec, format);
+    struct model_sources *sources = create(spec, model_format_target(format));
     struct model_place place = {0};
     do {
         bool is_tied = spec->tied_embeddings && place.part == MODEL_OUTPUT_HEAD;
@@ -165,6 +164,18 @@ struct model_sources *model_sources_dummy(const struct model_spec *spec,
             return NULL;
         }
     } while (model_place_next(spec, &place));
+    return sources;
+}
+
+struct model_sources *
+model_sources_make(const struct model_spec *spec,
+                   struct model_stored (*describe)(void *, struct model_place), void *context)
+{
+    struct model_sources *sources = create(spec, WEIGHT_PLAIN);
+    struct model_place place = {0};
+    do
+        entry_of(sources, place)->stored = describe(context, place);
+    while (model_place_next(spec, &place));
     return sources;
 }
 

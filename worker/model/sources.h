@@ -31,6 +31,10 @@ struct model_sources *model_sources_open(const char *folder, const struct model_
 /* Dummy weights, in the forms that the config and --quantization give. */
 struct model_sources *model_sources_dummy(const struct model_spec *spec,
                                           const struct model_format *format, struct error *error);
+/* For weights that the caller writes itself. It then adds their files. */
+struct model_sources *
+model_sources_make(const struct model_spec *spec,
+                   struct model_stored (*describe)(void *, struct model_place), void *context);
 /* Accepts NULL. */
 void model_sources_close(struct model_sources *sources);
 

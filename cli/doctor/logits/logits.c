@@ -5,7 +5,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "cli/doctor/logits/small_model.h"
 #include "cli/doctor/logits/steps.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
@@ -38,7 +37,7 @@ struct attempt {
 struct comparison {
     struct doctor *doctor;
     double tolerance;
-    struct engine_setup setup;
+    struct group_config on_cpu;
     struct scores reference;
     struct card {
         const struct comparison *comparison;
@@ -54,7 +53,7 @@ static void try_mode(struct card *card, enum mode mode)
     const struct comparison *comparison = card->comparison;
     const struct engine_settings alone = {
         .rank_count = 1, .local_worker_index = card->index, .eager = mode == MODE_EAGER};
-    struct group_config config = comparison->setup.group;
+    struct group_config config = comparison->on_cpu;
     config.device = "cuda";
     config.setup.weight_type = comparison->doctor->gpu_type;
     devices_place(&comparison->doctor->devices, &alone, &config.setup);
@@ -200,14 +199,10 @@ static void note_cards(const struct comparison *comparison)
 
 static bool make_reference(struct comparison *comparison, struct error *error)
 {
-    char *folder = small_model_write(error);
-    if (!folder)
+    if (!steps_make_config(comparison->doctor->engine.startup_timeout_ms, &comparison->on_cpu,
+                           error))
         return false;
-    bool ok = steps_make_setup(folder, comparison->doctor->engine.startup_timeout_ms,
-                               &comparison->setup, error);
-    /* The setup holds the weights open, so a doctor that is interrupted leaves nothing behind. */
-    small_model_remove(folder);
-    return (ok && steps_run(&comparison->setup.group, &comparison->reference, error) &&
+    return (steps_run(&comparison->on_cpu, &comparison->reference, error) &&
             scores_check_reference(&comparison->reference, comparison->tolerance, error)) ||
            error_prefix(error, "on the CPU");
 }
@@ -226,6 +221,6 @@ void doctor_check_logits(struct doctor *doctor)
         doctor_note(&doctor->findings, DOCTOR_PROBLEM, "logits", NULL,
                     "there is nothing to compare the GPUs with: %s", error.message);
     }
-    engine_setup_free(&comparison->setup);
+    model_sources_close(comparison->on_cpu.sources);
     free(comparison);
 }

@@ -1,12 +1,11 @@
 /*
- * The model on which doctor compares a GPU with the CPU. It is made from a seed, and has a little
- * of all that real ones have: heads of 128 in groups, biases, norms of heads, and a window.
+ * The model on which doctor compares a GPU with the CPU. It is made from a seed, and is of no
+ * family: it has a little of every block and every weight code, so that one start tries them all.
  */
 #pragma once
 
-#include "common/base/error.h"
+#include "worker/model/sources.h"
 
-/* Writes it into a new temporary folder, and returns that folder's path, or NULL. */
-char *small_model_write(struct error *error);
-/* Removes the folder, and frees the path. */
-void small_model_remove(char *folder);
+void small_model_describe(struct model_spec *spec);
+/* Its weights, in a file that has no name. Release with model_sources_close(). */
+struct model_sources *small_model_make_weights(const struct model_spec *spec, struct error *error);

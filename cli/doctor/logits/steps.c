@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "cli/doctor/logits/small_model.h"
 #include "common/base/futex.h"
 #include "common/base/memory.h"
 #include "common/base/random.h"
@@ -37,26 +38,32 @@ struct run {
     struct group_status status;
 };
 
-bool steps_make_setup(const char *folder, int64_t timeout_ms, struct engine_setup *setup,
-                      struct error *error)
+bool steps_make_config(int64_t timeout_ms, struct group_config *config, struct error *error)
 {
     /* Values are judged here and speed is not, so a step gets as long as a start. */
-    const struct engine_settings settings = {
-        .rank_count = 1,
-        .thread_count = 1,
-        .local_workers = 1,
-        .max_model_len = (int64_t)SEQUENCE_PAGES * PLAN_PAGE_TOKENS,
-        .max_sequences = SEQUENCES,
-        .max_step_tokens = STEP_TOKENS,
-        .startup_timeout_ms = timeout_ms,
-        .stall_timeout_ms = timeout_ms,
-        .restart_after_ms = timeout_ms,
+    *config = (struct group_config){
+        .device = "cpu",
+        .limits = {.stall_timeout_ms = timeout_ms,
+                   .restart_after_ms = timeout_ms,
+                   .startup_timeout_ms = timeout_ms},
+        .setup = {.folder = "the small model",
+                  .weight_type = ELEMENT_BF16,
+                  .rank_count = 1,
+                  .thread_count = 1,
+                  .max_positions = SEQUENCE_PAGES * PLAN_PAGE_TOKENS,
+                  .page_count = SEQUENCES * SEQUENCE_PAGES,
+                  .window_page_count = SEQUENCES * SEQUENCE_PAGES,
+                  .state_slots = SEQUENCES,
+                  .limits = {.tokens = STEP_TOKENS,
+                             .sequences = SEQUENCES,
+                             .outputs = STEP_OUTPUTS,
+                             .page_entries = SEQUENCES * SEQUENCE_PAGES}},
     };
-    if (!engine_setup_make(&settings, &(struct devices){0}, folder, setup, error))
+    small_model_describe(&config->setup.model);
+    config->sources = small_model_make_weights(&config->setup.model, error);
+    if (!config->sources)
         return false;
-    setup->group.setup.limits.outputs = STEP_OUTPUTS;
-    setup->group.setup.page_count = setup->group.setup.window_page_count =
-        SEQUENCES * SEQUENCE_PAGES;
+    config->setup.source_bytes = config->sources->bytes;
     return true;
 }
 
@@ -72,6 +79,8 @@ static void add_sequence(struct run *run, uint32_t sequence, uint32_t rows, stru
         .first_position = *position,
         .first_page_entry = header->page_entry_count,
         .first_window_entry = (int32_t)header->page_entry_count,
+        .state_from = sequence,
+        .state_to = sequence,
     };
     for (uint32_t left = rows; left-- > 0; (*position)++) {
         uint32_t row = header->token_count++;

@@ -34,12 +34,13 @@
  *                       graph:1 is for that device
  *   STANDIN_WRONG_AS    short (each sum lacks its last eighth), nan or zero
  *   STANDIN_HASTY       attention or sampling: there, blocks' results are merged before they exist
+ *   STANDIN_SKIP        N: the Nth of the distinct kernels that serving runs does nothing
  *   STANDIN_HANG        a file; when it holds "DEVICE" or "DEVICE LAYER", the next kernel of the
  *                       attention phase there removes it and never ends
  *   STANDIN_FAULT       the same, for a kernel that dies of an illegal address
  *   STANDIN_LOST        a file; while it holds "DEVICE", questions about that one fail
  *   STANDIN_REMOVED     the same, but new processes do not count it, so later ones move down
- *   STANDIN_TRACE       1 logs each replay of a graph in serving
+ *   STANDIN_TRACE       1 logs each allocation, and each replay of a graph in serving
  */
 #pragma once
 

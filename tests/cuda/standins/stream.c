@@ -312,6 +312,22 @@ static bool claim_request(const char *variable)
     return is_asked && unlink(path) == 0;
 }
 
+/* Counts kernels in the order in which serving first runs them. */
+static bool is_skipped(const struct emulator_launch *launch)
+{
+    static void (*seen[256])(void);
+    long skipped = standin_number("STANDIN_SKIP", 0);
+    if (skipped == 0 || !standin_is_serving())
+        return false;
+    long index = 0;
+    while (seen[index] && seen[index] != launch->kernel)
+        index++;
+    if (!seen[index] && index + 1 == skipped)
+        fprintf(stderr, "stand-in: kernel %ld is skipped\n", skipped);
+    seen[index] = launch->kernel;
+    return index + 1 == skipped;
+}
+
 static bool run_kernel(void *arguments)
 {
     static bool hangs;
@@ -320,6 +336,8 @@ static bool run_kernel(void *arguments)
         fault = cudaErrorIllegalAddress;
     if (hangs || fault != cudaSuccess)
         return false;
+    if (is_skipped(arguments))
+        return true;
     bool attends = standin_progress() && standin_progress()->phase == PHASE_ATTENTION;
     emulator_is_hasty = standin_is("STANDIN_HASTY", attends ? "attention" : "sampling");
     standin_open_memory();
