@@ -4,6 +4,7 @@
  * exact.
  */
 #include <sanitizer/asan_interface.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -122,6 +123,9 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
     char *start = memory.arena + offset;
     memory.arena_used += taken;
     memory.allocated_bytes += size;
+    if (standin_number("STANDIN_TRACE", 0))
+        fprintf(stderr, "stand-in: device %d holds %zu bytes\n", standin_physical_device(),
+                memory.allocated_bytes);
     protect(offset, memory.arena_used, true);
     memset(start, 0xFF, MIN_OF(size, SPOILED_BYTES));
     protect(offset, memory.arena_used, false);
