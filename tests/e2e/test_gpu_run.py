@@ -115,6 +115,8 @@ def test_every_stage_passes_and_a_planted_failure_stops_none(bundle):
         "memcheck: attention",
         "racecheck: attention",
         "models: matches_transformers[qwen2-bfloat16]",
+        "blocks: matches_transformers[heads-of-512-plain-experts]",
+        "mixture, batch 1, int4",
         "wide: a_full_batch_matches_transformers",
         "nccl: tp2_matches_transformers",
         "nccl: a_rank_is_named_and_replaced[frozen]",
@@ -140,6 +142,18 @@ def test_a_gpu_that_is_wrong_only_in_decode_fails_the_stages_that_compare(bundle
     assert "decode, [ours, theirs]" in archived(bundle)["wide.out"]
 
 
+@pytest.mark.release
+def test_a_checkpoint_that_was_carried_along_is_served(bundle):
+    import checkpoints
+
+    folder = checkpoints.write(bundle.parent / "carried", "granite-moe", 1)
+    table, _ = rehearse(bundle, "real", f"--model={folder}", "--time-limit=3000", gpus=1)
+    assert table == {
+        "real: matches_transformers": ("pass", ""),
+        "real: answers_after_a_frozen_rank": ("pass", ""),
+    }
+
+
 def test_the_table_quotes_the_error_of_a_worker_that_does_not_start(bundle):
     log = r"0Z info  loading\n1Z error worker: out of memory\n"
     test = f"def test_a(): assert False, '{log}'\ndef test_b(): assert 1 < 0\n"
@@ -154,6 +168,8 @@ def test_stages_can_be_listed_and_an_unknown_one_is_refused(bundle):
     assert {"doctor", "wide", "racecheck"} <= {line.split()[0] for line in listing.splitlines()}
     result = subprocess.run([sys.executable, bundle / "run", "fast"], capture_output=True)
     assert result.returncode == 2 and b"there is no stage fast" in result.stderr
+    result = subprocess.run([sys.executable, bundle / "run", "real"], capture_output=True)
+    assert result.returncode == 2 and b"the stage real needs --model" in result.stderr
 
 
 def test_a_stage_that_hangs_is_killed_with_its_children_and_the_table_is_still_printed(bundle):
