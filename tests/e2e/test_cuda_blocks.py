@@ -36,7 +36,7 @@ def cases():
 @pytest.mark.parametrize(("name", "format_name", "tp"), cases())
 def test_matches_transformers(fleet, tmp_path, name, format_name, tp):
     folder, reference = write(tmp_path / "model", name, format_name)
-    dtype = BF16 if tp == 1 or name.startswith("gemma") else F16
+    dtype = BF16 if tp == 1 or name.startswith(("gemma", "gpt-oss")) else F16
     order = "forward" if tp == 1 else "reverse"
     worker = start(fleet, folder, f"--tp={tp}", f"--dtype={dtype}", order=order)
     assert measure(worker, reference, dtype) < TOLERANCE

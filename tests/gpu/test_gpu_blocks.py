@@ -12,7 +12,7 @@ STEP = "--max-num-batched-tokens=80"
 # By what each shows: family, format, type and settings. Mixtures take float16 where they can, since
 # in bfloat16 so many near ties go the other way that the comparison is left to chance.
 CASES = {
-    "sinks-windows-fp4-experts": ("gpt-oss", "mxfp4", F16, {}),
+    "sinks-windows-fp4-experts": ("gpt-oss", "mxfp4", BF16, {}),
     "deltanet-scattered-int4-experts": ("qwen3.5-moe", "gptq-ordered", F16, {}),
     "heads-of-512-plain-experts": ("gemma4-moe", None, BF16, {"global_head_dim": 512}),
     "shared-caches-mixed-formats": ("gemma4-e", "ct-mixed", BF16, {}),
