@@ -36,9 +36,9 @@ static void add_matrix(struct batch_cost *cost, const struct engine_setup *setup
 static void add_attention(struct batch_cost *cost, const struct model_attention *attention,
                           struct batch_shape batch)
 {
-    double window = attention->window > 0 ? attention->window : INFINITY;
+    double window = attention->window > 0 ? attention->window : UINT32_MAX;
     double seen_in_step = fmin(batch.input + batch.output / 2.0, window);
-    double seen_at_last = fmin((double)batch.input, window);
+    double seen_at_last = fmin(batch.input, window);
     double seen_in_prefill = seen_at_last * (batch.input - seen_at_last / 2);
     /* A key and a value for each head, position and sequence. */
     double elements = 2.0 * attention->head_size * batch.size;
