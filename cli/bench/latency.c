@@ -193,6 +193,17 @@ static bool check_shape(struct batch_shape shape, const struct rank_setup *rank,
     return true;
 }
 
+static bool check(void *context, const struct model_location *location, struct error *error)
+{
+    const struct latency_settings *settings = context;
+    struct engine_setup setup;
+    bool ok = engine_setup_make(&settings->engine, &settings->devices, location->folder,
+                                location->preview, &setup, error) &&
+              check_shape(shape_of(settings), &setup.group.setup, error);
+    engine_setup_free(&setup);
+    return ok;
+}
+
 static bool make_setup(struct latency_settings *settings, struct engine_setup *setup,
                        struct error *error)
 {
@@ -201,15 +212,16 @@ static bool make_setup(struct latency_settings *settings, struct engine_setup *s
         engine->max_sequences = settings->batch_size;
     engine->prefix_caching = true; /* see batch.h */
 
-    struct model_request request = {engine->model, engine->revision,
-                                    .weights = engine->load_format != LOAD_DUMMY};
+    struct model_request request = {
+        engine->model, engine->revision, .weights = engine->load_format != LOAD_DUMMY,
+        .check = engine->load_format != LOAD_DUMMY ? check : NULL, .context = settings};
     struct model_location location;
     if (!engine_settings_check(engine, error) ||
         !devices_choose(engine, NULL, &settings->devices, error) ||
         !model_locate(&request, &location, error))
         return false;
     bool ok = devices_try(engine, NULL, &settings->devices, error) &&
-              engine_setup_make(engine, &settings->devices, location.folder, setup, error);
+              engine_setup_make(engine, &settings->devices, location.folder, NULL, setup, error);
     free(location.folder);
     if (!ok)
         return false;

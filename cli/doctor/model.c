@@ -28,25 +28,58 @@ static void note_fit(struct doctor_findings *findings, const struct served_model
                     model->context_tokens);
 }
 
+struct trial {
+    struct engine_settings settings;
+    const struct devices *devices;
+    bool is_done;
+    struct served_model *model;
+    struct error error;
+};
+
+/* It never fails, or an older copy in the cache would be judged in this one's place. */
+static bool try_model(void *context, const struct model_location *location, struct error *error)
+{
+    (void)error;
+    struct trial *trial = context;
+    trial->model = served_model_load(&trial->settings, trial->devices, location, &trial->error);
+    trial->is_done = true;
+    return true;
+}
+
+static void find_and_try(struct trial *trial)
+{
+    struct engine_settings *settings = &trial->settings;
+    struct model_request request = {
+        .model = settings->model,
+        .revision = settings->revision,
+        .weights = false,
+        .check = settings->load_format == LOAD_DUMMY ? NULL : try_model,
+        .context = trial,
+    };
+    struct model_location location;
+    struct error error;
+    if (!engine_settings_check(settings, &error) || !model_locate(&request, &location, &error)) {
+        trial->error = error;
+        return;
+    }
+    if (!trial->is_done) {
+        /* Without the hub and without cached weights, there is only the config to judge by. */
+        if (location.lacks_weights)
+            settings->load_format = LOAD_DUMMY;
+        try_model(trial, &location, NULL);
+    }
+    free(location.folder);
+}
+
 void doctor_check_model(struct doctor *doctor)
 {
-    struct engine_settings settings = doctor->engine;
-    struct model_request request = {settings.model, settings.revision, .weights = false};
-    struct model_location location = {0};
-    struct served_model *model = NULL;
-    struct error error;
-    if (engine_settings_check(&settings, &error) && model_locate(&request, &location, &error)) {
-        /* A model on the hub is judged by its config, without downloading its weights. */
-        if (location.commit[0] != '\0')
-            settings.load_format = LOAD_DUMMY;
-        model = served_model_load(&settings, &doctor->devices, &location, &error);
-        free(location.folder);
-    }
-    if (model) {
-        note_fit(&doctor->findings, model);
-        doctor->gpu_type = model->setup.group.setup.weight_type;
+    struct trial trial = {doctor->engine, .devices = &doctor->devices};
+    find_and_try(&trial);
+    if (trial.model) {
+        note_fit(&doctor->findings, trial.model);
+        doctor->gpu_type = trial.model->setup.group.setup.weight_type;
     } else {
-        doctor_note(&doctor->findings, DOCTOR_PROBLEM, "model", NULL, "%s", error.message);
+        doctor_note(&doctor->findings, DOCTOR_PROBLEM, "model", NULL, "%s", trial.error.message);
     }
-    served_model_free(model);
+    served_model_free(trial.model);
 }

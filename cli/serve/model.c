@@ -6,6 +6,12 @@
 #include "common/base/thread.h"
 #include "worker/api/served_model.h"
 
+static bool check(void *context, const struct model_location *location, struct error *error)
+{
+    const struct serve_model *model = context;
+    return served_model_check(model->settings, model->devices, location, error);
+}
+
 static void *prepare(void *context)
 {
     struct serve_model *model = context;
@@ -13,6 +19,8 @@ static void *prepare(void *context)
         .model = model->settings->model,
         .revision = model->settings->revision,
         .weights = model->settings->load_format != LOAD_DUMMY,
+        .check = model->settings->load_format != LOAD_DUMMY ? check : NULL,
+        .context = model,
         .cancel = &model->cancel,
     };
     struct model_location location = {0};

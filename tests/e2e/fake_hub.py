@@ -58,6 +58,11 @@ class Request:
     path: str
     headers: dict
 
+    @property
+    def is_preview(self):
+        """Whether it asks for a range with an end, as only a look at a header does."""
+        return not self.headers.get("range", "-").endswith("-")
+
 
 @dataclass
 class Reply:
@@ -114,6 +119,7 @@ class FakeHub:
 
     def __init__(self, files, tls=None, host="127.0.0.1"):
         self.redirects = True
+        self.ranges = True  # otherwise it sends the whole file
         self.gate = None  # the token that may read the files
         self.requests = []
         self.commits = {}
@@ -141,25 +147,25 @@ class FakeHub:
         self.refs[ref] = commit
         return commit
 
-    def fault(self, path_end, change, *, method="GET", times=1, status=(200, 206)):
+    def fault(self, path_end, change, *, method="GET", times=1, status=(200, 206), preview=False):
         """Passes the next replies that match through change(reply), which may return another."""
-        self._faults.append([path_end, method, status, change, times])
+        self._faults.append([path_end, (method, preview), status, change, times])
 
-    def alter(self, path_end, *, times=1, **fields):
-        self.fault(path_end, lambda reply: vars(reply).update(fields), times=times)
+    def alter(self, path_end, *, times=1, preview=False, **fields):
+        self.fault(path_end, lambda reply: vars(reply).update(fields), times=times, preview=preview)
 
-    def hold(self, path_end, at):
+    def hold(self, path_end, at, preview=False):
         """Stops the next download after `at` bytes, until the returned event is set."""
         self._holds.append(threading.Event())
-        self.alter(path_end, cut_at=at, hold=self._holds[-1])
+        self.alter(path_end, cut_at=at, hold=self._holds[-1], preview=preview)
         return self._holds[-1]
 
-    def downloads(self, name):
+    def downloads(self, name, preview=False):
         """The requests for a file's content, leaving out those that were redirected."""
         return [
             request
             for request in self.requests
-            if request.method == "GET"
+            if (request.method, request.is_preview) == ("GET", preview)
             and request.path.endswith("/" + name)
             and not (self.redirects and "/resolve/" in request.path)
         ]
@@ -169,8 +175,10 @@ class FakeHub:
             self.requests.append(request)
             reply = self._route(request)
             for fault in self._faults:
-                path_end, method, status, change, times = fault
-                matches = request.path.endswith(path_end) and request.method == method
+                path_end, kind, status, change, times = fault
+                matches = (
+                    request.path.endswith(path_end) and (request.method, request.is_preview) == kind
+                )
                 if times and matches and reply.status in status:
                     fault[-1] -= 1
                     return change(reply) or reply
@@ -217,11 +225,12 @@ class FakeHub:
         headers = {"ETag": f'"{checksum(name, content)}"', "X-Repo-Commit": commit}
         if request.server == "cdn":
             headers = {"ETag": '"an-object-store-tag-7"'}
-        if "range" not in request.headers:
+        if "range" not in request.headers or not self.ranges:
             return Reply(200, headers, content)
-        first = int(request.headers["range"].removeprefix("bytes=").partition("-")[0])
-        headers["Content-Range"] = f"bytes {first}-{len(content) - 1}/{len(content)}"
-        return Reply(206, headers, content[first:])
+        first, _, last = request.headers["range"].removeprefix("bytes=").partition("-")
+        body = content[int(first) : int(last) + 1 if last else None]
+        headers["Content-Range"] = f"bytes {first}-{int(first) + len(body) - 1}/{len(content)}"
+        return Reply(206, headers, body)
 
 
 def contents(folder):

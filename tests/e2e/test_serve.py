@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from fake_hub import FILES, MODEL, WEIGHTS, FakeHub
+from fake_hub import MODEL, WEIGHTS, FakeHub, contents
 from needs import require
 from overrides import last_of_each
 from paths import LOCKSTEP
@@ -333,9 +333,9 @@ def hub_settings(hub, folder):
     }
 
 
-def test_during_a_download_it_is_live_and_ctrl_c_ends_it(serve, tmp_path):
-    with FakeHub(FILES) as hub, socket.create_server(("127.0.0.1", 0)) as listener:
-        hub.hold(WEIGHTS, 1_000_000)
+def test_during_a_download_it_is_live_and_ctrl_c_ends_it(serve, tiny_model, tmp_path):
+    with FakeHub(contents(tiny_model)) as hub, socket.create_server(("127.0.0.1", 0)) as listener:
+        hub.hold(WEIGHTS, 1000)
         listener.setblocking(False)
         fd = listener.fileno()
         fleet = serve(MODEL, f"--listen-fd={fd}", fds=[fd], **hub_settings(hub, tmp_path))

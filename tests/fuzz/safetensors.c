@@ -48,7 +48,7 @@ static void read_file(const char *name)
 {
     struct model_safetensors file;
     struct error error = {0};
-    if (model_safetensors_open(&file, &files, fuzz_folder(), name, &error)) {
+    if (model_safetensors_open(&file, &files, fuzz_folder(), NULL, name, &error)) {
         json_object_object_foreach (file.header, tensor_name, description) {
             (void)description;
             struct model_tensor tensor;
@@ -66,7 +66,7 @@ static void read_file(const char *name)
 static void read_parts(void)
 {
     struct error error;
-    struct model_weights *weights = model_weights_open(fuzz_folder(), &files, &error);
+    struct model_weights *weights = model_weights_open(fuzz_folder(), NULL, NULL, &files, &error);
     size_t count = 0;
     const struct model_tensor *tensors = weights ? model_weights_list(weights, &count) : NULL;
     for (size_t i = 0; i < count; i++)

@@ -12,6 +12,12 @@ static void on_progress(void *context, const char *file, uint64_t done_bytes, ui
     atomic_store(&loader->downloaded_bytes, done_bytes);
 }
 
+static bool check(void *context, const struct model_location *location, struct error *error)
+{
+    const struct loader *loader = context;
+    return served_model_check(loader->settings, &loader->devices, location, error);
+}
+
 static void *run(void *context)
 {
     struct loader *loader = context;
@@ -21,6 +27,7 @@ static void *run(void *context)
         .revision = settings->revision,
         .weights = settings->load_format != LOAD_DUMMY,
         .progress = on_progress,
+        .check = settings->load_format != LOAD_DUMMY ? check : NULL,
         .context = loader,
         .cancel = &loader->cancelled,
     };

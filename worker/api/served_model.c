@@ -66,9 +66,11 @@ static bool settle_style(struct served_model *model, const struct engine_setting
 }
 
 static bool load(struct served_model *model, const struct engine_settings *settings,
-                 const struct devices *devices, const char *folder, struct error *error)
+                 const struct devices *devices, const struct model_location *location,
+                 struct error *error)
 {
-    if (!engine_setup_make(settings, devices, folder, &model->setup, error))
+    if (!engine_setup_make(settings, devices, location->folder, location->preview, &model->setup,
+                           error))
         return false;
     const struct rank_setup *rank = &model->setup.group.setup;
     model->config = &rank->model;
@@ -109,10 +111,19 @@ struct served_model *served_model_load(const struct engine_settings *settings,
     model->name = model->names.items[0];
     model->loaded_s = clock_wall_ms() / 1000;
     memcpy(model->commit, location->commit, sizeof(model->commit));
-    if (load(model, settings, devices, location->folder, error))
+    if (load(model, settings, devices, location, error))
         return model;
     served_model_free(model);
     return NULL;
+}
+
+bool served_model_check(const struct engine_settings *settings, const struct devices *devices,
+                        const struct model_location *location, struct error *error)
+{
+    struct served_model *model = served_model_load(settings, devices, location, error);
+    bool ok = model != NULL;
+    served_model_free(model);
+    return ok;
 }
 
 void served_model_free(struct served_model *model)

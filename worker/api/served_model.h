@@ -47,6 +47,9 @@ const char *served_model_name(const struct engine_settings *settings);
 struct served_model *served_model_load(const struct engine_settings *settings,
                                        const struct devices *devices,
                                        const struct model_location *location, struct error *error);
+/* Whether it would load. */
+bool served_model_check(const struct engine_settings *settings, const struct devices *devices,
+                        const struct model_location *location, struct error *error);
 /* Accepts NULL. */
 void served_model_free(struct served_model *model);
 

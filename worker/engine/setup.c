@@ -31,7 +31,8 @@ static double in_gib(uint64_t bytes)
 }
 
 /* Leaves no sources for plain dummy weights. */
-static bool open_sources(const struct engine_settings *settings, struct engine_setup *setup,
+static bool open_sources(const struct engine_settings *settings,
+                         const struct model_preview *preview, struct engine_setup *setup,
                          struct error *error)
 {
     struct rank_setup *rank = &setup->group.setup;
@@ -41,8 +42,8 @@ static bool open_sources(const struct engine_settings *settings, struct engine_s
     setup->quantization = model_format_name(format);
     struct model_sources **sources = &setup->group.sources;
     if (!rank->dummy_weights)
-        *sources =
-            model_sources_open(rank->folder, &rank->model, format, &rank->weight_type, error);
+        *sources = model_sources_preview(rank->folder, preview, &rank->model, format,
+                                         &rank->weight_type, error);
     else if (setup->quantization)
         *sources = model_sources_dummy(&rank->model, format, error);
     model_format_free(format);
@@ -50,12 +51,13 @@ static bool open_sources(const struct engine_settings *settings, struct engine_s
     return *sources || (rank->dummy_weights && !setup->quantization);
 }
 
-static bool inspect_weights(const struct engine_settings *settings, struct engine_setup *setup,
+static bool inspect_weights(const struct engine_settings *settings,
+                            const struct model_preview *preview, struct engine_setup *setup,
                             struct error *error)
 {
     struct rank_setup *rank = &setup->group.setup;
     rank->weight_type = rank->model.stored_type;
-    if (!open_sources(settings, setup, error))
+    if (!open_sources(settings, preview, setup, error))
         return false;
     setup->asked_type = rank->weight_type = engine_settings_dtype(settings, rank->weight_type);
     if (rank->on_gpu)
@@ -221,7 +223,8 @@ static uint32_t longest_context(const struct engine_settings *settings,
 }
 
 static bool fit_model(const struct engine_settings *settings, const struct devices *devices,
-                      struct engine_setup *setup, struct error *error)
+                      const struct model_preview *preview, struct engine_setup *setup,
+                      struct error *error)
 {
     struct rank_setup *rank = &setup->group.setup;
     if (settings->max_model_len > rank->model.max_positions)
@@ -231,7 +234,7 @@ static bool fit_model(const struct engine_settings *settings, const struct devic
         settings->max_model_len > 0 ? (uint32_t)settings->max_model_len : rank->model.max_positions;
     if (!model_shard_check(&rank->model, rank->rank_count, error) ||
         (rank->on_gpu && !support_check_gpu(settings, &rank->model, error)) ||
-        !inspect_weights(settings, setup, error))
+        !inspect_weights(settings, preview, setup, error))
         return false;
     setup->demand = demand_of(settings, rank);
     uint32_t positions = settings->max_model_len == OPTION_AUTO
@@ -241,7 +244,8 @@ static bool fit_model(const struct engine_settings *settings, const struct devic
 }
 
 bool engine_setup_make(const struct engine_settings *settings, const struct devices *devices,
-                       const char *folder, struct engine_setup *setup, struct error *error)
+                       const char *folder, const struct model_preview *preview,
+                       struct engine_setup *setup, struct error *error)
 {
     *setup = (struct engine_setup){0};
     setup->ladder = devices->ladder;
@@ -265,7 +269,7 @@ bool engine_setup_make(const struct engine_settings *settings, const struct devi
     if (!realpath(folder, rank->folder))
         return error_set_errno(error, "cannot open %s", folder);
     if (!model_config_load(rank->folder, &rank->model, error) ||
-        !fit_model(settings, devices, setup, error)) {
+        !fit_model(settings, devices, preview, setup, error)) {
         engine_setup_free(setup);
         return false;
     }

@@ -21,9 +21,11 @@ struct engine_setup {
 /*
  * Checks the folder's config and weights, and that they fit the devices. Starts nothing, but holds
  * the weights' files open. On success, call engine_setup_free() once no group uses the setup.
+ * With a `preview`, which may be NULL, the setup is only for looking at.
  */
 bool engine_setup_make(const struct engine_settings *settings, const struct devices *devices,
-                       const char *folder, struct engine_setup *setup, struct error *error);
+                       const char *folder, const struct model_preview *preview,
+                       struct engine_setup *setup, struct error *error);
 /* The most tokens of one sequence that the KV cache holds, which may be more than a context. */
 uint32_t engine_setup_cache_tokens(const struct engine_setup *setup);
 /* Accepts a zeroed setup, and one that could not be made. */

@@ -23,13 +23,14 @@ static bool hold(struct model_files *files, int fd, const char *path, struct err
     return files->fds[files->count] >= 0 || error_set_errno(error, "cannot keep %s open", path);
 }
 
-bool model_files_add(struct model_files *files, const char *folder, const char *name,
-                     struct error *error)
+bool model_files_add(struct model_files *files, const char *folder,
+                     const struct model_preview *preview, const char *name, struct error *error)
 {
     char *path = memory_format("%s/%s", folder, name);
     /* Without O_NONBLOCK, opening a FIFO would wait for ever. */
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    bool ok = hold(files, fd, path, error);
+    int fd = preview ? preview->open(preview->context, name, error)
+                     : open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    bool ok = (fd >= 0 || !preview) && hold(files, fd, path, error);
     if (ok)
         snprintf(files->names[files->count++], sizeof(*files->names), "%s", name);
     if (fd >= 0)

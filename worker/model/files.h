@@ -23,9 +23,19 @@ struct model_files {
     struct model_file_stamp stamps[MODEL_MAX_SHARDS]; /* from before anything was read */
 };
 
-/* Opens a regular file as the last of them. There must be room for it. */
-bool model_files_add(struct model_files *files, const char *folder, const char *name,
-                     struct error *error);
+/*
+ * Weight files that have not been downloaded. Each opens with its real header and size, and with
+ * zeros for its tensors. So a check of tensors' values at start-up must pass on zeros.
+ */
+struct model_preview {
+    bool is_sharded;
+    int (*open)(void *context, const char *name, struct error *error); /* a descriptor, or -1 */
+    void *context;
+};
+
+/* Opens a regular file as the last of them. There must be room for it. `preview` may be NULL. */
+bool model_files_add(struct model_files *files, const char *folder,
+                     const struct model_preview *preview, const char *name, struct error *error);
 void model_files_close(struct model_files *files);
 bool model_files_read(const struct model_files *files, uint32_t file, uint64_t offset,
                       void *destination, size_t length, struct error *error);

@@ -5,6 +5,7 @@
 
 #include "common/base/file.h"
 #include "common/base/memory.h"
+#include "worker/model/names.h"
 
 bool model_folder_has(const char *folder, const char *name)
 {
@@ -75,37 +76,46 @@ static bool add_shard(struct model_index *index, const char *tensor, struct str 
                          "%.100s is placed in \"%.*s\", which is not a .safetensors file "
                          "directly inside the folder",
                          tensor, STR_ARG(str_take(name, 100)));
-    for (size_t i = index->file_count; i-- > 0;) {
-        if (str_is(name, index->files[i]))
-            return true;
-    }
+    if (json_member(index->places, name.data))
+        return true;
     if (index->file_count == MODEL_MAX_SHARDS)
         return error_set(error, "it names more than %d files", MODEL_MAX_SHARDS);
+    json_object_object_add(index->places, name.data, json_object_new_uint64(index->file_count));
     index->files[index->file_count++] = name.data;
     return true;
 }
 
-bool model_index_load(const char *folder, struct model_index *index, struct error *error)
+bool model_index_load(const char *folder, const struct model_spec *spec, struct model_index *index,
+                      struct error *error)
 {
     index->file_count = 0;
+    index->places = json_object_new_object();
     char *path = memory_format("%s/" MODEL_INDEX_FILE, folder);
     index->root = json_parse_file(path, MODEL_MAX_INDEX_BYTES, error);
     free(path);
     if (!index->root)
         return false;
-    index->weight_map = json_member(index->root, "weight_map");
+    json_object_object_get_ex(index->root, "weight_map", &index->weight_map);
     if (!json_object_is_type(index->weight_map, json_type_object) ||
         json_object_object_length(index->weight_map) == 0)
         return error_set(error, "%s/" MODEL_INDEX_FILE " has no weight_map", folder);
     json_object_object_foreach (index->weight_map, tensor, file) {
-        if (!add_shard(index, tensor, json_to_str(file), error))
+        if (spec && model_name_is_spare(spec, tensor))
+            json_object_object_del(index->weight_map, tensor);
+        else if (!add_shard(index, tensor, json_to_str(file), error))
             return error_prefix(error, "%s/" MODEL_INDEX_FILE, folder);
     }
     return true;
 }
 
+size_t model_index_find(const struct model_index *index, const json_object *file)
+{
+    return json_object_get_uint64(json_member(index->places, json_to_str(file).data));
+}
+
 void model_index_free(struct model_index *index)
 {
     json_object_put(index->root);
-    index->root = NULL;
+    json_object_put(index->places);
+    index->root = index->places = NULL;
 }

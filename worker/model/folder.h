@@ -11,11 +11,14 @@
 #define MODEL_MAX_INDEX_BYTES (128 * MIB) /* quantised experts may be half a million tensors */
 #define MODEL_MAX_SHARDS 1000
 
+struct model_spec;
+
 struct model_index {
     json_object *root;
-    const json_object *weight_map; /* tensor name to file name */
+    json_object *weight_map; /* tensor name to file name */
     const char *files[MODEL_MAX_SHARDS];
     size_t file_count;
+    json_object *places; /* file name to its place in `files` */
 };
 
 bool model_folder_has(const char *folder, const char *name);
@@ -29,7 +32,11 @@ const char *model_folder_foreign_weights(const char *folder);
 
 /*
  * Reads the index of a sharded model. Each of its `files` is listed once and lies directly in the
- * folder. Call model_index_free() whatever the result.
+ * folder. Unless `spec` is NULL, its spare tensors are left out, and so is a file that holds no
+ * others, such as a vision tower's. Call model_index_free() whatever the result.
  */
-bool model_index_load(const char *folder, struct model_index *index, struct error *error);
+bool model_index_load(const char *folder, const struct model_spec *spec, struct model_index *index,
+                      struct error *error);
+/* Where in `files` a value of the weight_map is. */
+size_t model_index_find(const struct model_index *index, const json_object *file);
 void model_index_free(struct model_index *index);

@@ -7,9 +7,10 @@
 #include "common/base/log.h"
 #include "common/base/memory.h"
 #include "worker/model/config.h"
-#include "worker/model/folder.h"
+#include "worker/model/files.h"
 #include "worker/model/formats/format.h"
 #include "worker/model/hub/blob.h"
+#include "worker/model/hub/preview.h"
 
 #define TOKENIZER_FILE "tokenizer.json"
 
@@ -80,17 +81,46 @@ static bool require_listed_model(const struct fetch *fetch, const char *name, st
            (advice && error_set(error, "it has no %s: %s", name, advice));
 }
 
-static bool fetch_weights(struct fetch *fetch, struct error *error)
+static int open_preview(void *context, const char *name, struct error *error)
+{
+    const struct fetch *fetch = context;
+    struct hub_file file;
+    int fd = hub_repository_describe(&fetch->repository, name, &file, error)
+                 ? hub_preview_open(&fetch->repository, &file, error)
+                 : -1;
+    if (fd < 0)
+        (void)error_prefix(error, "%s", name);
+    return fd;
+}
+
+static bool check_and_fetch(struct fetch *fetch, const char *const *names, size_t count,
+                            bool is_sharded, struct error *error)
+{
+    const struct model_request *request = fetch->request;
+    bool is_cached = true;
+    for (size_t i = 0; i < count; i++) {
+        if (!require_listed(fetch, names[i], error))
+            return false;
+        is_cached = is_cached && model_folder_has(fetch->snapshot, names[i]);
+    }
+    if (request->check && !is_cached) {
+        struct model_preview preview = {is_sharded, open_preview, fetch};
+        struct model_location location = {fetch->snapshot, .preview = &preview};
+        if (!request->check(request->context, &location, error))
+            return false;
+    }
+    return !request->weights || fetch_files(fetch, names, count, error);
+}
+
+static bool fetch_weights(struct fetch *fetch, const struct model_spec *spec, struct error *error)
 {
     if (hub_repository_has(&fetch->repository, MODEL_WEIGHTS_FILE))
-        return fetch_file(fetch, MODEL_WEIGHTS_FILE, error);
+        return check_and_fetch(fetch, &(const char *){MODEL_WEIGHTS_FILE}, 1, false, error);
     if (!fetch_file(fetch, MODEL_INDEX_FILE, error))
         return false;
     struct model_index index;
-    bool ok = model_index_load(fetch->snapshot, &index, error);
-    for (size_t i = 0; ok && i < index.file_count; i++)
-        ok = require_listed(fetch, index.files[i], error);
-    ok = ok && fetch_files(fetch, index.files, index.file_count, error);
+    bool ok = model_index_load(fetch->snapshot, spec, &index, error) &&
+              check_and_fetch(fetch, index.files, index.file_count, true, error);
     model_index_free(&index);
     return ok;
 }
@@ -98,20 +128,20 @@ static bool fetch_weights(struct fetch *fetch, struct error *error)
 /* Whatever can rule the model out comes before the gigabytes. */
 static bool fetch_snapshot(struct fetch *fetch, struct error *error)
 {
-    bool weights = fetch->request->weights;
-    struct model_spec config;
+    bool needs_weights = fetch->request->weights || fetch->request->check;
+    struct model_spec spec;
     if (!require_listed_model(fetch, MODEL_CONFIG_FILE, error) ||
         !fetch_file(fetch, MODEL_CONFIG_FILE, error) ||
-        !model_config_load(fetch->snapshot, &config, error))
+        !model_config_load(fetch->snapshot, &spec, error))
         return false;
-    if (weights && !hub_repository_has(&fetch->repository, MODEL_INDEX_FILE) &&
+    if (needs_weights && !hub_repository_has(&fetch->repository, MODEL_INDEX_FILE) &&
         !require_listed_model(fetch, MODEL_WEIGHTS_FILE, error))
         return false;
-    if (weights && !require_listed(fetch, TOKENIZER_FILE, error))
+    if (needs_weights && !require_listed(fetch, TOKENIZER_FILE, error))
         return false;
     return fetch_files(fetch, companion_files, COUNT_OF(companion_files), error) &&
            model_format_check(fetch->snapshot, NULL, error) &&
-           (!weights || fetch_weights(fetch, error));
+           (!needs_weights || fetch_weights(fetch, &spec, error));
 }
 
 static bool require_cached(const char *snapshot, const char *name, struct error *error)
@@ -130,8 +160,11 @@ static bool check_snapshot(const char *snapshot, bool weights, struct error *err
     if (model_folder_has(snapshot, MODEL_WEIGHTS_FILE) ||
         !model_folder_has(snapshot, MODEL_INDEX_FILE))
         return require_cached(snapshot, MODEL_WEIGHTS_FILE, error);
+    struct model_spec spec;
     struct model_index index;
-    bool ok = model_index_load(snapshot, &index, error);
+    /* What is wrong with a config is said when the model loads. */
+    bool has_spec = model_config_load(snapshot, &spec, error);
+    bool ok = model_index_load(snapshot, has_spec ? &spec : NULL, &index, error);
     for (size_t i = 0; ok && i < index.file_count; i++)
         ok = require_cached(snapshot, index.files[i], error);
     model_index_free(&index);
@@ -246,8 +279,12 @@ bool model_locate(const struct model_request *request, struct model_location *lo
         hub_cache_free(&fetch.cache);
     }
     hub_settings_free(&fetch.settings);
-    if (ok)
+    if (ok) {
+        struct error unused;
+        location->lacks_weights =
+            !request->weights && !check_snapshot(location->folder, true, &unused);
         return true;
+    }
     free(location->folder);
     *location = (struct model_location){0};
     return error_prefix(error, "cannot get %s", model);

@@ -8,6 +8,15 @@
 
 #define MODEL_COMMIT_SIZE 41
 
+struct model_preview;
+
+struct model_location {
+    char *folder;                        /* the caller frees it */
+    char commit[MODEL_COMMIT_SIZE];      /* empty for a plain folder */
+    bool lacks_weights;                  /* it is a snapshot, and they were not asked for */
+    const struct model_preview *preview; /* only during a request's check() */
+};
+
 struct model_request {
     const char *model;    /* a folder, or a hub id such as "Qwen/Qwen3-8B" */
     const char *revision; /* a branch, tag or commit; NULL means "main" */
@@ -18,13 +27,13 @@ struct model_request {
      * total grows when the weights' sizes become known.
      */
     void (*progress)(void *context, const char *file, uint64_t done_bytes, uint64_t total_bytes);
+    /*
+     * Optional; it can rule the model out before any weights are downloaded. It runs on the calling
+     * thread if the cache lacks some that the hub has, once all the other files are there.
+     */
+    bool (*check)(void *context, const struct model_location *location, struct error *error);
     void *context;
     const _Atomic bool *cancel; /* optional; once true, the call fails within about a second */
-};
-
-struct model_location {
-    char *folder;                   /* the caller frees it */
-    char commit[MODEL_COMMIT_SIZE]; /* empty for a plain folder */
 };
 
 /*

@@ -8,9 +8,6 @@
 #include "common/base/memory.h"
 #include "worker/model/fields.h"
 
-/* Enough for some 400,000 tensors. Quantised experts that are stored one by one have many. */
-#define MAX_HEADER_BYTES (64 * MIB)
-
 static const struct {
     const char *name;
     size_t size;
@@ -87,9 +84,9 @@ static bool read_header(struct model_safetensors *file, int fd, uint64_t file_by
     if (!file_read_at(fd, file->path, 0, &length, sizeof(length), error))
         return false;
     length = le64toh(length);
-    if (length > MAX_HEADER_BYTES)
+    if (length > MODEL_MAX_HEADER_BYTES)
         return error_set(error, "%s is not a safetensors file, or its header is over %zu MiB",
-                         file->path, MAX_HEADER_BYTES / MIB);
+                         file->path, MODEL_MAX_HEADER_BYTES / MIB);
     file->data_offset = sizeof(length) + length;
     if (file->data_offset > file_bytes)
         return error_set(error, "%s ends inside its header; download or copy it again", file->path);
@@ -107,11 +104,12 @@ static bool read_header(struct model_safetensors *file, int fd, uint64_t file_by
 }
 
 bool model_safetensors_open(struct model_safetensors *file, struct model_files *files,
-                            const char *folder, const char *name, struct error *error)
+                            const char *folder, const struct model_preview *preview,
+                            const char *name, struct error *error)
 {
     *file = (struct model_safetensors){.path = memory_format("%s/%s", folder, name),
                                        .index = files->count};
-    if (!model_files_add(files, folder, name, error))
+    if (!model_files_add(files, folder, preview, name, error))
         return false;
     int fd = files->fds[file->index];
     int64_t bytes = files->stamps[file->index].bytes;

@@ -7,6 +7,8 @@
 #include "worker/model/files.h"
 
 #define TENSOR_MAX_DIMENSIONS 8
+/* Enough for some 400,000 tensors. Quantised experts that are stored one by one have many. */
+#define MODEL_MAX_HEADER_BYTES (64 * MIB)
 
 enum tensor_type {
     TENSOR_BF16,
@@ -49,7 +51,8 @@ size_t tensor_type_size(enum tensor_type type);
  * Call model_safetensors_free() whatever the result.
  */
 bool model_safetensors_open(struct model_safetensors *file, struct model_files *files,
-                            const char *folder, const char *name, struct error *error);
+                            const char *folder, const struct model_preview *preview,
+                            const char *name, struct error *error);
 void model_safetensors_free(struct model_safetensors *file);
 
 /* Describes the tensor `name`. The result borrows from both `file` and `name`. */

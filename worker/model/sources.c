@@ -105,8 +105,12 @@ static bool check_unused(const struct model_weights *weights, const struct model
 
 /* Reading the embedding compares it with a tied copy. This tries a row, and ranks the rest. */
 static bool check_tie(const struct model_sources *sources, const struct model_spec *spec,
-                      struct error *error)
+                      bool is_preview, struct error *error)
 {
+    /* A preview's zeros are no valid scales. */
+    if (is_preview &&
+        model_sources_find(sources, (struct model_place){0})->stored.format.code != WEIGHT_PLAIN)
+        return true;
     struct model_reader *reader = model_reader_create(sources, spec);
     struct model_rows rows;
     bool ok = model_reader_rows(reader, (struct model_place){.part = MODEL_EMBEDDING},
@@ -132,16 +136,18 @@ static enum element_type matrix_type(const struct model_sources *sources,
     return type;
 }
 
-struct model_sources *model_sources_open(const char *folder, const struct model_spec *spec,
-                                         const struct model_format *format, enum element_type *type,
-                                         struct error *error)
+struct model_sources *model_sources_preview(const char *folder, const struct model_preview *preview,
+                                            const struct model_spec *spec,
+                                            const struct model_format *format,
+                                            enum element_type *type, struct error *error)
 {
     struct model_sources *sources = create(spec, model_format_target(format));
-    struct model_weights *weights = model_weights_open(folder, &sources->files, error);
-    bool ok = weights &&
-              ((locate_all(sources, weights, spec, format, error) &&
-                check_unused(weights, spec, format, error) && check_tie(sources, spec, error)) ||
-               error_prefix(error, "%s", folder));
+    struct model_weights *weights =
+        model_weights_open(folder, preview, spec, &sources->files, error);
+    bool ok = weights && ((locate_all(sources, weights, spec, format, error) &&
+                           check_unused(weights, spec, format, error) &&
+                           check_tie(sources, spec, preview != NULL, error)) ||
+                          error_prefix(error, "%s", folder));
     model_weights_free(weights);
     if (!ok) {
         model_sources_close(sources);
@@ -149,6 +155,13 @@ struct model_sources *model_sources_open(const char *folder, const struct model_
     }
     *type = matrix_type(sources, spec);
     return sources;
+}
+
+struct model_sources *model_sources_open(const char *folder, const struct model_spec *spec,
+                                         const struct model_format *format, enum element_type *type,
+                                         struct error *error)
+{
+    return model_sources_preview(folder, NULL, spec, format, type, error);
 }
 
 struct model_sources *model_sources_dummy(const struct model_spec *spec,

@@ -28,6 +28,11 @@ struct model_sources {
 struct model_sources *model_sources_open(const char *folder, const struct model_spec *spec,
                                          const struct model_format *format, enum element_type *type,
                                          struct error *error);
+/* The same, but for a `preview` that is not NULL, which stands in for the folder's weight files. */
+struct model_sources *model_sources_preview(const char *folder, const struct model_preview *preview,
+                                            const struct model_spec *spec,
+                                            const struct model_format *format,
+                                            enum element_type *type, struct error *error);
 /* Dummy weights, in the forms that the config and --quantization give. */
 struct model_sources *model_sources_dummy(const struct model_spec *spec,
                                           const struct model_format *format, struct error *error);

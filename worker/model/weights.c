@@ -6,6 +6,7 @@
 
 struct model_weights {
     char *folder;
+    const struct model_preview *preview;
     struct model_index index; /* empty for a single file */
     struct model_files *files;
     struct model_safetensors headers[MODEL_MAX_SHARDS];
@@ -32,7 +33,7 @@ static bool add_tensor(struct model_weights *weights, const struct model_safeten
 static bool open_file(struct model_weights *weights, const char *name, struct error *error)
 {
     return model_safetensors_open(&weights->headers[weights->header_count++], weights->files,
-                                  weights->folder, name, error);
+                                  weights->folder, weights->preview, name, error);
 }
 
 static bool open_single(struct model_weights *weights, struct error *error)
@@ -47,13 +48,14 @@ static bool open_single(struct model_weights *weights, struct error *error)
     return true;
 }
 
-static bool open_sharded(struct model_weights *weights, struct error *error)
+static bool open_sharded(struct model_weights *weights, const struct model_spec *spec,
+                         struct error *error)
 {
     struct model_index *index = &weights->index;
-    if (!model_index_load(weights->folder, index, error))
+    if (!model_index_load(weights->folder, spec, index, error))
         return false;
     for (size_t i = 0; i < index->file_count; i++) {
-        if (!model_folder_has(weights->folder, index->files[i]))
+        if (!weights->preview && !model_folder_has(weights->folder, index->files[i]))
             return error_set(error,
                              "%s lacks %s, one of the %zu shards that its index lists; "
                              "download or copy it again",
@@ -62,34 +64,38 @@ static bool open_sharded(struct model_weights *weights, struct error *error)
             return false;
     }
     json_object_object_foreach (index->weight_map, name, file_name) {
-        size_t file = 0;
-        while (!str_is(json_to_str(file_name), index->files[file]))
-            file++;
+        size_t file = model_index_find(index, file_name);
         if (!add_tensor(weights, &weights->headers[file], name, error))
             return false;
     }
     return true;
 }
 
-static bool open_files(struct model_weights *weights, struct error *error)
+static bool open_files(struct model_weights *weights, const struct model_spec *spec,
+                       struct error *error)
 {
+    if (weights->preview)
+        return weights->preview->is_sharded ? open_sharded(weights, spec, error)
+                                            : open_single(weights, error);
     /* In transformers' order. */
     if (model_folder_has(weights->folder, MODEL_WEIGHTS_FILE))
         return open_single(weights, error);
     if (model_folder_has(weights->folder, MODEL_INDEX_FILE))
-        return open_sharded(weights, error);
+        return open_sharded(weights, spec, error);
     const char *advice = model_folder_foreign_weights(weights->folder);
     return error_set(error, "%s has neither " MODEL_WEIGHTS_FILE " nor " MODEL_INDEX_FILE "%s%s",
                      weights->folder, advice ? ": " : "", advice ? advice : "");
 }
 
-struct model_weights *model_weights_open(const char *folder, struct model_files *files,
+struct model_weights *model_weights_open(const char *folder, const struct model_preview *preview,
+                                         const struct model_spec *spec, struct model_files *files,
                                          struct error *error)
 {
     struct model_weights *weights = memory_alloc(1, sizeof(*weights));
     weights->folder = memory_format("%s", folder);
+    weights->preview = preview;
     weights->files = files;
-    if (open_files(weights, error)) {
+    if (open_files(weights, spec, error)) {
         if (weights->tensors) {
             qsort(weights->tensors, weights->tensor_count, sizeof(*weights->tensors),
                   compare_names);

@@ -190,7 +190,7 @@ struct model_sources *small_model_make_weights(const struct model_spec *spec, st
     char name[16];
     snprintf(name, sizeof(name), "%d", fd);
     bool ok = fd >= 0 && file_write_all(fd, buffer_str(&writer.file))
-                  ? model_files_add(&sources->files, "/proc/self/fd", name, error)
+                  ? model_files_add(&sources->files, "/proc/self/fd", NULL, name, error)
                   : error_set_errno(error, "cannot hold a small model in memory");
     if (fd >= 0)
         close(fd);

@@ -13,6 +13,7 @@
 #define FIRST_BACKOFF_MS 250
 #define MAX_RETRY_AFTER_S 60
 #define CANCEL_POLL_MS 20
+#define RANGE_SIZE 48
 #define RECEIVE_BUFFER_BYTES (512L * 1024)
 
 enum outcome {
@@ -30,6 +31,7 @@ struct transfer {
     uint64_t offset; /* of the next byte for the sink */
     int64_t stall_ms;
     int64_t retry_after_ms;
+    bool ranges_fail; /* so even a file's start is asked for as the whole file */
     /* These describe the current exchange. */
     int64_t deadline_ms;
     bool body_started;
@@ -81,6 +83,7 @@ static bool start_body(struct transfer *transfer, long status)
         leading_number(str_skip(range, strlen("bytes "))) == (int64_t)transfer->offset)
         return true;
     transfer->offset = 0;
+    transfer->ranges_fail = true;
     return status == 200;
 }
 
@@ -99,13 +102,16 @@ static size_t on_body(char *data, size_t size, size_t count, void *context)
         transfer->stopped = TRY_AGAIN;
         return CURL_WRITEFUNC_ERROR;
     }
+    if (transfer->call->is_start)
+        bytes = str_take(bytes, transfer->call->size - transfer->offset);
     if (!sink->write(sink->context, transfer->offset, bytes, transfer->error)) {
         transfer->stopped = FAILED;
         return CURL_WRITEFUNC_ERROR;
     }
     transfer->offset += bytes.length;
     transfer->deadline_ms = clock_now_ms() + transfer->stall_ms;
-    return bytes.length;
+    /* This hangs up on a server that sends more than the start that was asked for. */
+    return bytes.length == size * count ? bytes.length : CURL_WRITEFUNC_ERROR;
 }
 
 /* libcurl calls this about once a second at least, in every phase of a request. */
@@ -125,6 +131,19 @@ static int on_tick(void *context, curl_off_t receive_total, curl_off_t received,
     return transfer->stopped != ANSWERED;
 }
 
+/* NULL for the whole file. */
+static const char *write_range(const struct transfer *transfer, char range[RANGE_SIZE])
+{
+    const struct hub_call *call = transfer->call;
+    if (call->is_start && !transfer->ranges_fail)
+        snprintf(range, RANGE_SIZE, "%" PRIu64 "-%" PRIu64, transfer->offset, call->size - 1);
+    else if (transfer->offset > 0)
+        snprintf(range, RANGE_SIZE, "%" PRIu64 "-", transfer->offset);
+    else
+        return NULL;
+    return range;
+}
+
 static CURLcode perform(struct transfer *transfer, const char *url)
 {
     CURL *curl = transfer->http->curl;
@@ -135,13 +154,12 @@ static CURLcode perform(struct transfer *transfer, const char *url)
         headers = curl_slist_append(headers, line);
         free(line);
     }
-    char range[32];
-    snprintf(range, sizeof(range), "%" PRIu64 "-", transfer->offset);
+    char range[RANGE_SIZE];
 
     curl_easy_reset(curl);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_NOBODY, transfer->call->sink.write ? 0L : 1L);
-    curl_easy_setopt(curl, CURLOPT_RANGE, transfer->offset > 0 ? range : NULL);
+    curl_easy_setopt(curl, CURLOPT_RANGE, write_range(transfer, range));
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "lockstep/" LOCKSTEP_VERSION);
     if (settings->ca_file)
@@ -212,8 +230,10 @@ static enum outcome judge_answer(struct transfer *transfer)
         reply->status = 200;
         return ANSWERED;
     }
-    if (status == 416)
+    if (status == 416) {
         transfer->offset = 0;
+        transfer->ranges_fail = true;
+    }
     /* A CDN refuses a signed URL that has expired; the next attempt gets a new one. */
     if (status == 408 || status == 416 || status == 429 || status >= 500 ||
         (status == 403 && transfer->call->size > 0 && !reply->from_hub)) {

@@ -26,6 +26,7 @@ struct hub_call {
     struct hub_sink sink; /* with no sink, the request is a HEAD */
     uint64_t size;        /* of a file, which makes it resumable; 0 for an API call */
     uint64_t offset;      /* the bytes of the file that the sink already has */
+    bool is_start;        /* the file goes on after `size`, and the rest is not wanted */
     unsigned attempts;    /* in a row, without getting further */
 };
 

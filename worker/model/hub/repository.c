@@ -177,3 +177,12 @@ bool hub_repository_download(const struct hub_repository *repository, const stru
     struct hub_reply reply;
     return send_call(repository, file_url(repository, file->name), call, &reply, error);
 }
+
+bool hub_repository_read(const struct hub_repository *repository, const struct hub_file *file,
+                         uint64_t offset, uint64_t end, struct hub_sink sink, struct error *error)
+{
+    struct hub_call call = {
+        .sink = sink, .size = end, .offset = offset, .is_start = true, .attempts = HUB_ATTEMPTS};
+    struct hub_reply reply;
+    return send_call(repository, file_url(repository, file->name), call, &reply, error);
+}

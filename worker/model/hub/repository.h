@@ -40,3 +40,6 @@ bool hub_repository_describe(const struct hub_repository *repository, const char
 /* Sends the file to the sink, from `offset` on if the server can. */
 bool hub_repository_download(const struct hub_repository *repository, const struct hub_file *file,
                              uint64_t offset, struct hub_sink sink, struct error *error);
+/* The same, but only as far as `end`, even if the server sends more. offset < end <= its size. */
+bool hub_repository_read(const struct hub_repository *repository, const struct hub_file *file,
+                         uint64_t offset, uint64_t end, struct hub_sink sink, struct error *error);

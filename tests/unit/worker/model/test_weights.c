@@ -10,14 +10,14 @@ static struct error error;
 
 static void assert_unopenable(const char *cause)
 {
-    assert_null(model_weights_open(".", &files, &error));
+    assert_null(model_weights_open(".", NULL, NULL, &files, &error));
     model_files_close(&files);
     assert_contains(error.message, cause);
 }
 
 static struct model_weights *open_weights(void)
 {
-    struct model_weights *weights = model_weights_open(".", &files, &error);
+    struct model_weights *weights = model_weights_open(".", NULL, NULL, &files, &error);
     assert_string_equal(weights ? "" : error.message, "");
     return weights;
 }
