@@ -8,6 +8,7 @@ import pytest
 import quantised
 import torch
 import weight_values
+from fake_hub import FILES, WEIGHTS, FakeHub, User
 from safetensors.torch import load_file
 from test_numerics import TOLERANCE, largest_error, random_prompt
 
@@ -140,6 +141,8 @@ KV_SCALES = {f"model.layers.0.self_attn.{name}": torch.ones(1) for name in ("k_s
         ("fp8-tensor", _add(**KV_SCALES)),
         ("fp8-block", _set(modules_to_not_convert=["mlp.gate", "model.layers.1.mlp.up", "norm"])),
         ("gptq", _add(**{f"{DOWN}.bias": torch.zeros(128)})),
+        ("fp8-block", _set(ignored_layers=["model.layers.1.mlp", "layers.*.self_attn"])),
+        ("ct-fp8", _set(ignore=["model.layers.1.mlp"])),  # as LLM Compressor lists Gemma 4's router
         ("gptq", _drop(f"{DOWN}.g_idx")),
         ("gptq", _set(desc_act=True, static_groups=True, bits="4", dynamic=None)),
         ("awq", _set(version="GEMM", group_size=None, q_group_size=32)),
@@ -152,7 +155,16 @@ def test_harmless_differences_change_no_value(edited, form, edit):
     weight_values.assert_same(folder, quantised.reference(folder))
 
 
-def test_a_gptq_zero_of_0_borrows_from_its_neighbour(checkpoint, tmp_path):
+def test_transformers_reads_the_same_values_from_mxfp4(checkpoint):
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    folder, name = checkpoint("mxfp4", "gpt-oss"), "model.layers.1.mlp.experts.gate_up_proj"
+    stored = load_file(folder / "model.safetensors")
+    values = convert_moe_packed_tensors(stored[f"{name}_blocks"], stored[f"{name}_scales"])
+    assert values.float().equal(load_file(folder / "reference/model.safetensors")[name])
+
+
+def test_a_gptq_zero_of_0_borrows_from_its_neighbour(tmp_path):
     """So GPTQModel writes it, for a group with no negative weight."""
     folder = checkpoints.write(tmp_path / "model")
     tensors = load_file(folder / "model.safetensors")
@@ -212,7 +224,7 @@ def test_what_the_config_shows_is_refused_without_the_weights(edited, form, edit
         ("fp8-block", _drop(f"{DOWN}.weight_scale_inv"), f"lack {DOWN}.weight_scale"),
         ("fp8-block", _add(**{f"{DOWN}.weight_scale": torch.ones(1)}), "has no use for"),
         ("fp8-block", _set(ignored_layers=[DOWN]), f"{DOWN} is quantised, but the config says"),
-        ("fp8-block", _set(ignored_layers=["layers.*.mlp"]), "gate_proj is quantised, but"),
+        ("ct-fp8", _set(ignore=["re:.*mlp"]), "gate_proj is quantised, but the config says"),
         ("fp8-block", lambda _, config: config.clear(), "no quantization_config"),
         ("fp8-block", _poke(f"{DOWN}.weight_scale_inv", NAN), f"{DOWN}.weight: a scale is not"),
         ("fp8-block", _poke(f"{DOWN}.weight", 0xFF, torch.uint8), "a weight is NaN"),
@@ -303,3 +315,20 @@ def test_a_rank_that_finds_a_bad_scale_stops_the_start(fleet, edited):
     worker = fleet.start_worker("--tp=2", model=edited("awq", _poke(f"{DOWN}.scales", NAN)))
     assert worker.exit_code() != 0
     assert f"{DOWN}.weight: a scale is not finite" in worker.log()
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("hf_quant_config.json", {"quant_algo": "NVFP4"}, {"quant_algo": "INT4_AWQ"}),
+        ("quantize_config.json", {"bits": 4}, {"bits": 3}),
+        ("quant_config.json", {"w_bit": 4}, {"w_bit": 3}),
+    ],
+)
+def test_a_formats_own_file_is_fetched_and_checked_before_the_weights(tmp_path, name, good, bad):
+    with FakeHub(FILES | {name: json.dumps(bad).encode()}) as hub:
+        user = User(tmp_path, hub)
+        assert f"{name}: line 1: {next(iter(bad))} is" in user.refusal()
+        assert not hub.downloads(WEIGHTS)
+        hub.push(FILES | {name: json.dumps(good).encode()})
+        assert json.loads(user.gets()[name]) == good

@@ -29,7 +29,7 @@ static void add_target(struct model_fields *fields, struct method_config *config
 {
     enum target_kind kind = kind_of(target);
     if (kind == TARGET_MODULE)
-        method_add_rule(fields, config, SCHEME_BY_GLOB, target, scheme);
+        method_add_rule(fields, config, SCHEME_BY_NAME, target, scheme);
     else if (kind == TARGET_PATTERN)
         method_add_rule(fields, config, SCHEME_BY_REGEX, target + strlen("re:"), scheme);
     else if (scheme.format.code != WEIGHT_PLAIN && strcmp(target, "Linear") == 0)

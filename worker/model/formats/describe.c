@@ -101,7 +101,7 @@ static void take_quantised(const struct model_format *format, struct module *mod
     const struct model_tensor *values = find_values(module);
     char name[MODEL_NAME_SIZE];
     module_name(module, name);
-    const struct scheme *scheme = NULL;
+    struct scheme_choice choice;
     if (!format->method)
         module_fail(module,
                     "%s has dtype %.30s, but " MODEL_CONFIG_FILE " has no quantization_config",
@@ -109,14 +109,14 @@ static void take_quantised(const struct model_format *format, struct module *mod
     else if (module->name->transposed && module_find(module, ""))
         module_fail(module, "%s is quantised with a column for each output, which is not supported",
                     values->name);
-    else if (!schemes_find(&format->config.schemes, name, &scheme, module->error))
+    else if (!schemes_find(&format->config.schemes, name, &choice, module->error))
         module->failed = true;
-    else if (!scheme)
+    else if (!choice.scheme || (choice.is_loose && choice.scheme->format.code == WEIGHT_PLAIN))
         take_unnamed(format, module, name);
-    else if (scheme->format.code == WEIGHT_PLAIN)
+    else if (choice.scheme->format.code == WEIGHT_PLAIN)
         module_fail(module, "%s is quantised, but the config says that it is not", name);
     else
-        *module = try_scheme(format, *module, scheme);
+        *module = try_scheme(format, *module, choice.scheme);
 }
 
 bool model_format_describe(const struct model_format *format, struct model_weights *weights,
@@ -143,14 +143,15 @@ bool model_format_guess(const struct model_format *format, const struct model_sp
 {
     struct model_name names[MODEL_MAX_NAMES];
     size_t count = model_names_of(spec, place, names);
-    const struct scheme *scheme = NULL;
+    struct scheme_choice choice = {0};
     bool can_be_quantised = format->method && model_part_is_matrix(place.part);
-    for (size_t i = 0; can_be_quantised && !scheme && i < count; i++) {
+    for (size_t i = 0; can_be_quantised && !choice.scheme && i < count; i++) {
         char name[MODEL_NAME_SIZE];
         module_name(&(struct module){.name = &names[i]}, name);
-        if (!schemes_find(&format->config.schemes, name, &scheme, error))
+        if (!schemes_find(&format->config.schemes, name, &choice, error))
             return false;
     }
+    const struct scheme *scheme = choice.scheme;
     if (!scheme && model_part_facts(place.part)->kind == PART_MATRIX)
         scheme = format->config.schemes.usual;
     struct module module = module_of(NULL, spec, place, &names[0], error);

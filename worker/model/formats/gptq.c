@@ -73,7 +73,7 @@ static void read_config(struct model_fields *fields, struct method_config *confi
     method_set_usual(fields, config, usual);
     read_dynamic(fields, config, usual);
     if (model_field_flag(fields, "lm_head", false))
-        method_add_rule(fields, config, SCHEME_BY_GLOB, "lm_head", usual);
+        method_add_rule(fields, config, SCHEME_BY_NAME, "lm_head", usual);
 }
 
 static void take(struct module *module, const struct scheme *scheme,

@@ -12,6 +12,7 @@
 
 struct scheme_rule {
     const struct scheme *scheme;
+    enum scheme_match match;
     pcre2_code *pattern; /* NULL for a full name */
 };
 
@@ -91,10 +92,10 @@ static bool is_full_name(const char *text)
 bool schemes_add_rule(struct schemes *schemes, enum scheme_match match, const char *text,
                       struct scheme scheme, struct error *error)
 {
-    struct scheme_rule rule = {schemes_add(schemes, scheme, error), NULL};
+    struct scheme_rule rule = {schemes_add(schemes, scheme, error), match, NULL};
     if (!rule.scheme)
         return false;
-    if (match == SCHEME_BY_GLOB && is_full_name(text)) {
+    if (match == SCHEME_BY_NAME || (match == SCHEME_BY_GLOB && is_full_name(text))) {
         if (!schemes->by_name)
             schemes->by_name = json_object_new_object();
         if (!json_member(schemes->by_name, text))
@@ -114,25 +115,34 @@ bool schemes_add_rule(struct schemes *schemes, enum scheme_match match, const ch
     return true;
 }
 
-/* The first rule with the full name of the module or of one that holds it, or rule_count. */
-static size_t find_by_name(const struct schemes *schemes, const char *module)
+/* The rule with this full name, or rule_count. */
+static size_t find_by_name(const struct schemes *schemes, const char *name)
+{
+    const json_object *index = json_member(schemes->by_name, name);
+    return index ? json_object_get_uint64(index) : schemes->rule_count;
+}
+
+/* The first glob that is the full name of a module that holds this one, or rule_count. */
+static size_t find_by_holder(const struct schemes *schemes, const char *module)
 {
     size_t first = schemes->rule_count;
     char *name = memory_format("%s", module);
-    for (char *end = name + strlen(name); end; end = strrchr(name, '.')) {
+    for (char *end; (end = strrchr(name, '.'));) {
         *end = '\0';
-        const json_object *index = json_member(schemes->by_name, name);
-        if (index)
-            first = MIN_OF(first, json_object_get_uint64(index));
+        size_t index = find_by_name(schemes, name);
+        if (index < first && schemes->rules[index].match == SCHEME_BY_GLOB)
+            first = index;
     }
     free(name);
     return first;
 }
 
-bool schemes_find(const struct schemes *schemes, const char *module, const struct scheme **found,
+bool schemes_find(const struct schemes *schemes, const char *module, struct scheme_choice *choice,
                   struct error *error)
 {
-    size_t first = find_by_name(schemes, module);
+    size_t named = find_by_name(schemes, module);
+    size_t first = find_by_holder(schemes, module);
+    first = MIN_OF(first, named);
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
     int result = PCRE2_ERROR_NOMATCH;
     for (size_t i = 0; i < schemes->pattern_count && schemes->patterns[i] < first; i++) {
@@ -142,7 +152,11 @@ bool schemes_find(const struct schemes *schemes, const char *module, const struc
             first = schemes->patterns[i];
     }
     pcre2_match_data_free(match);
-    *found = first < schemes->rule_count ? schemes->rules[first].scheme : NULL;
+    *choice = (struct scheme_choice){0};
+    if (first < schemes->rule_count) {
+        choice->scheme = schemes->rules[first].scheme;
+        choice->is_loose = first != named && schemes->rules[first].match == SCHEME_BY_GLOB;
+    }
     return result >= PCRE2_ERROR_NOMATCH ||
            error_set(error, "a pattern in the quantisation's config takes too long to match %s",
                      module);

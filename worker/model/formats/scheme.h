@@ -17,8 +17,15 @@ struct scheme {
 };
 
 enum scheme_match {
+    SCHEME_BY_NAME,
     SCHEME_BY_REGEX, /* as Python's re.match() */
     SCHEME_BY_GLOB,  /* whole components of the name, anywhere in it; * matches anything */
+};
+
+struct scheme_choice {
+    const struct scheme *scheme; /* NULL if no rule matches */
+    /* A glob matched, and not as the module's full name. Tools differ in what that means. */
+    bool is_loose;
 };
 
 struct scheme_rule;
@@ -44,8 +51,8 @@ const struct scheme *schemes_add(struct schemes *schemes, struct scheme scheme,
 /* Of two rules that match a module, the earlier counts. */
 bool schemes_add_rule(struct schemes *schemes, enum scheme_match match, const char *text,
                       struct scheme scheme, struct error *error);
-/* Sets `*found` to the scheme of the first rule that matches, or NULL. */
-bool schemes_find(const struct schemes *schemes, const char *module, const struct scheme **found,
+/* Chooses the first rule that matches. */
+bool schemes_find(const struct schemes *schemes, const char *module, struct scheme_choice *choice,
                   struct error *error);
 /* Whether any module may have these codes. */
 bool schemes_have(const struct schemes *schemes, enum weight_code code);
