@@ -18,7 +18,7 @@ SAMPLES = torch.randint(1400, (16, 128), generator=torch.Generator().manual_seed
 
 
 def add_reference(source, result, dequantise):
-    """`dequantise` takes a module's name and tensors, and gives its weight, or None if it is plain."""
+    """`dequantise` takes a module's name and tensors, and gives its weight."""
     reference = result / "reference"
     reference.mkdir()
     shutil.copy(source / "config.json", reference)

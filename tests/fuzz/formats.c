@@ -40,8 +40,9 @@ static void add_tensor(struct buffer *header, struct buffer *data, struct str li
         bytes = MIN_OF(bytes * extent, MAX_TENSOR_BYTES);
     }
     buffer_format(header, "],\"data_offsets\":[%zu,%zu]}", data->length, data->length + bytes);
+    fill = fill.length > 0 ? fill : STR("\0");
     for (size_t i = 0; i < bytes; i++)
-        buffer_append_byte(data, fill.length > 0 ? fill.data[i % fill.length] : 0);
+        buffer_append_byte(data, fill.data[i % fill.length]);
 }
 
 static void write_weights(struct str tensors, struct str fill)

@@ -12,6 +12,7 @@
 #define QUANTISING_COST 32
 
 struct model_reader {
+    struct progress_record pool_progress; /* which nobody watches */
     const struct model_sources *sources;
     const struct model_spec *spec;
     struct unpacker unpacker;
@@ -21,7 +22,6 @@ struct model_reader {
     /* For --quantization. */
     uint32_t thread_count;
     struct cpu_pool *pool;
-    struct progress_record pool_progress;
     struct unpack_room floats, codes, scales;
 };
 

@@ -146,7 +146,7 @@ bool model_format_check_flag(const char *quantization, struct error *error)
 static bool is_quantised(const struct model_format *format)
 {
     const struct schemes *schemes = &format->config.schemes;
-    return schemes->count > (schemes_have(schemes, WEIGHT_PLAIN) ? 1 : 0);
+    return format->method && schemes->count > (schemes_have(schemes, WEIGHT_PLAIN) ? 1 : 0);
 }
 
 static bool apply_flag(struct model_format *format, const char *quantization, struct error *error)
