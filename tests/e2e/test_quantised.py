@@ -9,6 +9,7 @@ import quantised
 import torch
 import weight_values
 from fake_hub import FILES, WEIGHTS, FakeHub, User
+from family_settings import FAMILIES
 from safetensors.torch import load_file
 from test_numerics import TOLERANCE, largest_error, random_prompt
 
@@ -34,7 +35,11 @@ def checkpoint(tmp_path_factory):
 
     def get(form, name="llama3"):
         if (form, name) not in folders:
-            folders[form, name] = quantised.write(tmp_path_factory.mktemp(form), form, name, 1)
+            # Each token takes every expert, since rounding decides between two that nearly tie.
+            own = FAMILIES[name][3] if name in FAMILIES else {}
+            chosen = {key: 7 for key in ("num_experts_per_tok", "top_k_experts") if key in own}
+            folder = tmp_path_factory.mktemp(form)
+            folders[form, name] = quantised.write(folder, form, name, 1, **chosen)
         return folders[form, name]
 
     return get

@@ -22,7 +22,8 @@ SIZES = {
     "intermediate_size": 640,
     "num_hidden_layers": 2,
 }
-EXPERTS = {"moe_intermediate_size": 128, "num_experts": 4, "num_experts_per_tok": 2}
+# Each token takes every expert, since rounding decides between two that nearly tie.
+EXPERTS = {"moe_intermediate_size": 128, "num_experts": 4, "num_experts_per_tok": 4}
 
 
 @pytest.fixture(scope="module")
