@@ -350,6 +350,7 @@ __global__ void __launch_bounds__(THREADS, SIZE <= 64 ? 3 : 2)
             __syncthreads();
         }
     }
+    report_walk(step, (own.end_page - own.first_page) * PLAN_PAGE_TOKENS);
     uint32_t *arrivals = job.arrivals + own.sequence * gridDim.x + blockIdx.x;
     if (own.count > 1 && is_last_to_arrive(arrivals, own.count))
         merge_splits<T>(job, own, group);

@@ -247,6 +247,7 @@ DEVICE void attend_tile(shared_tiles<SIZE> &shared, const cuda_step &step, const
     }
     if (position < seen.end)
         write_rows<T>(softmax, shared, job, tile);
+    report_walk(step, seen.end - seen.first);
 }
 
 /* The grid is query heads x tiles x parts, so blocks that run together read the same pages. */

@@ -4,10 +4,10 @@
 #include "kernels/cuda/device/elements.cuh"
 
 constexpr uint32_t PREFILL_TILE_ROWS = 64;
+constexpr uint32_t LONG_WALK_POSITIONS = 4096;
 
 /* The progress record's counters, kept on the device because a read across the bus is slow. */
 struct step_state {
-    uint64_t work;
     uint64_t trail;
     uint32_t collectives_left;
 };
@@ -15,6 +15,7 @@ struct step_state {
 /* The start of cuda_step.tables. */
 struct alignas(16) tables_header {
     step_state state;
+    unsigned long long work; /* apart, since many blocks may count at once */
     uint32_t tile_count;
 };
 
@@ -42,6 +43,21 @@ DEVICE prefill_tile *tiles_of(const cuda_step &step)
     return (prefill_tile *)(places_of(step) + step.plan.limits.tokens);
 }
 
+DEVICE uint64_t count_work(const cuda_step &step)
+{
+    return atomicAdd(&tables_of(step)->work, 1ULL) + 1;
+}
+
+/*
+ * Attention over a long context can take seconds in one kernel, so its blocks show progress too.
+ * Their writes may land in any order: the watchdog only looks for a change.
+ */
+DEVICE void report_walk(const cuda_step &step, uint32_t positions)
+{
+    if (positions >= LONG_WALK_POSITIONS && (threadIdx.x | blockIdx.x) == 0)
+        ((volatile progress_record *)step.progress)->work = count_work(step);
+}
+
 /* The first kernel of every launch function starts with this, or with is_signal_block(). */
 DEVICE void send_signal(const cuda_step &step)
 {
@@ -49,11 +65,13 @@ DEVICE void send_signal(const cuda_step &step)
     if (signal.actions == 0 || (threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) != 0)
         return;
     volatile progress_record *record = step.progress;
-    /* Read together and before any write, so that the thread waits for memory once. */
+    if (signal.actions & CUDA_SIGNAL_BEGIN)
+        tables_of(step)->work = record->work;
+    /* Read together and before any other write, so that the thread waits for memory once. */
     const plan_header header = *step.plan.header;
     step_state state = tables_of(step)->state;
+    uint64_t work = count_work(step);
     if (signal.actions & CUDA_SIGNAL_BEGIN) {
-        state.work = record->work;
         record->trail = state.trail = 0;
         record->collectives_left = state.collectives_left = 0;
         /* Whoever sees the new step must not see the last one's trail. */
@@ -71,7 +89,7 @@ DEVICE void send_signal(const cuda_step &step)
         uint64_t elements = (uint64_t)min(signal.rows, count) * signal.width;
         record->trail = state.trail = progress_trail_add(state.trail, signal.tag, elements);
     }
-    record->work = ++state.work;
+    record->work = work;
     tables_of(step)->state = state;
 }
 

@@ -183,6 +183,54 @@ TEST(so_do_the_launches_of_gates_and_of_deltanet)
     rig_close(&rig);
 }
 
+/* What attention adds to `work`, with no signal, for a run of rows that starts at a position. */
+static uint64_t work_of_attention(uint32_t position, uint32_t rows, uint32_t window)
+{
+    enum {
+        HEAD = 8
+    };
+    uint32_t pages = DIVIDE_UP(position + rows, PLAN_PAGE_TOKENS);
+    struct rig rig;
+    rig_open(&rig, ELEMENT_BF16,
+             (struct plan_limits){.tokens = rows, .sequences = 1, .page_entries = pages});
+    rig.step.multiprocessors = 0; /* so that no slot is spare, as in a large batch */
+    rig_add_sequence(&rig, position, rows);
+    rig.plan.sequences[0].first_window_entry = 0;
+    memset(rig.plan.page_entries, 0, pages * sizeof(uint32_t));
+    rig_begin(&rig, rows);
+    struct cuda_attention layer = {.query_heads = 1,
+                                   .kv_heads = 1,
+                                   .head_size = HEAD,
+                                   .window = window,
+                                   .scale = 1,
+                                   .kv_head_of = rig_filled(&rig, 0, sizeof(uint32_t)),
+                                   .cache = rig_filled(&rig, 0, cuda_cache_bytes(1, 1, HEAD))};
+    void *in = rig_filled(&rig, 0, 16 * KIB);
+    void *out = rig_filled(&rig, 0, 16 * KIB);
+    void *splits =
+        rig_filled(&rig, 0, cuda_attention_scratch_bytes(&rig.plan.limits, 0, 1, 1, HEAD));
+    uint64_t before = shown(&rig).work;
+    rig.step.signal.actions = 0;
+    assert_cuda(cuda_launch_deal_splits(&rig.step, &layer, splits, rows));
+    assert_cuda(cuda_launch_attend_decode(&rig.step, out, in, &layer, splits, rows));
+    assert_cuda(cuda_launch_attend_prefill(&rig.step, out, in, &layer, rows));
+    /* The next signal counts on from there, whichever block's write landed last. */
+    bool has_moved = shown(&rig).work != before;
+    uint64_t added =
+        send(&rig, (struct cuda_signal){.actions = CUDA_SIGNAL_WORK}).work - 1 - before;
+    assert_int_equal(has_moved, added > 0);
+    rig_close(&rig);
+    return added;
+}
+
+TEST(attention_over_a_long_context_shows_each_tile)
+{
+    assert_int_equal(work_of_attention(4096, 65, 0), 2);
+    assert_int_equal(work_of_attention(4096, 1, 0), 1);
+    assert_int_equal(work_of_attention(4096, 65, 100), 0);
+    assert_int_equal(work_of_attention(100, 1, 0), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -192,6 +240,7 @@ int main(void)
         cmocka_unit_test(the_kernels_between_layers_signal_from_a_block_of_their_own),
         cmocka_unit_test(every_launch_carries_its_signal_once),
         cmocka_unit_test(so_do_the_launches_of_gates_and_of_deltanet),
+        cmocka_unit_test(attention_over_a_long_context_shows_each_tile),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
