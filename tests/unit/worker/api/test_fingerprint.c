@@ -1,4 +1,4 @@
-/* What a device and its memory decide, and what they do not. No GPU is opened. */
+/* What the spec, a device and its memory decide, and what they do not. No GPU is opened. */
 #include "worker/api/fingerprint.h"
 
 #include "tests/support/unit.h"
@@ -71,11 +71,90 @@ TEST(an_automatic_context_is_the_longest_that_a_gpu_holds)
     served_model_free(fitted);
 }
 
+#define AT(field) offsetof(struct model_spec, field)
+#define IN_BOTH(field) AT(attentions[0].field), AT(attentions[1].field)
+
+TEST(every_field_of_the_network_counts)
+{
+    const size_t fields[] = {
+        AT(architecture),
+        AT(vocab_size),
+        AT(hidden_size),
+        AT(layer_count),
+        AT(layers[0].mlp_units),
+        AT(layers[1].mixer),
+        AT(layers[2].mlp_units),
+        AT(layers[2].has_experts),
+        AT(layers[1].borrows_cache),
+        IN_BOTH(query_heads),
+        IN_BOTH(kv_heads),
+        IN_BOTH(head_size),
+        IN_BOTH(window),
+        IN_BOTH(scale),
+        IN_BOTH(qkv_bias),
+        IN_BOTH(output_bias),
+        IN_BOTH(qk_norm),
+        IN_BOTH(value_norm),
+        IN_BOTH(gated),
+        IN_BOTH(sinks),
+        IN_BOTH(values_are_keys),
+        IN_BOTH(rope.turned_pairs),
+        IN_BOTH(rope.pair_gap),
+        IN_BOTH(rope.frequencies[63]),
+        IN_BOTH(rope.attention_factor),
+        AT(delta_net.key_heads),
+        AT(delta_net.value_heads),
+        AT(delta_net.key_size),
+        AT(delta_net.value_size),
+        AT(delta_net.convolution_size),
+        AT(experts.count),
+        AT(experts.chosen),
+        AT(experts.units),
+        AT(experts.among_chosen),
+        AT(experts.bias),
+        AT(experts.shared_gate),
+        AT(experts.own_norms),
+        AT(activation.kind),
+        AT(activation.slope),
+        AT(activation.limit),
+        AT(layer_input_size),
+        AT(norm_epsilon),
+        AT(norm_offset),
+        AT(embedding_scale),
+        AT(block_scale),
+        AT(logit_scale),
+        AT(logit_cap),
+        AT(output_norms),
+        AT(layer_scales),
+        AT(mlp_bias),
+        AT(tied_embeddings),
+    };
+    struct served_model *model = load(0, 1, 0);
+    struct model_spec spec = *model->config;
+    spec.attentions[MODEL_WINDOW_ATTENTION] = spec.attentions[MODEL_FULL_ATTENTION];
+    spec.attentions[MODEL_WINDOW_ATTENTION].window = 8;
+    spec.layers[2].mixer = MODEL_DELTA_NET;
+    spec.layers[3].mixer = MODEL_WINDOW_ATTENTION;
+    struct served_model changed = *model;
+    changed.config = &spec;
+
+    uint64_t fingerprints[COUNT_OF(fields) + 1] = {fingerprint_make(&changed, 7)};
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+        ((uint8_t *)&spec)[fields[i]] ^= 1;
+        fingerprints[i + 1] = fingerprint_make(&changed, 7);
+        ((uint8_t *)&spec)[fields[i]] ^= 1;
+        for (size_t earlier = 0; earlier <= i; earlier++)
+            assert_int_not_equal(fingerprints[i + 1], fingerprints[earlier]);
+    }
+    served_model_free(model);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(devices_differ_in_numerics_alone),
         cmocka_unit_test(an_automatic_context_is_the_longest_that_a_gpu_holds),
+        cmocka_unit_test(every_field_of_the_network_counts),
     };
     return cmocka_run_group_tests(tests, write_model, NULL);
 }

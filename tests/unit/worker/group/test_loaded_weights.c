@@ -29,6 +29,23 @@ static struct model_spec spec_of(uint32_t vocab_size, uint32_t hidden_size, uint
     return spec;
 }
 
+/* Its three layers have every part between them. */
+static struct model_spec spec_with_every_part(void)
+{
+    struct model_spec spec = spec_of(7, 2, 7, 3, 2);
+    spec.attentions[MODEL_FULL_ATTENTION].gated = spec.attentions[MODEL_FULL_ATTENTION].sinks =
+        true;
+    spec.layers[0].has_experts = true;
+    spec.layers[1] = (struct model_layer){.mixer = MODEL_DELTA_NET, .has_experts = true};
+    spec.layers[2].borrows_cache = true;
+    spec.delta_net = (struct model_delta_net){2, HEADS, 16, 3, 2};
+    spec.experts = (struct model_experts){
+        .count = 3, .chosen = 2, .units = 7, .bias = true, .shared_gate = true, .own_norms = true};
+    spec.layer_input_size = 3;
+    spec.output_norms = spec.layer_scales = true;
+    return spec;
+}
+
 static struct rank_setup setup = {.folder = "here"};
 static struct model_sources *sources;
 static struct rank_reading readings[HEADS];
@@ -61,10 +78,19 @@ static struct backend_constant *make_constant(struct backend *backend, const voi
     return (struct backend_constant *)failure;
 }
 
+static struct backend_experts *make_experts(struct backend *backend,
+                                            struct backend_matrix *const *matrices, uint32_t count,
+                                            struct error *failure)
+{
+    (void)backend, (void)matrices, (void)count;
+    return (struct backend_experts *)failure;
+}
+
 static void load_rank(uint32_t rank)
 {
     static const struct backend_ops ops = {.matrix_create = make_matrix,
                                            .matrix_write = write_matrix,
+                                           .experts_create = make_experts,
                                            .constant_create = make_constant};
     struct network *network = network_wire(&setup, sources, rank);
     network->ops = &ops;
@@ -177,6 +203,42 @@ TEST(rows_that_are_hashed_in_blocks_count_alike_too)
             previous = changed;
         }
     }
+}
+
+TEST(both_ends_of_every_part_count_alike_at_every_tp_size)
+{
+    struct model_spec spec = spec_with_every_part();
+    uint64_t previous = hash_of(draft_model(&spec, MODEL_PART_COUNT), &spec);
+    bool was_met[MODEL_PART_COUNT] = {0};
+    uint32_t turn = 0;
+    struct model_place place = {0};
+    do {
+        struct model_shape shape = model_shape_of(&spec, place);
+        const uint64_t ends[] = {0, 2 * (uint64_t)shape.rows * shape.columns - 1};
+        for (size_t i = 0; i < COUNT_OF(ends); i++) {
+            flip_byte(model_sources_find(sources, place)->stored.values.offset + ends[i]);
+            uint64_t changed = served_hash(1, NULL);
+            assert_int_not_equal(changed, previous);
+            assert_int_equal(served_hash(2 + turn++ % (HEADS - 1), NULL), changed);
+            previous = changed;
+        }
+        was_met[place.part] = true;
+    } while (model_place_next(&spec, &place));
+    assert_null(memchr(was_met, false, sizeof(was_met)));
+}
+
+TEST(experts_that_trade_places_count)
+{
+    struct model_spec spec = spec_with_every_part();
+    uint64_t hashes[2];
+    for (size_t i = 0; i < COUNT_OF(hashes); i++) {
+        /* A draft's experts are all alike, so either one's change mirrors the other's. */
+        hash_of(draft_model(&spec, MODEL_PART_COUNT), &spec);
+        struct model_place place = {MODEL_EXPERT_UP, .expert = (uint32_t)i};
+        flip_byte(model_sources_find(sources, place)->stored.values.offset);
+        hashes[i] = served_hash(1, NULL);
+    }
+    assert_int_not_equal(hashes[0], hashes[1]);
 }
 
 TEST(places_and_types_count)
@@ -318,6 +380,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(every_byte_counts_and_counts_alike_at_every_tp_size),
         FOLDER_TEST(rows_that_are_hashed_in_blocks_count_alike_too),
+        FOLDER_TEST(both_ends_of_every_part_count_alike_at_every_tp_size),
+        FOLDER_TEST(experts_that_trade_places_count),
         FOLDER_TEST(places_and_types_count),
         FOLDER_TEST(the_split_into_files_does_not_count),
         FOLDER_TEST(a_tied_matrix_counts_once_and_its_copy_must_equal_it),
