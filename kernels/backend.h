@@ -21,13 +21,14 @@
 #define BACKEND_EXCHANGE_BYTES_PER_RANK (4 * MIB)
 
 struct backend;
-struct backend_matrix;   /* weights, [rows][columns], in whatever layout suits the device */
-struct backend_buffer;   /* activations, [rows][width] */
-struct backend_constant; /* a read-only array of float or uint32_t */
-struct backend_cache;    /* one layer's keys and values, in pages */
-struct backend_state;    /* what one recurrent layer remembers, in slots */
-struct backend_experts;  /* a matrix for each expert of a layer */
-struct backend_routes;   /* the experts that each row of a step has chosen, and their weights */
+struct backend_matrix;    /* weights, [rows][columns], in whatever layout suits the device */
+struct backend_buffer;    /* activations, [rows][width] */
+struct backend_constant;  /* a read-only array of float or uint32_t */
+struct backend_rotations; /* the cosines and sines of positions */
+struct backend_cache;     /* one layer's keys and values, in pages */
+struct backend_state;     /* what one recurrent layer remembers, in slots */
+struct backend_experts;   /* a matrix for each expert of a layer */
+struct backend_routes;    /* the experts that each row of a step has chosen, and their weights */
 
 struct backend_config {
     uint32_t rank;
@@ -92,6 +93,9 @@ struct backend_ops {
                                             uint32_t chosen, struct error *error);
     struct backend_constant *(*constant_create)(struct backend *backend, const void *values,
                                                 size_t bytes, struct error *error);
+    /* For the positions below `position_count`. It keeps no pointer to the frequencies. */
+    struct backend_rotations *(*rotations_create)(struct backend *backend, struct rotation rotation,
+                                                  uint32_t position_count, struct error *error);
     struct backend_buffer *(*buffer_create)(struct backend *backend, enum buffer_kind kind,
                                             uint32_t rows, uint32_t width, struct error *error);
     /*

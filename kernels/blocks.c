@@ -1,6 +1,20 @@
 #include "kernels/blocks.h"
 
+#include <math.h>
+
 #include "common/base/error.h"
+
+void rotation_fill(struct rotation rotation, uint32_t position, float *row)
+{
+    for (uint32_t i = 0; i < rotation.pairs; i++) {
+        float angle = (float)position * rotation.frequencies[i];
+        /* In double, so that the last bit does not depend on the C library or the processor. */
+        double sine, cosine;
+        sincos((double)angle, &sine, &cosine);
+        row[i] = (float)cosine * rotation.factor;
+        row[rotation.pairs + i] = (float)sine * rotation.factor;
+    }
+}
 
 bool delta_check_sizes(const struct delta_layer *layer, struct error *error)
 {

@@ -11,6 +11,7 @@
 #define BLOCK_MAX_CHOSEN 32
 
 struct backend_constant;
+struct backend_rotations;
 struct backend_cache;
 struct backend_state;
 struct error;
@@ -34,6 +35,19 @@ struct activation {
     float limit;
 };
 
+/* How the pairs of a head's elements turn with their position. */
+struct rotation {
+    uint32_t pairs;
+    float factor;             /* multiplies cosines and sines */
+    const float *frequencies; /* radians per position, for each pair */
+};
+
+/*
+ * Fills float[2 * pairs]: the cosines, then the sines. An angle is a float product, as in
+ * transformers: the model was trained with that rounding.
+ */
+void rotation_fill(struct rotation rotation, uint32_t position, float *row);
+
 /* A row of `qkv` holds the queries, then the keys, then the values. */
 struct attention_layer {
     uint32_t query_heads;
@@ -50,8 +64,7 @@ struct attention_layer {
     bool borrows_cache;
     /* uint32_t[query_heads], never falling: uneven shards have no one group size. */
     const struct backend_constant *kv_head_of;
-    /* float[position][2 * turned_pairs]: cosines, then sines. */
-    const struct backend_constant *rotations;
+    struct backend_rotations *rotations; /* of turned_pairs pairs */
     /* float[head_size] each, for an RMSNorm of each head before it turns or is stored; or NULL. */
     const struct backend_constant *query_norm;
     const struct backend_constant *key_norm;

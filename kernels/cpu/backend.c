@@ -124,6 +124,7 @@ static bool run(struct backend *backend, const struct plan *plan, backend_forwar
     PROGRESS_STORE(backend->config.progress->trail, 0);
     if (!index_rows(backend, plan, error))
         return false;
+    backend->run_count++;
     backend->plan = plan;
     backend->results = results;
     forward(context, (struct step_shape){plan->header->token_count, plan->header->output_count});
@@ -149,6 +150,7 @@ const struct backend_ops cpu_backend = {
     .experts_create = cpu_experts_create,
     .routes_create = cpu_routes_create,
     .constant_create = constant_create,
+    .rotations_create = cpu_rotations_create,
     .buffer_create = buffer_create,
     .cache_create = cpu_cache_create,
     .state_create = cpu_state_create,

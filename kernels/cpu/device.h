@@ -38,6 +38,7 @@ struct backend {
     char description[48];
 
     /* The step that is running. */
+    uint64_t run_count; /* this one included */
     const struct plan *plan;
     struct plan_result *results;
     uint32_t *sequence_of_row;
@@ -108,6 +109,8 @@ struct backend_matrix *cpu_quantised_create(struct backend *backend,
                                             const struct weight_shape *shape, struct error *error);
 bool cpu_quantised_write(struct backend *backend, struct backend_matrix *matrix, uint32_t first_row,
                          uint32_t row_count, const struct weight_rows *source, struct error *error);
+struct backend_rotations *cpu_rotations_create(struct backend *backend, struct rotation rotation,
+                                               uint32_t position_count, struct error *error);
 struct backend_cache *cpu_cache_create(struct backend *backend, bool windowed, uint32_t page_count,
                                        uint32_t kv_heads, uint32_t head_size, struct error *error);
 struct backend_state *cpu_state_create(struct backend *backend, uint32_t slot_count,

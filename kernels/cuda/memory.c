@@ -2,6 +2,8 @@
 #include "common/base/memory.h"
 #include "kernels/cuda/state.h"
 
+#define ROTATION_BATCH 1024 /* positions, whose rows fit a slab */
+
 void *cuda_keep_handle(struct backend *backend, const void *handle, size_t bytes)
 {
     backend->handles = memory_grow(backend->handles, &backend->handle_capacity,
@@ -32,6 +34,24 @@ struct backend_constant *cuda_constant_create(struct backend *backend, const voi
         create(backend, (struct cuda_array){0}, bytes, "a table of constants", error);
     bool ok = constant && cuda_upload(backend, constant->array.values, values, bytes, error);
     return ok ? constant : NULL;
+}
+
+struct backend_rotations *cuda_rotations_create(struct backend *backend, struct rotation rotation,
+                                                uint32_t position_count, struct error *error)
+{
+    uint32_t width = 2 * rotation.pairs;
+    struct backend_rotations *rotations =
+        create_dense(backend, ELEMENT_F32, position_count, width, "the rotations", error);
+    for (uint32_t first = 0; rotations && first < position_count; first += ROTATION_BATCH) {
+        uint32_t count = MIN_OF(position_count - first, ROTATION_BATCH);
+        float *rows = cuda_stage(backend, (float *)rotations->array.values + (size_t)first * width,
+                                 (size_t)count * width * sizeof(float), error);
+        if (!rows)
+            return NULL;
+        for (uint32_t i = 0; i < count; i++)
+            rotation_fill(rotation, first + i, rows + (size_t)i * width);
+    }
+    return rotations;
 }
 
 struct backend_buffer *cuda_buffer_create(struct backend *backend, enum buffer_kind kind,

@@ -22,7 +22,7 @@ static struct cuda_attention attention_of(const struct attention_layer *layer)
         .norm_epsilon = layer->norm_epsilon,
         .borrows_cache = layer->borrows_cache,
         .kv_head_of = values_of(layer->kv_head_of),
-        .rotations = values_of(layer->rotations),
+        .rotations = layer->rotations->array.values,
         .query_norm = values_of(layer->query_norm),
         .key_norm = values_of(layer->key_norm),
         .value_norm = values_of(layer->value_norm),

@@ -68,6 +68,7 @@ static const struct backend_ops ops = {
     .experts_create = cuda_experts_create,
     .routes_create = cuda_routes_create,
     .constant_create = cuda_constant_create,
+    .rotations_create = cuda_rotations_create,
     .buffer_create = cuda_buffer_create,
     .cache_create = cuda_cache_create,
     .state_create = cuda_state_create,

@@ -30,6 +30,10 @@ struct backend_constant {
     struct cuda_array array;
 };
 
+struct backend_rotations {
+    struct cuda_array array; /* a row for each position */
+};
+
 struct backend_cache {
     struct cuda_array array;
 };
@@ -160,6 +164,8 @@ bool cuda_quantised_write(struct backend *backend, struct backend_matrix *matrix
 void *cuda_keep_handle(struct backend *backend, const void *handle, size_t bytes);
 struct backend_constant *cuda_constant_create(struct backend *backend, const void *values,
                                               size_t bytes, struct error *error);
+struct backend_rotations *cuda_rotations_create(struct backend *backend, struct rotation rotation,
+                                                uint32_t position_count, struct error *error);
 struct backend_buffer *cuda_buffer_create(struct backend *backend, enum buffer_kind kind,
                                           uint32_t rows, uint32_t width, struct error *error);
 struct backend_cache *cuda_cache_create(struct backend *backend, bool windowed, uint32_t page_count,

@@ -2,7 +2,9 @@
 
 import collections
 import contextlib
+import json
 import os
+import shutil
 import socket
 from pathlib import Path
 
@@ -170,3 +172,11 @@ def test_serving_and_the_watchdog_go_on_when_nobody_reads_the_log(fleet):
     assert worker.exit_code() == 0
     os.close(reader)
     os.close(writer)
+
+
+def test_positions_that_no_request_reaches_take_no_memory(fleet, tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model, tmp_path / "long")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps({**config, "max_position_embeddings": 2**20}))
+    short, long = (resident_kib(fleet.worker(model=m).rank_pids()[0]) for m in (tiny_model, folder))
+    assert long - short < 8 * 1024

@@ -37,7 +37,7 @@ static struct {
     struct progress_record *progress;
     struct rules rules;
     bool failed;
-    struct backend_constant *bad_rotations;
+    struct backend_rotations *bad_rotations;
     struct backend_constant *bad_head_map;
 } state;
 
@@ -116,18 +116,14 @@ static uint32_t own_count(enum model_axis axis)
     return model_shard_range(shard, axis, 0).count;
 }
 
-static struct backend_constant *make_bad_rotations(struct backend *backend, struct error *error)
+static struct backend_rotations *make_bad_rotations(struct backend *backend, struct error *error)
 {
     const struct model_spec *model = &state.setup->model;
     struct model_rope rope = model->attentions[MODEL_FULL_ATTENTION].rope;
     for (size_t i = 0; i < COUNT_OF(rope.frequencies); i++)
         rope.frequencies[i] *= 1.01f;
-    size_t bytes = (size_t)state.setup->max_positions * 2 * rope.turned_pairs * sizeof(float);
-    float *table = memory_alloc(bytes, 1);
-    model_rope_fill(&rope, 0, state.setup->max_positions, table);
-    struct backend_constant *rotations = state.real->constant_create(backend, table, bytes, error);
-    free(table);
-    return rotations;
+    return state.real->rotations_create(backend, model_rope_rotation(&rope),
+                                        state.setup->max_positions, error);
 }
 
 static struct backend_constant *make_bad_head_map(struct backend *backend, struct error *error)
@@ -200,7 +196,8 @@ static bool happens(const char *action, struct collective_tag tag)
     for (size_t i = 0; i < state.rules.count; i++) {
         const struct rule *rule = &state.rules.all[i];
         if (str_is(rule_text(rule, "action"), action) && PROGRESS_LOAD(state.progress->step) > 0 &&
-            rule_number(rule, "layer", tag.layer) == tag.layer && rule_claim(rule))
+            rule_number(rule, "layer", tag.layer) == tag.layer &&
+            rule_number(rule, "site", tag.site) == tag.site && rule_claim(rule))
             return true;
     }
     return false;

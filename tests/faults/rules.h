@@ -7,6 +7,7 @@
  *   rank        only in this rank
  *   phase       at this phase, by the name in /status
  *   layer       in this layer
+ *   site        at the collective with this enum collective_site
  *   token       in a step that computes this token
  *   rows        in a step of exactly this many rows
  *   position    in a step that computes this position, or a later one

@@ -1,12 +1,7 @@
 /* Makes what a rank needs beside its weights: buffers, tables, caches and states. */
 #include "worker/rank/network.h"
 
-#include <stdlib.h>
-
-#include "common/base/memory.h"
 #include "worker/model/rope.h"
-
-#define ROTATION_BATCH 1024
 
 static bool allocate_buffers(struct network *network, struct error *error)
 {
@@ -43,39 +38,21 @@ static struct backend_constant *make_head_map(const struct network *network, uin
     return network->ops->constant_create(network->backend, map, own.count * sizeof(*map), error);
 }
 
-static struct backend_constant *make_rotations(const struct network *network,
-                                               const struct model_rope *rope,
-                                               struct progress_record *progress,
-                                               struct error *error)
-{
-    uint32_t positions = network->setup->max_positions;
-    size_t width = 2 * (size_t)rope->turned_pairs;
-    size_t bytes = positions * width * sizeof(float);
-    float *table = memory_alloc(bytes, 1);
-    for (uint32_t first = 0; first < positions; first += ROTATION_BATCH) {
-        model_rope_fill(rope, first, MIN_OF(ROTATION_BATCH, positions - first),
-                        table + first * width);
-        PROGRESS_ADVANCE(progress->work);
-    }
-    struct backend_constant *rotations =
-        network->ops->constant_create(network->backend, table, bytes, error);
-    free(table);
-    return rotations;
-}
-
 /* For the first layer of a kind. `other` is a layer of the other kind, or NULL. */
 static bool make_tables(struct network *network, uint32_t index,
                         const struct model_rope *other_rope, const struct attention_layer *other,
-                        struct progress_record *progress, struct error *error)
+                        struct error *error)
 {
     const struct model_attention *kind = model_attention_of(network->shard.spec, index);
     struct attention_layer *layer = &network->layers[index].attention;
     layer->kv_head_of = make_head_map(network, index, AXIS_QUERY_HEADS, AXIS_KV_HEADS, error);
     if (!layer->kv_head_of)
         return false;
-    layer->rotations = other && model_rope_equals(&kind->rope, other_rope)
-                           ? other->rotations
-                           : make_rotations(network, &kind->rope, progress, error);
+    layer->rotations =
+        other && model_rope_equals(&kind->rope, other_rope)
+            ? other->rotations
+            : network->ops->rotations_create(network->backend, model_rope_rotation(&kind->rope),
+                                             network->setup->max_positions, error);
     if (!layer->rotations || !kind->value_norm)
         return layer->rotations != NULL;
     float ones[MODEL_MAX_HEAD_SIZE];
@@ -86,8 +63,7 @@ static bool make_tables(struct network *network, uint32_t index,
     return layer->value_norm != NULL;
 }
 
-static bool allocate_attention(struct network *network, struct progress_record *progress,
-                               struct error *error)
+static bool allocate_attention(struct network *network, struct error *error)
 {
     const struct model_spec *spec = network->shard.spec;
     const struct attention_layer *last[MODEL_ATTENTION_KINDS] = {0};
@@ -101,8 +77,7 @@ static bool allocate_attention(struct network *network, struct progress_record *
             layer->rotations = last[kind]->rotations;
             layer->value_norm = last[kind]->value_norm;
             layer->cache = last[kind]->cache;
-        } else if (!make_tables(network, i, &spec->attentions[!kind].rope, last[!kind], progress,
-                                error)) {
+        } else if (!make_tables(network, i, &spec->attentions[!kind].rope, last[!kind], error)) {
             return false;
         }
         const struct rank_setup *setup = network->setup;
@@ -139,9 +114,8 @@ static bool allocate_delta_nets(struct network *network, struct error *error)
     return true;
 }
 
-bool network_allocate(struct network *network, struct progress_record *progress,
-                      struct error *error)
+bool network_allocate(struct network *network, struct error *error)
 {
-    return allocate_buffers(network, error) && allocate_attention(network, progress, error) &&
+    return allocate_buffers(network, error) && allocate_attention(network, error) &&
            allocate_delta_nets(network, error);
 }

@@ -120,5 +120,4 @@ struct weight_shape network_product_shape(const struct network *network,
  */
 bool network_load_weights(struct network *network, struct rank_reading *reading,
                           struct error *error);
-bool network_allocate(struct network *network, struct progress_record *progress,
-                      struct error *error);
+bool network_allocate(struct network *network, struct error *error);

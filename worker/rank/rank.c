@@ -74,7 +74,7 @@ static bool start(struct network *network, struct channel *channel, struct error
     if (!network_load_weights(network, &record->reading, error))
         return false;
     rank_enter_phase(progress, PHASE_ALLOCATE_CACHE);
-    if (!network_allocate(network, progress, error))
+    if (!network_allocate(network, error))
         return false;
     rank_enter_phase(progress, PHASE_WARM_UP);
     return warm_up(network, error) &&

@@ -107,6 +107,27 @@ TEST(weights_larger_than_both_slabs_arrive_converted)
     OPS->close(backend);
 }
 
+TEST(the_rotations_of_every_position_arrive)
+{
+    enum {
+        POSITIONS = 4500,
+        PAIRS = BLOCK_MAX_HEAD_SIZE / 2
+    }; /* more than a slab */
+    float frequencies[PAIRS];
+    for (size_t i = 0; i < PAIRS; i++)
+        frequencies[i] = 1 / (float)(i + 1);
+    struct rotation rotation = {PAIRS, 2, frequencies};
+    struct backend *backend = open_backend(make_config());
+    struct backend_rotations *made = OPS->rotations_create(backend, rotation, POSITIONS, &error);
+    float row[2 * PAIRS];
+    const char *table = download(backend, made->array.values, POSITIONS * sizeof(row));
+    for (uint32_t position = 0; position < POSITIONS; position++) {
+        rotation_fill(rotation, position, row);
+        assert_memory_equal(table + position * sizeof(row), row, sizeof(row));
+    }
+    OPS->close(backend);
+}
+
 TEST(only_the_used_parts_of_a_plan_are_sent)
 {
     struct backend_config config = make_config();
@@ -300,7 +321,8 @@ TEST(splits_are_dealt_again_for_a_new_step_or_window)
                   .kv_heads = 1,
                   .head_size = 8,
                   .kv_head_of = zero,
-                  .rotations = zero,
+                  .rotations = OPS->rotations_create(backend, (struct rotation){1, 1, &(float){1}},
+                                                     48, &error),
                   .cache = OPS->cache_create(backend, false, 1, 1, 8, &error)}};
     const struct {
         uint32_t position;
@@ -429,6 +451,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(weights_larger_than_both_slabs_arrive_converted),
+        cmocka_unit_test(the_rotations_of_every_position_arrive),
         cmocka_unit_test(only_the_used_parts_of_a_plan_are_sent),
         cmocka_unit_test(decode_steps_replay_the_next_bucket_up),
         cmocka_unit_test(steps_beyond_the_largest_graph_are_eager),

@@ -85,7 +85,7 @@ int main(int argc, char **argv)
     } else if (ok && !strcmp(argv[1], "rope") && argc == 4) {
         float row[MODEL_MAX_HEAD_SIZE];
         const struct model_rope *rope = &config.attentions[MODEL_FULL_ATTENTION].rope;
-        model_rope_fill(rope, (uint32_t)strtoul(argv[3], NULL, 10), 1, row);
+        rotation_fill(model_rope_rotation(rope), (uint32_t)strtoul(argv[3], NULL, 10), row);
         print_floats(row, 2 * rope->turned_pairs);
     } else if (ok) {
         ok = print_weights(argv[2], &config, !strcmp(argv[1], "tensors"), &error);

@@ -3,6 +3,7 @@
 
 #define MAX_HEADS 64
 #define EPSILON 0.001F
+#define ROTATION_FACTOR 0.75F
 #define NEIGHBOUR_ROWS 3
 
 struct problem {
@@ -20,7 +21,7 @@ struct problem {
     uint32_t width;
     float *qkv;
     float *turned; /* qkv as the last solve() left it */
-    float *rotations;
+    float frequencies[BLOCK_MAX_HEAD_SIZE / 2];
     float *norms; /* the queries', the keys', then the values' */
     float *sinks;
 };
@@ -53,15 +54,8 @@ static void prepare(struct problem *problem)
     problem->sinks[0] = 200; /* whose exponential no float holds */
     if (problem->turned_pairs == 0)
         problem->turned_pairs = problem->pair_gap = size / 2;
-    size_t pairs = problem->turned_pairs;
-    problem->rotations = memory_alloc((problem->length + NEIGHBOUR_ROWS) * size, sizeof(float));
-    for (size_t position = 0; position < problem->length; position++) {
-        for (size_t i = 0; i < pairs; i++) {
-            double angle = (double)position * pow(100, -2.0 * (double)i / size);
-            problem->rotations[2 * position * pairs + i] = (float)cos(angle);
-            problem->rotations[(2 * position + 1) * pairs + i] = (float)sin(angle);
-        }
-    }
+    for (size_t i = 0; i < problem->turned_pairs; i++)
+        problem->frequencies[i] = (float)pow(100, -2.0 * (double)i / size);
 }
 
 static void release(struct problem *problem)
@@ -70,7 +64,6 @@ static void release(struct problem *problem)
     free(problem->turned);
     free(problem->norms);
     free(problem->sinks);
-    free(problem->rotations);
 }
 
 static void forward(void *context, struct step_shape shape)
@@ -94,6 +87,7 @@ static struct attention_layer make_layer(struct rig *rig, const struct problem *
                                                     problem->kv_heads, size, &rig->error);
     assert_non_null(cache);
     memset(cache->memory->start, 0xFF, page_count * cache->memory->stride);
+    struct rotation rotation = {problem->turned_pairs, ROTATION_FACTOR, problem->frequencies};
     return (struct attention_layer){
         .query_heads = problem->query_heads,
         .kv_heads = problem->kv_heads,
@@ -104,8 +98,8 @@ static struct attention_layer make_layer(struct rig *rig, const struct problem *
         .scale = 2 / sqrtf((float)size),
         .norm_epsilon = EPSILON,
         .kv_head_of = rig_constant(rig, problem->kv_head_of, problem->query_heads),
-        .rotations =
-            rig_constant(rig, problem->rotations, (problem->length + NEIGHBOUR_ROWS) * size),
+        .rotations = ops->rotations_create(rig->backend, rotation, problem->length + NEIGHBOUR_ROWS,
+                                           &rig->error),
         .query_norm = problem->has_norm ? rig_constant(rig, problem->norms, size) : NULL,
         .key_norm = problem->has_norm ? rig_constant(rig, problem->norms + size, size) : NULL,
         .value_norm = problem->has_norm ? rig_constant(rig, problem->norms + 2 * size, size) : NULL,
@@ -180,13 +174,14 @@ static void normalise(const struct problem *problem, double *head, const float *
 
 static void turn(const struct problem *problem, double *head, size_t position)
 {
-    const float *cosines = problem->rotations + position * 2 * problem->turned_pairs;
-    const float *sines = cosines + problem->turned_pairs;
     for (size_t i = 0; i < problem->turned_pairs; i++) {
+        double angle = (float)position * problem->frequencies[i];
+        double cosine = ROTATION_FACTOR * cos(angle);
+        double sine = ROTATION_FACTOR * sin(angle);
         double x = head[i];
         double y = head[problem->pair_gap + i];
-        head[i] = x * cosines[i] - y * sines[i];
-        head[problem->pair_gap + i] = y * cosines[i] + x * sines[i];
+        head[i] = x * cosine - y * sine;
+        head[problem->pair_gap + i] = y * cosine + x * sine;
     }
 }
 

@@ -120,8 +120,8 @@ TEST(the_rotary_table_holds_cosines_then_sines)
     assert_true(load("'head_dim': 4, 'rope_theta': 100", NULL));
     config.attentions[0].rope.attention_factor = 2;
     float table[2][4];
-    model_rope_fill(&config.attentions[0].rope, 5, 2, table[0]);
-    for (int row = 0; row < 2; row++) {
+    for (uint32_t row = 0; row < 2; row++) {
+        rotation_fill(model_rope_rotation(&config.attentions[0].rope), 5 + row, table[row]);
         double position = 5 + row;
         double expected[] = {cos(position), cos(position / 10), sin(position), sin(position / 10)};
         for (int i = 0; i < 4; i++)
