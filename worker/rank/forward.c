@@ -213,6 +213,7 @@ static void make_layer_inputs(const struct pass *pass)
 {
     const struct network_inputs *inputs = &pass->network->inputs;
     embed(pass, &inputs->embedding, sqrtf((float)pass->spec->layer_input_size));
+    mark(pass, PHASE_EMBED);
     scale(pass, project(pass, &inputs->projection, pass->residual),
           1 / sqrtf((float)pass->spec->hidden_size));
 }
