@@ -197,11 +197,14 @@ def test_a_batch_that_would_not_fit(refusal):
     [
         ({}, [], "heads have size 4, and on a GPU"),
         ({}, ["--dtype=float32"], "is for CPUs"),
-        ({"architectures": ["Gemma3ForCausalLM"]}, ["--dtype=half"], "overflow --dtype float16"),
+        *(
+            ({"architectures": [name]}, ["--dtype=half"], f"{name} overflow --dtype float16")
+            for name in ["Gemma3ForCausalLM", "Gemma4ForCausalLM", "GptOssForCausalLM"]
+        ),
     ],
 )
 def test_what_a_gpu_cannot_run(hub, refusal, config, flags, cause):
-    hub.push(model(**config, num_key_value_heads=2))
+    hub.push(model(**config, num_key_value_heads=2, vocab_size_per_layer_input=32))
     assert cause in refusal("worker", "--device=cuda", *flags, **machine())
 
 

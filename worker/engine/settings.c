@@ -49,8 +49,8 @@ const struct option_spec engine_settings_specs[] = {
     {"load-format", {0}, OPTION_CHOICE, AT(load_format), "auto", .choices = load_formats,
      .help = "With dummy, weights are random and none are downloaded."},
     {"dtype", {0}, OPTION_CHOICE, AT(dtype), "auto", .choices = dtypes,
-     .help = "The type that unquantised weights are held in; auto keeps the checkpoint's, except that "
-             "a GPU holds float32 as bfloat16."},
+     .help = "The type that unquantised weights are held in; auto keeps the checkpoint's. A GPU "
+             "uses bfloat16 in place of float32, and of float16 if the model overflows that."},
     {"quantization", {"q"}, OPTION_TEXT, AT(quantization), .value_name = "fp8|int8|int4",
      .help = "Quantise a 16-bit or 32-bit checkpoint as it loads. One that is already quantised "
              "needs no flag."},
