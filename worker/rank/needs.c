@@ -1,5 +1,6 @@
 #include "worker/rank/needs.h"
 
+#include "worker/model/rope.h"
 #include "worker/rank/network.h"
 
 struct count {
@@ -38,10 +39,14 @@ struct rank_needs rank_needs_of(const struct rank_setup *setup, const struct mod
     }
     needs->weight_bytes += needs->floats * element_size(setup->weight_type);
 
+    /* Kinds of attention that turn alike share a table. */
+    const struct model_rope *counted = NULL;
     for (enum model_mixer kind = 0; kind < MODEL_ATTENTION_KINDS; kind++) {
-        if (model_has_mixer(spec, kind))
-            needs->floats +=
-                (uint64_t)setup->max_positions * 2 * spec->attentions[kind].rope.turned_pairs;
+        const struct model_rope *rope = &spec->attentions[kind].rope;
+        if (!model_has_mixer(spec, kind) || (counted && model_rope_equals(rope, counted)))
+            continue;
+        needs->floats += (uint64_t)setup->max_positions * 2 * rope->turned_pairs;
+        counted = rope;
     }
     for (const struct network_buffer *buffer = network->buffers; buffer; buffer = buffer->next) {
         uint64_t *total = buffer->kind == BUFFER_LOGITS ? &needs->floats : &needs->activations;
