@@ -47,7 +47,7 @@ def test_matches_transformers(fleet, tmp_path, name, format_name, tp):
     ("name", "format_name", "tp"),
     [
         ("qwen3.5-moe", "awq", 2),
-        ("gemma4-e", None, 1),
+        pytest.param("gemma4-e", None, 1, marks=pytest.mark.release),
         pytest.param("gpt-oss", "mxfp4", 1, marks=pytest.mark.release),
         pytest.param("gemma4-moe", None, 2, marks=pytest.mark.release),
         pytest.param("qwen3.5-moe", None, 1, marks=pytest.mark.release),
