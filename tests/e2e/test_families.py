@@ -260,6 +260,17 @@ def test_only_tensors_that_change_no_answer_are_passed_over(
         assert f"{key}, which" in refusal(run_lockstep("worker", "--port=0", folder))
 
 
+def test_qwen3_5_as_mlx_converts_it_is_refused(checkpoint, tmp_path):
+    source = checkpoint("qwen3.5")
+    tensors = {}
+    for key, tensor in load_file(source / "model.safetensors").items():
+        if key.endswith("norm.weight") and "linear_attn" not in key:
+            tensor = tensor + 1
+        tensors[f"language_model.{key}"] = tensor.movedim(2, 1) if "conv1d" in key else tensor
+    folder = copy_with(source, tmp_path / "mlx", tensors)
+    assert "conv1d.weight has MLX's layout" in refusal(run_lockstep("worker", "--port=0", folder))
+
+
 SIZES = {
     "vocab_size": 50,
     "hidden_size": 128,

@@ -46,6 +46,18 @@ static bool find_name(struct model_weights *weights, const struct model_spec *sp
     return found < count;
 }
 
+/* MLX keeps the names and the config. Only the shape of a convolution tells its copies apart. */
+static bool check_convolution(struct model_weights *weights, const char *name, struct error *error)
+{
+    const struct model_tensor *tensor = model_weights_find(weights, name);
+    if (tensor && tensor->dimension_count == 3 && tensor->extents[1] != 1)
+        return error_set(error,
+                         "%s has MLX's layout, which is not supported because MLX also changes "
+                         "the norms' weights; use the original model",
+                         name);
+    return true;
+}
+
 static bool locate(struct model_source *source, struct model_weights *weights,
                    const struct model_spec *spec, const struct model_format *format,
                    struct model_place place, struct error *error)
@@ -64,6 +76,9 @@ static bool locate(struct model_source *source, struct model_weights *weights,
                          "the weights lack %s, and " MODEL_CONFIG_FILE
                          " does not set tie_word_embeddings",
                          name.text);
+    if (place.part == MODEL_DELTA_QUERY_CONVOLUTION &&
+        !check_convolution(weights, name.text, error))
+        return false;
     return model_format_describe(format, weights, spec, place, &name, &source->stored, error);
 }
 
