@@ -271,6 +271,18 @@ def test_qwen3_5_as_mlx_converts_it_is_refused(checkpoint, tmp_path):
     assert "conv1d.weight has MLX's layout" in refusal(run_lockstep("worker", "--port=0", folder))
 
 
+def test_small_float32_tensors_leave_the_matrices_at_16_bits(fleet, checkpoint, tmp_path):
+    source = checkpoint("qwen3.5-moe")
+    small = re.compile(r"A_log|dt_bias|norm|conv1d|in_proj_[ab]\.|gate\.weight")
+    tensors = {
+        key: tensor.float() if small.search(key) else tensor
+        for key, tensor in load_file(source / "model.safetensors").items()
+    }
+    folder = copy_with(source, tmp_path / "mixed", tensors)
+    assert json.loads(inspect("weights", folder))["type"] == "bfloat16"
+    assert error_without_ties(fleet.worker(model=folder), source) < TOLERANCE
+
+
 SIZES = {
     "vocab_size": 50,
     "hidden_size": 128,

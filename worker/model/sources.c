@@ -134,6 +134,13 @@ static bool check_tie(const struct model_sources *sources, const struct model_sp
     return ok;
 }
 
+/* Trainers keep these small matrices in float32. That must not double the size of all others. */
+static bool follows_the_others(enum model_part part)
+{
+    return part == MODEL_ROUTER || part == MODEL_SHARED_GATE || part == MODEL_DELTA_A ||
+           part == MODEL_DELTA_B;
+}
+
 static enum element_type matrix_type(const struct model_sources *sources,
                                      const struct model_spec *spec)
 {
@@ -143,7 +150,8 @@ static enum element_type matrix_type(const struct model_sources *sources,
     place.part = MODEL_EMBEDDING;
     do {
         struct model_form form = model_form_of(sources, spec, place);
-        if (!model_part_is_matrix(place.part) || form.format.code != WEIGHT_PLAIN)
+        if (!model_part_is_matrix(place.part) || follows_the_others(place.part) ||
+            form.format.code != WEIGHT_PLAIN)
             continue;
         type = is_first || form.type == type ? form.type : ELEMENT_F32;
         is_first = false;

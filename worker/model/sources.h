@@ -23,7 +23,8 @@ struct model_sources {
 /*
  * Opens the folder's weights. It checks that every part is there with its shape, and that no tensor
  * would be left unused. `type` becomes that of the matrices that stay plain, or ELEMENT_F32, which
- * holds them all, if they differ. Other parts may have another.
+ * holds them all, if they differ. Other parts may have another, and so may routers and the
+ * other small gates, which are converted as transformers converts them.
  */
 struct model_sources *model_sources_open(const char *folder, const struct model_spec *spec,
                                          const struct model_format *format, enum element_type *type,
