@@ -231,7 +231,15 @@ def test_a_text_model_is_found_inside_a_wrapper(checkpoint, tmp_path, name):
         .replace("lm_head", "language_model.lm_head"): tensor
         for key, tensor in newer.items()
     }
-    for version, tensors in {"newer": newer, "older": older}.items():
+    versions = {"newer": newer, "older": older}
+    if name.startswith("qwen3.5"):
+        versions["nested"] = {
+            key.replace("language_model.", "language_model." * 3).replace(
+                "visual.", "language_model.visual."
+            ): tensor
+            for key, tensor in newer.items()
+        }
+    for version, tensors in versions.items():
         folder = copy_with(tmp_path / "saved", tmp_path / version, tensors)
         assert weights_of(folder) == weights_of(source)
 

@@ -15,6 +15,8 @@ static const struct {
     {"model.", ""},
     {"model.language_model.", ""},
     {"language_model.model.", "language_model."},
+    /* Early versions of transformers 5 saved fine-tunes of Qwen3.5 like this. */
+    {"model.language_model.language_model.language_model.", ""},
 };
 
 /* The part's index in the tensor, or -1. */
