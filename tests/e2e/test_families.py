@@ -327,6 +327,10 @@ GRANITE4 = {"layer_types": ["attention"] * 7, "position_embedding_type": "rope"}
                 "sliding_window_pattern": 4,
             },
         ),
+        (
+            "gemma3_text",
+            {"rope_parameters": {"full_attention": YARN}, "rope_scaling": {"factor": 2.0}},
+        ),
         ("gemma4_text", {"num_hidden_layers": 8, "num_global_key_value_heads": 1}),
         ("gemma4_text", {"attention_k_eq_v": True, "num_global_key_value_heads": 2}),
         ("gemma4_text", {"num_kv_shared_layers": 12, "use_double_wide_mlp": True}),

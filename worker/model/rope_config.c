@@ -257,6 +257,28 @@ static void refuse_other_kinds(struct model_fields *kinds)
     }
 }
 
+static void add_members(json_object *to, const json_object *from)
+{
+    if (!from)
+        return;
+    json_object_object_foreach (from, key, value)
+        json_object_object_add(to, key, json_object_get(value));
+}
+
+/* The members of rope_scaling replace those of the section, and the others stay. */
+static void read_amended(struct scaling scaling, struct model_fields *file,
+                         const json_object *section, uint32_t head_size)
+{
+    scaling.fields = model_fields_enter(file, "rope_scaling");
+    json_object *amended = json_object_new_object();
+    add_members(amended, section);
+    add_members(amended, scaling.fields.object);
+    scaling.fields.object = amended;
+    read_section(&scaling, file, head_size, NULL);
+    model_fields_leave(file, "rope_scaling", &scaling.fields);
+    json_object_put(amended);
+}
+
 void model_rope_configure_kind(struct model_fields *file, struct model_spec *spec,
                                enum model_mixer kind, const struct model_rope_preset *preset)
 {
@@ -266,17 +288,15 @@ void model_rope_configure_kind(struct model_fields *file, struct model_spec *spe
     uint32_t positions = spec->max_positions;
     struct scaling scaling = start_scaling(file, full ? "rope_theta" : "rope_local_base_freq",
                                            &attention->rope, &positions);
-    bool scaled = full && has_section(file, "rope_scaling");
+    bool amended = full && has_section(file, "rope_scaling");
 
     struct model_fields kinds = model_fields_enter(file, "rope_parameters");
     refuse_other_kinds(&kinds);
     scaling.fields = model_fields_enter(&kinds, name);
-    read_section(&scaling, file, attention->head_size, scaled ? NULL : preset);
+    if (!amended)
+        read_section(&scaling, file, attention->head_size, preset);
     model_fields_leave(&kinds, name, &scaling.fields);
     model_fields_leave(file, "rope_parameters", &kinds);
-    if (!scaled)
-        return;
-    scaling.fields = model_fields_enter(file, "rope_scaling");
-    read_section(&scaling, file, attention->head_size, NULL);
-    model_fields_leave(file, "rope_scaling", &scaling.fields);
+    if (amended)
+        read_amended(scaling, file, scaling.fields.object, attention->head_size);
 }

@@ -87,6 +87,15 @@ void model_read_windowed_layers(struct model_fields *config, struct model_spec *
     model_read_layer_types(config, spec, MODEL_WINDOW_ATTENTION, window ? full_every : 1);
 }
 
+void model_expect_layers_alike(struct model_fields *config, const struct model_spec *spec)
+{
+    if (spec->attentions[MODEL_WINDOW_ATTENTION].window > 0 &&
+        model_has_mixer(spec, MODEL_FULL_ATTENTION))
+        model_fields_fail(config, "layer_types",
+                          "layer_types has full_attention, but in this family sliding_window "
+                          "applies to every layer");
+}
+
 void model_read_silu(struct model_fields *config, struct model_spec *spec)
 {
     model_field_expect(config, "hidden_act", "silu", "swish");

@@ -38,6 +38,8 @@ void model_read_windowed_layers(struct model_fields *config, struct model_spec *
 /* The same choice of layers, between MODEL_FULL_ATTENTION and any other mixer. */
 void model_read_layer_types(struct model_fields *config, struct model_spec *spec,
                             enum model_mixer other, uint32_t full_every);
+/* For a family that has its window in all layers or in none, whatever layer_types says. */
+void model_expect_layers_alike(struct model_fields *config, const struct model_spec *spec);
 
 /* Refuses a hidden_act other than SiLU. */
 void model_read_silu(struct model_fields *config, struct model_spec *spec);

@@ -45,6 +45,9 @@ static void read_gemma3(struct model_fields *config, struct model_spec *spec)
     model_rope_configure_kind(config, spec, MODEL_FULL_ATTENTION, NULL);
     model_rope_configure_kind(config, spec, MODEL_WINDOW_ATTENTION, NULL);
     spec->norm_offset = 1;
+    /* Gemma3ForConditionalGeneration has a head of its own, without the cap. */
+    if (spec->wrapped)
+        spec->logit_cap = 0;
 }
 
 const struct model_family model_family_gemma3 = {

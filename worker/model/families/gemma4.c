@@ -152,8 +152,31 @@ static void read_layer_inputs(struct model_fields *config, struct model_spec *sp
                           spec->vocab_size);
 }
 
+/* The shared code would heed these, and transformers does not. */
+static void refuse_gemma3_settings(struct model_fields *config)
+{
+    static const struct {
+        const char *key;
+        const char *successor;
+    } settings[] = {
+        {"rope_theta", "rope_parameters"},
+        {"rope_local_base_freq", "rope_parameters"},
+        {"sliding_window_pattern", "layer_types"},
+    };
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        const char *key = settings[i].key;
+        if (json_member(config->object, key) && !json_member(config->object, settings[i].successor))
+            model_fields_fail(config, key, "%s is not supported; use %s", key,
+                              settings[i].successor);
+    }
+    if (json_member(config->object, "rope_scaling"))
+        model_fields_fail(config, "rope_scaling",
+                          "rope_scaling is not supported; use rope_parameters");
+}
+
 static void read_gemma4(struct model_fields *config, struct model_spec *spec)
 {
+    refuse_gemma3_settings(config);
     model_field_expect(config, "use_bidirectional_attention", "vision", NULL);
     model_read_gemma(config, spec, 1);
     read_attentions(config, spec);

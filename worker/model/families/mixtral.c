@@ -27,6 +27,7 @@ static void read_mixtral(struct model_fields *config, struct model_spec *spec)
     model_read_attention(config, spec);
     model_rope_configure(config, spec, NULL);
     model_read_windowed_layers(config, spec, model_read_window(config), 0);
+    model_expect_layers_alike(config, spec);
     model_read_silu(config, spec);
     model_read_experts(config, spec, "num_experts_per_tok", "intermediate_size");
 }

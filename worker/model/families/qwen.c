@@ -135,6 +135,7 @@ static void read_qwen3_moe(struct model_fields *config, struct model_spec *spec)
 {
     read_qwen3_attention(config, spec);
     read_common(config, spec, 0);
+    model_expect_layers_alike(config, spec);
     read_mixture(config, spec, 0);
 }
 

@@ -12,6 +12,9 @@
 #define SIZES                                                                                      \
     "'vocab_size': 100, 'hidden_size': 64, 'intermediate_size': 48, 'num_hidden_layers': 3, "      \
     "'num_attention_heads': 4, 'num_key_value_heads': 2"
+#define ONE_FULL_LAYER                                                                             \
+    "'sliding_window': 9, 'layer_types': ['sliding_attention', 'sliding_attention', "              \
+    "'full_attention']"
 #define SMALL_GEMMA4 "'hidden_size_per_layer_input': 0, "
 
 static struct model_spec spec;
@@ -47,6 +50,8 @@ TEST(what_a_family_cannot_run_is_refused_by_name)
         {"mixtral", "'num_experts': 4, 'num_local_experts': 5",
          "(4) and num_local_experts (5) differ"},
         {"mixtral", "'hidden_act': 'gelu'", "hidden_act \"gelu\""},
+        {"mixtral", ONE_FULL_LAYER, "sliding_window applies to every layer"},
+        {"qwen3_moe", "'use_sliding_window': true, " ONE_FULL_LAYER, "applies to every layer"},
         {"qwen3_moe", "'mlp_only_layers': [3]", "a list of layers from 0 to 2"},
         {"qwen3_moe", "'mlp_only_layers': 1", "mlp_only_layers is 1"},
         {"qwen3_moe", "'decoder_sparse_step': 0", "decoder_sparse_step is 0"},
@@ -79,6 +84,11 @@ TEST(what_a_family_cannot_run_is_refused_by_name)
         {"gemma4_text", "'a': 1",
          "vocab_size_per_layer_input (262144) must equal vocab_size (100)"},
         {"gemma4_text", "'use_bidirectional_attention': 'all'", "\"all\" is not supported"},
+        {"gemma4_text", "'rope_theta': 500", "rope_theta is not supported; use rope_parameters"},
+        {"gemma4_text", "'rope_local_base_freq': 50", "rope_local_base_freq is not supported"},
+        {"gemma4_text", "'rope_parameters': {}, 'rope_scaling': {'factor': 2}",
+         "rope_scaling is not"},
+        {"gemma4_text", "'sliding_window_pattern': 2", "use layer_types"},
         {"gemma4_text", "'global_head_dim': 1024", "global_head_dim is 1024"},
         {"gemma4_text", "'attention_k_eq_v': true, 'num_global_key_value_heads': 3",
          "not a multiple of num_global_key_value_heads (3)"},
@@ -102,6 +112,16 @@ TEST(what_a_family_cannot_run_is_refused_by_name)
             fail_msg("%s was accepted", cases[i][1]);
         assert_contains(error.message, cases[i][2]);
     }
+}
+
+TEST(gemma3_caps_its_logits_only_outside_its_wrapper)
+{
+    assert_true(load("gemma3_text", "'final_logit_softcapping': 5"));
+    assert_true(spec.logit_cap == 5);
+    assert_true(load("gemma3", "'text_config': {'final_logit_softcapping': 5}"));
+    assert_true(spec.logit_cap == 0);
+    assert_true(load("gemma4", "'text_config': {'final_logit_softcapping': 5}"));
+    assert_true(spec.logit_cap == 5);
 }
 
 TEST(a_wrapper_adds_its_end_tokens_and_decides_type_and_tie)
@@ -187,6 +207,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(what_a_family_cannot_run_is_refused_by_name),
+        cmocka_unit_test(gemma3_caps_its_logits_only_outside_its_wrapper),
         cmocka_unit_test(a_wrapper_adds_its_end_tokens_and_decides_type_and_tie),
         cmocka_unit_test(a_text_model_that_was_cut_from_its_wrapper_is_read_where_it_is),
         cmocka_unit_test(gemmas_context_is_already_scaled),
