@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 
 import pytest
+import quantised
 from servers import COMPLETIONS
 from waiting import wait_until
 
@@ -108,6 +110,39 @@ def test_each_setting_that_changes_answers_changes_the_fingerprint(fleet, tiny_m
         found[key] = status_of(fleet, model=folder)["fingerprint"]
     found["nothing"] = status_of(fleet)["fingerprint"]
     assert len(set(found.values())) == len(found), found
+
+
+@pytest.mark.release
+@pytest.mark.parametrize(
+    ("form", "name"),
+    [
+        ("fp8-tensor", "llama3"),
+        ("ct-nvfp4", "llama3"),
+        ("gptq-ordered", "qwen3-moe"),
+        ("fp8-block", "granite-moe"),
+        ("ct-w4a16-ordered", "gemma4-moe"),
+        ("mxfp4", "gpt-oss"),
+    ],
+)
+def test_every_kind_of_quantised_tensor_counts_alike_at_every_tp_size(fleet, tmp_path, form, name):
+    folder = quantised.write(tmp_path, form, name, 1)
+    path = folder / WEIGHTS
+    header, data = read_weights(path)
+    kinds = {re.sub(r"\.\d+\.", ".", tensor): tensor for tensor in header}
+    previous = status_of(fleet, model=folder)["fingerprint"]
+    for turn, tensor in enumerate(kinds.values()):
+        # Shapes and groups must stay valid, and activations are never quantised.
+        if re.search(r"shape|g_idx|input_|[kv]_scale", tensor.rpartition(".")[2]):
+            continue
+        begin, _ = header[tensor]["data_offsets"]
+        with path.open("r+b") as file:
+            file.seek(begin - len(data), os.SEEK_END)
+            # Not the last bit, which the reciprocal of a global scale may round away.
+            file.write(bytes([data[begin] ^ 2]))
+        changed = status_of(fleet, model=folder)["fingerprint"]
+        assert changed != previous, tensor
+        assert status_of(fleet, f"--tp={2 + turn % 2}", model=folder)["fingerprint"] == changed
+        previous = changed
 
 
 def test_dummy_weights_are_one_model_at_every_tp_size(fleet):
