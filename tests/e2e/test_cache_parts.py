@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 from pathlib import Path
 
@@ -148,6 +149,30 @@ def test_an_emulated_gpu_starts_from_snapshots_and_cached_windows(fleet, tmp_pat
         expected = scored["logprobs"]["token_logprobs"][len(prompt) :]
         assert ours["token_logprobs"] == pytest.approx(expected, abs=0.1)
         prompt = prompt + answer if found else prompt
+
+
+def test_a_second_request_finds_a_windowed_prompt_wherever_it_forks(fleet, tmp_path):
+    model = checkpoints.write(tmp_path / "model", "mistral", sliding_window=WINDOW)
+    worker = fleet.worker("--max-num-batched-tokens=64", model=model)
+    prompt = tokens(0, 700)
+    ask(worker, prompt).answer()
+    for shared in 650, 300, 40:
+        before = worker.metric(CACHED)
+        forked = prompt[:shared] + tokens(1, 30)
+        answer = ask(worker, forked).answer()
+        assert worker.metric(CACHED) - before == shared // 16 * 16
+        unshared = ask(worker, forked, cache_salt=str(shared)).answer()
+        assert re.sub(rb',"prompt_tokens_details":{[^}]*}', b"", unshared) == answer
+
+
+def test_a_nan_that_has_left_the_window_stays_out_of_the_prefix_cache(fleet, tmp_path):
+    model = checkpoints.write(tmp_path / "model", "mistral", sliding_window=WINDOW)
+    worker = fleet.worker(model=model, faulty=True)
+    fleet.inject("nan", nan_token=77)
+    tainted = [5] * 40 + [77] + [6] * 300
+    ask(worker, tainted).answer()
+    ask(worker, tainted).answer()
+    assert worker.metric(CACHED) == 0
 
 
 def resident_bytes(pid):

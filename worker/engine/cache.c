@@ -12,6 +12,8 @@
 #define MIN_GUESSED_GAIN 8
 /* A chat's next turn may lack this many of a prompt's last tokens, such as an opened thought. */
 #define PROMPT_END_TOKENS 8
+/* In a model with full layers, at most one in so many idle window pages is spare. */
+#define SPARE_SHARE 4
 
 uint32_t cache_longest_sequence(const struct cache_config *config)
 {
@@ -184,6 +186,7 @@ void cache_hold_prefix(struct cache *cache, struct sequence *sequence)
     sequence->computed = start * PLAN_PAGE_TOKENS;
     held->admission = ++cache->admissions;
     held->published = start;
+    held->is_spoiled = false;
     held->slot = held->starting_slot = held->snapshot_slot = PAGE_NONE;
 
     hold_found(cache, CACHE_FULL_PAGES, sequence, &held->full, start);
@@ -346,6 +349,15 @@ static bool is_before_checkpoint(const struct cache *cache, const struct cache_h
     return false;
 }
 
+static uint32_t spare_limit(const struct cache *cache)
+{
+    /* Full pages hold far more tokens, which are of no use once their checkpoints are pushed out.
+     */
+    uint32_t share = cache->config.lacks_full_layers ? 1 : SPARE_SHARE;
+    uint32_t limit = available(cache, CACHE_WINDOW_PAGES) / share;
+    return cache->config.prefix_caching ? MIN_OF(limit, cache->config.spare_pages) : 0;
+}
+
 /* The pages that are not kept are the next to be taken, so a window goes round in the same few. */
 static void slide_window(struct cache *cache, struct sequence *sequence)
 {
@@ -355,10 +367,16 @@ static void slide_window(struct cache *cache, struct sequence *sequence)
     for (; held->window.first < first; held->window.first++) {
         uint32_t index = held->window.first;
         uint32_t page = held->window.pages[index];
-        bool is_kept = is_before_checkpoint(cache, held, index);
+        bool is_needed = is_before_checkpoint(cache, held, index);
+        /* Others share a sequence's beginning sooner than its end, which must not push that out. */
+        uint32_t limit = spare_limit(cache);
+        bool is_kept = is_needed || index < held->checkpoints[CHECKPOINT_START] + limit;
         if (is_kept && index >= held->published)
             pages_publish(pool, page, private_hash_at(cache, sequence, index + 1));
-        pages_release(pool, page);
+        if (is_kept && !is_needed)
+            pages_release_spare(pool, page, limit);
+        else
+            pages_release(pool, page);
         if (!is_kept)
             pages_withdraw(pool, page);
     }
@@ -388,7 +406,9 @@ static void make_public(struct cache *cache, enum cache_kind kind, struct sequen
 void cache_publish(struct cache *cache, struct sequence *sequence, uint32_t sound_positions)
 {
     struct cache_holding *held = &sequence->held;
-    while (cache->config.prefix_caching && held->published < sound_positions / PLAN_PAGE_TOKENS) {
+    if (!cache->config.prefix_caching || held->is_spoiled)
+        return;
+    while (held->published < sound_positions / PLAN_PAGE_TOKENS) {
         uint32_t index = held->published++;
         struct page_hash hash = hash_at(cache, sequence, index + 1);
         pages_publish(cache->pools[CACHE_FULL_PAGES], held->full.pages[index], hash);

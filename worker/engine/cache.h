@@ -7,7 +7,8 @@
  *
  * A sequence can start at a page boundary if the cache has the full pages up to there, the window's
  * pages before it, and a snapshot of a slot at it. The last two are too large to keep everywhere,
- * so a sequence leaves them at its checkpoints and at its end.
+ * so a sequence leaves them at its checkpoints and at its end. Other pages that a window has passed
+ * are spare: a limited number of them stay, for a sequence that starts where nobody foresaw.
  */
 #pragma once
 
@@ -26,6 +27,9 @@ struct cache_config {
     uint32_t counts[CACHE_KINDS]; /* 0 of window pages or slots, if no layer uses them */
     uint32_t window;
     uint32_t step_tokens;
+    uint32_t spare_pages; /* the most to keep */
+    /* No later layer remembers for good, so a NaN can fade before it reaches any wanted logits. */
+    bool ends_in_window;
     /* The full pages then have no memory, and only record which prefixes have been seen. */
     bool lacks_full_layers;
     bool prefix_caching;
@@ -67,6 +71,7 @@ struct cache_holding {
     uint32_t answer_boundary; /* of its latest snapshot past the prompt */
     uint32_t checkpoints[CHECKPOINT_COUNT];
     uint32_t published;       /* the boundary up to which others may use what it has computed */
+    bool is_spoiled;          /* it has computed a NaN, and offers no more */
     struct page_hash *hashes; /* of its first pages, as far as they have been needed */
     size_t hash_capacity;
     uint32_t hash_count;

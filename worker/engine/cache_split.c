@@ -3,7 +3,7 @@
 #include <assert.h>
 
 #define MAX_COUNT (INT32_MAX / PLAN_PAGE_TOKENS)
-/* Full pages without memory still cost the scheduler some 50 bytes each. */
+/* Full pages without memory still cost the scheduler some 70 bytes each. */
 #define MAX_EMPTY_PAGES (1 << 18)
 /* The windows and slots that are worth having for each sequence: its own, and cached ones. */
 #define CACHED_COPIES 4
@@ -83,6 +83,8 @@ static struct counts most_useful(const struct cache_demand *demand)
     uint64_t ahead = 2 * (uint64_t)DIVIDE_UP(demand->step_tokens, PLAN_PAGE_TOKENS);
     uint64_t windows =
         demand->window ? copies * (cache_pages_behind(demand->window) + 2) + ahead : 0;
+    if (demand->unit_bytes[CACHE_FULL_PAGES] == 0) /* then no other part could use the rest */
+        windows = pages;
     uint64_t most[CACHE_KINDS] = {pages, windows, copies};
     struct counts counts = {0};
     bool takes_the_rest = demand->bytes_were_given;
@@ -135,11 +137,15 @@ struct cache_config cache_split(const struct cache_demand *demand, uint64_t byte
                        most.of[CACHE_FULL_PAGES]);
     else
         pages = MAX_OF(MAX_EMPTY_PAGES, context_pages(demand));
+    uint64_t spare_pages =
+        demand->window ? demand->spare_bytes / demand->unit_bytes[CACHE_WINDOW_PAGES] : 0;
     return (struct cache_config){
         .counts = {(uint32_t)pages, counts.of[CACHE_WINDOW_PAGES], counts.of[CACHE_SLOTS]},
         .lacks_full_layers = page_bytes == 0,
         .window = demand->window,
         .step_tokens = demand->step_tokens,
+        .spare_pages = (uint32_t)MIN_OF(spare_pages, MAX_COUNT),
+        .ends_in_window = demand->ends_in_window,
         .prefix_caching = demand->prefix_caching,
     };
 }

@@ -15,6 +15,8 @@ struct cache_demand {
     uint32_t positions; /* of one context */
     uint32_t sequences;
     uint32_t step_tokens;
+    uint64_t spare_bytes; /* the most for pages that windows have passed */
+    bool ends_in_window;
     bool prefix_caching;
     bool positions_were_given; /* one context comes first, whatever that leaves for the rest */
     bool bytes_were_given;     /* use them all, even if the running sequences never could */

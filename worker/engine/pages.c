@@ -10,6 +10,7 @@
 
 struct page {
     struct list idle; /* in the pool's list while nobody holds it */
+    struct list spare;
     struct page_hash hash;
     uint32_t holders;
     uint32_t next_in_bucket;
@@ -25,6 +26,8 @@ struct page_pool {
      * memory stays untouched; cached pages queue at the back.
      */
     struct list idle;
+    struct list spare; /* oldest first; they are idle too */
+    uint32_t spare_count;
     uint32_t *buckets; /* page_count of them */
 };
 
@@ -49,7 +52,10 @@ void pages_forget(struct page_pool *pool)
 {
     assert(pool->available == pool->page_count);
     list_init(&pool->idle);
+    list_init(&pool->spare);
+    pool->spare_count = 0;
     for (uint32_t i = 0; i < pool->page_count; i++) {
+        list_init(&pool->pages[i].spare);
         pool->pages[i].published = false;
         pool->buckets[i] = PAGE_NONE;
         list_append(&pool->idle, &pool->pages[i].idle);
@@ -77,6 +83,13 @@ static void unpublish(struct page_pool *pool, uint32_t page)
     pool->pages[page].published = false;
 }
 
+static void leave_idle(struct page_pool *pool, struct page *entry)
+{
+    pool->spare_count -= !list_is_empty(&entry->spare);
+    list_remove(&entry->spare);
+    list_remove(&entry->idle);
+}
+
 uint32_t pages_take(struct page_pool *pool)
 {
     assert(pool->available > 0);
@@ -90,7 +103,7 @@ void pages_hold(struct page_pool *pool, uint32_t page)
 {
     if (pool->pages[page].holders++ > 0)
         return;
-    list_remove(&pool->pages[page].idle);
+    leave_idle(pool, &pool->pages[page]);
     pool->available--;
 }
 
@@ -102,6 +115,19 @@ void pages_release(struct page_pool *pool, uint32_t page)
         return;
     list_insert_before(entry->published ? &pool->idle : pool->idle.next, &entry->idle);
     pool->available++;
+}
+
+void pages_release_spare(struct page_pool *pool, uint32_t page, uint32_t limit)
+{
+    struct page *entry = &pool->pages[page];
+    pages_release(pool, page);
+    if (entry->holders > 0 || !entry->published)
+        return;
+    list_append(&pool->spare, &entry->spare);
+    for (pool->spare_count++; pool->spare_count > limit;) {
+        struct page *oldest = CONTAINER_OF(pool->spare.next, struct page, spare);
+        pages_withdraw(pool, (uint32_t)(oldest - pool->pages));
+    }
 }
 
 uint32_t pages_holders(const struct page_pool *pool, uint32_t page)
@@ -135,7 +161,7 @@ void pages_withdraw(struct page_pool *pool, uint32_t page)
     if (entry->holders > 0)
         return;
     unpublish(pool, page);
-    list_remove(&entry->idle);
+    leave_idle(pool, entry);
     list_insert_before(pool->idle.next, &entry->idle);
 }
 

@@ -35,6 +35,11 @@ uint32_t pages_available(const struct page_pool *pool);
 uint32_t pages_take(struct page_pool *pool);
 void pages_hold(struct page_pool *pool, uint32_t page);
 void pages_release(struct page_pool *pool, uint32_t page);
+/*
+ * Releases a page that is less likely to be wanted than others. Only the latest `limit` such spare
+ * pages stay on offer. A page that is held again is no longer spare.
+ */
+void pages_release_spare(struct page_pool *pool, uint32_t page, uint32_t limit);
 uint32_t pages_holders(const struct page_pool *pool, uint32_t page);
 
 /* The hash of a page of `tokens` after `parent`: the page before, or a sequence's root. */

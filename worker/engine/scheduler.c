@@ -115,18 +115,25 @@ static uint32_t rows_due(const struct sequence *sequence)
     return sequence_goal(sequence) - sequence->computed;
 }
 
-/* A prompt that is under way begins as this one does, as with the choices of one request. */
+/*
+ * A prompt that is under way begins as this one does, as with the choices of one request. Only
+ * older ones count, so the wait ends however many arrive.
+ */
 static bool prefix_is_coming(struct scheduler *scheduler, struct sequence *sequence)
 {
     LIST_FOR_EACH (node, &scheduler->running) {
         struct sequence *other = SEQUENCE_AT(node);
-        if (rows_due(other) > 1 && cache_expects_more(&scheduler->cache, sequence, other))
+        if (other->arrival < sequence->arrival && rows_due(other) > 1 &&
+            cache_expects_more(&scheduler->cache, sequence, other))
             return true;
     }
     return false;
 }
 
-/* Admits no more than one step can start on, so that later prompts find more in the cache. */
+/*
+ * Admits no more than one step can start on, so that later prompts find more in the cache. One that
+ * waits for its prefix keeps its place among the running. Others pass it if they end in this step.
+ */
 static void admit(struct scheduler *scheduler)
 {
     const struct plan_limits *limits = &scheduler->config.limits;
@@ -134,12 +141,19 @@ static void admit(struct scheduler *scheduler)
     LIST_FOR_EACH (node, &scheduler->running)
         backlog += rows_due(SEQUENCE_AT(node));
 
+    uint32_t passed = 0;
     LIST_FOR_EACH (node, &scheduler->waiting) {
         struct sequence *sequence = SEQUENCE_AT(node);
-        if (backlog >= limits->tokens || scheduler->counts.running == limits->sequences)
+        if (backlog >= limits->tokens || scheduler->counts.running + passed == limits->sequences)
             return;
         cache_hold_prefix(&scheduler->cache, sequence);
-        if (prefix_is_coming(scheduler, sequence) || !cache_grow(&scheduler->cache, sequence)) {
+        if (prefix_is_coming(scheduler, sequence)) {
+            cache_release(&scheduler->cache, sequence);
+            passed++;
+            continue;
+        }
+        if ((passed > 0 && backlog + rows_due(sequence) > limits->tokens) ||
+            !cache_grow(&scheduler->cache, sequence)) {
             cache_release(&scheduler->cache, sequence);
             return;
         }
@@ -156,11 +170,26 @@ static void admit(struct scheduler *scheduler)
 
 /* Planning */
 
+/*
+ * The first position after `position` that gets an output. Where a NaN can fade, one in each window
+ * is scored only to see that its logits are finite, lest the prefix cache take what came before.
+ */
+static uint32_t next_output(const struct scheduler *scheduler, const struct sequence *sequence,
+                            uint32_t position)
+{
+    const struct cache_config *cache = &scheduler->config.cache;
+    uint32_t next = MAX_OF(position + 1, sequence->next_reported);
+    if (cache->ends_in_window && cache->prefix_caching)
+        next = MIN_OF(next, ROUND_UP(position + 1, cache->window));
+    return next;
+}
+
 static void plan_outputs(struct scheduler *scheduler, struct plan *plan,
                          const struct sequence *sequence, uint32_t first_row, uint32_t end)
 {
     /* The row of position p yields the token at p + 1. */
-    for (uint32_t position = sequence->next_reported; position <= end; position++) {
+    for (uint32_t position = next_output(scheduler, sequence, sequence->computed); position <= end;
+         position = next_output(scheduler, sequence, position)) {
         uint32_t row = first_row + position - 1 - sequence->computed;
         if (position == sequence->token_count) {
             const struct grammar_mask *mask =
@@ -187,7 +216,10 @@ static void plan_chunk(struct scheduler *scheduler, struct plan *plan, struct se
     struct plan_header *header = plan->header;
     uint32_t end = sequence_goal(sequence);
     end = MIN_OF(end, sequence->computed + (plan->limits.tokens - header->token_count));
-    end = MIN_OF(end, sequence->next_reported - 1 + (plan->limits.outputs - header->output_count));
+    uint32_t unplanned = next_output(scheduler, sequence, sequence->computed);
+    for (uint32_t i = header->output_count; i < plan->limits.outputs && unplanned <= end; i++)
+        unplanned = next_output(scheduler, sequence, unplanned);
+    end = MIN_OF(end, unplanned - 1);
     if (!sampling_history_fits(&sequence->history, plan) ||
         (sequence->matcher && !masking_is_ready(plan, sequence->matcher)))
         end = MIN_OF(end, sequence->token_count - 1);
@@ -265,10 +297,16 @@ static void commit_chunk(struct scheduler *scheduler, const struct scheduler_chu
                          const struct plan_result *results, scheduler_report *report, void *context)
 {
     struct sequence *sequence = chunk->sequence;
+    uint32_t position = sequence->computed;
     cache_commit_run(&scheduler->cache, sequence, chunk->row_count);
     bool finished = false;
     for (uint32_t i = 0; i < chunk->output_count && !finished; i++) {
-        uint32_t position = sequence->next_reported++;
+        position = next_output(scheduler, sequence, position);
+        if (position < sequence->next_reported) {
+            sequence->held.is_spoiled |= results[i].token == PLAN_NONE;
+            continue;
+        }
+        sequence->next_reported++;
         report(context, sequence, position, &results[i]);
         if (results[i].token == PLAN_NONE) {
             finished = true;

@@ -13,6 +13,9 @@
 #define CPU_MAX_SEQUENCES 128
 #define CPU_STEP_TOKENS 256
 #define CPU_KV_CACHE_BYTES (4 * GIB)
+/* What a worker's processes take besides weights and cache, roughly. */
+#define CPU_PROCESS_BYTES (64 * MIB)
+#define CPU_MIN_SPARE_BYTES (2 * MIB)
 #define GPU_MAX_SEQUENCES 256
 #define GPU_STEP_TOKENS 2048
 /* Cards of this size are also fast enough that a larger step holds decodes up no longer. */
@@ -107,10 +110,33 @@ static bool choose_limits(const struct engine_settings *settings, struct engine_
     return true;
 }
 
-static struct cache_demand demand_of(const struct engine_settings *settings,
-                                     const struct rank_setup *rank)
+/*
+ * A GPU's cache is taken whether or not it is used. On a CPU a page that stays makes another one
+ * resident, so spare pages and the processes themselves get a tenth of the weights between them.
+ */
+static uint64_t spare_bytes(const struct engine_setup *setup)
 {
+    if (setup->group.setup.on_gpu)
+        return UINT64_MAX;
+    return MAX_OF(setup->weight_bytes / 10, CPU_PROCESS_BYTES + CPU_MIN_SPARE_BYTES) -
+           CPU_PROCESS_BYTES;
+}
+
+static bool ends_in_window(const struct model_spec *model)
+{
+    uint32_t layer = model->layer_count - 1;
+    while (model->layers[layer].borrows_cache)
+        layer--;
+    return model->layers[layer].mixer == MODEL_WINDOW_ATTENTION;
+}
+
+static struct cache_demand demand_of(const struct engine_settings *settings,
+                                     const struct engine_setup *setup)
+{
+    const struct rank_setup *rank = &setup->group.setup;
     struct cache_demand demand = {
+        .spare_bytes = spare_bytes(setup),
+        .ends_in_window = ends_in_window(&rank->model),
         .prefix_caching = settings->prefix_caching,
         .positions_were_given = settings->max_model_len > 0,
         .bytes_were_given = settings->kv_cache_bytes > 0,
@@ -236,7 +262,7 @@ static bool fit_model(const struct engine_settings *settings, const struct devic
         (rank->on_gpu && !support_check_gpu(settings, &rank->model, error)) ||
         !inspect_weights(settings, preview, setup, error))
         return false;
-    setup->demand = demand_of(settings, rank);
+    setup->demand = demand_of(settings, setup);
     uint32_t positions = settings->max_model_len == OPTION_AUTO
                              ? longest_context(settings, devices, setup)
                              : setup->asked_positions;

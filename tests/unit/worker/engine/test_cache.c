@@ -29,6 +29,7 @@ static const struct cache_config models[] = {
 static struct scheduler scheduler;
 static struct plan plan;
 static uint32_t window_pages_touched;
+static uint64_t tenant;
 
 static void start(struct cache_config cache, uint32_t step_tokens)
 {
@@ -39,6 +40,7 @@ static void start(struct cache_config cache, uint32_t step_tokens)
     scheduler_init(&scheduler, &config);
     plan = plan_view(memory_alloc(1, plan_size(&config.limits)), &config.limits);
     window_pages_touched = 0;
+    tenant = 0;
 }
 
 static void stop(void)
@@ -71,6 +73,7 @@ static struct sequence *submit(const struct text *prompt, uint32_t answer_count)
         .prompt_count = prompt->count,
         .token_limit = prompt->count + answer_count,
         .first_reported = prompt->count,
+        .root_hash = {.low = tenant},
     });
     scheduler_add(&scheduler, sequence);
     return sequence;
@@ -83,20 +86,22 @@ static void ignore(void *context, struct sequence *sequence, uint32_t position,
 }
 
 /* Every sampled token is 0. */
-static void run_all(void)
+static bool run_step(void)
 {
     static const struct plan_result results[SEQUENCES];
-    while (scheduler_plan(&scheduler, &plan)) {
-        const struct page_table *window = &scheduler.chunks[0].sequence->held.window;
-        for (uint32_t i = window->first; i < window->end; i++)
-            window_pages_touched = MAX_OF(window_pages_touched, window->pages[i] + 1);
-        scheduler_commit(&scheduler, results, ignore, NULL);
-    }
+    if (!scheduler_plan(&scheduler, &plan))
+        return false;
+    const struct page_table *window = &scheduler.chunks[0].sequence->held.window;
+    for (uint32_t i = window->first; i < window->end; i++)
+        window_pages_touched = MAX_OF(window_pages_touched, window->pages[i] + 1);
+    scheduler_commit(&scheduler, results, ignore, NULL);
+    return true;
 }
 
 static uint32_t finish(struct sequence *sequence)
 {
-    run_all();
+    while (run_step())
+        continue;
     uint32_t cached_tokens = sequence->cached_tokens;
     sequence_destroy(sequence);
     return cached_tokens;
@@ -225,6 +230,96 @@ TEST(a_long_sequence_goes_round_in_a_few_window_pages)
     stop();
 }
 
+static void start_with_spare_pages(struct cache_config cache, uint32_t count)
+{
+    cache.spare_pages = count;
+    start(cache, 256);
+}
+
+/* What a prompt finds that has only its first `shared` tokens in common with text number 1. */
+static uint32_t fork_at(uint32_t shared)
+{
+    static struct text prompt;
+    write_text(&prompt, 0, shared, 1);
+    write_text(&prompt, shared, 20, shared);
+    return ask(&prompt, 1);
+}
+
+TEST(with_memory_to_spare_a_windowed_prompt_can_start_at_any_page)
+{
+    static struct text prompt;
+    write_text(&prompt, 0, 4000, 1);
+    for (size_t model = 1; model <= 2; model++) {
+        start_with_spare_pages(models[model], PAGES);
+        ask(&prompt, 300);
+        for (uint32_t shared = 3999; shared > 100; shared -= 301)
+            assert_int_equal(fork_at(shared), shared / 16 * 16);
+        stop();
+    }
+}
+
+TEST(too_few_spare_pages_keep_a_prompts_beginning_and_touch_no_more_memory)
+{
+    static struct text prompt;
+    write_text(&prompt, 0, 4000, 1);
+    start_with_spare_pages(models[2], 50);
+    ask(&prompt, 4000);
+    assert_in_range(window_pages_touched, 1, 50 + (2 * WINDOW + 256) / PLAN_PAGE_TOKENS + 1);
+    assert_int_equal(fork_at(2000), 50 * 16);
+    stop();
+}
+
+TEST(a_long_prompts_spare_pages_do_not_push_out_the_checkpoints_of_chats)
+{
+    static struct text prompt;
+    start_with_spare_pages((struct cache_config){.counts = {PAGES, 200}, .window = WINDOW}, PAGES);
+    write_text(&prompt, 0, 1000, 1);
+    ask(&prompt, 1);
+    write_text(&prompt, 0, 8000, 2);
+    ask(&prompt, 1);
+    assert_int_equal(fork_at(1000), 992);
+    stop();
+}
+
+static void pass_those_that_wait(void)
+{
+    static struct text prompt;
+    struct sequence *sequences[SEQUENCES];
+    for (uint32_t i = 0; i < SEQUENCES; i++) {
+        write_text(&prompt, 0, 60, i / 4);
+        tenant = i / 2 % 2;
+        sequences[i] = submit(&prompt, 10);
+    }
+    run_step();
+    for (uint32_t i = 0; i < SEQUENCES; i++)
+        assert_int_equal(sequences[i]->state, i % 2 ? SEQUENCE_WAITING : SEQUENCE_RUNNING);
+    run_step();
+    assert_int_equal(scheduler.counts.running, SEQUENCES);
+    for (uint32_t i = 0; i < SEQUENCES; i++)
+        assert_int_equal(finish(sequences[i]), i % 2 ? 48 : 0);
+}
+
+TEST(a_second_choice_holds_up_no_other_prompt_and_tenants_do_not_wait_for_each_other)
+{
+    for_each_model(pass_those_that_wait);
+}
+
+TEST(a_long_prompt_does_not_pass_a_choice_that_waits)
+{
+    static struct text prompt;
+    start(models[0], 256);
+    write_text(&prompt, 0, 60, 1);
+    struct sequence *first = submit(&prompt, 10);
+    struct sequence *second = submit(&prompt, 10);
+    write_text(&prompt, 0, 4000, 2);
+    struct sequence *later = submit(&prompt, 10);
+    run_step();
+    run_step();
+    assert_int_equal(second->token_count, 61);
+    finish(first), finish(second), finish(later);
+    stop();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -235,6 +330,12 @@ int main(void)
         cmocka_unit_test(long_answers_do_not_push_a_prompts_snapshot_out),
         cmocka_unit_test(the_least_recently_used_snapshot_is_evicted),
         cmocka_unit_test(a_long_sequence_goes_round_in_a_few_window_pages),
+        cmocka_unit_test(with_memory_to_spare_a_windowed_prompt_can_start_at_any_page),
+        cmocka_unit_test(too_few_spare_pages_keep_a_prompts_beginning_and_touch_no_more_memory),
+        cmocka_unit_test(a_long_prompts_spare_pages_do_not_push_out_the_checkpoints_of_chats),
+        cmocka_unit_test(
+            a_second_choice_holds_up_no_other_prompt_and_tenants_do_not_wait_for_each_other),
+        cmocka_unit_test(a_long_prompt_does_not_pass_a_choice_that_waits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

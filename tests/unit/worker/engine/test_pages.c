@@ -68,11 +68,36 @@ TEST(an_equal_page_makes_way_unless_it_is_held)
     pages_destroy(pool);
 }
 
+static uint32_t spare(struct page_pool *pool, int32_t token, uint32_t limit)
+{
+    uint32_t page = pages_take(pool);
+    pages_publish(pool, page, hash_of(token));
+    pages_release_spare(pool, page, limit);
+    return page;
+}
+
+TEST(spare_pages_over_the_limit_push_out_only_older_spare_ones)
+{
+    struct page_pool *pool = pages_create(6);
+    uint32_t cached = cache(pool, 1);
+    uint32_t wanted = spare(pool, 2, 2);
+    pages_hold(pool, wanted);
+    pages_release(pool, wanted);
+    for (int32_t token = 3; token < 20; token++)
+        assert_true(spare(pool, token, 2) < 5);
+    for (int32_t token = 3; token < 20; token++)
+        assert_int_equal(pages_find(pool, hash_of(token)) != PAGE_NONE, token >= 18);
+    assert_int_equal(pages_find(pool, hash_of(1)), cached);
+    assert_int_equal(pages_find(pool, hash_of(2)), wanted);
+    pages_destroy(pool);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(blank_pages_are_reused_before_anything_is_evicted),
         cmocka_unit_test(an_equal_page_makes_way_unless_it_is_held),
+        cmocka_unit_test(spare_pages_over_the_limit_push_out_only_older_spare_ones),
         cmocka_unit_test(the_least_recently_used_page_is_evicted),
         cmocka_unit_test(the_same_tokens_after_another_prefix_are_another_page),
     };

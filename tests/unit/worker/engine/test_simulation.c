@@ -415,6 +415,8 @@ static struct cache_config choose_cache(struct world *world, uint32_t step_token
     if (kinds & (1 << CACHE_WINDOW_PAGES)) {
         config.counts[CACHE_WINDOW_PAGES] = between(world, 1, MAX_PAGES);
         config.window = between(world, 1, 70);
+        config.spare_pages = between(world, 0, 1) * between(world, 0, MAX_PAGES);
+        config.ends_in_window = between(world, 0, 1);
     }
     if (kinds & (1 << CACHE_SLOTS))
         config.counts[CACHE_SLOTS] = between(world, 1, MAX_SLOTS);
