@@ -67,10 +67,14 @@ def experts(settings: Settings) -> None:
 def stored_bytes(folder: Path, quantization: str | None = None) -> float:
     """With a quantization, what the checkpoint would take if it were stored in that form."""
     total = 0.0
+    has_experts = any("router" in name for name in models.index_of(folder))
     for name, tensor in models.index_of(folder).items():
         *rows, columns = tensor["shape"]
         if quantization and rows and ".layers." in name and "router" not in name:
-            total += math.prod(rows) * BYTES_PER_ROW[quantization](columns)
+            is_kept_wider = quantization == "int4" and has_experts and "self_attn" in name
+            total += math.prod(rows) * BYTES_PER_ROW["int8" if is_kept_wider else quantization](
+                columns
+            )
         else:
             total += tensor["data_offsets"][1] - tensor["data_offsets"][0]
     return total

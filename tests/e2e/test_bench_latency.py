@@ -56,7 +56,7 @@ def test_a_step_is_charged_for_its_chosen_experts_as_they_are_held(tmp_path):
     chosen = 1 - (4 / 7) ** 2
     assert two == pytest.approx(precise + 2 * (attention + experts * chosen) + 2 * cache, rel=1e-5)
     [narrow] = step_bytes(model, "1 20 4 0", flags=["--quantization=int4"])
-    quantised = (1 / 2 + 2 / 32) * (attention + experts * 3 / 7)
+    quantised = (1 + 2 / 96) * attention + (1 / 2 + 2 / 32) * experts * 3 / 7
     assert narrow == pytest.approx(precise + quantised + cache, rel=1e-5)
 
 

@@ -72,6 +72,10 @@ def test_experts_are_quantised_and_their_router_is_not(tmp_path):
     for label in smaller:
         assert numpy.allclose(after[label].values, before[label].values, rtol=0, atol=0.004)
 
+    for label, part in weight_values.read(folder, "int4").items():
+        is_expert = label in smaller and "expert" in label
+        assert (part.held_bytes < 0.6 * after[label].held_bytes) == is_expert, label
+
 
 @pytest.mark.parametrize(
     "flag", ["int4", *(pytest.param(flag, marks=pytest.mark.release) for flag in ("fp8", "int8"))]

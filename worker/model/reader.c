@@ -36,11 +36,12 @@ struct model_form model_form_of(const struct model_sources *sources, const struc
     if (!sources)
         return (struct model_form){.type = spec->stored_type};
     const struct model_stored *stored = &model_sources_find(sources, place)->stored;
-    if (!model_sources_quantise(sources, place))
+    enum weight_code target = model_sources_target(sources, spec, place);
+    if (target == WEIGHT_PLAIN)
         return (struct model_form){stored->format, stored->type, model_stored_group_count(stored),
                                    stored->is_scattered ? 0 : stored->group_size};
-    uint32_t size = quantise_group_size(sources->target, stored->columns);
-    return (struct model_form){quantise_format(sources->target), stored->type,
+    uint32_t size = quantise_group_size(target, stored->columns);
+    return (struct model_form){quantise_format(target), stored->type,
                                DIVIDE_UP(stored->columns, size), size};
 }
 
@@ -85,7 +86,7 @@ bool model_reader_groups(struct model_reader *reader, struct model_place place, 
                          struct error *error)
 {
     struct model_stored stored = model_sources_find(reader->sources, place)->stored;
-    if (model_sources_quantise(reader->sources, place)) {
+    if (model_sources_target(reader->sources, reader->spec, place) != WEIGHT_PLAIN) {
         struct model_form form = model_form_of(reader->sources, reader->spec, place);
         stored.format = form.format;
         stored.group_size = form.group_size;
@@ -195,7 +196,7 @@ bool model_reader_rows(struct model_reader *reader, struct model_place place,
     }
     const struct model_stored *stored = &model_sources_find(reader->sources, place)->stored;
     if (!read_stored(&reader->unpacker, stored, rows, error) ||
-        (model_sources_quantise(reader->sources, place) &&
+        (model_sources_target(reader->sources, reader->spec, place) != WEIGHT_PLAIN &&
          !quantise_rows(reader, form, stored->columns, rows, error)))
         return name_the_part(reader, place, error);
     bool is_tied = place.part == MODEL_EMBEDDING && reader->spec->tied_embeddings;

@@ -222,9 +222,15 @@ void model_sources_close(struct model_sources *sources)
     free(sources);
 }
 
-bool model_sources_quantise(const struct model_sources *sources, struct model_place place)
+enum weight_code model_sources_target(const struct model_sources *sources,
+                                      const struct model_spec *spec, struct model_place place)
 {
-    return sources->target != WEIGHT_PLAIN && model_part_facts(place.part)->kind == PART_MATRIX;
+    if (model_part_facts(place.part)->kind != PART_MATRIX)
+        return WEIGHT_PLAIN;
+    /* Beside experts, the other matrices take little memory, and every token goes through them. */
+    bool is_beside_experts =
+        spec->layers[place.layer].has_experts && place.part < MODEL_FIRST_EXPERT_PART;
+    return sources->target == WEIGHT_INT4 && is_beside_experts ? WEIGHT_INT8 : sources->target;
 }
 
 struct model_name model_sources_name(const struct model_sources *sources,

@@ -15,7 +15,7 @@ struct model_source {
 struct model_sources {
     size_t bytes;             /* of this, with its entries */
     struct model_files files; /* none for dummy weights */
-    enum weight_code target;  /* what --quantization makes of each plain PART_MATRIX */
+    enum weight_code target;  /* what --quantization asks for */
     uint32_t first_entries[MODEL_MAX_LAYERS][MODEL_PART_COUNT];
     struct model_source entries[];
 };
@@ -47,8 +47,9 @@ void model_sources_close(struct model_sources *sources);
 /* The model must have the place. A tied matrix that is stored once is found as either part. */
 const struct model_source *model_sources_find(const struct model_sources *sources,
                                               struct model_place place);
-/* Whether a plain part is quantised as it is read. */
-bool model_sources_quantise(const struct model_sources *sources, struct model_place place);
+/* The codes that --quantization gives the place as it is read, or WEIGHT_PLAIN. */
+enum weight_code model_sources_target(const struct model_sources *sources,
+                                      const struct model_spec *spec, struct model_place place);
 /* The name that the place's tensor has, or would have if it were plain. */
 struct model_name model_sources_name(const struct model_sources *sources,
                                      const struct model_spec *spec, struct model_place place);
