@@ -111,14 +111,12 @@ def chats(seed, count, text=None):
     return [writer.chat() for _ in range(count)]
 
 
-def reference_ids(tokenizer, chat, joined_roles=()):
-    """`joined_roles` are those of which the template cannot show a list of parts."""
+def reference_ids(tokenizer, chat):
     messages = copy.deepcopy(chat["messages"])
     for message in messages:
         if message["role"] == "developer" and "developer" not in _literals(tokenizer):
             message["role"] = "system"
-        role = message["role"].replace("developer", "system")
-        if isinstance(message["content"], list) and role in joined_roles:
+        if isinstance(message["content"], list):
             message["content"] = "\n".join(part["text"] for part in message["content"])
         message["content"] = message["content"] or ""
         for call in message.get("tool_calls", []):

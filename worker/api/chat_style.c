@@ -189,28 +189,13 @@ static void probe_systems(struct chat_style *style, struct probe probe)
 }
 
 #define PART(type, text) "{`type`: `" type "`, `" type "`: `" text "`, `probe_member`: 1}"
-#define PARTS(first_type)                                                                          \
-    "`content`: [" PART(first_type, "probe_one") "," PART("text", "probe_two") "]}"
+#define PARTS PART("thinking", "probe_one") "," PART("text", "probe_two")
 
 /* A template that knows nothing of parts may print the whole list. */
-static bool takes_parts(struct probe probe, const char *turns)
+static bool takes_thought_part(struct probe probe)
 {
+    const char *turns = QUESTION ", {`role`: `assistant`, `content`: [" PARTS "]}," QUESTION;
     return shows_both(probe, turns) && !shows(probe, turns, "probe_member");
-}
-
-static void probe_parts(struct chat_style *style, struct probe plain, struct probe with_tools)
-{
-    style->takes_parts.system =
-        takes_parts(plain, "{`role`: `system`, " PARTS("text") "," QUESTION);
-    style->takes_parts.user = takes_parts(plain, "{`role`: `user`, " PARTS("text"));
-    style->takes_parts.assistant =
-        takes_parts(plain, QUESTION ", {`role`: `assistant`, " PARTS("text") "," QUESTION);
-    style->takes_parts.thought =
-        style->takes_parts.assistant &&
-        takes_parts(plain, QUESTION ", {`role`: `assistant`, " PARTS("thinking") "," QUESTION);
-    style->takes_parts.tool = takes_parts(
-        with_tools, QUESTION "," CALLS("", FIRST(ID)) ", {`role`: `tool`, `tool_call_id`: `" ID
-                                                      "`, " PARTS("text"));
 }
 
 static const char *find_empty_answer(struct probe probe)
@@ -357,6 +342,7 @@ struct chat_style chat_style_detect(const struct chat_template *chat,
                             chat_template_mentions(chat, "</think>") ||
                             style.thought == REPLY_GEMMA_THOUGHT ||
                             style.thought == REPLY_HARMONY_THOUGHT;
+    style.takes_thought_part = !style.takes_reasoning && takes_thought_part(plain);
     style.empty_answer = find_empty_answer(plain);
 
     struct probe with_tools = {chat, .arguments = ARGUMENTS, .members = TOOLS};
@@ -367,7 +353,6 @@ struct chat_style chat_style_detect(const struct chat_template *chat,
     probe_calls(&style, with_tools, plain);
     probe_text_beside_calls(&style, with_tools);
     probe_systems(&style, plain);
-    probe_parts(&style, plain, with_tools);
     style.calls =
         choose_call_format(find_call_format(with_tools, &style), settings->tool_call_parser);
     find_end_tokens(&style, chat);

@@ -28,6 +28,7 @@ struct chat_style {
     const char *empty_answer;     /* the least that it takes as an assistant's text */
     bool needs_tool_list;         /* it fails on None, so it gets an empty list */
     bool takes_reasoning;         /* it has a place for an earlier thought */
+    bool takes_thought_part;      /* it has none but a part of the type "thinking" */
     bool shows_calls;
     bool shows_calls_without_tools;
     bool shows_results;
@@ -44,11 +45,6 @@ struct chat_style {
     bool drops_second_system;      /* straight after the first */
     bool drops_later_system;
     bool refuses_later_system;
-    /* The roles whose content it takes as a list, showing the text of every part. */
-    struct {
-        bool system, user, assistant, tool;
-        bool thought; /* a part of the type "thinking", in an assistant's list */
-    } takes_parts;
 };
 
 /* Renders a few conversations and looks at the results, which holds however a template is spelled.

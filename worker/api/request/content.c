@@ -76,26 +76,25 @@ static struct str reasoning_of(const json_object *message)
     return text.length > 0 ? text : json_to_str(json_member(message, "reasoning"));
 }
 
-static bool takes_parts(const struct chat_style *style, struct str role)
+static bool join_parts(const struct fields *message, bool has_thoughts)
 {
-    if (str_is(role, "system") || str_is(role, "developer"))
-        return style->takes_parts.system;
-    if (str_is(role, "assistant"))
-        return style->takes_parts.assistant;
-    return str_is(role, "tool") ? style->takes_parts.tool
-                                : str_is(role, "user") && style->takes_parts.user;
+    const json_object *content = json_member(message->object, "content");
+    struct joined text = {0};
+    struct joined thought = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_count(content); i++) {
+        const json_object *part = json_object_array_get_idx(content, i);
+        ok = join_part(has_thoughts && is_thought(part) ? &thought : &text, part) ||
+             refuse_part(message, i, part);
+    }
+    fields_set_string(message->object, "content", buffer_str(&text.text));
+    if (thought.has_begun && reasoning_of(message->object).length == 0)
+        fields_set_string(message->object, "reasoning_content", buffer_str(&thought.text));
+    buffer_free(&text.text);
+    buffer_free(&thought.text);
+    return ok;
 }
 
-/* What has been read of a list of parts. */
-struct reading {
-    bool keeps_thought_parts;
-    bool moves_thoughts; /* to `reasoning_content` */
-    struct joined text;
-    struct joined thought;
-    json_object *parts; /* NULL unless the template takes them */
-};
-
-/* The new part has no other members, since templates take one named "image" for an image. */
 static void add_part(json_object *parts, const char *type, struct str text)
 {
     json_object *part = json_object_new_object();
@@ -104,88 +103,29 @@ static void add_part(json_object *parts, const char *type, struct str text)
     json_object_array_add(parts, part);
 }
 
-static void take_text(struct reading *reading, struct str text, bool of_thought)
+static void show_thought_as_part(json_object *message)
 {
-    if (of_thought && reading->keeps_thought_parts) {
-        add_part(reading->parts, "thinking", text);
-    } else if (of_thought && reading->moves_thoughts) {
-        join(&reading->thought, text);
-    } else {
-        join(&reading->text, text);
-        if (reading->parts)
-            add_part(reading->parts, "text", text);
-    }
-}
-
-static bool read_part(struct reading *reading, const json_object *part)
-{
-    struct joined own = {0};
-    bool ok = join_part(&own, part);
-    if (own.has_begun)
-        take_text(reading, buffer_str(&own.text), is_thought(part));
-    buffer_free(&own.text);
-    return ok;
-}
-
-static bool has_thought_part(const json_object *content)
-{
-    for (size_t i = 0; i < json_count(content); i++) {
-        if (is_thought(json_object_array_get_idx(content, i)))
-            return true;
-    }
-    return false;
-}
-
-/* Some of Mistral's templates show an earlier thought only if it is a part. */
-static void make_reasoning_a_part(json_object *message)
-{
-    json_object *content = json_member(message, "content");
-    bool is_list = json_object_is_type(content, json_type_array);
-    if (reasoning_of(message).length == 0 || has_thought_part(content) ||
-        (content && !is_list && !json_to_str(content).data))
-        return;
-    json_object *parts = json_object_new_array();
+    json_object *parts = json_object_new_array_ext(2);
     add_part(parts, "thinking", reasoning_of(message));
-    if (content && !is_list)
-        json_object_array_add(parts, json_object_get(content));
-    for (size_t i = 0; i < json_count(content); i++)
-        json_object_array_add(parts, json_object_get(json_object_array_get_idx(content, i)));
-    json_object_object_add(message, "content", parts);
+    add_part(parts, "text", json_to_str(json_member(message, "content")));
+    chat_template_attach_parts(message, parts);
 }
 
 bool content_flatten(const struct chat_style *style, const struct fields *message)
 {
     struct str role = json_to_str(json_member(message->object, "role"));
-    bool is_assistant = str_is(role, "assistant");
-    if (is_assistant && style->takes_parts.thought && !style->takes_reasoning)
-        make_reasoning_a_part(message->object);
     const json_object *content = json_member(message->object, "content");
-    if (json_object_is_type(content, json_type_string))
-        return true;
-    /* A tool that returns nothing has null as its result in some clients. */
-    bool may_be_absent = is_assistant || str_is(role, "tool");
-    if (content ? !json_object_is_type(content, json_type_array) : !may_be_absent)
-        return fields_refuse(message, "content", "must be a string or an array of text parts");
-    struct reading reading = {
-        .keeps_thought_parts = is_assistant && style->takes_parts.thought,
-        .moves_thoughts = is_assistant && style->takes_reasoning,
-        .parts = takes_parts(style, role) ? json_object_new_array_ext(1) : NULL,
-    };
-    bool ok = true;
-    for (size_t i = 0; ok && i < json_count(content); i++) {
-        const json_object *part = json_object_array_get_idx(content, i);
-        ok = read_part(&reading, part) || refuse_part(message, i, part);
+    bool is_assistant = str_is(role, "assistant");
+    bool has_thoughts = is_assistant && (style->takes_reasoning || style->takes_thought_part);
+    if (!json_object_is_type(content, json_type_string)) {
+        /* A tool that returns nothing has null as its result in some clients. */
+        bool may_be_absent = is_assistant || str_is(role, "tool");
+        if (content ? !json_object_is_type(content, json_type_array) : !may_be_absent)
+            return fields_refuse(message, "content", "must be a string or an array of text parts");
+        if (!join_parts(message, has_thoughts))
+            return false;
     }
-    fields_set_string(message->object, "content", buffer_str(&reading.text.text));
-    if (reading.thought.has_begun && reasoning_of(message->object).length == 0)
-        fields_set_string(message->object, "reasoning_content", buffer_str(&reading.thought.text));
-    if (json_count(reading.parts) > 0) {
-        if (!reading.text.has_begun) /* continue_final_message needs a text to go on with */
-            add_part(reading.parts, "text", STR(""));
-        chat_template_attach_parts(message->object, json_object_get(reading.parts));
-    }
-    json_object_put(reading.parts);
-    buffer_free(&reading.text.text);
-    buffer_free(&reading.thought.text);
-    return ok;
+    if (is_assistant && style->takes_thought_part && reasoning_of(message->object).length > 0)
+        show_thought_as_part(message->object);
+    return true;
 }

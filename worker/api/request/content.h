@@ -4,8 +4,5 @@
 #include "worker/api/chat_style.h"
 #include "worker/api/request/fields.h"
 
-/*
- * Makes the content one string. A template that takes a list of parts will see that instead. An
- * assistant's thoughts go where the template has a place for them.
- */
+/* Makes the content one string. An assistant's thoughts go where the template has a place. */
 bool content_flatten(const struct chat_style *style, const struct fields *message);

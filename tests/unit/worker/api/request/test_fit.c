@@ -240,17 +240,17 @@ TEST(a_thinking_part_is_a_thought_where_the_template_has_a_place_for_one)
 #define EACH_PART(part) "{% for m in messages %} {{ m.role[0] }}:{% if m.content is string %}" \
                         "{{ m.content }}{% else %}" part "{% endif %}{% endfor %}"
 
-TEST(a_template_that_shows_every_part_gets_them_as_a_list)
+TEST(parts_are_joined_by_newlines_even_for_a_template_that_takes_a_list)
 {
     const char *all = EACH_PART("{% for p in m.content %}<{{ p.text }}{{ p.image }}>{% endfor %}");
     const char *request = CHAT(SAYS("system", TWO_PARTS) "," SAYS("user", TWO_PARTS), "");
-    check(all, request, " s:<a><b> u:<a><b>");
-    check(all, CHAT(SAYS("user", "[{`type`:`input_text`,`text`:`a`,`image`:`x`}]"), ""), " u:<a>");
-    check(all, CHAT(SAYS("user", TWO_PARTS), ",`continue_final_message`:true"), " u:<a><b");
+    check(all, request, " s:a\nb u:a\nb");
+    check(all, CHAT(SAYS("user", "[{`type`:`input_text`,`text`:`a`,`image`:`x`}]"), ""), " u:a");
+    check(all, CHAT(SAYS("user", TWO_PARTS), ",`continue_final_message`:true"), " u:a\nb");
     check(EACH_PART("{{ m.content[0].text }}"), request, " s:a\nb u:a\nb");
     check(EACH_PART("{{ m.content | tojson }}"), request, " s:a\nb u:a\nb");
     check(EACH_PART("{{ m.content[0].text if loop.first and m.role == 'system' else "
-                    "m.content | join('+', attribute='text') }}"), request, " s:a\nb u:a+b");
+                    "m.content | join('+', attribute='text') }}"), request, " s:a\nb u:a\nb");
     /* What is written into a message later is not lost. */
     assert_non_null(strstr(prompt_of(all, CHAT(SAYS("user", TWO_PARTS), TOOL(""))), "`f`"));
 
@@ -262,7 +262,7 @@ TEST(a_template_that_shows_every_part_gets_them_as_a_list)
           " u:U a:(T)A");
     check(thoughts, CHAT(USER "," SAYS("assistant", "[" PART("thinking", "thinking", "`T`") "]"),
                          ",`continue_final_message`:true"), " u:U a:(T)");
-    check(all, thinks, " u:U a:<T><A>");
+    check(all, thinks, " u:U a:T\nA");
 }
 
 TEST(an_image_is_refused_as_one)
@@ -332,7 +332,7 @@ int main(void)
         cmocka_unit_test(a_tool_is_completed_only_for_a_template_that_needs_it),
         cmocka_unit_test(every_part_that_holds_text_is_read),
         cmocka_unit_test(a_thinking_part_is_a_thought_where_the_template_has_a_place_for_one),
-        cmocka_unit_test(a_template_that_shows_every_part_gets_them_as_a_list),
+        cmocka_unit_test(parts_are_joined_by_newlines_even_for_a_template_that_takes_a_list),
         cmocka_unit_test(an_image_is_refused_as_one),
         cmocka_unit_test(system_messages_are_merged_for_a_template_that_has_one_place_for_them),
         cmocka_unit_test(text_beside_calls_joins_the_thought_where_it_has_no_other_place),
