@@ -141,6 +141,7 @@ GRANITE_3_2 = _granite("Write 'Here is my thought process:' and 'Here is my resp
 
 SCRIPTS = {
     "phrases": f"Here is my thought process:\n{REASONING}\n\nHere's my response: {SUNNY}",
+    "analysis_call": f"<|channel|>analysis to=functions.weather code<|message|>{KYOTO}<|call|>",
     "spelled": ["<|channel|>", "final", "<|message|>", "a<|e", "nd|>", "b"],
 }
 for _name, _format in FORMATS.items():

@@ -17,7 +17,6 @@ from test_tokenizer import ask
 from transformers import AutoTokenizer
 
 TEMPLATES = Path(__file__).parent / "templates" / "families"
-ROLES = ("system", "user", "assistant", "tool")
 
 
 def calling(chat):
@@ -38,15 +37,14 @@ def is_too_much_for_a_turn(chat):
 class Family(NamedTuple):
     tokenizer_class: str
     eos_token: str
-    joined_roles: tuple = ()
     # Whether the template would refuse or spoil a chat, so that Lockstep changes it.
     is_changed: Callable = lambda chat: False
 
 
 FAMILIES = {
-    "gemma3": Family("GemmaTokenizer", "<eos>", ("system",), lambda chat: "tools" in chat),
-    "gemma4": Family("GemmaTokenizer", "<eos>", (), has_text_beside_calls),
-    "harmony": Family("TokenizersBackend", "<|return|>", ROLES, is_too_much_for_a_turn),
+    "gemma3": Family("GemmaTokenizer", "<eos>", lambda chat: "tools" in chat),
+    "gemma4": Family("GemmaTokenizer", "<eos>", has_text_beside_calls),
+    "harmony": Family("TokenizersBackend", "<|return|>", is_too_much_for_a_turn),
     "qwen3.5": Family("Qwen3_5Tokenizer", "<|im_end|>"),
 }
 ENDS = {
@@ -56,8 +54,8 @@ ENDS = {
     "qwen3.5": {"<|im_end|>"},
 }
 GRANITES = {
-    "granite-3.1-1b-a400m-instruct": Family("", "", ROLES, calling),
-    "granite-3.3-2b-instruct": Family("", "", ROLES, calling),
+    "granite-3.1-1b-a400m-instruct": Family("", "", calling),
+    "granite-3.3-2b-instruct": Family("", "", calling),
     "granite-4.0-350m": Family("", ""),
 }
 
@@ -115,7 +113,7 @@ def test_prompts_equal_those_of_transformers(served):
         # Granite 3 writes the date, which may change between two renderings.
         before = ids_of(worker, chat)
         if not family.is_changed(chat):
-            expected = api_chats.reference_ids(reference, chat, family.joined_roles)
+            expected = api_chats.reference_ids(reference, chat)
             assert expected == before or expected == ids_of(worker, chat), chat
             compared += 1
     assert compared > 30
@@ -178,6 +176,16 @@ def test_an_answer_ends_with_its_turn(served, request):
 
     ending = {token for token in reference.get_added_vocab() if ends(token)}
     assert ending == ENDS[request.node.callspec.params["served"]]
+
+
+@pytest.mark.parametrize("served", ["harmony"], indirect=True)
+def test_an_answer_that_quotes_harmonys_headers_can_be_sent_back(served):
+    worker, reference, _ = served
+    quoted = "<|channel|>, <|channel|>final<|message|>!"
+    answer = {"role": "assistant", "content": quoted, "reasoning_content": quoted}
+    asked = {"role": "user", "content": quoted}
+    prompt = reference.decode(ids_of(worker, {"messages": [asked, answer, asked]}))
+    assert prompt.count(quoted) == 2 and "<|channel|>, <|channel|> final<|message|>!" in prompt
 
 
 def test_an_image_is_refused(served):

@@ -231,6 +231,12 @@ def test_only_tokens_end_a_harmony_message(families):
         assert ask(families["harmony"].worker, cue("spelled"), **fields) == said("a<|end|>b")
 
 
+def test_a_harmony_call_may_come_on_the_analysis_channel(families):
+    for fields in ({"tools": TOOLS}, {"tools": STRICT}, {"tools": TOOLS, "tool_choice": NAMED}):
+        choice = ask(families["harmony"].worker, cue("analysis_call"), **fields)
+        assert choice == said("", ("weather", KYOTO))
+
+
 def test_a_harmony_answer_can_be_continued(families):
     messages = [HI, {"role": "assistant", "content": ""}]
     fields = {"messages": messages, "continue_final_message": True}

@@ -39,16 +39,23 @@ static struct grammar_part named_call(struct tree *tree, const struct tools *too
     return tree_group(tree, GRAMMAR_CHOICE, each, tools->callable_count);
 }
 
-/* The recipient may come after the channel, or before it as in the template. */
+/*
+ * The recipient may come after the channel, or before it as in the template. The model also calls
+ * functions as it calls its built-in tools: on the analysis channel, with "code" as the type.
+ */
 static struct grammar_part calls(struct tree *tree, const struct tools *tools, bool only_one)
 {
     struct grammar_part recipient = TEXT(" to=" HARMONY_NAMESPACE);
-    struct grammar_part commentary = channel(tree, TEXT("commentary"));
-    struct grammar_part after = GROUP(tree, GRAMMAR_SEQUENCE, commentary, recipient,
-                                      named_call(tree, tools, before_json(tree)));
-    struct grammar_part before = GROUP(
-        tree, GRAMMAR_SEQUENCE, recipient,
-        named_call(tree, tools, GROUP(tree, GRAMMAR_SEQUENCE, commentary, before_json(tree))));
+    struct grammar_part either =
+        channel(tree, GROUP(tree, GRAMMAR_CHOICE, TEXT("commentary"), TEXT("analysis")));
+    struct grammar_part type =
+        GROUP(tree, GRAMMAR_CHOICE, before_json(tree),
+              GROUP(tree, GRAMMAR_SEQUENCE, TEXT(" code"), TOKEN(HARMONY_MESSAGE)));
+    struct grammar_part after =
+        GROUP(tree, GRAMMAR_SEQUENCE, either, recipient, named_call(tree, tools, type));
+    struct grammar_part before =
+        GROUP(tree, GRAMMAR_SEQUENCE, recipient,
+              named_call(tree, tools, GROUP(tree, GRAMMAR_SEQUENCE, either, type)));
     return tree_several(tree, GROUP(tree, GRAMMAR_CHOICE, after, before), next_message(tree),
                         only_one);
 }

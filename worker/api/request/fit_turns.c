@@ -7,6 +7,8 @@
 #include "worker/api/request/fields.h"
 #include "worker/api/request/fit_system.h"
 
+static const char *const thought_keys[] = {"reasoning_content", "thinking", "reasoning"};
+
 /* A turn's calls, and the results that come straight after it. */
 struct exchange {
     json_object *calls;
@@ -189,8 +191,32 @@ static void fit_call(const struct chat_style *style, json_object *call)
         json_object_object_add(function, "arguments", json_object_new_object());
 }
 
+/* gpt-oss's template refuses an answer that spells a header, though it would only be text. */
+static void break_up_headers(json_object *message, const char *key)
+{
+    struct buffer text = {0};
+    struct str rest = text_of(message, key);
+    for (size_t place; (place = str_find(rest, STR(HARMONY_CHANNEL))) != STR_NOT_FOUND;) {
+        buffer_append(&text, str_take(rest, place + strlen(HARMONY_CHANNEL)));
+        rest = str_skip(rest, place + strlen(HARMONY_CHANNEL));
+        if (str_starts_with(rest, STR("analysis" HARMONY_MESSAGE)) ||
+            str_starts_with(rest, STR("final" HARMONY_MESSAGE)))
+            buffer_append_byte(&text, ' ');
+    }
+    if (text.length > 0) {
+        buffer_append(&text, rest);
+        fields_set_string(message, key, buffer_str(&text));
+    }
+    buffer_free(&text);
+}
+
 static void add_turn(const struct chat_style *style, json_object *turns, json_object *message)
 {
+    if (style->thought == REPLY_HARMONY_THOUGHT && has_role(message, "assistant")) {
+        break_up_headers(message, "content");
+        for (size_t i = 0; i < COUNT_OF(thought_keys); i++)
+            break_up_headers(message, thought_keys[i]);
+    }
     const json_object *last = at(turns, json_count(turns) - 1);
     bool is_unanswered = has_role(last, "tool") || json_member(last, "tool_call_id") ||
                          json_member(last, "tool_calls");
@@ -241,10 +267,9 @@ static json_object *add_text_alone(const struct chat_style *style, json_object *
 
 static struct str thought_of(const json_object *message)
 {
-    static const char *const keys[] = {"reasoning_content", "thinking", "reasoning"};
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        if (json_member(message, keys[i]))
-            return text_of(message, keys[i]);
+    for (size_t i = 0; i < COUNT_OF(thought_keys); i++) {
+        if (json_member(message, thought_keys[i]))
+            return text_of(message, thought_keys[i]);
     }
     return STR("");
 }

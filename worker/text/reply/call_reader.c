@@ -96,10 +96,38 @@ void call_reader_add_to_string(struct call_reader *reader, struct str text)
     }
 }
 
-struct str call_reader_json_word(struct str text)
+/* The start of `*text` in JSON's spelling. `*quote` is that of the string which is open, or 0. */
+static struct str take_python(struct str *text, char *quote)
 {
-    return str_is(text, "True")    ? STR("true")
-           : str_is(text, "False") ? STR("false")
-           : str_is(text, "None")  ? STR("null")
-                                   : text;
+    static const struct {
+        bool is_quoted;
+        const char *python;
+        const char *json;
+    } spellings[] = {
+        {false, "True", "true"}, {false, "False", "false"}, {false, "None", "null"},
+        {true, "\\'", "'"},      {true, "\\x", "\\u00"},    {true, "\"", "\\\""},
+    };
+    struct str rest = *text;
+    struct str piece = str_take(rest, rest.data[0] == '\\' ? 2 : 1);
+    *text = str_skip(rest, piece.length);
+    if (*quote ? rest.data[0] == *quote : rest.data[0] == '\'' || rest.data[0] == '"') {
+        *quote = (char)(*quote ? 0 : rest.data[0]);
+        return STR("\"");
+    }
+    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
+        struct str python = str_from(spellings[i].python);
+        if (spellings[i].is_quoted == (*quote != 0) && str_starts_with(rest, python)) {
+            *text = str_skip(rest, python.length);
+            return str_from(spellings[i].json);
+        }
+    }
+    return piece;
+}
+
+bool call_reader_read_literal(struct str text, struct buffer *json)
+{
+    char quote = 0;
+    while (text.length > 0)
+        buffer_append(json, take_python(&text, &quote));
+    return call_reader_scan_whole(buffer_str(json), NULL);
 }

@@ -50,6 +50,10 @@ struct call_reader {
     /* For XML. */
     unsigned json_types; /* of the parameter in hand */
     size_t settled;      /* in `text`: what comes before is known not to end the parameter */
+    /* For Gemma. */
+    bool has_parentheses; /* for the outer braces */
+    bool is_rereading;
+    size_t open_brackets; /* in the text in hand */
 };
 
 /* A byte that breaks the call is not taken. */
@@ -87,5 +91,6 @@ enum json_scan_step call_reader_scan(struct json_scan *scan, char byte, struct b
 bool call_reader_scan_whole(struct str text, struct buffer *out);
 /* Adds bytes to a string that is open in the arguments. */
 void call_reader_add_to_string(struct call_reader *reader, struct str text);
-/* JSON's word for True, False or None, as templates print them; any other text as it is. */
-struct str call_reader_json_word(struct str text);
+/* Fills `json` from a value that is spelled as in JSON, or as Python prints it. False if neither.
+ */
+bool call_reader_read_literal(struct str text, struct buffer *json);

@@ -121,13 +121,17 @@ static void add_to_value(struct call_reader *reader)
 
 static bool add_as_json(struct call_reader *reader)
 {
-    struct str text = call_reader_json_word(json_scan_trim(value_so_far(reader)));
+    struct str text = json_scan_trim(value_so_far(reader));
     bool is_number = type_starting_with(text.data[0]) == TYPE_NUMBER;
     for (size_t i = 0; is_number && !(reader->json_types & TYPE_FRACTION) && i < text.length; i++) {
         if (type_starting_with(text.data[i]) != TYPE_NUMBER)
             return false;
     }
-    return call_reader_scan_whole(text, NULL) && call_reader_scan_whole(text, &reader->arguments);
+    struct buffer json = {0};
+    bool ok = call_reader_read_literal(text, &json) &&
+              call_reader_scan_whole(buffer_str(&json), &reader->arguments);
+    buffer_free(&json);
+    return ok;
 }
 
 static enum json_scan_step end_value(struct call_reader *reader, const struct ending *ending)

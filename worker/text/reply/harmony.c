@@ -44,9 +44,19 @@ static struct str word_after(struct str header, struct str mark)
     return str_take(word, length);
 }
 
+/* Models sometimes write a second recipient or channel into a header. A function comes first. */
 static struct str recipient_of(const struct reply *reply)
 {
-    return word_after(buffer_str(&reply->held), STR(RECIPIENT));
+    struct str header = buffer_str(&reply->held);
+    size_t place = str_find(header, STR(RECIPIENT HARMONY_NAMESPACE));
+    return word_after(place == STR_NOT_FOUND ? header : str_skip(header, place), STR(RECIPIENT));
+}
+
+static bool is_analysis(const struct reply *reply)
+{
+    struct str header = buffer_str(&reply->held);
+    return str_find(header, STR(CHANNEL_MARK "analysis")) != STR_NOT_FOUND &&
+           str_find(header, STR(CHANNEL_MARK "final")) == STR_NOT_FOUND;
 }
 
 static struct buffer *thought_text(struct reply *reply)
@@ -91,7 +101,7 @@ static void begin_message(struct reply *reply)
     struct str recipient = recipient_of(reply);
     if (recipient.length > 0 && !str_is(recipient, "assistant") && !str_is(recipient, "user")) {
         begin_call(reply, recipient);
-    } else if (str_is(word_after(buffer_str(&reply->held), STR(CHANNEL_MARK)), "analysis")) {
+    } else if (is_analysis(reply)) {
         reply->state = THOUGHT;
         begin_line(thought_text(reply));
         if (reply->syntax->thought_is_content)

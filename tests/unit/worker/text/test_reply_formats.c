@@ -107,6 +107,10 @@ TEST(xml_values_are_typed_by_the_schema)
     CHECK_VALUE("list", "[`</parameter></function>`]", "[`</parameter></function>`]");
     CHECK_VALUE("list", "[`a", "`[\\`a`");
     CHECK_VALUE("list", "[1,", "`[1,`");
+    CHECK_VALUE("list", "['a`\\'\\x01', {'None': None}, `b'`]",
+                "[`a\\`'\\u0001`, {`None`: null}, `b'`]");
+    CHECK_VALUE("list", "[a]", "`[a]`");
+    CHECK_VALUE("s", "['a']", "`['a']`");
     CHECK_VALUE("maybe", "None", "null");
     CHECK_VALUE("maybe", "Nonesuch", "`Nonesuch`");
     CHECK_VALUE("maybe", "12", "`12`");
@@ -122,6 +126,9 @@ TEST(a_schema_that_cannot_be_followed_still_types_its_plain_properties)
     use_schema("{`properties`: {`s`: {`type`: `string`}, `loop`: {`$ref`: `#/properties/loop`}}}");
     CHECK_VALUE("s", "12", "`12`");
     CHECK_VALUE("loop", "12", "12");
+    use_schema("{`type`: `OBJECT`, `properties`: {`s`: {`type`: `STRING`}, `n`: {`type`: `int`}}}");
+    CHECK_VALUE("s", "12", "`12`");
+    CHECK_VALUE("n", "12", "12");
 }
 
 TEST(an_xml_string_keeps_all_but_one_line_break_at_each_end)
@@ -169,6 +176,32 @@ TEST(gemmas_arguments_become_json)
     CHECK_IS_CONTENT(GEMMA, GEMMA_CALL("{a}"));
     CHECK_IS_CONTENT(GEMMA, GEMMA_CALL("{a:[1}}"));
     CHECK_IS_CONTENT(GEMMA, GEMMA_CALL("{a:" Q "x" Q "y}"));
+}
+
+#define CHECK_GEMMA(arguments, json) CHECK(GEMMA, GEMMA_CALL(arguments), "||f " json)
+
+TEST(a_gemma_string_may_lack_its_opening_quote)
+{
+    CHECK_GEMMA("{a:rain in Oslo" Q "}", "{`a`: `rain in Oslo`}");
+    CHECK_GEMMA("{n:5,a:Oslo, at: noon" Q ",b:" Q "x" Q ",c:0150" Q ",d:12" Q "}",
+                "{`n`: 5, `a`: `Oslo, at: noon`, `b`: `x`, `c`: `0150`, `d`: `12`}");
+    CHECK_GEMMA("{a:[<p>it's</p>" Q ",if (x[0]) {say(`y`)}\n" Q "]}",
+                "{`a`: [`<p>it's</p>`, `if (x[0]) {say(\\`y\\`)}\\n`]}");
+    CHECK_GEMMA("{a:x,b:" Q "y" Q ",c:[z,1],d:x,e:`{`}",
+                "{`a`: `x`, `b`: `y`, `c`: [`z`, 1], `d`: `x`, `e`: `{`}");
+    CHECK_IS_CONTENT(GEMMA, GEMMA_CALL("{a:x,y}"));
+    CHECK_IS_CONTENT(GEMMA, GEMMA_CALL("{a:x,b:y"));
+}
+
+TEST(gemma_may_write_as_python_does)
+{
+    CHECK_GEMMA("{a:['x, y','\\'}\\\\'],'b':{'c':False}}",
+                "{`a`: [`x, y`, `'}\\\\`], `b`: {`c`: false}}");
+    CHECK_GEMMA("()", "{}");
+    CHECK_GEMMA("(a=`x)=`, b: " Q ")" Q ", c={d:1}, e=2)",
+                "{`a`: `x)=`, `b`: `)`, `c`: {`d`: 1}, `e`: 2}");
+    CHECK_IS_CONTENT(GEMMA, GEMMA_CALL("(a=g(1))"));
+    CHECK_IS_CONTENT(GEMMA, GEMMA_CALL("{a:'\\d'}"));
 }
 
 TEST(gemmas_thought_loses_its_label)
@@ -237,6 +270,8 @@ TEST(harmonys_channels_are_set_apart)
           "a\nb|c\nd");
     CHECK(HARMONY, "<|channel|>analysis<|message|>a<|channel|>final<|message|>b", "a|b");
     CHECK(HARMONY, "<|start|>assistant<|message|>b", "|b");
+    CHECK(HARMONY, "<|channel|>bash<|channel|>analysis?<|message|>a", "a|");
+    CHECK(HARMONY, "<|channel|>analysis<|channel|>final<|message|>b", "|b");
     CHECK(HARMONY, "<|channel|>final I forgot.<|return|>", "|final I forgot.");
     CHECK_SO_FAR(HARMONY, " today", "| today");
     CHECK_IS_CONTENT(HARMONY, " to");
@@ -253,6 +288,7 @@ TEST(a_harmony_message_with_a_recipient_is_a_call)
     CHECK(HARMONY, "<|channel|>commentary to=functions.f<|channel|>commentary<|message|>{}",
           "||f {}");
     CHECK(HARMONY, "<|channel|>commentary to=assistant<|message|>a", "|a");
+    CHECK(HARMONY, "<|channel|>commentary to=assistant" TO_F "{}", "||f {}");
     CHECK(HARMONY, "<|channel|>analysis to=python code<|message|>1+1<|call|>", "|to=python 1+1");
     CHECK(HARMONY, TO_F "{`x`: y}<|call|>", "|to=functions.f {`x`: y}");
     CHECK(HARMONY, TO_F "{`x`: 1<|call|>", "|to=functions.f {`x`: 1");
@@ -266,6 +302,8 @@ int main(void)
         cmocka_unit_test(an_xml_string_keeps_all_but_one_line_break_at_each_end),
         cmocka_unit_test(xml_calls_as_models_misspell_them),
         cmocka_unit_test(gemmas_arguments_become_json),
+        cmocka_unit_test(a_gemma_string_may_lack_its_opening_quote),
+        cmocka_unit_test(gemma_may_write_as_python_does),
         cmocka_unit_test(gemmas_thought_loses_its_label),
         cmocka_unit_test(gemma_may_think_again_in_mid_answer),
         cmocka_unit_test(granites_list_follows_either_opener),

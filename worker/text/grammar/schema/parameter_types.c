@@ -8,8 +8,19 @@
 #define WORK_PER_BYTE 100
 #define MAX_WORK 1000000
 
+/* Tools that were written for Gemini's API say STRING, and those made from Python say str. */
+static bool misnames_string(const json_object *schema)
+{
+    struct str type = json_to_str(json_member(schema, "type"));
+    return str_is(type, "STRING") || str_is(type, "String") || str_is(type, "str");
+}
+
 static unsigned types_of_term(struct schema_compiler *compiler, const struct schema_list *term)
 {
+    for (size_t i = 0; i < term->count; i++) {
+        if (misnames_string(term->at[i]))
+            return TYPE_STRING;
+    }
     const json_object *lister = schema_term_lister(term);
     if (!lister)
         return schema_term_intended_types(term);
@@ -106,7 +117,7 @@ static void skim_schema(const json_object *schema, struct parameter_types *types
     if (!properties)
         return;
     json_object_object_foreach (properties, name, property)
-        add_types(types, name, keyword_types(property));
+        add_types(types, name, misnames_string(property) ? TYPE_STRING : keyword_types(property));
 }
 
 /* Where no string is expected, text that is JSON of the wrong type is still best read as that. */
