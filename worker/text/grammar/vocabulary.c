@@ -51,7 +51,7 @@ uint32_t vocabulary_next_plain(uint32_t point)
 {
     if (point < ' ')
         return ' ';
-    if (point == '"' || point == '\\')
+    if (point == '"' || point == '\\' || point == '<') /* the last may end a string in XML */
         return point + 1;
     if (point == 0x2028 || point == 0x2029) /* a pattern's . does not match these */
         return 0x202A;

@@ -1,7 +1,7 @@
 /*
  * A model's tokens, arranged for making masks. Nearly all of them are plain: a few whole
- * characters that a JSON string holds as they are. Inside a string those are allowed in one go,
- * and only the others need trying.
+ * characters that any notation's string holds as they are. Inside a string those are allowed in one
+ * go, and only the others need trying.
  */
 #pragma once
 

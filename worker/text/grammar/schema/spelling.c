@@ -364,6 +364,18 @@ static bool takes_plain(const struct dfa *dfa, const struct dfa_state *state, ui
     return wanted > CHARSET_LAST;
 }
 
+/* Whether every plain character leads to one state, which no further one leaves. */
+static bool settles_on_plain(const struct dfa *dfa, const struct dfa_state *state)
+{
+    for (uint32_t i = 0; i < state->edge_count; i++) {
+        const struct dfa_edge *edge = &dfa->edges[state->first_edge + i];
+        if (edge->high >= vocabulary_next_plain(0))
+            return takes_plain(dfa, state, edge->target) &&
+                   takes_plain(dfa, &dfa->states[edge->target], edge->target);
+    }
+    return false;
+}
+
 static int compare_targets(const void *left, const void *right)
 {
     const struct dfa_edge *a = left;
@@ -433,7 +445,7 @@ uint32_t spelling_string_rule(struct spelling *spelling, const struct dfa *dfa, 
         const struct dfa_state *state = &dfa->states[i];
         uint32_t ways = program_fork(program, spell_edges(spelling, &rule, state),
                                      state->distance == 0 ? close : PROGRAM_FAIL);
-        if (farthest <= max && (all_take_plain || takes_plain(dfa, state, i)))
+        if (farthest <= max && (all_take_plain || settles_on_plain(dfa, state)))
             ways = program_add(program,
                                (struct program_node){PROGRAM_PLAIN, ways, .high = max - farthest});
         program_define(program, rule.labels[i], ways);
