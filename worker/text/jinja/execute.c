@@ -35,6 +35,28 @@ static enum jinja_flow execute_turn(struct jinja_run *run, struct jinja_loop *lo
     return flow;
 }
 
+/*
+ * Templates that do without `break` put a loop's whole body under `if not ns.found`. Once such a
+ * condition fails, nothing can change it, so the remaining turns need not be taken.
+ */
+static bool is_idle(struct jinja_run *run, const struct jinja_loop *loop)
+{
+    const struct jinja_node *target = loop->statement->target;
+    const struct jinja_node *body = loop->statement->body;
+    if (loop->source || target->kind != JINJA_NODE_NAME || !body || body->next ||
+        body->kind != JINJA_NODE_IF)
+        return false;
+    const struct jinja_node *branch = body->list;
+    bool is_negated = branch->condition->kind == JINJA_NODE_NOT;
+    const struct jinja_node *flag = is_negated ? branch->condition->subject : branch->condition;
+    if (flag->kind != JINJA_NODE_ATTRIBUTE || flag->subject->kind != JINJA_NODE_NAME ||
+        flag->subject->symbol == target->symbol || flag->subject->symbol == JINJA_SYMBOL_LOOP ||
+        jinja_scope_get(run, loop->scope, flag->subject).kind != JINJA_NAMESPACE)
+        return false;
+    return jinja_truth(jinja_evaluate(run, loop->scope, branch->condition)) ? !branch->body
+                                                                            : !branch->next;
+}
+
 enum jinja_flow jinja_execute_loop(struct jinja_run *run, struct jinja_scope *scope,
                                    const struct jinja_node *node, struct jinja_value iterable,
                                    int64_t depth)
@@ -56,6 +78,8 @@ enum jinja_flow jinja_execute_loop(struct jinja_run *run, struct jinja_scope *sc
         loop->index = i;
         flow = execute_turn(run, loop);
         any_finished |= flow == JINJA_FLOW_NEXT;
+        if (any_finished && is_idle(run, loop))
+            break;
     }
     if (any_finished || !node->otherwise)
         return JINJA_FLOW_NEXT;

@@ -158,6 +158,10 @@ TEST(cost_grows_in_line_with_the_conversation)
         EACH_MESSAGE("{{ messages[loop.index0 - 1].content }}{{ messages[:loop.index] | last }}"),
         EACH_MESSAGE("{{ messages[loop.index0:] | selectattr('content') | first }}"),
         EACH_MESSAGE("{% for i in range(messages | length) %}{% break %}{% endfor %}"),
+        EACH_MESSAGE("{% for n in messages %}{% if not s.text %}{% set s.text = n.content %}"
+                     "{% endif %}{% endfor %}"),
+        EACH_MESSAGE("{% for n in messages %}{% if s.list %}{% else %}{% set s.list = [n] %}"
+                     "{% endif %}{% endfor %}"),
         "{{ range(messages | length) | map('string') | unique | join }}",
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
