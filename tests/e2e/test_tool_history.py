@@ -64,3 +64,15 @@ def test_wide_integers_reach_the_prompt_as_they_were_sent(picky):
     tool = {"function": {"name": "f", "parameters": {"properties": {"a": {"maximum": 2**70}}}}}
     prompt = prompt_of(picky, [HI, turn], tools=[tool])
     assert json.dumps(arguments) in prompt and f'"maximum": {2**70}' in prompt
+
+
+def test_a_chat_that_is_too_long_for_its_template_is_not_reshaped(fleet, scripted_model):
+    """With its calls written as text, this one would pass."""
+    costly = "{% for m in messages if m.content == 'slow' and m.role == 'tool' %}"
+    costly += "{% for i in range(99999) %}{% set _ = m.content * 9999 %}{% endfor %}{% endfor %}"
+    template = f"--chat-template={costly}{scripted.QWEN}"
+    worker = fleet.worker("--threads=1", template, model=scripted_model)
+    turn = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "now"}}]}
+    messages = [HI, turn, {"role": "tool", "tool_call_id": "1", "content": "slow"}]
+    call = worker.call("/tokenize", {"messages": messages})
+    assert call.status == 400 and "limit of 50000000 steps" in call.json()["error"]["message"]

@@ -41,7 +41,7 @@ uint64_t chat_template_hash(const struct chat_template *chat);
  */
 void chat_template_attach_parts(json_object *message, json_object *parts);
 
-/* All of it is borrowed and only read. Its text must be valid UTF-8, as json_parse() ensures. */
+/* Its JSON is borrowed and only read. Its text must be valid UTF-8, as json_parse() ensures. */
 struct chat_template_input {
     json_object *messages;       /* an array */
     json_object *tools;          /* an array, or NULL */
@@ -49,6 +49,7 @@ struct chat_template_input {
     bool add_generation_prompt;  /* end with the opening of the assistant's turn */
     bool continue_final_message; /* end where the last message's text ends */
     int64_t now_s;               /* seconds since 1970, which strftime_now() shows in UTC */
+    bool *is_too_long;           /* NULL, or set to whether the rendering used up its steps */
 };
 
 /*

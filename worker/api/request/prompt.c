@@ -143,17 +143,26 @@ static enum reply_thinking thinking_after(const struct chat_style *style,
                                                                         : style->thinking;
 }
 
-/* The first error is the one to report, since it speaks of the conversation as it was sent. */
+/*
+ * The first error is the one to report, since it speaks of the conversation as it was sent. One
+ * that is only too long is not fitted further: that would cost as much again, and change its form.
+ */
 static bool render(const struct served_model *model, const struct fields *fields,
                    const struct tools *tools, struct chat_template_input *input,
                    struct traced_text *text)
 {
     struct error error;
     struct error later_error;
+    bool is_too_long = false;
+    input->is_too_long = &is_too_long;
     fit_conversation(&model->style, fields, tools, input);
     bool ok = chat_template_trace(model->chat, input, text, &error);
-    while (!ok && fit_further(&model->style, fields, tools, input))
+    while (!ok && !is_too_long && fit_further(&model->style, fields, tools, input)) {
         ok = chat_template_trace(model->chat, input, text, &later_error);
+        if (!ok && is_too_long)
+            error = later_error;
+    }
+    input->is_too_long = NULL;
     return ok ||
            fields_refuse(fields, "messages", "do not suit the chat template: %s", error.message);
 }

@@ -238,9 +238,11 @@ bool chat_template_trace(const struct chat_template *chat, const struct chat_tem
                                   .now_s = input->now_s,
                                   .limits = JINJA_DEFAULT_LIMITS};
     size_t start = out->text.length;
-    return jinja_render(template, &render, out, error) &&
-           (!input->continue_final_message ||
-            cut_at_mark(out, start, conversation.continued, error));
+    bool ok = jinja_render(template, &render, out, error);
+    if (input->is_too_long)
+        *input->is_too_long = render.used.steps == render.limits.steps;
+    return ok && (!input->continue_final_message ||
+                  cut_at_mark(out, start, conversation.continued, error));
 }
 
 bool chat_template_render(const struct chat_template *chat, const struct chat_template_input *input,

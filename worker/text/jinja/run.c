@@ -55,9 +55,11 @@ void jinja_raise(struct jinja_run *run, struct str message)
 
 void jinja_spend(struct jinja_run *run, uint64_t steps)
 {
-    if (steps > run->limits.steps - run->used.steps)
+    if (steps > run->limits.steps - run->used.steps) {
+        run->used.steps = run->limits.steps;
         jinja_fail(run, "the template takes more than the limit of %" PRIu64 " steps",
                    run->limits.steps);
+    }
     run->used.steps += steps;
 }
 
