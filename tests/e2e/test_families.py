@@ -196,6 +196,7 @@ GEMMA_TOWERS = {
     "audio_config": {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2},
 }
 WRAPPERS = {
+    "granite": ("llava_next", {"vision_config": {**TOWER, "model_type": "siglip_vision_model"}}),
     "mistral": ("mistral3", {"vision_config": {**TOWER, "head_dim": 8}}),
     "qwen3.5": ("qwen3_5", {"vision_config": {**QWEN_TOWER, "out_hidden_size": 96}}),
     "qwen3.5-moe": ("qwen3_5_moe", {"vision_config": {**QWEN_TOWER, "out_hidden_size": 96}}),
@@ -242,6 +243,34 @@ def test_a_text_model_is_found_inside_a_wrapper(checkpoint, tmp_path, name):
     for version, tensors in versions.items():
         folder = copy_with(tmp_path / "saved", tmp_path / version, tensors)
         assert weights_of(folder) == weights_of(source)
+
+
+@pytest.mark.parametrize(
+    ("name", "model_type"), [("qwen3", "qwen3_vl"), ("qwen3-moe", "qwen3_vl_moe")]
+)
+def test_qwen3_is_found_inside_qwen3_vl(fleet, checkpoint, tmp_path, name, model_type):
+    source = checkpoint(name)
+    text = checkpoints.load(source)
+    settings = json.loads((source / "config.json").read_text())
+    del settings["model_type"]
+    settings["rope_parameters"] |= {"mrope_section": [6, 5, 5], "mrope_interleaved": True}
+    tower = {**QWEN_TOWER, "out_hidden_size": 96, "deepstack_visual_indexes": [0]}
+    config = AutoConfig.for_model(model_type, text_config=settings, vision_config=tower)
+    model = AutoModelForImageTextToText.from_config(config, experts_implementation="eager").float()
+    model.model.language_model.load_state_dict(text.model.state_dict())
+    model.lm_head.load_state_dict(text.lm_head.state_dict())
+    saved = shutil.copytree(source, tmp_path / "saved")
+    model.save_pretrained(saved)
+    with mock.patch.object(checkpoints, "load", lambda _: model):
+        assert error_without_ties(fleet.worker("--tp=3", model=saved), saved) < TOLERANCE
+
+    # The published mixtures have their experts transposed, under the same names.
+    for version, dimensions in {"upright": (1, 1), "transposed": (1, 2)}.items():
+        tensors = {
+            key: tensor.transpose(*dimensions) if ".experts." in key else tensor
+            for key, tensor in model.state_dict().items()
+        }
+        assert weights_of(copy_with(saved, tmp_path / version, tensors)) == weights_of(saved)
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,17 @@ static struct model_sources *create(const struct model_spec *spec, enum weight_c
     return sources;
 }
 
+/* A stack of experts may have one name whether or not it is transposed. Its shape tells which. */
+static bool is_other_way_round(struct model_weights *weights, const struct model_name *name,
+                               const struct model_name *other)
+{
+    if (!name->stacked || name->transposed || !other->transposed ||
+        strcmp(name->text, other->text) != 0)
+        return false;
+    const struct model_tensor *tensor = model_weights_find(weights, name->text);
+    return tensor && tensor->dimension_count == 3 && tensor->extents[1] != name->stored_rows;
+}
+
 /* Sets the first of the place's names that the weights have, or else the most usual. */
 static bool find_name(struct model_weights *weights, const struct model_spec *spec,
                       struct model_place place, struct model_name *name, uint32_t *index)
@@ -41,6 +52,10 @@ static bool find_name(struct model_weights *weights, const struct model_spec *sp
     size_t found = 0;
     while (found < count && !model_format_holds(weights, &names[found]))
         found++;
+    for (size_t other = found + 1; other < count; other++) {
+        if (is_other_way_round(weights, &names[found], &names[other]))
+            found = other;
+    }
     *index = found < count ? (uint32_t)found : 0;
     *name = names[*index];
     return found < count;

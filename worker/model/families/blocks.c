@@ -1,5 +1,8 @@
 #include "worker/model/families/blocks.h"
 
+const char *const model_llava_spare[] = {"vision_tower.", "multi_modal_projector.", "image_newline",
+                                         NULL};
+
 void model_read_heads(struct model_fields *config, const char *kv_heads_key,
                       const char *head_size_key, struct model_attention *attention)
 {

@@ -18,6 +18,9 @@
     {module ".#.down_proj.weight", .parts = {MODEL_EXPERT_DOWN}}
 // clang-format on
 
+/* As a family's `spare`: the vision tower of a wrapper that is built like LLaVA. */
+extern const char *const model_llava_spare[];
+
 /* Sets the heads and the usual scale of MODEL_FULL_ATTENTION, and returns it. */
 struct model_attention *model_read_attention(struct model_fields *config, struct model_spec *spec);
 /* Sets the KV heads and head size from those keys. Where one is absent, it keeps what is there. */

@@ -13,8 +13,6 @@ static const struct model_default defaults[] = {
 
 static const struct model_family_tensor tensors[] = {GEMMA_NORMS, {0}};
 
-static const char *const spare[] = {"vision_tower.", "multi_modal_projector.", NULL};
-
 void model_read_gemma(struct model_fields *config, struct model_spec *spec, double scale)
 {
     struct model_attention *attention = model_read_attention(config, spec);
@@ -57,5 +55,5 @@ const struct model_family model_family_gemma3 = {
     .defaults = defaults,
     .read = read_gemma3,
     .tensors = tensors,
-    .spare = spare,
+    .spare = model_llava_spare,
 };

@@ -96,6 +96,7 @@ const struct model_family model_family_granite = {
     .architecture = "GraniteForCausalLM",
     .defaults = dense_defaults,
     .read = read_dense,
+    .spare = model_llava_spare,
 };
 
 const struct model_family model_family_granite_moe = {

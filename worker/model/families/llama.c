@@ -20,6 +20,9 @@ static void read_llama(struct model_fields *config, struct model_spec *spec)
 const struct model_family model_family_llama = {
     .model_type = "llama",
     .architecture = "LlamaForCausalLM",
+    /* Its text_config may name another family, as Granite Vision's does. */
+    .wrapper = {"llava_next", .architecture = "LlavaNextForConditionalGeneration"},
     .defaults = defaults,
     .read = read_llama,
+    .spare = model_llava_spare,
 };

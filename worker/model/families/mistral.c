@@ -8,8 +8,6 @@ static const struct model_default defaults[] = {
     {0},
 };
 
-static const char *const spare[] = {"vision_tower.", "multi_modal_projector.", NULL};
-
 static void read_mistral(struct model_fields *config, struct model_spec *spec)
 {
     model_read_attention(config, spec);
@@ -26,7 +24,7 @@ const struct model_family model_family_mistral = {
     .wrapper = {"mistral3", "Mistral3ForConditionalGeneration", .ignores_tie = true},
     .defaults = defaults,
     .read = read_mistral,
-    .spare = spare,
+    .spare = model_llava_spare,
 };
 
 const struct model_family model_family_ministral = {
@@ -34,5 +32,5 @@ const struct model_family model_family_ministral = {
     .architecture = "MinistralForCausalLM",
     .defaults = defaults,
     .read = read_mistral,
-    .spare = spare,
+    .spare = model_llava_spare,
 };

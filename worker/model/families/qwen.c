@@ -1,4 +1,7 @@
-/* Qwen2, 2.5 and 3, dense and with experts. Qwen2 has biases where Qwen3 has norms. */
+/*
+ * Qwen2, 2.5 and 3, dense and with experts. Qwen2 has biases where Qwen3 has norms. Qwen3-VL wraps
+ * Qwen3 under model types of its own.
+ */
 #include "worker/model/families/blocks.h"
 
 static const struct model_default qwen2_defaults[] = {
@@ -31,6 +34,36 @@ static const struct model_default qwen3_moe_defaults[] = {
     {"intermediate_size", 6144},    {"num_experts", 128},
     {"num_local_experts", 128},     {"num_experts_per_tok", 8},
     {"moe_intermediate_size", 768}, {0},
+};
+
+static const struct model_default vl_defaults[] = {
+    {"num_key_value_heads", 32}, {"head_dim", 128},    {"max_position_embeddings", 128000},
+    {"rope_theta", 5e5},         {"mrope_section", 0}, {0},
+};
+
+static const struct model_default vl_moe_defaults[] = {
+    {"num_key_value_heads", 16},
+    {"max_position_embeddings", 128000},
+    {"rope_theta", 5e5},
+    {"mrope_section", 0},
+    {"intermediate_size", 5632},
+    {"num_experts", 60},
+    {"num_local_experts", 60},
+    {"num_experts_per_tok", 4},
+    {"moe_intermediate_size", 1408},
+    {"norm_topk_prob", true},
+    {0},
+};
+
+static const char *const vl_spare[] = {"visual.", NULL};
+
+static const struct model_family_tensor vl_moe_tensors[] = {
+    MODEL_STACKED_EXPERTS("mlp.experts"),
+    /* As transformers 4 held them, and as they were published. */
+    {"mlp.experts.gate_up_proj", .parts = {MODEL_EXPERT_GATE, MODEL_EXPERT_UP}, .transposed = true},
+    {"mlp.experts.down_proj", .parts = {MODEL_EXPERT_DOWN}, .transposed = true},
+    MODEL_SEPARATE_EXPERTS("mlp.experts"),
+    {0},
 };
 
 static const struct model_family_tensor moe_tensors[] = {
@@ -139,6 +172,19 @@ static void read_qwen3_moe(struct model_fields *config, struct model_spec *spec)
     read_mixture(config, spec, 0);
 }
 
+static void read_qwen3_vl(struct model_fields *config, struct model_spec *spec)
+{
+    model_field_expect_flag(config, "use_sliding_window", false);
+    read_qwen3(config, spec);
+}
+
+static void read_qwen3_vl_moe(struct model_fields *config, struct model_spec *spec)
+{
+    model_field_expect_flag(config, "use_sliding_window", false);
+    model_field_expect_flag(config, "norm_topk_prob", true);
+    read_qwen3_moe(config, spec);
+}
+
 const struct model_family model_family_qwen2 = {
     .model_type = "qwen2",
     .architecture = "Qwen2ForCausalLM",
@@ -167,4 +213,23 @@ const struct model_family model_family_qwen3_moe = {
     .defaults = qwen3_moe_defaults,
     .read = read_qwen3_moe,
     .tensors = moe_tensors,
+};
+
+const struct model_family model_family_qwen3_vl = {
+    .model_type = "qwen3_vl_text",
+    .architecture = "Qwen3VLForConditionalGeneration",
+    .wrapper = {"qwen3_vl", .architecture = "Qwen3VLForConditionalGeneration"},
+    .defaults = vl_defaults,
+    .read = read_qwen3_vl,
+    .spare = vl_spare,
+};
+
+const struct model_family model_family_qwen3_vl_moe = {
+    .model_type = "qwen3_vl_moe_text",
+    .architecture = "Qwen3VLMoeForConditionalGeneration",
+    .wrapper = {"qwen3_vl_moe", .architecture = "Qwen3VLMoeForConditionalGeneration"},
+    .defaults = vl_moe_defaults,
+    .read = read_qwen3_vl_moe,
+    .tensors = vl_moe_tensors,
+    .spare = vl_spare,
 };

@@ -56,6 +56,8 @@ TEST(what_a_family_cannot_run_is_refused_by_name)
         {"qwen3_moe", "'mlp_only_layers': 1", "mlp_only_layers is 1"},
         {"qwen3_moe", "'decoder_sparse_step': 0", "decoder_sparse_step is 0"},
         {"qwen3_moe", "'dual_chunk_attention_config': {}", "dual_chunk_attention_config is not"},
+        {"qwen3_vl_text", "'use_sliding_window': true", "use_sliding_window: true is not"},
+        {"qwen3_vl_moe_text", "'norm_topk_prob': false", "norm_topk_prob: false is not"},
         {"qwen3_5_text", "'attn_output_gate': false", "attn_output_gate: false is not"},
         {"qwen3_5_text", "'output_gate_type': 'sigmoid'", "output_gate_type \"sigmoid\""},
         {"qwen3_5_text", "'linear_num_value_heads': 17", "(17) is not a multiple"},
