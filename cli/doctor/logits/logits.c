@@ -11,7 +11,7 @@
 #include "common/base/memory.h"
 #include "common/base/thread.h"
 
-/* In log-probability. Each is about four times what the type's rounding gives on the emulator. */
+/* In log-probability. Each is three to five times what rounding gives on the emulator. */
 #define BF16_TOLERANCE 0.3
 #define F16_TOLERANCE 0.06
 

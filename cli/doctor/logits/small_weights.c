@@ -145,7 +145,7 @@ static void append_quantised(struct writer *writer, struct model_stored *stored,
     if (sample->is_scattered) {
         stored->groups = begin_array(writer, 1, stored->columns, sizeof(int32_t));
         for (uint32_t column = 0; column < stored->columns; column++) {
-            int32_t group = (int32_t)(column % groups);
+            int32_t group = (int32_t)(random_unit(random_at(0, column)) * groups);
             buffer_append(&writer->file, (struct str){(const char *)&group, sizeof(group)});
         }
     }

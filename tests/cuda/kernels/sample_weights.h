@@ -82,7 +82,7 @@ static inline struct sample_weights sample_weights_make(struct weight_format for
                                                         uint32_t columns, enum element_type type,
                                                         struct random *random)
 {
-    struct sample_weights made = {.shape = {format, rows, columns}};
+    struct sample_weights made = {.shape = {.format = format, .rows = rows, .columns = columns}};
     sample_group_map(&made.shape, groups, random);
     size_t code_stride = columns + 3;
     size_t group_stride = made.shape.group_count + 1;

@@ -261,8 +261,8 @@ TEST(rows_go_to_their_best_experts_and_are_tiled_by_expert)
         /* Steps of a half make ties, also of 0 with -0. Around 100, exp() overflows a float. */
         float *logits = rig_random(&rig, mixture.rows * count, 3);
         for (size_t i = 0; i < mixture.rows * count; i++)
-            logits[i] =
-                i / count % 2 ? logits[i] + 100 : roundf(logits[i] * 2 - (i < count ? 0 : 3)) / 2;
+            logits[i] = i / count % 2 ? logits[i] + 100
+                                      : roundf(logits[i] * 2 - (i < count ? 0.0F : 3.0F)) / 2;
         logits[0] = count > mixture.chosen ? -INFINITY : logits[0];
         const float *scales = variant % 3 ? rig_random(&rig, count, 2) : NULL;
         struct cuda_routes routes = make_routes(&rig, mixture);
