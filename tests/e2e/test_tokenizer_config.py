@@ -143,6 +143,8 @@ def test_tokens(tmp_path, name, model_type):
         ("qwen2", "qwen3", "Qwen2Tokenizer", {"add_prefix_space": True}),
         ("qwen2", "qwen2", "LlamaTokenizerFast", {"legacy": True}),
         ("qwen2", "qwen3_moe", None, {"add_prefix_space": True}),
+        ("qwen2", "qwen3_vl_moe", None, {"add_prefix_space": True}),
+        ("granite3", "llava_next", "GPT2Tokenizer", {"add_prefix_space": True}),
         ("qwen3.5", "qwen3_5", "Qwen2Tokenizer", {"eos_token": "<|im_end|>"}),
         ("qwen2", "qwen3_5_moe", "TokenizersBackend", {"add_prefix_space": True}),
         ("qwen2", "qwen3_5_text", None, {}),
