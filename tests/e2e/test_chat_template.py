@@ -250,3 +250,21 @@ def test_white_space_control(tokenizer):
         snippet(piece() + piece() + tag("{%", " set x = 1 ", "%}") + gap()) for _ in range(1500)
     ]
     assert all(check(tokenizer, cases))
+
+
+@pytest.mark.parametrize("continued", [False, True])
+def test_a_template_that_shows_only_parts_gets_strings_as_parts(tokenizer, continued):
+    template = (
+        "{% for message in messages %}[{{ message.role }}]"
+        "{% for part in message.content | selectattr('type', 'equalto', 'text') %}"
+        "{{ part.text }}{% endfor %}.{% endfor %}"
+    )
+    folder = Path(tokenizer.name_or_path)
+    (folder / "chat_template.jinja").write_text(template)
+    messages = [
+        {"role": "system", "content": "one"},
+        {"role": "user", "content": [{"type": "text", "text": "two"}]},
+        {"role": "assistant", "content": "three"},
+    ]
+    [answer] = our_answers(folder, [{"messages": messages, "continue_final_message": continued}])
+    assert answer["prompt"] == "[system]one.[user]two.[assistant]three" + ("" if continued else ".")

@@ -127,6 +127,29 @@ static void load_tokens(struct chat_template *chat, const struct tokenizer_confi
                     json_to_str(json_object_array_get_idx(chat->control_tokens, i)));
 }
 
+static bool shows_a_question(const struct chat_template *chat)
+{
+    struct error unused;
+    struct chat_template_input input = {
+        .messages =
+            json_parse(STR("[{\"role\": \"user\", \"content\": \"probe_text\"}]"), &unused)};
+    struct buffer prompt = {0};
+    chat_template_render(chat, &input, &prompt, &unused);
+    bool shows = str_find(buffer_str(&prompt), STR("probe_text")) != STR_NOT_FOUND;
+    buffer_free(&prompt);
+    json_object_put(input.messages);
+    return shows;
+}
+
+/* Templates that were written for images may drop content that is a plain string. */
+static void probe_parts(struct chat_template *chat)
+{
+    if (!chat_template_mentions(chat, "text") || shows_a_question(chat))
+        return;
+    chat->needs_parts = true; /* to try it that way */
+    chat->needs_parts = shows_a_question(chat);
+}
+
 struct chat_template *chat_template_load(const char *folder, const char *override,
                                          struct error *error)
 {
@@ -138,10 +161,12 @@ struct chat_template *chat_template_load(const char *folder, const char *overrid
     ok = ok && (override ? load_override(chat, override, error)
                          : load_templates(chat, folder, config.settings, error));
     tokenizer_config_free(&config);
-    if (ok)
-        return chat;
-    chat_template_free(chat);
-    return NULL;
+    if (!ok) {
+        chat_template_free(chat);
+        return NULL;
+    }
+    probe_parts(chat);
+    return chat;
 }
 
 const char *chat_template_find_reserved(const json_object *variables)

@@ -15,6 +15,7 @@ struct chat_template {
     json_object *tokens;         /* the text of each special token that has a name */
     json_object *defaults;       /* an object of variables, or NULL */
     json_object *control_tokens; /* the config's "chat_control_tokens", or NULL */
+    bool needs_parts; /* it shows a message's text only if that comes in a list of parts */
     uint64_t hash;
 };
 

@@ -139,6 +139,17 @@ static struct jinja_dict *make_message(struct jinja_run *run, const struct chat_
     return message;
 }
 
+static void make_text_a_part(struct jinja_run *run, struct jinja_dict *message,
+                             struct jinja_value text)
+{
+    struct jinja_dict *part = jinja_dict_new(run);
+    set_member(run, part, "type", jinja_string(STR("text")));
+    set_member(run, part, "text", text);
+    struct jinja_list parts = {0};
+    jinja_push(run, &parts, JINJA_VALUE(JINJA_DICT, .dict = part));
+    set_member(run, message, "content", jinja_sequence(JINJA_LIST, parts));
+}
+
 static struct jinja_value make_messages(struct jinja_run *run,
                                         const struct conversation *conversation)
 {
@@ -149,10 +160,15 @@ static struct jinja_value make_messages(struct jinja_run *run,
         if (!json_object_is_type(json, json_type_object))
             jinja_fail(run, "messages[%zu] must be an object", i);
         struct jinja_dict *message = make_message(run, conversation->chat, json);
-        if (i + 1 == count && conversation->continued.data)
-            set_member(run, message, "content",
-                       marked_content(run, conversation, content_of(json),
-                                      trust_of_member(conversation->chat, json, "content")));
+        json_object *content = content_of(json);
+        enum text_trust trust = trust_of_member(conversation->chat, json, "content");
+        bool is_continued = i + 1 == count && conversation->continued.data;
+        if (conversation->chat->needs_parts && json_to_str(content).data)
+            make_text_a_part(run, message,
+                             is_continued ? marked_content(run, conversation, content, trust)
+                                          : jinja_from_json(run, content, trust));
+        else if (is_continued)
+            set_member(run, message, "content", marked_content(run, conversation, content, trust));
         messages[i] = JINJA_VALUE(JINJA_DICT, .dict = message);
     }
     return JINJA_VALUE(JINJA_LIST, .items = messages, .count = count);
