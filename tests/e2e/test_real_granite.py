@@ -1,6 +1,7 @@
 """Published Granite models: against transformers, and through `lockstep serve`."""
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -60,8 +61,13 @@ def worker_of(fleet, folder, tp):
         yield worker
 
 
-def test_it_matches_transformers_except_after_a_tie_between_experts(fleet, folder):
+def test_it_matches_transformers_except_after_a_tie_between_experts(fleet, folder, monkeypatch):
     """Rounding decides such a tie, in transformers too, and that moves the rest of the passage."""
+    # The TP sizes mostly give the same tokens, and the reference is the slow side.
+    reference = functools.cache(checkpoints.reference_logprobs)
+    monkeypatch.setattr(
+        checkpoints, "reference_logprobs", lambda path, ids, half: reference(path, tuple(ids), half)
+    )
     tokens = licence(folder)
     for tp in [1, 2, 3]:
         with worker_of(fleet, folder, tp) as worker:
