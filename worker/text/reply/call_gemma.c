@@ -64,9 +64,11 @@ static enum json_scan_step read_between_values(struct call_reader *reader, char 
 static enum json_scan_step read_name(struct call_reader *reader, char byte)
 {
     struct str text = call_reader_in_hand(reader);
-    reader->has_parentheses = byte == '(';
+    if (byte != '{' && call_reader_may_be_name(reader))
+        return JSON_SCAN_MORE;
     if (byte != '{' && byte != '(')
-        return call_reader_may_be_name(reader) ? JSON_SCAN_MORE : JSON_SCAN_BROKEN;
+        return JSON_SCAN_BROKEN;
+    reader->has_parentheses = byte == '(';
     return call_reader_set_name(reader, str_take(text, text.length - 1))
                ? read_between_values(reader, '{')
                : JSON_SCAN_BROKEN;

@@ -200,6 +200,9 @@ TEST(gemma_may_write_as_python_does)
     CHECK_GEMMA("()", "{}");
     CHECK_GEMMA("(a=`x)=`, b: " Q ")" Q ", c={d:1}, e=2)",
                 "{`a`: `x)=`, `b`: `)`, `c`: {`d`: 1}, `e`: 2}");
+    struct reply_syntax odd_name = *GEMMA;
+    odd_name.targets.names = (struct str[]){{"f", 1}, {"f(x)", 4}};
+    CHECK(&odd_name, GEMMA_CALL("(x){}"), "||f(x) {}");
     CHECK_IS_CONTENT(GEMMA, GEMMA_CALL("(a=g(1))"));
     CHECK_IS_CONTENT(GEMMA, GEMMA_CALL("{a:'\\d'}"));
 }
