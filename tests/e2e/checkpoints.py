@@ -123,10 +123,10 @@ def _randomize_family(model):
         norm.copy_((norm + offset) * torch.randn_like(norm).sign() - offset)
 
 
-def write(folder, name="tiny", seed=0, shard_size="1GB", **settings):
+def write(folder, name="tiny", seed=0, shard_size="1GB", adjust=None, **settings):
     """Writes a whole model folder, with tokenizer and chat template, and returns its path.
 
-    The name is one of ARCHITECTURES or FAMILIES.
+    The name is one of ARCHITECTURES or FAMILIES. `adjust` may change the model's random weights.
     """
     folder = Path(folder)
     model_type, family, dtype, own_settings = (ARCHITECTURES | FAMILIES)[name]
@@ -148,6 +148,8 @@ def write(folder, name="tiny", seed=0, shard_size="1GB", **settings):
     with torch.no_grad():
         model = AutoModelForCausalLM.from_config(config)
         (_randomize_family if name in FAMILIES else _randomize)(model)
+        if adjust:
+            adjust(model)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     tokenizer.save(str(folder / "tokenizer.json"))
     # Gemma's class, which is taken if none is named, would not fit another family's vocabulary.
