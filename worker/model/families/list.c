@@ -10,8 +10,17 @@
     X(qwen3)                                                                                       \
     X(qwen3_moe)                                                                                   \
     X(qwen3_vl)                                                                                    \
-    X(qwen3_vl_moe) X(qwen3_5) X(qwen3_5_moe) X(gemma3) X(gemma4) X(gemma4_unified) X(gpt_oss)     \
-        X(granite) X(granite_moe) X(granite_moe_shared) X(granite_moe_hybrid)
+    X(qwen3_vl_moe)                                                                                \
+    X(qwen3_5)                                                                                     \
+    X(qwen3_5_moe)                                                                                 \
+    X(gemma3)                                                                                      \
+    X(gemma4)                                                                                      \
+    X(gemma4_unified)                                                                              \
+    X(gpt_oss)                                                                                     \
+    X(granite)                                                                                     \
+    X(granite_moe)                                                                                 \
+    X(granite_moe_shared)                                                                          \
+    X(granite_moe_hybrid)
 
 #define DECLARE(name) extern const struct model_family model_family_##name;
 #define POINT_TO(name) &model_family_##name,
