@@ -23,7 +23,7 @@ TEST(a_large_transposed_matrix_is_read_from_any_row)
     free(elements);
     static struct model_files files;
     struct error error;
-    assert_true(model_files_add(&files, unit_folder(), "a", &error));
+    assert_true(model_files_add(&files, unit_folder(), NULL, "a", &error));
 
     /* The part is every other stored row. */
     const struct model_stored stored = {
