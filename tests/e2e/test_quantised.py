@@ -137,6 +137,13 @@ def _name_modules_as_in_memory(_, config):
     config["config_groups"]["group_1"]["targets"] = [r"re:.*q_proj", r"re:.*[01]\..*v_proj"]
 
 
+def _store_zeros_as_qwen3_5_does(stored, config):
+    del config["checkpoint_format"]
+    for name in stored:
+        if name.endswith(".qzeros"):
+            stored[name] += 0x11111111
+
+
 KV_SCALES = {f"model.layers.0.self_attn.{name}": torch.ones(1) for name in ("k_scale", "v_scale")}
 
 
@@ -149,6 +156,7 @@ KV_SCALES = {f"model.layers.0.self_attn.{name}": torch.ones(1) for name in ("k_s
         ("fp8-block", _set(ignored_layers=["model.layers.1.mlp", "layers.*.self_attn"])),
         ("ct-fp8", _set(ignore=["model.layers.1.mlp"])),  # as LLM Compressor lists Gemma 4's router
         ("gptq", _drop(f"{DOWN}.g_idx")),
+        ("gptq", _store_zeros_as_qwen3_5_does),
         ("gptq", _set(desc_act=True, static_groups=True, bits="4", dynamic=None)),
         ("awq", _set(version="GEMM", group_size=None, q_group_size=32)),
         ("ct-w4a16", _set(sparsity_config={"format": "dense"}, transform_config={})),
@@ -245,6 +253,8 @@ def test_what_the_config_shows_is_refused_without_the_weights(edited, form, edit
         ("awq", _poke(f"{DOWN}.scales", float("inf")), "a scale is not finite"),
         ("gptq", _set(bits=8), "qweight is 16 by 128, but config.json makes it 32 by 128"),
         ("gptq", _set(checkpoint_format="gptq_v2"), "a zero point is not 8"),
+        ("gptq", _poke(f"{DOWN}.qzeros", 0x78777777), "a zero point is not 8"),
+        ("gptq-dynamic", _store_zeros_as_qwen3_5_does, "a zero point is not 8"),
         ("gptq", _add(**{f"{DOWN}.bias": torch.ones(128)}), f"hold {DOWN}.bias"),
         ("gptq-ordered", _set(sym=True), "says that it is symmetric"),
         ("gptq-ordered", _set(desc_act=False), "the config has no activation order"),

@@ -49,7 +49,8 @@ struct model_stored {
     struct model_array groups; /* each column's, as int32; optional */
     struct model_array factor; /* one float32, which is every row's scale */
     bool factor_divides;
-    bool is_scattered; /* otherwise the groups are runs of columns, in order */
+    bool middle_may_be_one_more; /* in such zeros, if their writer did not take one off */
+    bool is_scattered;           /* otherwise the groups are runs of columns, in order */
 };
 
 static inline uint32_t model_stored_group_count(const struct model_stored *stored)

@@ -252,6 +252,13 @@ static bool scales_are_finite(enum weight_scale type, const uint8_t *scales, siz
     return true;
 }
 
+static bool are_symmetric(const struct model_stored *stored, const uint8_t *zeros, size_t count,
+                          uint8_t middle)
+{
+    return !any_byte(zeros, count, 0xFF, middle, false) ||
+           (stored->middle_may_be_one_more && !any_byte(zeros, count, 0xFF, middle + 1, false));
+}
+
 static bool check_rows(const struct model_stored *stored, const struct weight_rows *rows,
                        uint32_t count, struct error *error)
 {
@@ -267,7 +274,8 @@ static bool check_rows(const struct model_stored *stored, const struct weight_ro
         (any_byte(rows->codes, code_count, 0xF0, 0, false) ||
          (rows->zeros && any_byte(rows->zeros, scale_count, 0xF0, 0, false))))
         return error_set(error, "a weight or a zero point does not fit in 4 bits");
-    if (rows->zeros && !format.has_zeros && any_byte(rows->zeros, scale_count, 0xFF, middle, false))
+    if (rows->zeros && !format.has_zeros &&
+        !are_symmetric(stored, rows->zeros, scale_count, middle))
         return error_set(error,
                          "the config says that it is symmetric, but a zero point is not %u; see "
                          "that sym and checkpoint_format are right",

@@ -76,6 +76,15 @@ static void read_config(struct model_fields *fields, struct method_config *confi
         method_add_rule(fields, config, SCHEME_BY_NAME, "lm_head", usual);
 }
 
+static bool are_all_symmetric(const struct schemes *schemes)
+{
+    for (size_t i = 0; i < schemes->count; i++) {
+        if (schemes->distinct[i].format.has_zeros)
+            return false;
+    }
+    return true;
+}
+
 static void take(struct module *module, const struct scheme *scheme,
                  const struct method_config *config)
 {
@@ -90,6 +99,12 @@ static void take(struct module *module, const struct scheme *scheme,
                     ".qzeros", TYPE_BIT(TENSOR_I32), module_words(module, module->rows), groups,
                     config->zeros_are_less_one ? PACKING_ACROSS_ROWS_LESS_ONE : PACKING_ACROSS_ROWS,
                     .transposed = true});
+    /*
+     * Qwen3.5's own checkpoints have the second version's zeros, and do not say so. That is
+     * harmless only if no module's zeros are used.
+     */
+    stored->middle_may_be_one_more =
+        config->zeros_are_less_one && are_all_symmetric(&config->schemes);
     module_take_groups(module, ".g_idx", scheme->is_ordered);
 }
 
