@@ -14,12 +14,15 @@ struct scheme_rule {
     const struct scheme *scheme;
     enum scheme_match match;
     pcre2_code *pattern; /* NULL for a full name */
+    char *needed;        /* text that every match holds, and is quicker to look for; or NULL */
 };
 
 void schemes_free(struct schemes *schemes)
 {
-    for (size_t i = 0; i < schemes->rule_count; i++)
+    for (size_t i = 0; i < schemes->rule_count; i++) {
         pcre2_code_free(schemes->rules[i].pattern);
+        free(schemes->rules[i].needed);
+    }
     free(schemes->rules);
     json_object_put(schemes->by_name);
 }
@@ -46,10 +49,22 @@ const struct scheme *schemes_add(struct schemes *schemes, struct scheme scheme, 
     return &schemes->distinct[schemes->count++];
 }
 
-static void write_glob(struct buffer *regex, struct str glob)
+static struct str without_last_dot(const char *text)
 {
+    struct str glob = str_from(text);
     if (str_ends_with(glob, STR(".")))
         glob.length--;
+    return glob;
+}
+
+static char *copy_before_star(struct str glob)
+{
+    struct str start = str_split(&glob, '*');
+    return memory_format("%.*s", STR_ARG(start));
+}
+
+static void write_glob(struct buffer *regex, struct str glob)
+{
     buffer_format(regex, "(?:.*\\.)?");
     for (size_t i = 0; i < glob.length; i++) {
         uint8_t byte = (uint8_t)glob.data[i];
@@ -67,7 +82,7 @@ static pcre2_code *compile(enum scheme_match match, const char *text, struct err
     buffer_format(&regex, "(*LIMIT_MATCH=%d)%s", MAX_MATCH_STEPS,
                   match == SCHEME_BY_REGEX ? text : "");
     if (match == SCHEME_BY_GLOB)
-        write_glob(&regex, str_from(text));
+        write_glob(&regex, without_last_dot(text));
     int code;
     PCRE2_SIZE offset;
     pcre2_code *pattern = pcre2_compile((PCRE2_SPTR)buffer_str(&regex).data, PCRE2_ZERO_TERMINATED,
@@ -92,7 +107,7 @@ static bool is_full_name(const char *text)
 bool schemes_add_rule(struct schemes *schemes, enum scheme_match match, const char *text,
                       struct scheme scheme, struct error *error)
 {
-    struct scheme_rule rule = {schemes_add(schemes, scheme, error), match, NULL};
+    struct scheme_rule rule = {.scheme = schemes_add(schemes, scheme, error), .match = match};
     if (!rule.scheme)
         return false;
     if (match == SCHEME_BY_NAME || (match == SCHEME_BY_GLOB && is_full_name(text))) {
@@ -107,6 +122,8 @@ bool schemes_add_rule(struct schemes *schemes, enum scheme_match match, const ch
         rule.pattern = compile(match, text, error);
         if (!rule.pattern)
             return false;
+        if (match == SCHEME_BY_GLOB)
+            rule.needed = copy_before_star(without_last_dot(text));
         schemes->patterns[schemes->pattern_count++] = (uint32_t)schemes->rule_count;
     }
     schemes->rules =
@@ -146,8 +163,11 @@ bool schemes_find(const struct schemes *schemes, const char *module, struct sche
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
     int result = PCRE2_ERROR_NOMATCH;
     for (size_t i = 0; i < schemes->pattern_count && schemes->patterns[i] < first; i++) {
-        result = pcre2_match(schemes->rules[schemes->patterns[i]].pattern, (PCRE2_SPTR)module,
-                             PCRE2_ZERO_TERMINATED, 0, 0, match, NULL);
+        const struct scheme_rule *rule = &schemes->rules[schemes->patterns[i]];
+        if (rule->needed && !strstr(module, rule->needed))
+            continue;
+        result = pcre2_match(rule->pattern, (PCRE2_SPTR)module, PCRE2_ZERO_TERMINATED, 0, 0, match,
+                             NULL);
         if (result != PCRE2_ERROR_NOMATCH)
             first = schemes->patterns[i];
     }
