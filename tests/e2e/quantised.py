@@ -202,6 +202,7 @@ def _gptq_format(scheme, packing="gptq", file="config.json"):
         "group_size": scheme.group or -1,
         "sym": scheme.symmetric,
         "desc_act": scheme.ordered,
+        "meta": {"quantizer": ["gptqmodel:7.7.0"]},
     }
     return _everywhere(_gptq if packing == "gptq" else _gptq_v2, scheme, config, file)
 

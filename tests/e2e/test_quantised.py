@@ -177,13 +177,22 @@ def test_transformers_reads_the_same_values_from_mxfp4(checkpoint):
     assert values.float().equal(load_file(folder / "reference/model.safetensors")[name])
 
 
-def test_a_gptq_zero_of_0_borrows_from_its_neighbour(tmp_path):
-    """So GPTQModel writes it, for a group with no negative weight."""
+def test_a_gptq_zero_of_0_borrows_from_its_neighbour_only_if_its_writer_did(tmp_path):
+    """A group with no negative weight has such a zero. GPTQModel borrows."""
     folder = checkpoints.write(tmp_path / "model")
     tensors = load_file(folder / "model.safetensors")
     tensors[f"{DOWN}.weight"][::3].abs_()
     quantised.save(tensors, folder)
     weight_values.assert_same(quantised.convert(folder, "gptq-ordered"), folder / "reference")
+
+    tensors = load_file(folder / "model.safetensors")
+    for name in [name for name in tensors if name.endswith(".qzeros")]:
+        zeros = (tensors[name] + 0x11111111)[..., None] >> torch.arange(0, 32, 4)
+        tensors[name] = quantised.words((zeros.flatten(1) - 1) % 16, 4)
+    quantised.save(tensors, folder)
+    unsigned = quantised.FORMATS["gptq-ordered"].config | {"meta": None}
+    _change_config(folder, quantization_config=unsigned)
+    weight_values.assert_same(folder, folder / "reference")
 
 
 # Refusals

@@ -14,7 +14,8 @@ enum model_packing {
     /* In the others, a line is made of 32-bit words that each hold a column of several rows. */
     PACKING_ACROSS_ROWS,
     PACKING_ACROSS_EVEN_ROWS_FIRST,
-    PACKING_ACROSS_ROWS_LESS_ONE, /* one was taken off each, by a subtraction of whole words */
+    PACKING_ACROSS_ROWS_LESS_ONE,  /* one was taken off each, so 0 became the largest */
+    PACKING_ACROSS_ROWS_BORROWING, /* likewise, but a 0 also took one off the next in its word */
 };
 
 /* A tensor, or one expert's share of it, as lines of elements. */

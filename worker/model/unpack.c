@@ -192,6 +192,9 @@ static void unpack_line(uint8_t *to, const uint8_t *from, size_t count, enum mod
         take_from_words(to, from, count, 0, slot / 2 * bits + slot % 2 * 16, mask);
         break;
     case PACKING_ACROSS_ROWS_LESS_ONE:
+        take_from_words(to, from, count, 1U << slot * bits, slot * bits, mask);
+        break;
+    case PACKING_ACROSS_ROWS_BORROWING:
         take_from_words(to, from, count, UINT32_MAX / mask, slot * bits, mask);
         break;
     }

@@ -15,6 +15,9 @@ static void read_packing(struct model_fields *fields, struct method_config *conf
                           "%s is \"%.60s\"; of GPTQ's packings, gptq and gptq_v2 are supported",
                           key, packing);
     config->zeros_are_less_one = method_word_is_in(packing, "gptq");
+    /* GPTQModel and AutoRound subtract whole words, and sign their configs with these. */
+    config->zeros_borrow =
+        json_member(fields->object, "meta") || json_member(fields->object, "autoround_version");
     const char *word = model_field_text(fields, "pack_dtype", "int32");
     if (!method_word_is_in(word, "int32 torch.int32"))
         model_fields_fail(fields, "pack_dtype", "pack_dtype is \"%.60s\"; only int32 is supported",
@@ -76,6 +79,13 @@ static void read_config(struct model_fields *fields, struct method_config *confi
         method_add_rule(fields, config, SCHEME_BY_NAME, "lm_head", usual);
 }
 
+static enum model_packing packing_of_zeros(const struct method_config *config)
+{
+    if (!config->zeros_are_less_one)
+        return PACKING_ACROSS_ROWS;
+    return config->zeros_borrow ? PACKING_ACROSS_ROWS_BORROWING : PACKING_ACROSS_ROWS_LESS_ONE;
+}
+
 static bool are_all_symmetric(const struct schemes *schemes)
 {
     for (size_t i = 0; i < schemes->count; i++) {
@@ -94,11 +104,10 @@ static void take(struct module *module, const struct scheme *scheme,
         module, (struct module_need){".qweight", TYPE_BIT(TENSOR_I32), module->rows,
                                      module_words(module, module->columns), .transposed = true});
     module_take_scales(module, ".scales", FLOAT_TYPES, true);
-    stored->zeros = module_take(
-        module, (struct module_need){
-                    ".qzeros", TYPE_BIT(TENSOR_I32), module_words(module, module->rows), groups,
-                    config->zeros_are_less_one ? PACKING_ACROSS_ROWS_LESS_ONE : PACKING_ACROSS_ROWS,
-                    .transposed = true});
+    stored->zeros =
+        module_take(module, (struct module_need){".qzeros", TYPE_BIT(TENSOR_I32),
+                                                 module_words(module, module->rows), groups,
+                                                 packing_of_zeros(config), .transposed = true});
     /*
      * Qwen3.5's own checkpoints have the second version's zeros, and do not say so. That is
      * harmless only if no module's zeros are used.

@@ -8,6 +8,7 @@
 struct method_config {
     struct schemes schemes;
     bool zeros_are_less_one; /* GPTQ's first version */
+    bool zeros_borrow;       /* its writer took the ones off whole words */
 };
 
 struct method {
