@@ -4,6 +4,7 @@ import json
 import re
 
 import checkpoints
+import clear_routes
 import pytest
 import quantised
 from family_settings import FAMILIES
@@ -15,11 +16,11 @@ pytestmark = [needs_emulator, pytest.mark.slow]
 MIB = 1 << 20
 
 
-def write(folder, name, format_name=None, **settings):
+def write(folder, name, format_name=None, adjust=clear_routes.separate, **settings):
     """Returns the folder to serve, and the one that transformers is to load."""
     if not format_name:
-        return (checkpoints.write(folder, name, 1, **settings),) * 2
-    quantised.write(folder, format_name, name, 1, **settings)
+        return (checkpoints.write(folder, name, 1, adjust=adjust, **settings),) * 2
+    quantised.write(folder, format_name, name, 1, adjust=adjust, **settings)
     return folder, quantised.reference(folder)
 
 
@@ -41,6 +42,15 @@ def test_matches_transformers(fleet, tmp_path, name, format_name, tp):
     worker = start(fleet, folder, f"--tp={tp}", f"--dtype={dtype}", order=order)
     assert measure(worker, reference, dtype) < TOLERANCE
     assert all(len(graphs_replayed(worker, device)) >= 5 for device in range(tp))
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("name", ["gpt-oss", "qwen2-moe", "gemma4-moe", "granite-shared"])
+def test_a_random_router_weighs_experts_as_in_transformers(fleet, tmp_path, name):
+    """All experts are chosen, so no tie matters, and every weight of a router counts in full."""
+    setting = "top_k_experts" if name == "gemma4-moe" else "num_experts_per_tok"
+    folder, _ = write(tmp_path / "model", name, adjust=None, **{setting: 7})
+    assert measure(start(fleet, folder, f"--dtype={BF16}"), folder, BF16) < TOLERANCE
 
 
 @pytest.mark.parametrize(

@@ -52,16 +52,6 @@ def ask(worker, prompts, generated, **fields):
     )
 
 
-def rms_of(errors, is_mixture):
-    """Of each column. Of a mixture's errors, the largest quarter is left out.
-
-    Where two experts nearly tie, rounding decides between them, in transformers too. The rows that
-    it happens to would outweigh all others.
-    """
-    squares = errors.square().sort(0).values
-    return squares[: len(squares) * 3 // 4 if is_mixture else None].mean(0).sqrt()
-
-
 def error_ratio(choices, folder, dtype):
     """Our RMS error against float32 over that of transformers in `dtype`.
 
@@ -70,7 +60,6 @@ def error_ratio(choices, folder, dtype):
     """
     eager = {"attn_implementation": "eager", "experts_implementation": "eager"}
     narrow = AutoModelForCausalLM.from_pretrained(folder, dtype=getattr(torch, dtype), **eager)
-    is_mixture = any(".experts." in name for name, _ in narrow.named_parameters())
     errors = {"prefill": [], "decode": []}
     for prompt, choice in choices:
         logprobs = choice["logprobs"]
@@ -88,7 +77,7 @@ def error_ratio(choices, folder, dtype):
             errors["prefill" if row < len(prompt) else "decode"] += [
                 (a - expected, b - expected) for a, b, expected in pairs
             ]
-    rms = torch.stack([rms_of(torch.tensor(part), is_mixture) for part in errors.values()])
+    rms = torch.stack([torch.tensor(part).square().mean(0).sqrt() for part in errors.values()])
     ratio = (rms[:, 0] / rms[:, 1]).max().item()
     print(f"RMS errors [[ours, theirs] in prefill, in decode]: {rms.tolist()}; ratio {ratio:.2f}")
     return ratio
