@@ -101,6 +101,8 @@ def play_a_gpu(bundle, name, doctor="exit 1", sweep="exit 1"):
 
 def test_every_stage_passes_and_a_planted_failure_stops_none(bundle):
     write_script(bundle / "kernels" / "racy", "echo wrong sum >&2 && echo 1 failed >&2 && exit 3")
+    # This stage has a longer test of its own.
+    (bundle / "python" / "test_gpu_blocks.py").write_text("def test_reached(): pass")
     table, summary = rehearse(bundle, "--time-limit=3000", gpus=1, gpu_name="NVIDIA H100")
 
     failures = {check: detail for check, (result, detail) in table.items() if result != "pass"}
@@ -115,7 +117,7 @@ def test_every_stage_passes_and_a_planted_failure_stops_none(bundle):
         "memcheck: attention",
         "racecheck: attention",
         "models: matches_transformers[qwen2-bfloat16]",
-        "blocks: matches_transformers[heads-of-512-plain-experts]",
+        "blocks: reached",
         "mixture, batch 1, int4",
         "wide: a_full_batch_matches_transformers",
         "nccl: tp2_matches_transformers",
@@ -143,10 +145,17 @@ def test_a_gpu_that_is_wrong_only_in_decode_fails_the_stages_that_compare(bundle
 
 
 @pytest.mark.release
-def test_a_checkpoint_that_was_carried_along_is_served(bundle):
-    import checkpoints
+def test_every_case_of_the_blocks_stage_passes(bundle):
+    table, _ = rehearse(bundle, "blocks", "--time-limit=3000", gpus=1)
+    assert "blocks: matches_transformers[heads-of-512-plain-experts]" in table
+    assert list(table.values()) == [("pass", "")] * 6
 
-    folder = checkpoints.write(bundle.parent / "carried", "granite-moe", 1)
+
+@pytest.mark.release
+def test_a_checkpoint_that_was_carried_along_is_served(bundle):
+    from test_cuda_blocks import write
+
+    folder, _ = write(bundle.parent / "carried", "granite-moe")
     table, _ = rehearse(bundle, "real", f"--model={folder}", "--time-limit=3000", gpus=1)
     assert table == {
         "real: matches_transformers": ("pass", ""),

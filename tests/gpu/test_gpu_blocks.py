@@ -1,7 +1,5 @@
 """The blocks that Llama lacks, on one GPU, against transformers. tests/gpu/run starts these."""
 
-import os
-
 import pytest
 from test_cuda_blocks import write
 from test_cuda_models import BF16, F16, TOLERANCE, measure
@@ -9,8 +7,7 @@ from test_gpu_models import FLAGS
 
 # A step of 80 rows gives the experts their larger tiles, and goes to cuBLAS with widened weights.
 STEP = "--max-num-batched-tokens=80"
-# By what each shows: family, format, type and settings. Mixtures take float16 where they can, since
-# in bfloat16 so many near ties go the other way that the comparison is left to chance.
+# By what each shows: family, format, type and settings.
 CASES = {
     "sinks-windows-fp4-experts": ("gpt-oss", "mxfp4", BF16, {}),
     "deltanet-scattered-int4-experts": ("qwen3.5-moe", "gptq-ordered", F16, {}),
@@ -19,11 +16,9 @@ CASES = {
     "fp8-experts": ("qwen3-moe", "fp8-block", F16, {}),
     "int8": ("granite", "ct-w8a8", BF16, {}),
 }
-# The emulator has the others in test_cuda_blocks.py.
-CHOSEN = ["heads-of-512-plain-experts"] if os.environ.get("LOCKSTEP_GPU_REHEARSAL") else CASES
 
 
-@pytest.mark.parametrize("case", CHOSEN)
+@pytest.mark.parametrize("case", CASES)
 def test_matches_transformers(fleet, tmp_path, case):
     name, format_name, dtype, settings = CASES[case]
     folder, reference = write(tmp_path / "model", name, format_name, **settings)

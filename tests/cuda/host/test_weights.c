@@ -231,9 +231,13 @@ static void check_step(struct model *model, uint32_t sequences, uint32_t rows_ea
     free(plan.header);
 }
 
+/*
+ * Eagerly, and from graphs with a plain router and with a quantised one. The host's code treats all
+ * quantised formats alike, and test_products.c tries each.
+ */
 TEST(steps_of_every_size_are_right_and_use_nothing_new)
 {
-    for (size_t format = 1; format < COUNT_OF(sample_formats); format++) {
+    for (size_t format = 1; format <= 3; format++) {
         struct model model;
         make_model(&model, format, format == 1);
         assert_true(OPS->prepare(model.backend, forward, &model, &error));
