@@ -89,9 +89,9 @@ def test_it_matches_everywhere_if_all_experts_are_chosen(fleet, folder, tmp_path
 def test_a_dense_granite_4_matches_transformers(fleet):
     folder = download("ibm-granite/granite-4.0-350m")
     with worker_of(fleet, folder, 2) as worker:
-        error = largest_error(worker, folder, licence(folder)[:150], generated=10)
-    # Rounding only its keys and values moves transformers itself by 0.05 on this model.
-    assert error < 2 * LIMIT
+        # Rounding only its keys and values moves transformers itself by 0.05 on this model.
+        error = largest_error(worker, folder, licence(folder)[:150], generated=10, half_cache=True)
+    assert error < LIMIT
 
 
 @pytest.fixture(scope="module")
