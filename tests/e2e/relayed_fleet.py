@@ -38,6 +38,9 @@ class Fleet:
         with urllib.request.urlopen(request, timeout=60) as response:
             return Answer(response.read())
 
+    def streams_that_began_with_joined_tokens(self):
+        return sum(post.first_tokens > 1 for relay in self.rig.workers for post in relay.posts)
+
     def ask(self, path, body, *cuts):
         """An engine that falls behind joins tokens into one event, so a late cut may not strike."""
         wait_until(lambda: self.rig.metric("workers", routable="true") > len(cuts))

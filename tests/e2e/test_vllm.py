@@ -47,12 +47,17 @@ def test_an_answer_survives_a_loss_at_any_event(fleet, name):
     path, body = REQUESTS[name]
     undisturbed = fleet.undisturbed(path, body)
     count = len(fleet.undisturbed(path, body | {"return_token_ids": True}).events)
+    is_regenerated = name in ("hidden_thought", "schema", "penalty", "echo")
     for cut in range(1, count + 1):
         print("cut after", cut)
+        regenerations = fleet.rig.metric("regenerations_total")
+        joined = fleet.streams_that_began_with_joined_tokens()
         fleet.ask(path, body, cut).check_equals(undisturbed)
+        # A busy engine may join a thought's last token to the content, which hides the marker.
+        if not is_regenerated and fleet.streams_that_began_with_joined_tokens() == joined:
+            assert fleet.rig.metric("regenerations_total") == regenerations
     assert fleet.rig.metric("resumes_total") >= 2
-    is_regenerated = name in ("hidden_thought", "schema", "penalty", "echo")
-    assert (fleet.rig.metric("regenerations_total") > 0) == is_regenerated
+    assert fleet.rig.metric("regenerations_total") > 0 or not is_regenerated
 
 
 @pytest.mark.release
