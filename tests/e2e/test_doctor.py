@@ -228,8 +228,9 @@ def test_each_kernel_of_the_small_model_counts_in_its_logits():
         if f"kernel {number} is skipped" not in result.stderr:
             break
         passed.append(verdicts(json.loads(result.stdout))[0] == "passed")
-    # The steps are greedy, so the sampler's cut-off and its draw have nothing to do.
-    assert len(passed) >= 30 and sum(passed) == 2
+    # One kernel only writes progress. The steps are greedy, so the sampler's cut-off and its draw
+    # have nothing to do either.
+    assert len(passed) >= 31 and sum(passed) == 3
 
 
 @needs_emulator
