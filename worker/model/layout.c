@@ -69,6 +69,7 @@ static struct model_range heads_read(struct model_shard shard, uint32_t heads, u
 {
     struct model_range own = split(shard, heads, 1);
     uint32_t group_size = heads / shared;
+    assert(group_size > 0);
     uint32_t first = own.first / group_size;
     return (struct model_range){first, (own.first + own.count - 1) / group_size - first + 1};
 }

@@ -7,7 +7,9 @@ static struct model_spec hybrid(void)
     return (struct model_spec){
         .vocab_size = 524288,
         .layer_count = 3,
-        .layers = {{MODEL_FULL_ATTENTION}, {MODEL_WINDOW_ATTENTION}, {MODEL_DELTA_NET}},
+        .layers = {{.mixer = MODEL_FULL_ATTENTION},
+                   {.mixer = MODEL_WINDOW_ATTENTION},
+                   {.mixer = MODEL_DELTA_NET}},
         .attentions = {{.head_size = 512}, {.head_size = 8}},
         .delta_net = {.key_size = 12, .value_size = 7},
     };
