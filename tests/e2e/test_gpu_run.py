@@ -99,6 +99,7 @@ def play_a_gpu(bundle, name, doctor="exit 1", sweep="exit 1"):
     (bundle / "emulated").unlink()
 
 
+@pytest.mark.release
 def test_every_stage_passes_and_a_planted_failure_stops_none(bundle):
     write_script(bundle / "kernels" / "racy", "echo wrong sum >&2 && echo 1 failed >&2 && exit 3")
     # This stage has a longer test of its own.
@@ -135,6 +136,7 @@ def test_every_stage_passes_and_a_planted_failure_stops_none(bundle):
     assert not any(name.endswith(".safetensors") for name in logs)
 
 
+@pytest.mark.release
 def test_a_gpu_that_is_wrong_only_in_decode_fails_the_stages_that_compare(bundle):
     table, _ = rehearse(bundle, "doctor", "wide", gpus=1, wrong="graph")
     assert table["doctor: cuda:0 eager"][0] == "pass"
