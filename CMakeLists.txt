@@ -32,14 +32,15 @@ lockstep_module(worker/model kernels PkgConfig::libcurl OpenSSL::Crypto PkgConfi
 lockstep_module(worker/rank worker_model)
 lockstep_module(worker/group worker_rank)
 lockstep_module(worker/engine worker_group worker_text common_options)
-lockstep_module(worker/api worker_engine common_wire)
+lockstep_module(worker/generation worker_engine common_wire)
+lockstep_module(worker/server worker_generation)
 
 lockstep_module(router common_wire common_kube)
 lockstep_embed(router router/status_page/page.html router/status_page/page.css
                router/status_page/page.js)
 lockstep_module(operator common_kube PkgConfig::libxxhash)
 
-lockstep_module(cli worker_api router operator)
+lockstep_module(cli worker_server router operator)
 
 add_executable(lockstep cli/main.c)
 target_link_libraries(lockstep PRIVATE cli)

@@ -7,7 +7,7 @@
 #include "common/base/process.h"
 #include "common/http/listen.h"
 #include "common/wire/wire.h"
-#include "worker/api/worker.h"
+#include "worker/server/supervisor.h"
 
 struct settings {
     struct worker_settings worker;

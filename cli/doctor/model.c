@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "worker/api/served_model.h"
+#include "worker/generation/served_model.h"
 
 static void note_fit(struct doctor_findings *findings, const struct served_model *model)
 {

@@ -4,7 +4,7 @@
 
 #include "common/base/memory.h"
 #include "common/base/thread.h"
-#include "worker/api/served_model.h"
+#include "worker/generation/served_model.h"
 
 static bool check(void *context, const struct model_location *location, struct error *error)
 {

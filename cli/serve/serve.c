@@ -16,7 +16,7 @@
 #include "common/base/process.h"
 #include "common/http/listen.h"
 #include "router/router.h"
-#include "worker/api/served_model.h"
+#include "worker/generation/served_model.h"
 
 /* How often to look at what another thread is doing, and only while waiting for it. */
 #define POLL_MS 20

@@ -1,5 +1,5 @@
 /* A request's body, sent to both endpoints. Whatever is accepted must be safe to give to a rank. */
-#include "worker/api/request/request.h"
+#include "worker/generation/request.h"
 #include "tests/fuzz/support/fuzz.h"
 
 static const struct served_model *get_model(void)

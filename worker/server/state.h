@@ -1,0 +1,80 @@
+/* What the parts of a worker's HTTP side share. Only the loop's thread touches it. */
+#pragma once
+
+#include "common/metrics/metrics.h"
+#include "worker/engine/engine.h"
+#include "worker/server/job_pool.h"
+#include "worker/server/loader.h"
+#include "worker/server/stream_store.h"
+#include "worker/server/supervisor.h"
+#include "worker/server/suspects.h"
+
+/* The first five are the group's. */
+enum worker_state {
+    WORKER_LOADING = GROUP_LOADING,
+    WORKER_READY = GROUP_READY,
+    WORKER_STALLED = GROUP_STALLED,
+    WORKER_RESTARTING = GROUP_RESTARTING,
+    WORKER_FAILED = GROUP_FAILED,
+    WORKER_DRAINING,
+    WORKER_STATE_COUNT,
+};
+
+enum request_outcome {
+    OUTCOME_COMPLETED,
+    OUTCOME_INVALID,
+    OUTCOME_REFUSED,
+    OUTCOME_CANCELLED,
+    OUTCOME_HANDED_BACK,
+    OUTCOME_FAILED,
+    OUTCOME_COUNT,
+};
+
+struct request_counts {
+    uint64_t outcomes[OUTCOME_COUNT];
+    uint64_t resumed;
+    uint64_t claimed;
+    uint64_t bad_logits;
+    struct metrics_histogram first_token;
+    struct metrics_histogram between_tokens;
+    struct metrics_histogram duration;
+};
+
+struct worker {
+    const struct worker_settings *settings;
+    struct loop *loop;
+    int listen_fd;
+    struct http_server *server;
+    struct pool *pool;
+    struct suspects *suspects;
+    struct stream_store *streams;
+
+    struct loader loader;
+    struct served_model *model; /* NULL until the loader is done */
+    struct engine *engine;      /* the same */
+    struct loop_task results_task;
+    struct loop_task group_task;
+    struct group_status group; /* as last read */
+    uint64_t incidents_handled;
+    bool announced;
+
+    struct list generations;
+    size_t load; /* their unfinished sequences, and one for each that is being prepared */
+    size_t tokenize_calls;
+    struct loop_timer heartbeat;
+    struct request_counts counts;
+
+    int signal_fd;
+    struct loop_watch signals;
+    struct loop_timer drain_timer;
+    int64_t drain_deadline_ms; /* 0 unless draining */
+    int64_t awaits_claim_until_ms;
+    bool stopping;
+    bool failed;
+    struct error failure;
+};
+
+enum worker_state worker_state(const struct worker *worker);
+const char *worker_state_name(enum worker_state state);
+/* The 503 for work that arrives in a state other than ready. */
+void worker_unready_problem(const struct worker *worker, struct http_problem *problem);
