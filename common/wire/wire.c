@@ -92,7 +92,7 @@ static bool read_fields(struct str *input, struct wire_envelope *envelope, struc
     if (input->length < ENVELOPE_FIELD_BYTES)
         return error_set(error, "the envelope ends inside its header");
     uint64_t endpoint = take(input, 1), alone = take(input, 1);
-    if (endpoint > WIRE_COMPLETION)
+    if (endpoint >= WIRE_ENDPOINT_COUNT)
         return error_set(error, "the envelope names the unknown endpoint %" PRIu64, endpoint);
     if (alone > 1)
         return error_set(error, "the envelope's \"alone\" is %" PRIu64 ", not 0 or 1", alone);

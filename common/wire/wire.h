@@ -28,6 +28,7 @@
 #include "common/base/buffer.h"
 #include "common/base/error.h"
 #include "common/http/tenant.h"
+#include "common/wire/endpoint.h"
 
 #define WIRE_VERSION 1
 #define WIRE_PATH "/internal/v1/generate"
@@ -44,11 +45,6 @@
 /* More than one, because the first comes from a prefill, and a fault may lie in decoding. */
 #define WIRE_SUSPECT_TOKENS 4
 #define WIRE_ID_SIZE 33 /* 32 hexadecimal digits and a NUL */
-
-enum wire_endpoint {
-    WIRE_CHAT,
-    WIRE_COMPLETION,
-};
 
 struct wire_token {
     uint32_t choice;

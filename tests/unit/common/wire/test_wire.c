@@ -66,7 +66,7 @@ TEST(each_bad_field_of_an_envelope_is_named)
     } cases[] = {
         {0, '{', "not an envelope"},
         {4, 2, "wire version 2 and this worker version 1"},
-        {8, 2, "unknown endpoint 2"},
+        {8, 7, "unknown endpoint 7"},
         {9, 2, "\"alone\" is 2"},
         {10, '"', "id is not"},
         {41, 0, "id is not"},
