@@ -24,6 +24,28 @@ static struct tool *find(const struct tools *tools, struct str name)
     return NULL;
 }
 
+static void free_annotation(json_object *entry, void *annotation)
+{
+    (void)entry;
+    free(annotation);
+}
+
+/* It is no member of the entry, so no template shows it and no client can send it. */
+void tools_annotate(json_object *entry, bool wants_schema, enum tool_input kind, struct str grammar)
+{
+    struct tool tool = {.wants_schema = wants_schema, .input_kind = kind, .input_grammar = grammar};
+    json_object_set_userdata(entry, memory_copy(&tool, sizeof(tool)), free_annotation);
+}
+
+/* json-c cannot copy an entry that still has one. */
+static struct tool take_annotation(json_object *entry)
+{
+    const struct tool *annotation = json_object_get_userdata(entry);
+    struct tool tool = annotation ? *annotation : (struct tool){0};
+    json_object_set_userdata(entry, NULL, NULL);
+    return tool;
+}
+
 static bool read_tool(struct tools *tools, const struct fields *fields, size_t index)
 {
     char prefix[48];
@@ -41,7 +63,8 @@ static bool read_tool(struct tools *tools, const struct fields *fields, size_t i
 
     snprintf(prefix, sizeof(prefix), "tools[%zu].function.", index);
     struct fields function = {object, prefix, fields->problem};
-    struct tool tool = {.index = index};
+    struct tool tool = take_annotation(entry.object);
+    tool.index = index;
     struct str description;
     if (!fields_string(&function, "name", &tool.name) ||
         !fields_string(&function, "description", &description) ||
@@ -150,7 +173,7 @@ void tools_free(struct tools *tools)
 bool tools_any_strict(const struct tools *tools)
 {
     for (size_t i = 0; i < tools->callable_count; i++) {
-        if (tools->callable[i].strict)
+        if (tools->callable[i].strict || tools->callable[i].wants_schema)
             return true;
     }
     return false;
