@@ -39,6 +39,8 @@ struct backend_config {
     struct progress_record *progress;
     /* Zeroed, page-aligned memory that all ranks share, for the collectives to use as they like. */
     void *exchange;
+    /* Host memory for `emit`: float[limits.outputs][limits.vector_width]. Only rank 0 needs it. */
+    float *vectors;
 
     /* For GPUs. */
     uint32_t device; /* among those that CUDA_VISIBLE_DEVICES leaves */
@@ -120,7 +122,8 @@ struct backend_ops {
     /*
      * Runs one step: resets the progress record's trail, takes the plan, has `forward` enqueue the
      * operations (or replays what it enqueued for the same shape), and waits for them. On the
-     * rank that samples, `results` then holds one entry for each of the plan's outputs.
+     * rank that samples, `results` then holds one entry for each of the plan's outputs. Where
+     * outputs are vectors, config.vectors holds them instead, and `results` is left alone.
      */
     bool (*run)(struct backend *backend, const struct plan *plan, backend_forward *forward,
                 void *context, struct plan_result *results, struct error *error);
@@ -172,6 +175,36 @@ struct backend_ops {
                            const struct backend_buffer *in, uint32_t rows);
     /* Picks and scores a token for each of the plan's outputs. It may overwrite the logits. */
     void (*sample)(struct backend *backend, struct backend_buffer *logits, uint32_t rows);
+
+    /* Encoders, which have no cache. */
+
+    /* out[r] += types[its type], then += positions[its position]: float[][out's width] each. */
+    void (*add_places)(struct backend *backend, struct backend_buffer *out,
+                       const struct backend_constant *positions,
+                       const struct backend_constant *types, uint32_t rows);
+    /* values = LayerNorm(values + delta). `delta` may be NULL. */
+    void (*add_layer_norm)(struct backend *backend, struct backend_buffer *values,
+                           const struct backend_buffer *delta, const struct layer_norm *norm,
+                           uint32_t rows);
+    /*
+     * Attention of each row's queries over the keys and values of every row of its run, read from
+     * `qkv`. Of the layer, only the heads, which are as many of each kind, their size and the scale
+     * count.
+     */
+    void (*attend_whole)(struct backend *backend, struct backend_buffer *out,
+                         const struct backend_buffer *qkv, const struct attention_layer *layer,
+                         uint32_t rows);
+    /* values = f(values). */
+    void (*activate_plain)(struct backend *backend, struct backend_buffer *values,
+                           enum plain_activation activation, uint32_t rows);
+
+    /* Outputs that are vectors, of encoders and decoders. `rows` counts the outputs. */
+
+    /* out[i] = the rows of `in` that the plan's output i names, pooled. `out` is of either kind. */
+    void (*pool)(struct backend *backend, struct backend_buffer *out,
+                 const struct backend_buffer *in, enum pool_kind kind, uint32_t rows);
+    /* On rank 0, in place of `sample`: copies `in`, of either kind, to config.vectors. */
+    void (*emit)(struct backend *backend, const struct backend_buffer *in, uint32_t rows);
 
     /*
      * A mixture of experts. Between its operations a buffer has a row for each choice: row

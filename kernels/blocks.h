@@ -24,6 +24,13 @@ enum activation_kind {
     ACTIVATION_CLAMPED_SILU,
 };
 
+/* Those that have no gate. */
+enum plain_activation {
+    PLAIN_GELU, /* x * (1 + erf(x / sqrt(2))) / 2 */
+    PLAIN_GELU_BY_TANH,
+    PLAIN_TANH,
+};
+
 /* GELU(x) = x * sigmoid(GELU_LINEAR * x + GELU_CUBIC * x^3), as 1 + tanh(u) = 2 * sigmoid(2u). */
 #define GELU_LINEAR 1.5957691216F
 #define GELU_CUBIC (0.044715F * GELU_LINEAR)
@@ -72,6 +79,20 @@ struct attention_layer {
     /* float[query_heads], or NULL: one more score in each head's softmax, which has no value. */
     const struct backend_constant *sinks;
     struct backend_cache *cache;
+};
+
+/* LayerNorm(x) = (x - mean(x)) / sqrt(variance(x) + epsilon) * weight + bias. */
+struct layer_norm {
+    const struct backend_constant *weight; /* float[width] each */
+    const struct backend_constant *bias;
+    float epsilon; /* as small as 1e-12 */
+};
+
+/* How rows become one, column by column. A NaN in any of them gives NaN. */
+enum pool_kind {
+    POOL_MEAN,
+    POOL_MAX,
+    POOL_SUM_OVER_ROOT, /* their sum over the square root of their number */
 };
 
 #define DELTA_LENGTH_EPSILON 1e-6F

@@ -22,6 +22,7 @@ static size_t lay_out(struct plan *plan, char *memory, const struct plan_limits 
     plan->repeats = carve(memory, &used, limits->repeats, sizeof(*plan->repeats));
     plan->adjustments = carve(memory, &used, limits->adjustments, sizeof(*plan->adjustments));
     plan->mask_words = carve(memory, &used, limits->mask_words, sizeof(*plan->mask_words));
+    plan->places = carve(memory, &used, limits->places, sizeof(*plan->places));
     return used;
 }
 

@@ -21,6 +21,8 @@ struct plan_limits {
     uint32_t repeats;
     uint32_t adjustments;
     uint32_t mask_words;
+    uint32_t places;       /* as many as tokens for an encoder, and otherwise 0 */
+    uint32_t vector_width; /* not 0 if outputs are vectors, and nothing is sampled */
 };
 
 struct plan_header {
@@ -32,9 +34,19 @@ struct plan_header {
     uint32_t repeat_count;
     uint32_t adjustment_count;
     uint32_t mask_word_count;
+    uint32_t place_count;
 };
 
-/* A run of consecutive positions of one sequence: a prefill chunk, or one decoded token. */
+/* The rows of an encoder's two small tables that are added to a token's embedding. */
+struct plan_place {
+    uint32_t position;
+    uint32_t type;
+};
+
+/*
+ * A run of consecutive positions of one sequence: a prefill chunk, or one decoded token. An
+ * encoder's run is a whole input, and has only the first two fields.
+ */
 struct plan_sequence {
     uint32_t first_row; /* sequences lie in row order, with no gaps */
     uint32_t row_count;
@@ -62,6 +74,8 @@ struct plan_sequence {
  * A row whose next token is wanted. In order: repeats, adjustments, mask, temperature, top-k, top-p
  * (of what top-k left), min-p; then the kept tokens, in order of id, share [0, 1) by probability
  * and `uniform` picks one. Tokens that tie at a cut-off are all kept.
+ *
+ * Where outputs are vectors, one has only `row` and `pooled_rows`.
  */
 struct plan_output {
     double uniform;
@@ -83,6 +97,7 @@ struct plan_output {
     uint32_t adjustment_count;
     /* Token t is allowed if bit t % 32 of mask_words[first_mask_word + t / 32] is set. */
     int32_t first_mask_word; /* or PLAN_NONE */
+    uint32_t pooled_rows;    /* at least 1, from `row` on, all of one run */
 };
 
 /* Added to a token's logit, at most once for an output. A bias of minus infinity bans it. */
@@ -111,6 +126,7 @@ struct plan {
     int32_t *repeats;
     struct plan_adjustment *adjustments;
     uint32_t *mask_words;
+    struct plan_place *places; /* one per row, or none */
 };
 
 size_t plan_size(const struct plan_limits *limits);

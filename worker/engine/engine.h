@@ -18,7 +18,11 @@ struct engine_listener {
     void *context;
 };
 
-/* `owner` is as given to engine_submit(); the rest is as in scheduler_report. */
+/*
+ * `owner` is as given to engine_submit(); the rest is as in scheduler_report. A pooled sequence has
+ * one result. Its token is PLAN_NONE if a value was not finite. Otherwise the sequence's `vector`
+ * has the model's output.width values, before any normalising or score activation.
+ */
 typedef void engine_result(void *owner, uint32_t position, const struct plan_result *result);
 
 /* Returns at once, while the group is loading. */

@@ -31,8 +31,30 @@ struct sequence *sequence_create(const struct sequence_spec *spec)
     return sequence;
 }
 
+/* It is scheduled as a prompt that asks for one token. */
+struct sequence *sequence_create_pooled(const struct sequence_input *input)
+{
+    assert(input->skipped_count < input->token_count);
+    struct sequence *sequence = sequence_create(&(struct sequence_spec){
+        .sampling = &(struct sampling){.repetition_penalty = 1},
+        .tokens = input->tokens,
+        .token_count = input->token_count,
+        .prompt_count = input->token_count,
+        .token_limit = input->token_count + 1,
+        .first_reported = input->token_count,
+        .root_hash = input->root_hash,
+        .resumed = input->resumed,
+        .alone = input->alone,
+    });
+    sequence->is_pooled = true;
+    sequence->first_of_type_1 = input->first_of_type_1;
+    sequence->skipped_count = input->skipped_count;
+    return sequence;
+}
+
 void sequence_destroy(struct sequence *sequence)
 {
+    free(sequence->vector);
     sampling_history_free(&sequence->history);
     grammar_matcher_free(sequence->matcher);
     free(sequence->tokens);

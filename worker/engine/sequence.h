@@ -10,6 +10,19 @@
 
 #define SEQUENCE_SUSPECT_TOKENS 4
 
+/* An input to a model that embeds or scores. */
+struct sequence_input {
+    const int32_t *tokens; /* copied; special tokens included */
+    uint32_t token_count;  /* at least 1 */
+    /* The tokens from here on have type 1, as the second text of a pair may; 0 if none has. */
+    uint32_t first_of_type_1;
+    /* So many at the start are a prompt that pooling leaves out. Under token_count. */
+    uint32_t skipped_count;
+    struct page_hash root_hash; /* these three are as below */
+    bool resumed;
+    bool alone;
+};
+
 /* All of it is copied, but for the matcher. */
 struct sequence_spec {
     const struct sampling *sampling;
@@ -55,6 +68,12 @@ struct sequence {
     bool alone;
     uint32_t tokens_alone; /* sampled since it last became a suspect */
 
+    /* If it is pooled, its one result is at position token_count, and stands for `vector`. */
+    bool is_pooled;
+    uint32_t first_of_type_1;
+    uint32_t skipped_count;
+    float *vector; /* the consumer may read it from that result until the release */
+
     /* The scheduler's. */
     enum sequence_state state;
     struct list queue;
@@ -72,6 +91,7 @@ struct sequence {
 };
 
 struct sequence *sequence_create(const struct sequence_spec *spec);
+struct sequence *sequence_create_pooled(const struct sequence_input *input);
 void sequence_destroy(struct sequence *sequence);
 /* Adds a sampled token, and returns whether it is the last. */
 bool sequence_append(struct sequence *sequence, int32_t token);

@@ -7,6 +7,7 @@
 #include "worker/engine/setup.h"
 #include "worker/generation/conversation/chat_style.h"
 #include "worker/model/hub.h"
+#include "worker/model/prompts.h"
 #include "worker/text/grammar.h"
 
 #define SERVED_MODEL_NUMERICS_SIZE 64
@@ -16,16 +17,17 @@ struct served_model {
     const char *name;               /* the first, which answers carry */
     char commit[MODEL_COMMIT_SIZE]; /* empty unless it came from the hub */
     struct engine_setup setup;
-    const struct model_spec *config;
+    const struct model_spec *config; /* its `output` says whether it generates, embeds or scores */
+    struct model_prompts prompts;
     struct tokenizer *tokenizer;
-    struct chat_template *chat;
+    struct chat_template *chat; /* never NULL, though it may hold no template */
     struct chat_style style;
     char *markup;                     /* from chat_markup_find() */
     struct grammar_library *grammars; /* which guards its own caches */
     bool reports_cached_tokens;
     bool allows_special_tokens; /* those that a message spells become tokens */
     char *template_variables;   /* the text of a JSON object, or NULL */
-    uint32_t context_tokens;    /* the most that a prompt and its answer may have */
+    uint32_t context_tokens;    /* the most that a prompt and its answer, or an input, may have */
     uint32_t cache_tokens;      /* the same, for the whole KV cache */
     /* Its memory makes one of those less than other workers with its fingerprint may allow. */
     bool is_short_of_room;

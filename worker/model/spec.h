@@ -96,6 +96,40 @@ struct model_sampling {
     uint32_t max_tokens; /* for a chat that sets no limit of its own; it caps no other */
 };
 
+enum model_task {
+    MODEL_GENERATES,
+    MODEL_EMBEDS, /* an input gives one vector */
+    MODEL_SCORES, /* an input, mostly a pair of texts, gives a logit for each label */
+};
+
+/* Which of an input's positions make its vector. */
+enum model_pooling {
+    MODEL_POOL_FIRST,
+    MODEL_POOL_LAST,
+    MODEL_POOL_MEAN,
+    MODEL_POOL_MAX,
+    MODEL_POOL_SUM_OVER_ROOT,
+};
+
+enum model_score_activation {
+    MODEL_SCORE_IDENTITY,
+    MODEL_SCORE_SIGMOID,
+    MODEL_SCORE_SOFTMAX, /* over the labels */
+};
+
+/* What a model gives for an input. Only the task counts in one that generates. */
+struct model_output {
+    enum model_task task;
+    enum model_pooling pooling;
+    uint32_t width; /* of the vector: its dimensions, or the labels */
+
+    /* The rest is left to whoever makes the input's tokens and takes its vector. */
+    bool skips_prompt; /* the tokens of a named prompt are left out of the pooling */
+    bool lower_case;   /* text is put in lower case before the tokenizer sees it */
+    bool normalises;   /* an embedding is scaled to length 1 */
+    enum model_score_activation score_activation;
+};
+
 /* It holds no pointers, so that it can be copied between processes. */
 struct model_spec {
     char architecture[64]; /* such as "LlamaForCausalLM" */
@@ -134,6 +168,7 @@ struct model_spec {
     int32_t eos_tokens[MODEL_MAX_EOS]; /* the union over both files; each is below vocab_size */
     uint32_t eos_count;
     struct model_sampling sampling;
+    struct model_output output;
 };
 
 /* The layer's attention, or NULL if it mixes in another way. */
