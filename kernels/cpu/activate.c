@@ -1,4 +1,4 @@
-/* Gated activations: of the MLP, and of the outputs that some blocks pass through a gate. */
+/* Activations: of the MLP, and of the outputs that some blocks pass through a gate. */
 #include <assert.h>
 
 #include "kernels/cpu/device.h"
@@ -44,4 +44,26 @@ void cpu_gate(struct backend *backend, struct backend_buffer *values,
     assert(gates->width == values->width || gates->width == 1);
     struct activate_job job = {backend->path, values, gates, activation};
     cpu_each_row(backend, rows, (uint64_t)values->width * COST_PER_ELEMENT, gate_row, &job);
+}
+
+struct plain_job {
+    const struct cpu_path *path;
+    const struct backend_buffer *values;
+    enum plain_activation activation;
+};
+
+static void activate_plain_row(const void *context, uint32_t row)
+{
+    const struct plain_job *job = context;
+    job->path->activate_plain(cpu_buffer_row(job->values, row), job->activation,
+                              job->values->width);
+}
+
+void cpu_activate_plain(struct backend *backend, struct backend_buffer *values,
+                        enum plain_activation activation, uint32_t rows)
+{
+    assert(rows <= values->rows);
+    struct plain_job job = {backend->path, values, activation};
+    cpu_each_row(backend, rows, (uint64_t)values->width * COST_PER_ELEMENT, activate_plain_row,
+                 &job);
 }

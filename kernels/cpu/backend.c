@@ -39,7 +39,9 @@ static bool start(struct backend *backend, struct error *error)
              backend->path->name, config->thread_count, config->thread_count == 1 ? "" : "s");
     backend->sequence_of_row = memory_alloc(config->limits.tokens, sizeof(uint32_t));
     backend->attention = cpu_attention_create(backend, error);
-    return backend->attention != NULL;
+    if (backend->attention)
+        backend->whole_attention = cpu_whole_attention_create(backend, error);
+    return backend->whole_attention != NULL;
 }
 
 static struct backend *open_backend(const struct backend_config *config, struct error *error)
@@ -169,6 +171,12 @@ const struct backend_ops cpu_backend = {
     .soft_cap = cpu_soft_cap,
     .select_outputs = cpu_select_outputs,
     .sample = cpu_sample,
+    .add_places = cpu_add_places,
+    .add_layer_norm = cpu_add_layer_norm,
+    .attend_whole = cpu_attend_whole,
+    .activate_plain = cpu_activate_plain,
+    .pool = cpu_pool_outputs,
+    .emit = cpu_emit,
     .route = cpu_route,
     .expert_matmul = cpu_expert_matmul,
     .combine = cpu_combine,

@@ -32,6 +32,7 @@ struct backend {
     struct cpu_cache_memory window_caches;
     struct cpu_arena memory; /* everything else, in small pages: much of it may never be touched */
     struct cpu_attention *attention;
+    struct cpu_whole_attention *whole_attention;
     struct cpu_reordered *reordered; /* for each thread, once a matrix needs it (matmul.c) */
     struct cpu_patience peer_patience;
     bool outbox; /* which of its two boxes this rank fills next (exchange.h) */
@@ -98,6 +99,8 @@ void cpu_each_row(struct backend *backend, uint32_t rows, uint64_t row_cost,
 
 /* Working memory, made at start-up so that a step allocates nothing. */
 struct cpu_attention *cpu_attention_create(struct backend *backend, struct error *error);
+struct cpu_whole_attention *cpu_whole_attention_create(struct backend *backend,
+                                                       struct error *error);
 void *cpu_sampler_scratch_create(struct backend *backend, uint32_t vocabulary, struct error *error);
 
 struct backend_matrix *cpu_matrix_create(struct backend *backend, uint32_t rows, uint32_t columns,
@@ -145,6 +148,20 @@ void cpu_soft_cap(struct backend *backend, struct backend_buffer *logits, float 
 void cpu_select_outputs(struct backend *backend, struct backend_buffer *out,
                         const struct backend_buffer *in, uint32_t rows);
 void cpu_sample(struct backend *backend, struct backend_buffer *logits, uint32_t rows);
+void cpu_add_places(struct backend *backend, struct backend_buffer *out,
+                    const struct backend_constant *positions, const struct backend_constant *types,
+                    uint32_t rows);
+void cpu_add_layer_norm(struct backend *backend, struct backend_buffer *values,
+                        const struct backend_buffer *delta, const struct layer_norm *norm,
+                        uint32_t rows);
+void cpu_attend_whole(struct backend *backend, struct backend_buffer *out,
+                      const struct backend_buffer *qkv, const struct attention_layer *layer,
+                      uint32_t rows);
+void cpu_activate_plain(struct backend *backend, struct backend_buffer *values,
+                        enum plain_activation activation, uint32_t rows);
+void cpu_pool_outputs(struct backend *backend, struct backend_buffer *out,
+                      const struct backend_buffer *in, enum pool_kind kind, uint32_t rows);
+void cpu_emit(struct backend *backend, const struct backend_buffer *in, uint32_t rows);
 void cpu_all_reduce(struct backend *backend, struct backend_buffer *buffer, uint32_t rows,
                     struct collective_tag tag);
 void cpu_gather(struct backend *backend, struct backend_buffer *whole,

@@ -75,6 +75,34 @@ struct cpu_recurrence {
     uint32_t value_size;
 };
 
+#define CPU_BAND_QUERIES (3 * CPU_LANES)
+#define CPU_BAND_KEYS 48
+
+/*
+ * Some queries of one head, side by side, part of the way through the keys that they all see. The
+ * lanes past `query_count` may hold anything.
+ */
+struct cpu_band {
+    _Alignas(
+        CPU_LANES *
+        sizeof(float)) float best[CPU_BAND_QUERIES]; /* score so far; it starts at minus infinity */
+    float totals[CPU_BAND_QUERIES]; /* of the weights, exp(score - best); they start at 0 */
+    float scores[CPU_BAND_KEYS][CPU_BAND_QUERIES];
+    float queries[BLOCK_MAX_HEAD_SIZE][CPU_BAND_QUERIES]; /* scaled already */
+    float sums[BLOCK_MAX_HEAD_SIZE][CPU_BAND_QUERIES];    /* of the values, by their weights */
+    uint32_t query_count;
+    uint32_t head_size;
+};
+
+/* One head's keys and values for up to CPU_BAND_KEYS positions, which lie `stride` floats apart. */
+struct cpu_keys {
+    const float *keys;
+    const float *values;
+    size_t stride;
+    uint32_t count;
+    bool are_first; /* so the band's sums start from zero */
+};
+
 struct cpu_path {
     const char *name;
     bool (*is_supported)(void);
@@ -96,6 +124,7 @@ struct cpu_path {
     void (*score_keys)(const struct cpu_paged_product *product);
     /* out[r] += in[r][position] * value[position], for one position after another. */
     void (*mix_values)(const struct cpu_paged_product *product);
+    void (*attend_band)(struct cpu_band *band, const struct cpu_keys *keys);
 
     /* The arrays below have any length and alignment, and `out` may be an input. */
 
@@ -105,6 +134,8 @@ struct cpu_path {
                   size_t count);
     void (*scale)(float *out, const float *in, float factor, size_t count);
     void (*rms_norm)(float *out, const float *in, const float *weight, float epsilon, size_t count);
+    void (*layer_norm)(float *out, const float *in, const float *weight, const float *bias,
+                       float epsilon, size_t count);
     /* Turns element i with element i + gap, by `pairs` cosines and then `pairs` sines. */
     void (*rotate)(float *head, const float *rotation, size_t pairs, size_t gap);
     /* Clamps to the finite range, but keeps NaN. Writes whole vectors of CPU_LANES. */
@@ -112,6 +143,7 @@ struct cpu_path {
     /* If `one_gate`, gates[0] serves all the values. */
     void (*activate)(float *out, const float *gates, bool one_gate, const float *up,
                      struct activation activation, size_t count);
+    void (*activate_plain)(float *values, enum plain_activation activation, size_t count);
     /* out = cap * tanh(in / cap). */
     void (*soft_cap)(float *out, const float *in, float cap, size_t count);
 

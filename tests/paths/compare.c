@@ -169,6 +169,30 @@ static void mix_values(const struct cpu_path *path, struct trial trial, float *o
     run_paged(path, trial, out, path->mix_values);
 }
 
+/* The rows are queries, the width is the head's size, and the keys come in two parts. */
+static void attend_band(const struct cpu_path *path, struct trial trial, float *out)
+{
+    static struct cpu_band band;
+    band.query_count = trial.rows;
+    band.head_size = trial.width;
+    memcpy(band.queries, right, trial.width * sizeof(band.queries[0]));
+    for (size_t query = 0; query < CPU_BAND_QUERIES; query++) {
+        band.best[query] = -INFINITY;
+        band.totals[query] = 0;
+    }
+    for (int part = 0; part < 2; part++) {
+        uint32_t count = part == 0 ? trial.first : trial.count;
+        size_t start = IN_FLOATS - count * trial.width;
+        path->attend_band(&band, &(struct cpu_keys){left + start, right + start, trial.width, count,
+                                                    .are_first = part == 0});
+    }
+    for (size_t query = 0; query < trial.rows; query++) {
+        *out++ = band.totals[query];
+        for (size_t i = 0; i < trial.width; i++)
+            *out++ = band.sums[i][query];
+    }
+}
+
 /* Each kernel writes to a stretch of its own, so the index of a difference tells which it was. */
 static void arrays(const struct cpu_path *path, struct trial trial, float *out)
 {
@@ -189,6 +213,12 @@ static void arrays(const struct cpu_path *path, struct trial trial, float *out)
     path->rms_norm(out + 5 * STRETCH, a, b, 1e-5F, count);
     path->rotate(out + 6 * STRETCH, a + count % 2, count / 2, count / 2 + count % 3);
     path->soft_cap(out + 7 * STRETCH, a, 0.6F, count);
+
+    path->layer_norm(out + 10 * STRETCH, a, b, left, 1e-12F, count);
+    for (int kind = PLAIN_GELU; kind <= PLAIN_TANH; kind++) {
+        float *values = memcpy(out + (11 + kind) * STRETCH, a, count * sizeof(*a));
+        path->activate_plain(values, (enum plain_activation)kind, count);
+    }
 
     uint16_t narrow[STRETCH];
     path->to_f16(narrow, a, count);
@@ -305,6 +335,13 @@ static void compare_attention(void)
             compare("score_keys", score_keys, trial);
             compare("mix_values", mix_values, trial);
         }
+    }
+    for (uint32_t queries = 1; queries <= CPU_BAND_QUERIES; queries += 2) {
+        struct trial trial = {.type = ELEMENT_F32, .rows = queries};
+        trial.width = 1 + next_random() % 34;
+        trial.first = 1 + next_random() % CPU_BAND_KEYS;
+        trial.count = 1 + next_random() % CPU_MAX_BLOCK_ROWS;
+        compare("attend_band", attend_band, trial);
     }
 }
 

@@ -36,6 +36,76 @@ static inline double reference_activate(struct activation activation, double gat
     return gate * reference_sigmoid(activation.slope * gate) * (up + 1);
 }
 
+static const enum plain_activation reference_plain_activations[] = {PLAIN_GELU, PLAIN_GELU_BY_TANH,
+                                                                    PLAIN_TANH};
+static const enum pool_kind reference_pool_kinds[] = {POOL_MEAN, POOL_MAX, POOL_SUM_OVER_ROOT};
+
+static inline double reference_activate_plain(enum plain_activation activation, double x)
+{
+    if (activation == PLAIN_GELU_BY_TANH)
+        return reference_activate((struct activation){.kind = ACTIVATION_GELU}, x, 1);
+    return activation == PLAIN_GELU ? x * erfc(-x / M_SQRT2) / 2 : tanh(x);
+}
+
+static inline void reference_layer_norm(double *values, const float *weight, const float *bias,
+                                        double epsilon, size_t width)
+{
+    double mean = 0;
+    double variance = 0;
+    for (size_t i = 0; i < width; i++)
+        mean += values[i];
+    mean /= (double)width;
+    for (size_t i = 0; i < width; i++)
+        variance += pow(values[i] - mean, 2) / (double)width;
+    for (size_t i = 0; i < width; i++)
+        values[i] = (values[i] - mean) / sqrt(variance + epsilon) * weight[i] + bias[i];
+}
+
+/* Of one column, whose `count` values lie `stride` apart. */
+static inline double reference_pool(enum pool_kind kind, const float *values, size_t stride,
+                                    size_t count)
+{
+    double sum = 0;
+    double best = -INFINITY;
+    for (size_t i = 0; i < count; i++) {
+        sum += values[i * stride];
+        best = fmax(best, values[i * stride]);
+    }
+    if (kind == POOL_MAX)
+        return isnan(sum) ? NAN : best;
+    return sum / (kind == POOL_MEAN ? (double)count : sqrt((double)count));
+}
+
+/* All the heads of one row of a run. `qkv` is dense, and begins with the run's first row. */
+static inline void reference_attend_whole(double *out, const float *qkv,
+                                          const struct attention_layer *layer, size_t row,
+                                          size_t length)
+{
+    size_t size = layer->head_size;
+    size_t width = layer->query_heads * size;
+    double *scores = memory_alloc(length, sizeof(*scores));
+    for (size_t head = 0; head < width; head += size) {
+        double best = -INFINITY;
+        for (size_t key = 0; key < length; key++) {
+            scores[key] = 0;
+            for (size_t i = head; i < head + size; i++)
+                scores[key] += (double)qkv[3 * row * width + i] * qkv[(3 * key + 1) * width + i];
+            best = fmax(best, scores[key]);
+        }
+        double total = 0;
+        for (size_t key = 0; key < length; key++) {
+            scores[key] = exp((scores[key] - best) * layer->scale);
+            total += scores[key];
+        }
+        for (size_t i = head; i < head + size; i++) {
+            out[i] = 0;
+            for (size_t key = 0; key < length; key++)
+                out[i] += scores[key] / total * qkv[(3 * key + 2) * width + i];
+        }
+    }
+    free(scores);
+}
+
 /* One sequence, from position 0. Only the sizes of `layer` are read, and its norm_epsilon. */
 struct reference_delta {
     struct delta_layer layer;

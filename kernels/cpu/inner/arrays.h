@@ -92,6 +92,28 @@ KERNEL void rms_norm(float *out, const float *in, const float *weight, float eps
     }
 }
 
+/* The variance is of the centred values: the mean of squares would lose it under a large mean. */
+KERNEL void layer_norm(float *out, const float *in, const float *weight, const float *bias,
+                       float epsilon, size_t count)
+{
+    struct lanes sum = lanes_all(0);
+    for (size_t i = 0; i < count; i += CPU_LANES)
+        sum = lanes_add(sum, lanes_load_first(in + i, count - i, 0));
+    float mean = lanes_sum(sum) / (float)count;
+    struct lanes squares = lanes_all(0);
+    for (size_t i = 0; i < count; i += CPU_LANES) {
+        struct lanes x = lanes_subtract(lanes_load_first(in + i, count - i, mean), lanes_all(mean));
+        squares = lanes_fma(x, x, squares);
+    }
+    struct lanes factor = lanes_all(1 / sqrtf(lanes_sum(squares) / (float)count + epsilon));
+    for (size_t i = 0; i < count; i += CPU_LANES) {
+        struct lanes x = lanes_subtract(lanes_load_first(in + i, count - i, 0), lanes_all(mean));
+        x = lanes_fma(lanes_multiply(x, factor), lanes_load_first(weight + i, count - i, 0),
+                      lanes_load_first(bias + i, count - i, 0));
+        lanes_store_first(out + i, x, count - i);
+    }
+}
+
 KERNEL void rotate(float *head, const float *rotation, size_t pairs, size_t gap)
 {
     for (size_t i = 0; i < pairs; i += CPU_LANES) {
@@ -118,6 +140,27 @@ KERNEL void to_f16(uint16_t *out, const float *in, size_t count)
 INLINE struct lanes lanes_times_sigmoid(struct lanes value, struct lanes x)
 {
     return lanes_divide(value, lanes_add(lanes_all(1), lanes_exp(lanes_subtract(lanes_all(0), x))));
+}
+
+/*
+ * x times the normal distribution's share below x. The share above |x| is exp(-x^2 / 2) times a
+ * polynomial in t = 1 / (1 + 5 |x| / 16), fitted to a relative error of 3e-7 for as long as that
+ * exp is a normal float. Nothing cancels, so the negative tail keeps its digits.
+ */
+INLINE struct lanes lanes_exact_gelu(struct lanes x)
+{
+    static const float series[] = {0.0351418406F, -0.134992063F, 0.138893649F, -0.00310574914F,
+                                   0.104610756F,  0.109926037F,  0.124860309F, 0.124665312F};
+    struct lanes zero = lanes_all(0);
+    struct lanes size = lanes_min(lanes_all(16), lanes_max(lanes_subtract(zero, x), x));
+    struct lanes t = lanes_divide(lanes_all(1), lanes_fma(size, lanes_all(0.3125F), lanes_all(1)));
+    struct lanes tail = lanes_all(series[0]);
+    UNROLL
+    for (size_t i = 1; i < COUNT_OF(series); i++)
+        tail = lanes_fma(tail, t, lanes_all(series[i]));
+    struct lanes bell = lanes_exp(lanes_multiply(lanes_multiply(size, lanes_all(-0.5F)), size));
+    tail = lanes_multiply(lanes_multiply(tail, lanes_multiply(t, size)), bell);
+    return lanes_subtract(lanes_max(zero, x), tail);
 }
 
 INLINE struct lanes lanes_activate(struct activation activation, struct lanes gate, struct lanes up)
@@ -159,6 +202,23 @@ KERNEL void soft_cap(float *out, const float *in, float cap, size_t count)
         x = lanes_exp(lanes_multiply(x, lanes_all(2 / cap)));
         x = lanes_divide(lanes_subtract(x, lanes_all(1)), lanes_add(x, lanes_all(1)));
         lanes_store_first(out + i, lanes_multiply(x, lanes_all(cap)), count - i);
+    }
+}
+
+KERNEL void activate_plain(float *values, enum plain_activation activation, size_t count)
+{
+    if (activation == PLAIN_TANH) {
+        soft_cap(values, values, 1, count);
+        return;
+    }
+    for (size_t i = 0; i < count; i += CPU_LANES) {
+        /* Both forms are nothing below this, but exp stops growing, and x does not. */
+        struct lanes x = lanes_max(lanes_all(-16), lanes_load_first(values + i, count - i, 0));
+        if (activation == PLAIN_GELU)
+            x = lanes_exact_gelu(x);
+        else
+            x = lanes_activate((struct activation){.kind = ACTIVATION_GELU}, x, lanes_all(1));
+        lanes_store_first(values + i, x, count - i);
     }
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/cpu/inner/arrays.h"
+#include "kernels/cpu/inner/band.h"
 #include "kernels/cpu/inner/codes.h"
 #include "kernels/cpu/inner/probes.h"
 #include "kernels/cpu/inner/products.h"
@@ -21,4 +22,5 @@
     .all_finite = all_finite, .maximum = maximum, .exponentiate = exponentiate,                    \
     .sum_from = sum_from, .find_from = find_from, .probe_memory = probe_memory,                    \
     .probe_fma = probe_fma, .convolve = convolve, .set_length = set_length,                        \
-    .delta_gates = delta_gates, .recur = recur
+    .delta_gates = delta_gates, .recur = recur, .attend_band = attend_band,                        \
+    .layer_norm = layer_norm, .activate_plain = activate_plain

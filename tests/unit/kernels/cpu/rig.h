@@ -20,7 +20,8 @@ static const struct plan_limits rig_limits = {.tokens = 1024,
                                               .page_entries = 1024,
                                               .repeats = 64,
                                               .adjustments = 64,
-                                              .mask_words = 8192};
+                                              .mask_words = 8192,
+                                              .places = 1024};
 
 /* All of these must give the same bits. An empty path is the fastest that the machine has. */
 static const struct variant {
@@ -44,10 +45,13 @@ static inline void rig_assert_near(double actual, double expected, double tolera
     _fail(file, line);
 }
 
+/* The limits are rig_limits, unless the config has its own. */
 static inline void rig_open_with(struct rig *rig, const char *path, struct backend_config config)
 {
-    *rig = (struct rig){.plan = plan_view(memory_alloc(1, plan_size(&rig_limits)), &rig_limits)};
-    config.limits = rig_limits;
+    if (config.limits.tokens == 0)
+        config.limits = rig_limits;
+    void *plan = memory_alloc(1, plan_size(&config.limits));
+    *rig = (struct rig){.plan = plan_view(plan, &config.limits)};
     config.progress = &rig->progress;
     setenv("LOCKSTEP_CPU_PATH", path, 1);
     rig->backend = ops->open(&config, &rig->error);
