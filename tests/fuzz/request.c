@@ -1,6 +1,6 @@
 /* A request's body, sent to both endpoints. Whatever is accepted must be safe to give to a rank. */
-#include "worker/generation/request.h"
 #include "tests/fuzz/support/fuzz.h"
+#include "worker/dialects/dialect.h"
 
 static const struct served_model *get_model(void)
 {
@@ -56,16 +56,19 @@ static void check_request(const struct served_model *model, const struct request
 void fuzz_one(struct str input)
 {
     const struct served_model *model = get_model();
-    for (enum wire_endpoint endpoint = WIRE_CHAT; endpoint <= WIRE_COMPLETION; endpoint++) {
-        const struct wire_envelope envelope = {.endpoint = endpoint, .body = input};
+    const struct dialect *const dialects[] = {&dialect_chat, &dialect_completions};
+    for (size_t i = 0; i < COUNT_OF(dialects); i++) {
         struct request request;
         struct http_problem problem = {0};
-        if (request_read(&request, model, &envelope, &problem)) {
+        request_start(&request, model, &(struct wire_envelope){0});
+        void *writer = dialect_open(dialects[i], &request, input, &problem);
+        if (writer) {
             check_request(model, &request);
         } else {
             assert(problem.status >= 400 && problem.status <= 499);
             fuzz_check_error(&problem.error);
         }
+        dialect_close(dialects[i], writer);
         request_free(&request);
     }
 }

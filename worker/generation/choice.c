@@ -2,6 +2,62 @@
 
 #include "common/base/utf8.h"
 
+/* Events */
+
+static struct event event_of(const struct choice *choice, enum event_kind kind)
+{
+    return (struct event){kind, choice->index, .generated = (uint32_t)choice->tokens.count};
+}
+
+static void tell(const struct choice *choice, struct event event)
+{
+    choice->sink.take(choice->sink.context, &event);
+}
+
+static void tell_text(struct choice *choice)
+{
+    struct event event = event_of(choice, EVENT_TEXT);
+    event.text = buffer_str(&choice->text);
+    if (event.text.length > 0)
+        tell(choice, event);
+    buffer_truncate(&choice->text, 0);
+}
+
+static void tell_progress(const struct choice *choice)
+{
+    struct event event = event_of(choice, choice_is_finished(choice) ? EVENT_FINISH : EVENT_PAUSE);
+    event.finish = choice->finish;
+    tell(choice, event);
+}
+
+static void tell_score(const struct choice *choice, uint32_t position,
+                       const struct plan_result *result, bool is_late)
+{
+    const struct token_list *prompt = &choice->prompt->tokens;
+    struct event event = event_of(choice, EVENT_SCORE);
+    event.score = (struct event_score){result, position, .in_prompt = position < prompt->count};
+    if (event.score.in_prompt) {
+        event.token = prompt->ids[position];
+        if (choice->request->echo)
+            event.score.text_offset = (uint32_t)choice->prompt_offsets.ids[position];
+    } else {
+        event.token = choice->tokens.ids[position - prompt->count];
+        event.score.text_offset = (uint32_t)choice->offsets.ids[position - prompt->count];
+        event.score.is_late = is_late;
+    }
+    tell(choice, event);
+}
+
+/* The prompt */
+
+bool choice_scores_prompt(const struct choice *choice)
+{
+    const struct request *request = choice->request;
+    return request->prompt_scoring == PROMPT_SCORED_EACH ||
+           (request->prompt_scoring == PROMPT_SCORED_ONCE &&
+            choice->index % request->choices_per_prompt == 0);
+}
+
 /* Follows the prompt's tokens through its text, which lacks those that the tokenizer added. */
 static void find_prompt_offsets(struct choice *choice, const struct tokenizer *tokenizer)
 {
@@ -9,7 +65,7 @@ static void find_prompt_offsets(struct choice *choice, const struct tokenizer *t
     struct str rest = buffer_str(&choice->text);
     size_t characters = 0;
     for (size_t i = 0; i < tokens->count; i++) {
-        token_list_append(&choice->offsets, (int32_t)characters);
+        token_list_append(&choice->prompt_offsets, (int32_t)characters);
         struct str bytes = tokenizer_token_bytes(tokenizer, tokens->ids[i]);
         if (!str_starts_with(rest, bytes) && tokenizer_is_special(tokenizer, tokens->ids[i]))
             continue;
@@ -20,84 +76,87 @@ static void find_prompt_offsets(struct choice *choice, const struct tokenizer *t
     }
 }
 
-static void echo_prompt(struct choice *choice, const struct request *request,
-                        const struct tokenizer *tokenizer)
+static void echo_prompt(struct choice *choice)
 {
+    const struct tokenizer *tokenizer = choice->request->model->tokenizer;
     const struct prompt *prompt = choice->prompt;
     if (prompt->text.data)
         buffer_append(&choice->text, buffer_str(&prompt->text));
     else
         tokenizer_decode(tokenizer, prompt->tokens.ids, prompt->tokens.count, false, &choice->text);
     choice->characters = (uint32_t)utf8_count(buffer_str(&choice->text));
-    if (!request_wants_logprobs(request))
-        return;
-    choice->first_offset_position = 0;
-    find_prompt_offsets(choice, tokenizer);
-    logprobs_add(&choice->logprobs, request, tokenizer, prompt->tokens.ids[0], NULL, 0);
+    if (choice_scores_prompt(choice))
+        find_prompt_offsets(choice, tokenizer);
 }
 
-void choice_start(struct choice *choice, const struct request *request,
-                  const struct served_model *model, const char *request_id, uint32_t index)
+void choice_start(struct choice *choice, const struct request *request, uint32_t index,
+                  struct event_sink sink)
 {
-    const struct prompt *prompt = &request->prompts[index / request->choices_per_prompt];
-    uint32_t prompt_count = (uint32_t)prompt->tokens.count;
+    const struct served_model *model = request->model;
+    const struct prompt *prompt = request_prompt_of(request, index);
     uint32_t room = MIN_OF(model->context_tokens, model->cache_tokens);
     *choice = (struct choice){
+        .request = request,
         .prompt = prompt,
-        .token_limit = MIN_OF(prompt_count + request->max_tokens, room),
-        .finish_reason = request->max_tokens == 0 ? "length" : NULL,
+        .index = index,
+        .sink = sink,
+        .token_limit = MIN_OF((uint32_t)prompt->tokens.count + request->max_tokens, room),
+        .finish.reason = request->max_tokens == 0 ? FINISH_LENGTH : FINISH_NONE,
+        .finish.stop_token = PLAN_NONE,
+        .cached_tokens = CHOICE_NOT_RUN,
         .stream.stops = request->stops,
         .stream.stop_count = request->stop_count,
         .stream.keep_stop = request->keep_stop,
-        /* A chat's answer is a text of its own; a completion continues its prompt. */
+        /* A reply is a text of its own; a completion continues its prompt. */
         .stream.drop_leading_space =
-            request->endpoint == WIRE_CHAT && tokenizer_strips_leading_space(model->tokenizer),
-        .cached_tokens = CHOICE_NOT_RUN,
-        .message.reply.syntax = &request->syntax,
-        .message.request_id = request_id,
-        .message.choice = index,
-        .message.shows_reasoning = request->include_reasoning,
-        .first_offset_position = prompt_count,
+            request->kind == REQUEST_REPLY && tokenizer_strips_leading_space(model->tokenizer),
+        .reply.syntax = &request->syntax,
     };
     if (request->echo)
-        echo_prompt(choice, request, model->tokenizer);
+        echo_prompt(choice);
+    if (choice_scores_prompt(choice))
+        tell_score(choice, 0, NULL, false);
 }
 
 void choice_free(struct choice *choice)
 {
     token_list_free(&choice->tokens);
+    token_list_free(&choice->prompt_offsets);
     token_list_free(&choice->offsets);
     text_stream_free(&choice->stream);
     grammar_matcher_free(choice->matcher);
     buffer_free(&choice->text);
-    reply_free(&choice->message.reply);
-    logprobs_free(&choice->logprobs);
+    reply_free(&choice->reply);
 }
 
+/* Tokens */
+
 /*
- * Sorts a chat's new text into its message, and then a token of its structure unless that is empty.
- * This may end the choice or change the reason.
+ * Sorts the new text into the reply, and then a token of its structure unless that is empty. This
+ * may end the choice or change the reason.
  */
-static void add_to_message(struct choice *choice, struct str structure)
+static void add_to_reply(struct choice *choice, struct str structure)
 {
-    struct reply *reply = &choice->message.reply;
+    struct reply *reply = &choice->reply;
     bool was_thinking = reply_is_thinking(reply);
     reply_push(reply, buffer_str(&choice->text));
     buffer_truncate(&choice->text, 0);
     if (structure.length > 0)
         reply_push_token(reply, structure);
-    choice->reasoning_tokens += was_thinking || reply_is_thinking(reply);
-    if (!choice->finish_reason && !reply->ended)
+    choice->thought_tokens += was_thinking || reply_is_thinking(reply);
+    if (!choice_is_finished(choice) && !reply->ended)
         return;
-    bool is_cut = !reply->ended && strcmp(choice->finish_reason, "length") == 0;
+    bool is_cut = !reply->ended && choice->finish.reason == FINISH_LENGTH;
     reply_finish(reply, is_cut);
     if (!is_cut && reply_has_calls(reply))
-        choice->finish_reason = "tool_calls";
+        choice->finish.reason = FINISH_CALLS;
 }
 
-void choice_add_token(struct choice *choice, const struct request *request,
-                      const struct tokenizer *tokenizer, int32_t token)
+/* Makes the text of the last token, and decides whether that finishes the choice. */
+static void read_token(struct choice *choice, int32_t token)
 {
+    const struct request *request = choice->request;
+    const struct tokenizer *tokenizer = request->model->tokenizer;
     struct str bytes = tokenizer_token_bytes(tokenizer, token);
     bool is_stop_token = sampling_stops_at(&request->sampling, token);
     bool is_special = tokenizer_is_special(tokenizer, token);
@@ -107,27 +166,52 @@ void choice_add_token(struct choice *choice, const struct request *request,
         is_special && reply_syntax_has_token(&request->syntax, bytes) ? bytes : STR("");
     if (is_skipped || structure.length > 0 || (is_stop_token && !request->keep_stop))
         bytes = STR("");
-    token_list_append(&choice->tokens, token);
-    if (request_wants_logprobs(request))
+    if (request->scores_answer)
         token_list_append(&choice->offsets, (int32_t)choice->characters);
     choice->characters += (uint32_t)utf8_count(bytes);
 
-    bool may_stop = choice->tokens.count > request->sampling.min_tokens &&
-                    !reply_is_in_header(&choice->message.reply);
-    if (text_stream_push(&choice->stream, bytes, may_stop, &choice->text) || is_stop_token)
-        choice->finish_reason = "stop";
-    else if (choice_length(choice) == choice->token_limit)
-        choice->finish_reason = "length";
-    if (choice->finish_reason || structure.length > 0)
+    bool may_stop =
+        choice->tokens.count > request->sampling.min_tokens && !reply_is_in_header(&choice->reply);
+    if (text_stream_push(&choice->stream, bytes, may_stop, &choice->text) || is_stop_token) {
+        choice->finish = (struct finish){FINISH_STOP, choice->stream.stopped_by,
+                                         .stop_token = is_stop_token ? token : PLAN_NONE};
+    } else if (choice_length(choice) == choice->token_limit) {
+        choice->finish.reason = FINISH_LENGTH;
+        choice->finish.fills_context = choice->tokens.count < request->max_tokens;
+    }
+    if (choice_is_finished(choice) || structure.length > 0)
         text_stream_flush(&choice->stream, &choice->text);
-    if (request->endpoint == WIRE_CHAT)
-        add_to_message(choice, structure);
+    if (request->kind == REQUEST_REPLY)
+        add_to_reply(choice, structure);
 }
 
-size_t choice_add_logprobs(struct choice *choice, const struct request *request,
-                           const struct tokenizer *tokenizer, uint32_t position,
-                           const struct plan_result *result)
+void choice_add_token(struct choice *choice, int32_t token, const struct plan_result *score)
 {
-    uint32_t offset = (uint32_t)choice->offsets.ids[position - choice->first_offset_position];
-    return logprobs_add(&choice->logprobs, request, tokenizer, result->token, result, offset);
+    token_list_append(&choice->tokens, token);
+    read_token(choice, token);
+    if (choice->tokens.count == 1)
+        tell(choice, event_of(choice, EVENT_START));
+    struct event event = event_of(choice, EVENT_TOKEN);
+    event.token = token;
+    tell(choice, event);
+    if (score && choice->request->scores_answer)
+        tell_score(choice, choice_length(choice) - 1, score, false);
+    if (choice->request->kind == REQUEST_REPLY)
+        pieces_tell(&choice->told, &choice->reply, choice->request->id, event, choice->sink);
+    else
+        tell_text(choice);
+    tell_progress(choice);
+}
+
+void choice_add_score(struct choice *choice, uint32_t position, const struct plan_result *score)
+{
+    if (position < choice->prompt->tokens.count || choice->request->scores_answer)
+        tell_score(choice, position, score, true);
+}
+
+void choice_end_empty(struct choice *choice)
+{
+    tell(choice, event_of(choice, EVENT_START));
+    tell_text(choice);
+    tell_progress(choice);
 }

@@ -144,6 +144,19 @@ bool fields_check_served_model(const struct fields *fields, const struct served_
     return true;
 }
 
+void fields_rename_problem(struct http_problem *problem, const char *from, const char *to)
+{
+    struct http_problem old = *problem;
+    size_t length = strlen(from);
+    if (strncmp(old.param, from, length) != 0 || !strchr(".[", old.param[length]))
+        return;
+    snprintf(problem->param, sizeof(problem->param), "%s", to);
+    struct str message = str_from(old.error.message);
+    if (str_starts_with(message, STR("`")) &&
+        str_starts_with(str_skip(message, 1), str_from(old.param)))
+        error_set(&problem->error, "`%s%s", to, old.error.message + 1 + strlen(old.param));
+}
+
 void fields_set_string(json_object *object, const char *key, struct str text)
 {
     json_object_object_add(object, key, json_object_new_string_len(text.data, (int)text.length));

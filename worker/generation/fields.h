@@ -45,5 +45,8 @@ bool fields_token_ids(const struct fields *fields, const char *name, const json_
 /* A 404 unless the member `model` is absent or is one of the model's names. */
 bool fields_check_served_model(const struct fields *fields, const struct served_model *model);
 
+/* If a problem is about the member `from` or a part of it, it now names the member `to`. */
+void fields_rename_problem(struct http_problem *problem, const char *from, const char *to);
+
 /* Sets a member of any object to a copy of `text`, which may be the old member's own. */
 void fields_set_string(json_object *object, const char *key, struct str text);

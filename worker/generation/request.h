@@ -1,4 +1,7 @@
-/* A chat or text completion request, checked and tokenized. Nothing invalid gets past this. */
+/*
+ * What a client asks of the model, checked and tokenized, in the same form for every API. A dialect
+ * fills it in, with the readers here and in parameters.h. Nothing invalid gets past them.
+ */
 #pragma once
 
 #include "common/wire/wire.h"
@@ -8,42 +11,78 @@
 #define REQUEST_MAX_CHOICES 128
 #define REQUEST_MAX_STOPS 64
 #define REQUEST_MAX_STOP_BYTES 1024
-#define REQUEST_MAX_ID_BYTES 256
+
+enum request_kind {
+    REQUEST_CONTINUE, /* each prompt's text goes on */
+    REQUEST_REPLY,    /* a conversation gets a reply, which may have a thought and calls */
+    REQUEST_POOL,     /* each prompt becomes a vector */
+};
+
+/* Which choices of a prompt report the scores of its tokens. */
+enum prompt_scoring {
+    PROMPT_UNSCORED,
+    PROMPT_SCORED_ONCE, /* the first */
+    PROMPT_SCORED_EACH,
+};
 
 struct request {
-    enum wire_endpoint endpoint;
+    const struct served_model *model;
+    /* These three and the seed are the same on every worker that the request comes to. */
+    char id[WIRE_ID_SIZE];
+    int64_t created_s;
     struct tenant tenant;
-    struct prompt *prompts;
+
+    enum request_kind kind;
+    struct prompt *prompts; /* owned */
     uint32_t prompt_count;
     uint32_t choices_per_prompt;
     uint32_t max_tokens;
 
     struct sampling sampling;
-    struct token_bias *biases;
+    struct token_bias *biases; /* owned */
     size_t bias_count;
     struct str stops[REQUEST_MAX_STOPS]; /* owned */
     size_t stop_count;
     struct grammar *grammar;    /* NULL if the answer is free */
-    struct reply_syntax syntax; /* of a chat's answer; its targets are owned */
+    struct reply_syntax syntax; /* of a reply; its targets are owned */
 
-    struct buffer id; /* the answer's */
-    bool stream;
-    bool include_usage;
-    bool reports_cached_tokens;
-    bool usage_in_every_event;
-    bool include_reasoning;
-    bool echo;
+    bool stream; /* the client gets bytes before the END */
+    bool echo;   /* a choice's text starts with its prompt's */
     bool keep_stop;
     bool skip_special_tokens;
-    bool tokens_as_ids; /* log-probabilities name tokens "token_id:N" */
+    bool reports_cached_tokens;
+
+    /* With either of these, set sampling.top_count to the alternatives wanted, from 0. */
+    bool scores_answer;
+    enum prompt_scoring prompt_scoring;
+    /* A stream shows scores again at its end, so it needs them all, as an unstreamed answer does.
+     */
+    bool keeps_scores;
 };
 
-/* Whatever the result, release the request with request_free(). */
-bool request_read(struct request *request, const struct served_model *model,
-                  const struct wire_envelope *envelope, struct http_problem *problem);
+/* One choice, with the model's own defaults for a reply. Release it with request_free(). */
+void request_start(struct request *request, const struct served_model *model,
+                   const struct wire_envelope *envelope);
 void request_free(struct request *request);
 
-static inline bool request_wants_logprobs(const struct request *request)
+/*
+ * Call one of these two last, since only they cost much, and they depend on the rest.
+ *
+ * A conversation has the form that chat templates take, which is that of a chat completion:
+ * `messages`, and perhaps `tools`, `tool_choice`, `parallel_tool_calls`, `response_format`,
+ * `reasoning_effort`, `chat_template_kwargs` and `continue_final_message`. Its JSON gets rewritten.
+ * A dialect that made it from other fields passes a problem through fields_rename_problem().
+ */
+bool request_read_conversation(struct request *request, const struct fields *conversation);
+/* `prompt`, which may be a batch, and perhaps a format. */
+bool request_read_texts(struct request *request, const struct fields *fields);
+
+static inline uint32_t request_choice_count(const struct request *request)
 {
-    return request->sampling.top_count != PLAN_NONE;
+    return request->prompt_count * request->choices_per_prompt;
+}
+
+static inline const struct prompt *request_prompt_of(const struct request *request, uint32_t choice)
+{
+    return &request->prompts[choice / request->choices_per_prompt];
 }

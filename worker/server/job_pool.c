@@ -9,11 +9,11 @@
 
 #define MIN_THREADS 2
 #define MAX_THREADS 8
-#define MAX_WAITING_JOBS 4096
+#define MAX_WAITING_TASKS 4096
 #define MAX_WAITING_BYTES (128 * MIB)
-#define LARGE_JOB_BYTES (256 * KIB)
+#define LARGE_TASK_BYTES (256 * KIB)
 
-struct pool {
+struct job_pool {
     struct loop *loop;
     pthread_t threads[MAX_THREADS];
     uint32_t thread_count;
@@ -28,42 +28,42 @@ struct pool {
     bool stopping;
 };
 
-static bool is_large(const struct pool_job *job)
+static bool is_large(const struct job_pool_task *task)
 {
-    return job->bytes > LARGE_JOB_BYTES;
+    return task->bytes > LARGE_TASK_BYTES;
 }
 
-/* Large jobs leave one thread free, so that they cannot hold up ordinary requests. */
-static struct pool_job *find_job(const struct pool *pool)
+/* Large tasks leave one thread free, so that they cannot hold up ordinary requests. */
+static struct job_pool_task *find_task(const struct job_pool *pool)
 {
     LIST_FOR_EACH (node, &pool->queue) {
-        struct pool_job *job = CONTAINER_OF(node, struct pool_job, queue);
-        if (!is_large(job) || pool->large_running < pool->max_large_running)
-            return job;
+        struct job_pool_task *task = CONTAINER_OF(node, struct job_pool_task, queue);
+        if (!is_large(task) || pool->large_running < pool->max_large_running)
+            return task;
     }
     return NULL;
 }
 
 static void *run(void *context)
 {
-    struct pool *pool = context;
+    struct job_pool *pool = context;
     pthread_mutex_lock(&pool->lock);
-    for (struct pool_job *job; (job = find_job(pool)) || !pool->stopping;) {
-        if (!job) {
+    for (struct job_pool_task *task; (task = find_task(pool)) || !pool->stopping;) {
+        if (!task) {
             pthread_cond_wait(&pool->wake, &pool->lock);
             continue;
         }
-        bool large = is_large(job);
-        list_remove(&job->queue);
+        bool large = is_large(task);
+        list_remove(&task->queue);
         pool->waiting--;
-        pool->waiting_bytes -= job->bytes;
+        pool->waiting_bytes -= task->bytes;
         pool->large_running += large;
         pthread_mutex_unlock(&pool->lock);
 
-        if (!atomic_load(&job->abandoned))
-            job->work(job->context);
-        job->task = (struct loop_task){.run = job->finish, .context = job->context};
-        loop_post(pool->loop, &job->task);
+        if (!atomic_load(&task->abandoned))
+            task->work(task->context);
+        task->task = (struct loop_task){.run = task->finish, .context = task->context};
+        loop_post(pool->loop, &task->task);
         pthread_mutex_lock(&pool->lock);
         pool->large_running -= large;
     }
@@ -71,9 +71,9 @@ static void *run(void *context)
     return NULL;
 }
 
-struct pool *pool_create(struct loop *loop, struct error *error)
+struct job_pool *job_pool_create(struct loop *loop, struct error *error)
 {
-    struct pool *pool = memory_alloc(1, sizeof(*pool));
+    struct job_pool *pool = memory_alloc(1, sizeof(*pool));
     pool->loop = loop;
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->wake, NULL);
@@ -84,14 +84,14 @@ struct pool *pool_create(struct loop *loop, struct error *error)
     pool->max_large_running = wanted - 1;
     for (; pool->thread_count < wanted; pool->thread_count++) {
         if (!thread_start(&pool->threads[pool->thread_count], "text", run, pool, error)) {
-            pool_destroy(pool);
+            job_pool_destroy(pool);
             return NULL;
         }
     }
     return pool;
 }
 
-void pool_destroy(struct pool *pool)
+void job_pool_destroy(struct job_pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
     pool->stopping = true;
@@ -104,14 +104,14 @@ void pool_destroy(struct pool *pool)
     free(pool);
 }
 
-bool pool_submit(struct pool *pool, struct pool_job *job)
+bool job_pool_submit(struct job_pool *pool, struct job_pool_task *task)
 {
     pthread_mutex_lock(&pool->lock);
-    bool has_room = pool->waiting < MAX_WAITING_JOBS &&
-                    (!is_large(job) || pool->waiting_bytes < MAX_WAITING_BYTES);
+    bool has_room = pool->waiting < MAX_WAITING_TASKS &&
+                    (!is_large(task) || pool->waiting_bytes < MAX_WAITING_BYTES);
     if (has_room) {
-        list_insert_before(job->urgent ? pool->queue.next : &pool->queue, &job->queue);
-        pool->waiting_bytes += job->bytes;
+        list_insert_before(task->urgent ? pool->queue.next : &pool->queue, &task->queue);
+        pool->waiting_bytes += task->bytes;
         pool->waiting++;
         pthread_cond_signal(&pool->wake);
     }

@@ -4,7 +4,7 @@ enum worker_state worker_state(const struct worker *worker)
 {
     if (worker->failed)
         return WORKER_FAILED;
-    if (worker->drain_deadline_ms != 0)
+    if (drain_has_begun(&worker->drain))
         return WORKER_DRAINING;
     if (!worker->engine)
         return WORKER_LOADING;
@@ -27,4 +27,21 @@ void worker_unready_problem(const struct worker *worker, struct http_problem *pr
 {
     http_problem_set(problem, 503, "not_ready", NULL, "the worker is not ready; its state is %s",
                      worker_state_name(worker_state(worker)));
+}
+
+struct worker_load worker_read_load(struct worker *worker)
+{
+    if (!worker->engine)
+        return (struct worker_load){0};
+    group_read_status(engine_group(worker->engine), &worker->group);
+    const struct engine_setup *setup = &worker->model->setup;
+    struct worker_load load = {.counts = engine_counts(worker->engine)};
+    for (size_t kind = 0; kind < CACHE_KINDS; kind++) {
+        double unit_bytes = (double)setup->demand.unit_bytes[kind];
+        load.held_bytes[kind] = load.counts.held[kind] * unit_bytes;
+        load.size_bytes[kind] = setup->scheduler.cache.counts[kind] * unit_bytes;
+        if (unit_bytes > 0)
+            load.kv_usage = MAX_OF(load.kv_usage, load.held_bytes[kind] / load.size_bytes[kind]);
+    }
+    return load;
 }

@@ -3,6 +3,7 @@
 
 #include "common/metrics/metrics.h"
 #include "worker/engine/engine.h"
+#include "worker/server/drain.h"
 #include "worker/server/job_pool.h"
 #include "worker/server/loader.h"
 #include "worker/server/stream_store.h"
@@ -45,7 +46,7 @@ struct worker {
     struct loop *loop;
     int listen_fd;
     struct http_server *server;
-    struct pool *pool;
+    struct job_pool *pool;
     struct suspects *suspects;
     struct stream_store *streams;
 
@@ -58,22 +59,27 @@ struct worker {
     uint64_t incidents_handled;
     bool announced;
 
-    struct list generations;
+    struct list jobs;
     size_t load; /* their unfinished sequences, and one for each that is being prepared */
-    size_t tokenize_calls;
+    size_t query_count;
     struct loop_timer heartbeat;
     struct request_counts counts;
 
-    int signal_fd;
-    struct loop_watch signals;
-    struct loop_timer drain_timer;
-    int64_t drain_deadline_ms; /* 0 unless draining */
-    int64_t awaits_claim_until_ms;
+    struct drain drain;
     bool stopping;
     bool failed;
     struct error failure;
 };
 
+struct worker_load {
+    struct scheduler_counts counts;
+    double held_bytes[CACHE_KINDS];
+    double size_bytes[CACHE_KINDS];
+    double kv_usage; /* of the fullest part, since that is the one that makes sequences wait */
+};
+
+/* Also brings worker->group up to date. */
+struct worker_load worker_read_load(struct worker *worker);
 enum worker_state worker_state(const struct worker *worker);
 const char *worker_state_name(enum worker_state state);
 /* The 503 for work that arrives in a state other than ready. */

@@ -1,39 +1,13 @@
 #include "worker/server/supervisor.h"
 
 #include <stdlib.h>
-#include <sys/epoll.h>
 
-#include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/memory.h"
-#include "common/base/process.h"
 #include "common/http/listen.h"
 #include "worker/generation/fingerprint.h"
+#include "worker/server/endpoints.h"
 #include "worker/server/job.h"
-#include "worker/server/report.h"
-#include "worker/server/tokenize.h"
-
-#define DRAIN_CHECK_MS 20
-
-static void handle(void *worker, struct http_exchange *exchange)
-{
-    static const struct http_route routes[] = {
-        {"POST", WIRE_PATH, generation_handle_envelope},
-        {"POST", WIRE_CLAIM_PATH, generation_handle_claim},
-        {"POST", "/v1/chat/completions", generation_handle_chat},
-        {"POST", "/v1/completions", generation_handle_completion},
-        {"POST", "/tokenize", tokenize_handle_encode},
-        {"POST", "/detokenize", tokenize_handle_decode},
-        {"GET", "/v1/models", report_models},
-        {"GET", "/v1/models/*", report_models},
-        {"GET", "/livez", report_live},
-        {"GET", "/readyz", report_ready},
-        {"GET", "/health", report_ready},
-        {"GET", "/status", report_status},
-        {"GET", "/metrics", report_metrics},
-    };
-    http_route(routes, COUNT_OF(routes), worker, exchange);
-}
 
 static void give_up(struct worker *worker, const struct error *error)
 {
@@ -41,7 +15,7 @@ static void give_up(struct worker *worker, const struct error *error)
         return;
     worker->failed = worker->stopping = true;
     worker->failure = *error;
-    generation_hand_back_all(worker, WIRE_GROUP_FAILED, error->message);
+    job_hand_back_all(worker, WIRE_GROUP_FAILED, error->message);
     http_server_stop(worker->server);
 }
 
@@ -75,10 +49,10 @@ static void on_group_changed(void *context)
     if (group->has_been_ready && worker->model->fingerprint == 0)
         worker->model->fingerprint = fingerprint_make(worker->model, group->weights_hash);
     /* Tokens of earlier steps go out first, so that nobody has to compute them again. */
-    generation_take_results(worker);
+    job_take_results(worker);
     for (; worker->incidents_handled < group->incident_count; worker->incidents_handled++)
-        generation_handle_incident(
-            worker, &group->incidents[worker->incidents_handled % GROUP_KEPT_INCIDENTS]);
+        job_handle_incident(worker,
+                            &group->incidents[worker->incidents_handled % GROUP_KEPT_INCIDENTS]);
     if (group->state == GROUP_READY && !worker->announced)
         announce(worker);
     if (group->state == GROUP_FAILED)
@@ -110,49 +84,14 @@ static void on_model_loaded(void *context)
         give_up(worker, &error);
 }
 
-/* Draining */
-
-static void check_drain(void *context)
-{
-    struct worker *worker = context;
-    bool is_busy = !list_is_empty(&worker->generations) || worker->tokenize_calls > 0 ||
-                   clock_now_ms() < worker->awaits_claim_until_ms;
-    if (is_busy && clock_now_ms() < worker->drain_deadline_ms) {
-        loop_timer_start(worker->loop, &worker->drain_timer, DRAIN_CHECK_MS);
-        return;
-    }
-    if (!list_is_empty(&worker->generations))
-        log_warning("the drain is over; letting go of the requests that remain");
-    generation_hand_back_all(worker, WIRE_DRAINED, "the worker is shutting down");
-    worker->stopping = true;
-    http_server_stop(worker->server);
-}
-
-static void on_signal(void *context, uint32_t events)
-{
-    (void)events;
-    struct worker *worker = context;
-    if (process_take_stop_signal(worker->signal_fd) == 0 || worker->stopping)
-        return;
-    bool is_second = worker->drain_deadline_ms != 0;
-    if (!is_second && worker->load > 0)
-        log_info("draining, with %zu sequences to finish", worker->load);
-    worker->drain_deadline_ms =
-        clock_now_ms() + (is_second ? 0 : worker->settings->http.drain_timeout_ms);
-    http_server_drain(worker->server);
-    check_drain(worker);
-}
-
 /* Start and end */
 
-static bool start(struct worker *worker, struct error *error)
+static bool start(struct worker *worker, int signal_fd, struct error *error)
 {
-    list_init(&worker->generations);
-    worker->results_task = (struct loop_task){generation_take_results, .context = worker};
+    list_init(&worker->jobs);
+    worker->results_task = (struct loop_task){job_take_results, .context = worker};
     worker->group_task = (struct loop_task){on_group_changed, .context = worker};
-    worker->heartbeat = (struct loop_timer){generation_send_heartbeats, .context = worker};
-    worker->drain_timer = (struct loop_timer){check_drain, .context = worker};
-    worker->signals = (struct loop_watch){on_signal, .context = worker};
+    worker->heartbeat = (struct loop_timer){job_send_heartbeats, .context = worker};
     worker->loader.settings = &worker->settings->engine;
     worker->loader.loop = worker->loop;
     worker->loader.done = (struct loop_task){on_model_loaded, .context = worker};
@@ -161,11 +100,11 @@ static bool start(struct worker *worker, struct error *error)
         stream_store_create(worker->loop, worker->settings->engine.resumable_timeout_ms,
                             (size_t)worker->settings->engine.resumable_bytes);
 
-    if (!loop_watch_start(worker->loop, &worker->signals, worker->signal_fd, EPOLLIN))
-        return error_set_errno(error, "cannot watch for signals");
+    if (!drain_watch(worker, signal_fd, error))
+        return false;
     worker->server = http_server_create(worker->loop, &worker->settings->http, worker->listen_fd,
-                                        handle, worker, error);
-    worker->pool = worker->server ? pool_create(worker->loop, error) : NULL;
+                                        endpoints_handle, worker, error);
+    worker->pool = worker->server ? job_pool_create(worker->loop, error) : NULL;
     return worker->pool && loader_start(&worker->loader, error);
 }
 
@@ -173,13 +112,13 @@ static void clean_up(struct worker *worker)
 {
     struct error unused;
     worker->stopping = true;
-    loop_timer_stop(worker->loop, &worker->drain_timer);
+    loop_timer_stop(worker->loop, &worker->drain.timer);
     if (worker->server)
         http_server_destroy(worker->server);
     if (worker->loader.running)
         worker->model = loader_finish(&worker->loader, &unused);
     if (worker->pool)
-        pool_destroy(worker->pool);
+        job_pool_destroy(worker->pool);
     if (worker->engine)
         engine_destroy(worker->engine);
     worker->engine = NULL;
@@ -201,9 +140,8 @@ bool worker_run(const struct worker_settings *settings, int listen_fd, int signa
     worker->settings = settings;
     worker->loop = loop;
     worker->listen_fd = listen_fd;
-    worker->signal_fd = signal_fd;
 
-    bool started = start(worker, error);
+    bool started = start(worker, signal_fd, error);
     if (started)
         http_server_run(worker->server);
     if (worker->failed)

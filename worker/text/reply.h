@@ -36,6 +36,8 @@ struct reply_call {
     struct str name;
     struct buffer arguments; /* a JSON object, or the beginning of one */
     bool broken;             /* they never became one, and all of its text went to the content */
+    bool cut;                /* the token limit came before they ended */
+    size_t content_before;   /* the length of the content when it was listed */
 };
 
 /* Set `syntax`, which is borrowed, and zero the rest. */
@@ -69,6 +71,8 @@ void reply_free(struct reply *reply);
 bool reply_is_thinking(const struct reply *reply);
 /* Whether what comes next says only what kind of message follows, and is no part of the answer. */
 bool reply_is_in_header(const struct reply *reply);
+/* Whether a listed call may still grow or break. */
+bool reply_is_in_call(const struct reply *reply, size_t index);
 /* Whether any call is not broken. */
 bool reply_has_calls(const struct reply *reply);
 /* Whether a token with this text is markup, which the parser needs even if it is special. */

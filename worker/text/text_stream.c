@@ -16,7 +16,7 @@ static void hold_whole_characters(struct text_stream *stream, struct str bytes)
 }
 
 /* Where the text ends, by the earliest stop string that reaches past `old_length`. */
-static size_t find_end(const struct text_stream *stream, size_t old_length)
+static size_t find_end(struct text_stream *stream, size_t old_length)
 {
     size_t first = STR_NOT_FOUND;
     size_t end = STR_NOT_FOUND;
@@ -26,6 +26,7 @@ static size_t find_end(const struct text_stream *stream, size_t old_length)
         size_t found = str_find(str_skip(buffer_str(&stream->held), from), stop);
         if (found != STR_NOT_FOUND && from + found < first) {
             first = from + found;
+            stream->stopped_by = stop;
             end = first + (stream->keep_stop ? stop.length : 0);
         }
     }

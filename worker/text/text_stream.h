@@ -14,6 +14,7 @@ struct text_stream {
     bool keep_stop;          /* the text ends after the stop string rather than before it */
     bool drop_leading_space; /* one, at the very start */
 
+    struct str stopped_by;    /* the stop string that has ended the text, or empty */
     struct buffer unfinished; /* the first bytes of a character */
     struct buffer held;       /* text that a stop string begins with */
 };

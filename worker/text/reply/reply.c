@@ -13,7 +13,8 @@ void reply_list_call(struct reply *reply)
     if (!reply->call_is_listed) {
         reply->calls = memory_grow(reply->calls, &reply->call_capacity, reply->call_count + 1,
                                    sizeof(*reply->calls));
-        reply->calls[reply->call_count++] = (struct reply_call){.name = *reply->reader.name};
+        reply->calls[reply->call_count++] = (struct reply_call){
+            .name = *reply->reader.name, .content_before = reply->content.length};
         reply->call_is_listed = true;
     }
     struct buffer *listed = &reply->calls[reply->call_count - 1].arguments;
@@ -41,6 +42,8 @@ void reply_push_token(struct reply *reply, struct str token)
 
 void reply_finish(struct reply *reply, bool cut)
 {
+    if (cut && reply->call_is_listed && !reply->reader.arguments_ended)
+        reply->calls[reply->call_count - 1].cut = true;
     reply->ended |=
         reply->syntax->only_calls && !reply->call_is_listed && !reply_is_thinking(reply);
     if (!reply->ended)
@@ -68,6 +71,11 @@ bool reply_is_thinking(const struct reply *reply)
 bool reply_is_in_header(const struct reply *reply)
 {
     return is_harmony(reply->syntax) && harmony_is_in_header(reply);
+}
+
+bool reply_is_in_call(const struct reply *reply, size_t index)
+{
+    return !reply->ended && reply->call_is_listed && index + 1 == reply->call_count;
 }
 
 bool reply_has_calls(const struct reply *reply)

@@ -1,7 +1,8 @@
-#include "worker/generation/logprobs.h"
+#include "worker/dialects/openai/logprobs.h"
 
 #include <math.h>
 
+#include "common/base/json.h"
 #include "common/base/utf8.h"
 
 /* What OpenAI reports for a token that has no probability. */
@@ -13,13 +14,12 @@ static void write_value(struct buffer *out, float logprob)
     buffer_format(out, "%.9g", (double)fmaxf(logprob, LOWEST_LOGPROB));
 }
 
-static void write_token(struct buffer *out, const struct request *request,
-                        const struct tokenizer *tokenizer, int32_t token)
+static void write_token(struct buffer *out, const struct logprobs_style *style, int32_t token)
 {
-    struct str bytes = tokenizer_token_bytes(tokenizer, token);
-    if (request->tokens_as_ids) {
+    struct str bytes = tokenizer_token_bytes(style->tokenizer, token);
+    if (style->tokens_as_ids) {
         buffer_format(out, "\"token_id:%d\"", token);
-    } else if (request->endpoint == WIRE_CHAT || utf8_valid_length(bytes) == bytes.length) {
+    } else if (!style->is_columnar || utf8_valid_length(bytes) == bytes.length) {
         json_write_string(out, bytes);
     } else {
         /* OpenAI's spelling of part of a character, which keeps such tokens apart as keys. */
@@ -31,12 +31,12 @@ static void write_token(struct buffer *out, const struct request *request,
 }
 
 /* Leaves the object open. */
-static void write_chat_entry(struct buffer *out, const struct request *request,
-                             const struct tokenizer *tokenizer, int32_t token, float logprob)
+static void open_entry(struct buffer *out, const struct logprobs_style *style, int32_t token,
+                       float logprob)
 {
-    struct str bytes = tokenizer_token_bytes(tokenizer, token);
+    struct str bytes = tokenizer_token_bytes(style->tokenizer, token);
     buffer_append(out, STR("{\"token\":"));
-    write_token(out, request, tokenizer, token);
+    write_token(out, style, token);
     buffer_append(out, STR(",\"logprob\":"));
     write_value(out, logprob);
     buffer_append(out, STR(",\"bytes\":["));
@@ -45,44 +45,44 @@ static void write_chat_entry(struct buffer *out, const struct request *request,
     buffer_append_byte(out, ']');
 }
 
-static void add_chat(struct buffer *out, const struct request *request,
-                     const struct tokenizer *tokenizer, const struct plan_result *result)
+void logprobs_write_entry(struct buffer *out, const struct logprobs_style *style,
+                          const struct plan_result *result)
 {
-    write_chat_entry(out, request, tokenizer, result->token, result->logprob);
+    open_entry(out, style, result->token, result->logprob);
     buffer_append(out, STR(",\"top_logprobs\":["));
-    for (uint32_t i = 0; i < result->top_count; i++) {
+    for (uint32_t i = 0; i < MIN_OF(result->top_count, style->top_count); i++) {
         buffer_append(out, i > 0 ? STR(",") : STR(""));
-        write_chat_entry(out, request, tokenizer, result->top_tokens[i], result->top_logprobs[i]);
+        open_entry(out, style, result->top_tokens[i], result->top_logprobs[i]);
         buffer_append_byte(out, '}');
     }
     buffer_append(out, STR("]}"));
 }
 
-static bool is_spelled_like_earlier(const struct request *request,
-                                    const struct tokenizer *tokenizer,
+static bool is_spelled_like_earlier(const struct logprobs_style *style,
                                     const struct plan_result *result, uint32_t count, int32_t token)
 {
     for (uint32_t i = 0; i < count; i++) {
         if (result->top_tokens[i] == token ||
-            (!request->tokens_as_ids &&
-             str_equal(tokenizer_token_bytes(tokenizer, token),
-                       tokenizer_token_bytes(tokenizer, result->top_tokens[i]))))
+            (!style->tokens_as_ids &&
+             str_equal(tokenizer_token_bytes(style->tokenizer, token),
+                       tokenizer_token_bytes(style->tokenizer, result->top_tokens[i]))))
             return true;
     }
     return false;
 }
 
 /* The best tokens, and the chosen one if it is not among them. */
-static void write_top(struct buffer *out, const struct request *request,
-                      const struct tokenizer *tokenizer, const struct plan_result *result)
+static void write_top(struct buffer *out, const struct logprobs_style *style,
+                      const struct plan_result *result)
 {
-    for (uint32_t i = 0; i <= result->top_count; i++) {
-        bool is_chosen = i == result->top_count;
+    uint32_t top_count = MIN_OF(result->top_count, style->top_count);
+    for (uint32_t i = 0; i <= top_count; i++) {
+        bool is_chosen = i == top_count;
         int32_t token = is_chosen ? result->token : result->top_tokens[i];
-        if (is_spelled_like_earlier(request, tokenizer, result, i, token))
+        if (is_spelled_like_earlier(style, result, i, token))
             continue;
         buffer_append_byte(out, i == 0 ? '{' : ',');
-        write_token(out, request, tokenizer, token);
+        write_token(out, style, token);
         buffer_append_byte(out, ':');
         write_value(out, is_chosen ? result->logprob : result->top_logprobs[i]);
     }
@@ -98,25 +98,25 @@ static struct buffer *next_element(struct buffer *array)
 
 static size_t size_of(const struct logprobs *logprobs)
 {
-    return logprobs->content.length + logprobs->tokens.length + logprobs->values.length +
+    return logprobs->entries.length + logprobs->tokens.length + logprobs->values.length +
            logprobs->tops.length + logprobs->offsets.length;
 }
 
-size_t logprobs_add(struct logprobs *logprobs, const struct request *request,
-                    const struct tokenizer *tokenizer, int32_t token,
-                    const struct plan_result *result, uint32_t text_offset)
+size_t logprobs_add(struct logprobs *logprobs, const struct logprobs_style *style,
+                    const struct event *event)
 {
+    const struct plan_result *result = event->score.result;
     size_t before = size_of(logprobs);
     logprobs->count++;
-    if (result && request->endpoint == WIRE_CHAT) {
-        add_chat(next_element(&logprobs->content), request, tokenizer, result);
+    if (!style->is_columnar) {
+        logprobs_write_entry(next_element(&logprobs->entries), style, result);
         return size_of(logprobs) - before;
     }
-    write_token(next_element(&logprobs->tokens), request, tokenizer, token);
-    buffer_format(next_element(&logprobs->offsets), "%u", text_offset);
+    write_token(next_element(&logprobs->tokens), style, event->token);
+    buffer_format(next_element(&logprobs->offsets), "%u", event->score.text_offset);
     if (result) {
         write_value(next_element(&logprobs->values), result->logprob);
-        write_top(next_element(&logprobs->tops), request, tokenizer, result);
+        write_top(next_element(&logprobs->tops), style, result);
     } else {
         buffer_append(next_element(&logprobs->values), STR("null"));
         buffer_append(next_element(&logprobs->tops), STR("null"));
@@ -131,14 +131,15 @@ static void write_array(struct buffer *out, const char *opening, const struct bu
     buffer_append_byte(out, ']');
 }
 
-void logprobs_write(struct logprobs *logprobs, const struct request *request, struct buffer *out)
+void logprobs_write(struct logprobs *logprobs, const struct logprobs_style *style,
+                    struct buffer *out)
 {
     if (logprobs->count == 0) {
         buffer_append(out, STR("null"));
         return;
     }
-    if (request->endpoint == WIRE_CHAT) {
-        write_array(out, "{\"refusal\":null,\"content\":[", &logprobs->content);
+    if (!style->is_columnar) {
+        write_array(out, "{\"refusal\":null,\"content\":[", &logprobs->entries);
     } else {
         write_array(out, "{\"tokens\":[", &logprobs->tokens);
         write_array(out, ",\"token_logprobs\":[", &logprobs->values);
@@ -151,7 +152,7 @@ void logprobs_write(struct logprobs *logprobs, const struct request *request, st
 
 void logprobs_free(struct logprobs *logprobs)
 {
-    buffer_free(&logprobs->content);
+    buffer_free(&logprobs->entries);
     buffer_free(&logprobs->tokens);
     buffer_free(&logprobs->values);
     buffer_free(&logprobs->tops);

@@ -1,4 +1,4 @@
-#include "worker/generation/unsupported.h"
+#include "worker/dialects/openai/unsupported.h"
 
 struct parameter {
     const char *name;

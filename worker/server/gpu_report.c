@@ -1,4 +1,4 @@
-#include "worker/server/report_gpus.h"
+#include "worker/server/gpu_report.h"
 
 #include <stdio.h>
 
