@@ -25,7 +25,7 @@ struct error *http_problem_format(struct http_problem *problem, int status, cons
     return &problem->error;
 }
 
-static const char *type_of(int status)
+static const char *openai_type_of(int status)
 {
     switch (status) {
     case 401:
@@ -39,38 +39,81 @@ static const char *type_of(int status)
     }
 }
 
-static void write_string_or_null(struct buffer *out, const char *text)
+static const char *anthropic_type_of(int status)
 {
-    if (text && text[0])
-        json_write_string(out, str_from(text));
-    else
-        buffer_append(out, STR("null"));
+    switch (status) {
+    case 404:
+    case 410:
+        return "not_found_error";
+    case 413:
+        return "request_too_large";
+    case 503:
+        return "overloaded_error";
+    case 504:
+        return "timeout_error";
+    default:
+        return status >= 500 ? "api_error" : openai_type_of(status);
+    }
+}
+
+struct http_error http_error_of(const struct http_problem *problem)
+{
+    return (struct http_error){problem->status, str_from(problem->error.message), problem->code,
+                               problem->param[0] ? problem->param : NULL};
+}
+
+void http_error_write_details(struct buffer *out, const struct http_error *error)
+{
+    buffer_append(out, STR("{\"message\":"));
+    json_write_string(out, error->message);
+    json_write_text_member(out, "type", openai_type_of(error->status));
+    json_write_text_member(out, "param", error->param);
+    json_write_text_member(out, "code", error->code);
+    buffer_append_byte(out, '}');
+}
+
+void http_error_write(struct buffer *out, const struct http_error *error, enum http_api api,
+                      struct str request_id)
+{
+    if (api == HTTP_API_OPENAI) {
+        buffer_append(out, STR("{\"error\":"));
+        http_error_write_details(out, error);
+    } else {
+        buffer_format(out, "{\"type\":\"error\",\"error\":{\"type\":\"%s\",\"message\":",
+                      anthropic_type_of(error->status));
+        json_write_string(out, error->message);
+        buffer_append(out, STR("},\"request_id\":"));
+        json_write_string(out, request_id);
+    }
+    buffer_append_byte(out, '}');
 }
 
 void http_problem_write(struct buffer *out, const struct http_problem *problem)
 {
-    buffer_append(out, STR("{\"error\":{\"message\":"));
-    json_write_string(out, str_from(problem->error.message));
-    buffer_format(out, ",\"type\":\"%s\",\"param\":", type_of(problem->status));
-    write_string_or_null(out, problem->param);
-    buffer_append(out, STR(",\"code\":"));
-    write_string_or_null(out, problem->code);
-    buffer_append(out, STR("}}"));
+    struct http_error error = http_error_of(problem);
+    http_error_write(out, &error, HTTP_API_OPENAI, STR(""));
+}
+
+void http_reply_error(struct http_exchange *exchange, const struct http_error *error)
+{
+    struct buffer body = {0};
+    http_error_write(&body, error, http_api_of_path(http_path(exchange)),
+                     http_request_id(exchange));
+    http_reply_json(exchange, error->status, buffer_str(&body));
+    buffer_free(&body);
 }
 
 void http_reply_problem(struct http_exchange *exchange, const struct http_problem *problem)
 {
-    struct buffer body = {0};
-    http_problem_write(&body, problem);
-    http_reply_json(exchange, problem->status, buffer_str(&body));
-    buffer_free(&body);
+    struct http_error error = http_error_of(problem);
+    http_reply_error(exchange, &error);
 }
 
 void http_reply_json(struct http_exchange *exchange, int status, struct str body)
 {
     if (status == 429 || status == 503)
         http_add_header(exchange, "retry-after", STR("1"));
-    /* OpenAI's clients obey this header over their own rules for retrying. */
+    /* OpenAI's and Anthropic's clients obey this header over their own rules for retrying. */
     if (status == 422)
         http_add_header(exchange, "x-should-retry", STR("false"));
     http_respond(exchange, status, HTTP_JSON, body);

@@ -21,7 +21,7 @@ typedef void http_handler(void *context, struct http_exchange *exchange);
 
 /*
  * Serves `listen_fd`, which stays the caller's and which servers on several threads may share.
- * The server itself refuses, with OpenAI-shaped bodies: requests without an API key (if any is
+ * The server itself refuses, with errors as in reply.h: requests without an API key (if any is
  * set; /livez, /readyz, /health and /metrics are always open, and GET / needs no key), requests
  * past the limits on size and memory, and requests other than those open ones on connections past
  * the limit. It also answers CORS preflights, and speaks TLS if the settings have a certificate.
@@ -50,7 +50,8 @@ struct str http_body(const struct http_exchange *exchange);
 struct tenant http_tenant(const struct http_exchange *exchange);
 /*
  * The client's x-request-id, if that is 1 to 128 letters, digits and characters of "-_.:/+=@";
- * otherwise a new one. The response carries it as its x-request-id.
+ * otherwise a new one. The response carries it as its x-request-id, and in Anthropic's API as
+ * its request-id too.
  */
 struct str http_request_id(const struct http_exchange *exchange);
 /* The traceparent header if it is valid by W3C Trace Context; otherwise empty. */

@@ -8,25 +8,32 @@
 #pragma once
 
 #include "common/http/reply.h"
+#include "common/wire/failure.h"
 #include "common/wire/wire.h"
 
-/* A client's stream that has been silent for this long gets a comment line. */
+/* A client's stream that has been silent for this long gets a keep-alive. */
 #define DELIVERY_KEEP_ALIVE_MS 10000
 
-/* Set `exchange` and zero the rest. */
+/* Set `exchange`, whose path tells the API, and zero the rest. */
 struct delivery {
     struct http_exchange *exchange;
-    bool streamed; /* known from the first WIRE_ACCEPT */
-    bool started;  /* the head has gone out */
-    bool has_ids;  /* its events do */
+    bool streamed;                  /* known from the first WIRE_ACCEPT */
+    bool started;                   /* the head has gone out */
+    bool has_ids;                   /* its events do */
+    struct failure_context context; /* private */
 };
+
+/* Harmless if it has been done already. */
+void delivery_free(struct delivery *delivery);
 
 /*
  * Takes any kind but WIRE_HAND_BACK, and returns whether that ended the exchange. An error after
- * the head is a `data: {"error":…}` event, with no [DONE] after it.
+ * the head becomes the events in failure.h.
  */
 bool delivery_frame(struct delivery *delivery, const struct wire_frame *frame);
+/* Sends whole events, and the head first if need be. */
+void delivery_stream(struct delivery *delivery, struct str events);
 /* Ends the exchange as a WIRE_ERROR would. */
 void delivery_fail(struct delivery *delivery, const struct http_problem *problem);
-/* Sends an SSE comment, and the head first if need be. Does nothing for an unstreamed answer. */
+/* Sends an SSE comment, or in Messages a `ping`. Does nothing for an unstreamed answer. */
 void delivery_keep_alive(struct delivery *delivery);

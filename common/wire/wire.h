@@ -122,7 +122,10 @@ enum wire_kind {
 
     /* bytes: a streamed answer's last events, or an unstreamed one's whole body. */
     WIRE_END,
-    /* The request failed. number: the HTTP status. flags: WIRE_BAD_LOGITS. bytes: its error. */
+    /*
+     * The request failed. number: the HTTP status. flags: WIRE_BAD_LOGITS. bytes: its error, in
+     * OpenAI's shape whatever the endpoint.
+     */
     WIRE_ERROR,
     /* The worker has let go of the request. number: a wire_reason. flags: blame. bytes: why. */
     WIRE_HAND_BACK,

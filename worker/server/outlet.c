@@ -9,6 +9,11 @@ void outlet_open(struct outlet *outlet, struct http_exchange *exchange, bool rou
         http_stream_start(exchange, WIRE_CONTENT_TYPE);
 }
 
+void outlet_close(struct outlet *outlet)
+{
+    delivery_free(&outlet->delivery);
+}
+
 static bool send_to_router(struct http_exchange *exchange, const struct wire_frame *frame)
 {
     struct buffer bytes = {0};

@@ -14,6 +14,8 @@ struct outlet {
 
 /* A router gets the head of its stream at once. */
 void outlet_open(struct outlet *outlet, struct http_exchange *exchange, bool routed);
+/* Once nothing more is to be sent, however the request has ended. */
+void outlet_close(struct outlet *outlet);
 /* Any kind but WIRE_HAND_BACK. */
 void outlet_send(struct outlet *outlet, const struct wire_frame *frame);
 void outlet_fail(struct outlet *outlet, uint8_t flags, const struct http_problem *problem);

@@ -27,7 +27,7 @@ void http_cors_permit(struct http_exchange *exchange)
         return;
     http_add_header(exchange, "access-control-allow-origin", str_from(permission));
     http_add_header(exchange, "access-control-expose-headers",
-                    STR("x-request-id, retry-after, x-should-retry, x-resumed"));
+                    STR("x-request-id, retry-after, x-should-retry, x-resumed, request-id"));
 }
 
 bool http_cors_answer_preflight(struct http_exchange *exchange)

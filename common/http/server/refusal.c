@@ -33,18 +33,34 @@ static struct str bearer_token(const h2o_req_t *request)
     return is_bearer ? str_trim(token) : (struct str){0};
 }
 
-const struct tenant *http_find_tenant(const struct http_server *server, const h2o_req_t *request)
+/* Likewise. Anthropic's clients send their key so. */
+static struct str header_key(const h2o_req_t *request)
 {
-    static const struct tenant anybody;
-    if (server->api_keys.count == 0)
-        return &anybody;
-    struct str given = bearer_token(request);
+    ssize_t index = h2o_find_header_by_str(&request->headers, H2O_STRLIT("x-api-key"), -1);
+    if (index < 0)
+        return (struct str){0};
+    h2o_iovec_t value = request->headers.entries[index].value;
+    return str_trim((struct str){value.base, value.len});
+}
+
+static const struct tenant *find_key(const struct http_server *server, struct str given)
+{
     const struct tenant *found = NULL;
     /* Every key is compared, so that the time does not tell which one matched. */
     for (size_t i = 0; i < server->api_keys.count && given.length <= HTTP_MAX_KEY_BYTES; i++)
         if (is_the_key(given, str_from(server->api_keys.items[i])))
             found = &server->tenants[i];
     return found;
+}
+
+/* A client may send both headers, one of them with a placeholder or a key for another service. */
+const struct tenant *http_find_tenant(const struct http_server *server, const h2o_req_t *request)
+{
+    static const struct tenant anybody;
+    if (server->api_keys.count == 0)
+        return &anybody;
+    const struct tenant *bearer = find_key(server, bearer_token(request));
+    return bearer ? bearer : find_key(server, header_key(request));
 }
 
 struct tenant http_tenant(const struct http_exchange *exchange)
@@ -60,10 +76,11 @@ static bool check_key(struct http_exchange *exchange, struct http_problem *probl
         return true;
     }
     http_add_header(exchange, "www-authenticate", STR("Bearer"));
+    bool is_given = bearer_token(exchange->request).data || header_key(exchange->request).data;
     return http_problem_set(problem, 401, "invalid_api_key", NULL, "%s",
-                            bearer_token(exchange->request).data
-                                ? "the API key is not correct"
-                                : "an API key is required, as \"Authorization: Bearer KEY\"");
+                            is_given ? "the API key is not correct"
+                                     : "an API key is required, as \"Authorization: Bearer KEY\" "
+                                       "or \"x-api-key: KEY\"");
 }
 
 static bool check_head_size(const struct http_exchange *exchange, struct http_problem *problem)
@@ -174,19 +191,19 @@ static void send_as_problem(h2o_ostream_t *stream, h2o_req_t *request, h2o_iovec
     struct http_problem problem;
     describe_h2o_error(request, piece_count ? (struct str){pieces->base, pieces->len} : STR(""),
                        &problem);
+    /* No handler sees this request, so its exchange lasts only for these lines. */
+    struct http_exchange exchange = {.request = request, .connection = http_connection_of(request)};
+    http_request_identify(&exchange);
     struct buffer json = {0};
-    http_problem_write(&json, &problem);
+    struct http_error error = http_error_of(&problem);
+    http_error_write(&json, &error, http_api_of_path(http_path(&exchange)), exchange.id);
     h2o_iovec_t body = h2o_strdup(&request->pool, json.data, json.length);
     buffer_free(&json);
 
     request->res.content_length = body.len;
     h2o_set_header(&request->pool, &request->res.headers, H2O_TOKEN_CONTENT_TYPE,
                    H2O_STRLIT(HTTP_JSON), 1);
-    /* No handler sees this request, so its exchange lasts only for these lines. */
-    struct http_exchange exchange = {.request = request,
-                                     .connection = http_connection_of(request),
-                                     .body_bytes_sent = piece_count ? body.len : 0};
-    http_request_identify(&exchange);
+    exchange.body_bytes_sent = piece_count ? body.len : 0;
     http_cors_permit(&exchange);
     http_access_begin(&exchange);
     http_access_end(&exchange);

@@ -1,5 +1,7 @@
 #include "common/http/server/private.h"
 
+#include "common/http/api.h"
+
 #define MAX_ID_BYTES 128
 #define OWN_ID_BYTES 32
 #define TRACEPARENT_BYTES 55
@@ -75,6 +77,9 @@ void http_request_identify(struct http_exchange *exchange)
     exchange->id = is_safe_id(given) ? given : make_id(exchange);
     h2o_add_header_by_str(&request->pool, &request->res.headers, H2O_STRLIT("x-request-id"), 0,
                           NULL, exchange->id.data, exchange->id.length);
+    if (http_api_of_path(http_path(exchange)) == HTTP_API_ANTHROPIC)
+        h2o_add_header_by_str(&request->pool, &request->res.headers, H2O_STRLIT("request-id"), 0,
+                              NULL, exchange->id.data, exchange->id.length);
 }
 
 struct str http_request_id(const struct http_exchange *exchange)

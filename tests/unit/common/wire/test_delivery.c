@@ -46,6 +46,12 @@ struct str http_path(const struct http_exchange *exchange)
     return STR("/v1/completions");
 }
 
+struct str http_request_id(const struct http_exchange *exchange)
+{
+    (void)exchange;
+    return STR("r1");
+}
+
 static struct http_exchange client;
 static struct delivery delivery;
 
