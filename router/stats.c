@@ -3,9 +3,14 @@
 #include <stdio.h>
 
 static const char *const route_names[ROUTER_ROUTE_COUNT] = {
-    [ROUTER_ROUTE_CHAT] = "/v1/chat/completions", [ROUTER_ROUTE_COMPLETIONS] = "/v1/completions",
-    [ROUTER_ROUTE_MODELS] = "/v1/models",         [ROUTER_ROUTE_TOKENIZE] = "/tokenize",
-    [ROUTER_ROUTE_DETOKENIZE] = "/detokenize",    [ROUTER_ROUTE_OTHER] = "other",
+    [ROUTER_ROUTE_MODELS] = "/v1/models",
+    [ROUTER_ROUTE_TOKENIZE] = "/tokenize",
+    [ROUTER_ROUTE_DETOKENIZE] = "/detokenize",
+    [ROUTER_ROUTE_COUNT_TOKENS] = "/v1/messages/count_tokens",
+    [ROUTER_ROUTE_INPUT_TOKENS] = "/v1/responses/input_tokens",
+    [ROUTER_ROUTE_TOKENIZER_INFO] = "/tokenizer_info",
+    [ROUTER_ROUTE_OPENAPI] = "/openapi.json",
+    [ROUTER_ROUTE_OTHER] = "other",
 };
 
 static const char *const setback_names[ROUTER_SETBACK_COUNT] = {
@@ -21,6 +26,13 @@ static const char *const setback_names[ROUTER_SETBACK_COUNT] = {
     [ROUTER_STALLED] = "stalled",
     [ROUTER_BAD_LOGITS] = "bad_logits",
 };
+
+static const char *route_name(size_t route)
+{
+    return router_route_is_endpoint((enum router_route)route)
+               ? wire_endpoint_path((enum wire_endpoint)route)
+               : route_names[route];
+}
 
 void router_stats_count_request(struct router_stats *stats, enum router_route route, int status)
 {
@@ -40,7 +52,7 @@ static void write_requests(struct buffer *out, const struct router_stats *stats)
                 continue;
             char text[16];
             snprintf(text, sizeof(text), "%d", status);
-            metrics_sample(out, name, LABELS("route", route_names[route], "status", text),
+            metrics_sample(out, name, LABELS("route", route_name(route), "status", text),
                            (double)count);
         }
     }

@@ -2,16 +2,30 @@
 #pragma once
 
 #include "common/metrics/metrics.h"
+#include "common/wire/endpoint.h"
 
+/* The first are the endpoints of common/wire/endpoint.h, under their own numbers. */
 enum router_route {
-    ROUTER_ROUTE_CHAT,
-    ROUTER_ROUTE_COMPLETIONS,
-    ROUTER_ROUTE_MODELS,
+    ROUTER_ROUTE_MODELS = WIRE_ENDPOINT_COUNT,
     ROUTER_ROUTE_TOKENIZE,
     ROUTER_ROUTE_DETOKENIZE,
+    ROUTER_ROUTE_COUNT_TOKENS,
+    ROUTER_ROUTE_INPUT_TOKENS,
+    ROUTER_ROUTE_TOKENIZER_INFO,
+    ROUTER_ROUTE_OPENAPI,
     ROUTER_ROUTE_OTHER,
     ROUTER_ROUTE_COUNT,
 };
+
+static inline enum router_route router_route_of(enum wire_endpoint endpoint)
+{
+    return (enum router_route)endpoint;
+}
+
+static inline bool router_route_is_endpoint(enum router_route route)
+{
+    return route < WIRE_ENDPOINT_COUNT;
+}
 
 /* Why an attempt on a worker ended without finishing its request. */
 enum router_setback {

@@ -36,13 +36,18 @@ void router_attempt_open(struct router_attempt *attempt)
     attempt->body = router_body_read(http_header(exchange, "content-type"), http_body(exchange),
                                      http_tenant(exchange));
     attempt->ticket.model = attempt->body.model;
-    attempt->ticket.affinity = attempt->body.affinity;
+    /* An encoder keeps no prefix, so there is nothing to return to. */
+    if (!router_attempt_has_endpoint(attempt) || router_attempt_generates(attempt))
+        attempt->ticket.affinity = attempt->body.affinity;
+    if (attempt->route == router_route_of(WIRE_RESPONSES))
+        attempt->ticket.prefers_foreign = router_body_needs_hosting(http_body(exchange));
 }
 
 void router_attempt_close(struct router_attempt *attempt)
 {
     router_attempt_hang_up(attempt);
     loop_timer_stop(attempt->thread->loop, &attempt->keep_alive);
+    delivery_free(&attempt->delivery);
 }
 
 void router_attempt_begin(struct router_attempt *attempt)
@@ -82,14 +87,26 @@ void router_attempt_hang_up(struct router_attempt *attempt)
     attempt->call = NULL;
 }
 
-bool router_attempt_is_completion(const struct router_attempt *attempt)
+bool router_attempt_has_endpoint(const struct router_attempt *attempt)
 {
-    return attempt->route == ROUTER_ROUTE_CHAT || attempt->route == ROUTER_ROUTE_COMPLETIONS;
+    return router_route_is_endpoint(attempt->route);
 }
 
 enum wire_endpoint router_attempt_endpoint(const struct router_attempt *attempt)
 {
-    return attempt->route == ROUTER_ROUTE_CHAT ? WIRE_CHAT : WIRE_COMPLETION;
+    return (enum wire_endpoint)attempt->route;
+}
+
+bool router_attempt_generates(const struct router_attempt *attempt)
+{
+    return router_attempt_has_endpoint(attempt) &&
+           wire_endpoint_generates(router_attempt_endpoint(attempt));
+}
+
+bool router_attempt_is_completion(const struct router_attempt *attempt)
+{
+    return attempt->route == router_route_of(WIRE_CHAT) ||
+           attempt->route == router_route_of(WIRE_COMPLETION);
 }
 
 void router_attempt_note_first_token(struct router_attempt *attempt)
@@ -97,7 +114,7 @@ void router_attempt_note_first_token(struct router_attempt *attempt)
     if (attempt->first_token_ns != 0)
         return;
     attempt->first_token_ns = clock_now_ns();
-    if (router_attempt_is_completion(attempt))
+    if (router_attempt_generates(attempt))
         metrics_observe(&attempt->thread->shared->stats.first_token,
                         attempt->first_token_ns - attempt->arrived_ns);
 }
@@ -113,7 +130,7 @@ uint32_t router_attempt_strikes(struct router_attempt *attempt)
 {
     struct poison_list *list = attempt->thread->shared->poison;
     int64_t now_ms = clock_now_ms();
-    if (!router_attempt_is_completion(attempt) || poison_is_empty(list, now_ms))
+    if (!router_attempt_has_endpoint(attempt) || poison_is_empty(list, now_ms))
         return 0;
     return poison_strikes(list, router_attempt_hash(attempt), now_ms);
 }

@@ -59,13 +59,17 @@ struct http_call *router_attempt_call(struct router_attempt *attempt, const char
 /* Cancels `call`, if there is one. */
 void router_attempt_hang_up(struct router_attempt *attempt);
 
-/* Whether the route is chat or completions. */
-bool router_attempt_is_completion(const struct router_attempt *attempt);
+/* Whether the route is one that goes to a Lockstep worker in an envelope. */
+bool router_attempt_has_endpoint(const struct router_attempt *attempt);
 /* Of such a route. */
 enum wire_endpoint router_attempt_endpoint(const struct router_attempt *attempt);
+/* Whether it is such a route, and makes tokens. */
+bool router_attempt_generates(const struct router_attempt *attempt);
+/* Whether the route is chat or completions. */
+bool router_attempt_is_completion(const struct router_attempt *attempt);
 /* Only the first call counts. */
 void router_attempt_note_first_token(struct router_attempt *attempt);
-/* From now on, a stream that has been quiet for this long gets a comment. */
+/* From now on, a stream that has been quiet for this long gets a keep-alive. */
 void router_attempt_keep_alive(struct router_attempt *attempt, int64_t interval_ms);
 
 /* For the poison list. */

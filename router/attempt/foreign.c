@@ -214,7 +214,7 @@ static void on_call_done(void *context, const struct http_result *result)
         follow_done(call);
     } else if (result->outcome == HTTP_TIMED_OUT) {
         foreign_loss_suffer(foreign, ROUTER_SILENT);
-    } else if (attempt->route == ROUTER_ROUTE_OTHER && call->manner == FOREIGN_EVENTS &&
+    } else if (!router_attempt_is_completion(attempt) && call->manner == FOREIGN_EVENTS &&
                !foreign->is_shown) {
         /* vLLM refuses a bad request for a streamed response so. It may well be alive. */
         router_blame_note(&attempt->ticket, ROUTER_FAULT_ERROR);

@@ -50,7 +50,10 @@ void foreign_reply_bytes(struct router_foreign *foreign, struct str head, bool a
         attempt->delivery.streamed = are_events;
     }
     router_attempt_note_first_token(attempt);
-    http_stream_write(attempt->exchange, bytes);
+    if (are_events)
+        delivery_stream(&attempt->delivery, bytes);
+    else
+        http_stream_write(attempt->exchange, bytes);
 }
 
 void foreign_reply_output(struct router_foreign *foreign, struct str head)

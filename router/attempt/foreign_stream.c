@@ -38,7 +38,7 @@ void foreign_stream_open(struct foreign_stream *stream, const struct router_atte
     stream->is_known_engine = abilities != 0;
     stream->source = router_worker_facts(worker, attempt->ticket.model).source;
     stream->continuation = foreign_continuation_create(
-        attempt->route == ROUTER_ROUTE_CHAT ? FOREIGN_CHAT : FOREIGN_COMPLETIONS,
+        router_attempt_endpoint(attempt) == WIRE_CHAT ? FOREIGN_CHAT : FOREIGN_COMPLETIONS,
         http_body(attempt->exchange), dialect, abilities, &habits, random_entropy(),
         &stream->obstacle);
 }

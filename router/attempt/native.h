@@ -1,5 +1,5 @@
 /*
- * A completion's attempts on Lockstep workers.
+ * A request's attempts on Lockstep workers.
  *
  * A frame's tokens are recorded as its bytes go to the client, and frames are only ever taken
  * whole. So wherever an attempt ends, the record is exactly what the client has seen.

@@ -37,9 +37,9 @@ static bool read_headers(const struct router_attempt *attempt, bool *is_asked, s
     *has_id = text.data != NULL;
     if (wish.data && !*is_asked && !str_is(wish, "0"))
         return http_problem_set(problem, 400, NULL, NULL, "X-Resumable must be 1 or 0");
-    if (*has_id && !(router_attempt_is_completion(attempt) && attempt->body.streamed))
+    if (*has_id && !(router_attempt_generates(attempt) && attempt->body.streamed))
         return http_problem_set(problem, 400, "not_resumable", NULL,
-                                "Last-Event-ID is only for a chat or a completion with "
+                                "Last-Event-ID is only for a request that generates text, with "
                                 "\"stream\": true");
     if (*has_id && !event_id_read(text, id))
         return http_problem_set(problem, 400, "invalid_event_id", NULL,
@@ -53,7 +53,7 @@ bool router_resumable_open(struct router_attempt *attempt, struct http_problem *
     struct event_id id = {0};
     if (!read_headers(attempt, &is_asked, &id, &has_id, problem))
         return false;
-    if (!(is_asked || has_id) || !router_attempt_is_completion(attempt) || !attempt->body.streamed)
+    if (!(is_asked || has_id) || !router_attempt_generates(attempt) || !attempt->body.streamed)
         return true;
     struct router_resumable *stream = memory_alloc(1, sizeof(*stream));
     stream->attempt = attempt;

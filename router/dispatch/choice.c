@@ -39,6 +39,7 @@ bool router_choice_is_of_kind(const struct router_worker *worker,
                               const struct router_ticket *ticket)
 {
     return !(ticket->needs_lockstep && worker->is_foreign) &&
+           (ticket->routes & ~worker->routes) == 0 &&
            !(ticket->barred_roles & (1U << worker->role));
 }
 

@@ -21,7 +21,7 @@ bool router_choice_has_untried(const struct router_pool *pool, const struct rout
 /* Whether it is routable and has what the ticket needs, be it full or not. */
 bool router_choice_could_take(const struct router_worker *worker,
                               const struct router_ticket *ticket);
-/* Whether its engine and role are right for the ticket, whatever its state and weights. */
+/* Whether its engine, routes and role are right for the ticket, whatever its state and weights. */
 bool router_choice_is_of_kind(const struct router_worker *worker,
                               const struct router_ticket *ticket);
 /* Whether it is the pool's last ready worker, and the ticket is to be kept from it. */

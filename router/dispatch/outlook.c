@@ -64,7 +64,7 @@ static void note_unready(struct findings *findings, const struct router_worker *
 static void note_unfit(struct findings *findings, const struct router_worker *worker,
                        const struct router_ticket *ticket)
 {
-    struct router_ticket anew = {.barred_roles = ticket->barred_roles};
+    struct router_ticket anew = {.routes = ticket->routes, .barred_roles = ticket->barred_roles};
     findings->has_substitute |= router_choice_could_take(worker, &anew);
     if (worker->fingerprint == 0 && router_choice_is_of_kind(worker, ticket))
         findings->starter = worker;

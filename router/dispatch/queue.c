@@ -142,6 +142,7 @@ static bool needs_as_much(const struct router_ticket *ticket, const struct route
            (other->fingerprint == 0 || ticket->fingerprint == other->fingerprint) &&
            ticket->needs_listing >= other->needs_listing &&
            ticket->needs_lockstep >= other->needs_lockstep && ticket->alone >= other->alone &&
+           (other->routes & ~ticket->routes) == 0 &&
            (other->barred_roles & ~ticket->barred_roles) == 0 && other->failed_alone_id == 0 &&
            other->failure_count == 0;
 }
@@ -162,6 +163,7 @@ static bool serve(struct router_queue *queue, struct router_ticket *ticket, stru
     const struct router_pools *pools = &queue->snapshot->pools;
     return ticket->priority != ROUTER_NEW || ticket->alone || ticket->failure_count > 0 ||
            ticket->barred_roles != 0 || ticket->needs_lockstep ||
+           !router_pool_all_serve(router_pools_find(pools, 0), ticket->routes) ||
            router_choice_pool(pools, ticket) != router_pools_find(pools, 0);
 }
 

@@ -27,9 +27,9 @@ static bool are_alike(const struct router_ticket *a, const struct router_ticket 
 {
     return a->model == b->model && a->begun_model == b->begun_model &&
            a->fingerprint == b->fingerprint && a->barred_roles == b->barred_roles &&
-           a->needs_lockstep == b->needs_lockstep && a->needs_listing == b->needs_listing &&
-           a->alone == b->alone && a->failed_alone_id == b->failed_alone_id &&
-           a->not_before_ms == b->not_before_ms;
+           a->routes == b->routes && a->needs_lockstep == b->needs_lockstep &&
+           a->needs_listing == b->needs_listing && a->alone == b->alone &&
+           a->failed_alone_id == b->failed_alone_id && a->not_before_ms == b->not_before_ms;
 }
 
 static struct group *find_group(struct summary *summary, const struct router_ticket *ticket)
@@ -39,6 +39,7 @@ static struct group *find_group(struct summary *summary, const struct router_tic
         .model = is_listed ? ticket->model : UNLISTED_MODEL,
         .begun_model = ticket->begun_model,
         .fingerprint = ticket->fingerprint,
+        .routes = ticket->routes,
         .barred_roles = ticket->barred_roles,
         .needs_listing = ticket->needs_listing,
         .needs_lockstep = ticket->needs_lockstep,

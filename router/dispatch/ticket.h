@@ -37,10 +37,11 @@ struct router_ticket {
     uint64_t failed_alone_id;
     int64_t not_before_ms; /* until then it gets no worker; 0 for a ticket that has never entered */
     enum router_priority priority;
+    uint32_t routes;           /* that the worker must serve, as in fleet/health.h */
     uint32_t barred_roles;     /* a bit for each enum router_role that the worker must not have */
     bool needs_listing;        /* an engine that does not list its model has refused the name */
     bool needs_lockstep;       /* a Lockstep worker has begun its answer */
-    bool prefers_foreign;      /* its route is not one of a Lockstep worker's */
+    bool prefers_foreign;      /* a Lockstep worker would refuse it */
     bool prefers_stream_store; /* its stream is resumable */
     bool alone;                /* a suspect */
 

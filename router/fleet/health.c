@@ -27,6 +27,22 @@ static uint64_t read_fingerprint(const json_object *status)
     return strtoull(text.data, NULL, 16);
 }
 
+/* A worker with no list serves what every release has. */
+static uint32_t read_endpoints(const json_object *status, bool is_ready)
+{
+    const json_object *paths = json_member(status, "endpoints");
+    uint32_t endpoints = 0;
+    for (size_t i = 0; i < json_count(paths); i++) {
+        enum wire_endpoint endpoint;
+        if (wire_endpoint_find(json_to_str(json_object_array_get_idx(paths, i)), &endpoint))
+            endpoints |= ROUTER_ENDPOINT(endpoint);
+    }
+    if (json_count(paths) > 0)
+        return endpoints;
+    return is_ready ? ROUTER_ENDPOINT(WIRE_CHAT) | ROUTER_ENDPOINT(WIRE_COMPLETION)
+                    : ROUTER_ALL_ENDPOINTS;
+}
+
 static void set_state(struct router_health *report, struct str state)
 {
     snprintf(report->state, sizeof(report->state), "%.*s", STR_ARG(state));
@@ -43,6 +59,7 @@ static void read_status(struct router_health *report, const json_object *status)
         return;
     }
     report->engine = "lockstep";
+    report->endpoints = read_endpoints(status, str_is(state, "ready"));
     if (version != WIRE_VERSION) {
         set_state(report, STR("incompatible"));
         error_set(&report->detail, "it speaks wire version %" PRId64 " and this router speaks %d",

@@ -149,6 +149,22 @@ bool router_pool_has(const struct router_pool *pool, const struct router_worker 
     return false;
 }
 
+bool router_pool_serves(const struct router_pool *pool, uint32_t routes)
+{
+    for (size_t i = 0; i < pool->count; i++)
+        if ((routes & ~pool->workers[i]->routes) == 0)
+            return true;
+    return false;
+}
+
+bool router_pool_all_serve(const struct router_pool *pool, uint32_t routes)
+{
+    for (size_t i = 0; i < pool->count; i++)
+        if (routes & ~pool->workers[i]->routes)
+            return false;
+    return true;
+}
+
 void router_pools_await(struct router_pools *pools, const struct router_pools *old, int64_t now_ms)
 {
     size_t count = pools->offer_count;
@@ -194,6 +210,14 @@ void router_pools_free(struct router_pools *pools)
 bool router_offer_is_awaited(const struct router_offer *offer)
 {
     return offer->awaited_until_ms != 0 && clock_now_ms() < offer->awaited_until_ms;
+}
+
+bool router_pools_expect_worker(const struct router_pools *pools)
+{
+    bool expects = pools->unheard->count > 0;
+    for (size_t i = 0; i < pools->offer_count && !expects; i++)
+        expects = router_offer_is_awaited(&pools->offers[i]);
+    return expects;
 }
 
 bool router_pools_has_successor(const struct router_pools *pools, const struct router_offer *offer)

@@ -55,6 +55,8 @@ bool router_offer_is_awaited(const struct router_offer *offer);
  * same source listed later. A rollout that renames the model ends so.
  */
 bool router_pools_has_successor(const struct router_pools *pools, const struct router_offer *offer);
+/* Whether a worker may yet come that is not in any pool. */
+bool router_pools_expect_worker(const struct router_pools *pools);
 /* The offer of a model by its hash, or NULL. */
 const struct router_offer *router_pools_offer(const struct router_pools *pools, uint64_t model);
 /*
@@ -67,6 +69,9 @@ struct router_pool *router_pools_find(const struct router_pools *pools, uint64_t
 struct router_pool *router_pools_find_listed(const struct router_pools *pools, uint64_t model);
 /* The pool may be NULL. */
 bool router_pool_has(const struct router_pool *pool, const struct router_worker *worker);
+/* Whether any of its workers may serve these routes, and whether all may, be they up or down. */
+bool router_pool_serves(const struct router_pool *pool, uint32_t routes);
+bool router_pool_all_serve(const struct router_pool *pool, uint32_t routes);
 /* Whether it has a routable worker, not avoided, other than this. Both may be NULL. */
 bool router_pool_has_other(const struct router_pool *pool, const struct router_worker *worker);
 /* Whether the worker may be given a penalty: half of a pool, rounded up, may have one. */

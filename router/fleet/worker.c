@@ -22,6 +22,7 @@ struct router_worker *router_worker_create(const char *url)
     worker->id = ++last_id;
     worker->hash = XXH3_64bits(url, strlen(url));
     worker->limit = ROUTER_NO_LIMIT;
+    worker->routes = ROUTER_ALL_ENDPOINTS | ROUTER_ENGINE_ROUTES;
     worker->holders = 1;
     pthread_mutex_init(&worker->mutex, NULL);
     snprintf(worker->state, sizeof(worker->state), "unknown");
@@ -235,6 +236,26 @@ static void note_routable(struct router_worker *worker)
     worker->routable_ms = now_ms;
 }
 
+static enum router_role role_of(uint32_t endpoints)
+{
+    if (endpoints & (ROUTER_ENDPOINT(WIRE_CHAT) | ROUTER_ENDPOINT(WIRE_COMPLETION)))
+        return ROUTER_ROLE_GENERATOR;
+    return endpoints & ROUTER_ENDPOINT(WIRE_EMBEDDINGS) ? ROUTER_ROLE_EMBEDDER : ROUTER_ROLE_OTHER;
+}
+
+static void note_engine(struct router_worker *worker, const struct router_health *report)
+{
+    bool was_ours = worker->engine && !worker->is_foreign;
+    bool is_ours = strcmp(report->engine, "lockstep") == 0;
+    worker->engine = report->engine;
+    worker->is_foreign = !is_ours;
+    worker->routes = is_ours ? report->endpoints : ROUTER_ALL_ENDPOINTS | ROUTER_ENGINE_ROUTES;
+    if (is_ours)
+        worker->role = role_of(report->endpoints);
+    else if (was_ours)
+        worker->role = ROUTER_ROLE_UNKNOWN;
+}
+
 void router_worker_end_probe(struct router_worker *worker, struct router_probe_start start,
                              const struct router_health *report)
 {
@@ -245,14 +266,8 @@ void router_worker_end_probe(struct router_worker *worker, struct router_probe_s
         worker->status = report->status;
         worker->stream_store = report->stream_store;
     }
-    if (report->engine) {
-        worker->engine = report->engine;
-        worker->is_foreign = strcmp(report->engine, "lockstep") != 0;
-        if (!worker->is_foreign)
-            worker->role = ROUTER_ROLE_LOCKSTEP;
-        else if (worker->role == ROUTER_ROLE_LOCKSTEP)
-            worker->role = ROUTER_ROLE_UNKNOWN;
-    }
+    if (report->engine)
+        note_engine(worker, report);
     bool outdated = report->ready && start.failure_count != worker->failure_count;
     if (!outdated) {
         if (report->ready)
@@ -317,9 +332,9 @@ struct router_roster router_worker_roster(struct router_worker *worker)
 }
 
 static const char *const role_names[] = {
-    [ROUTER_ROLE_UNKNOWN] = NULL,          [ROUTER_ROLE_LOCKSTEP] = "generator",
-    [ROUTER_ROLE_GENERATOR] = "generator", [ROUTER_ROLE_EMBEDDER] = "embedder",
-    [ROUTER_ROLE_BOTH] = "both",           [ROUTER_ROLE_OTHER] = "other",
+    [ROUTER_ROLE_UNKNOWN] = NULL,        [ROUTER_ROLE_GENERATOR] = "generator",
+    [ROUTER_ROLE_EMBEDDER] = "embedder", [ROUTER_ROLE_BOTH] = "both",
+    [ROUTER_ROLE_OTHER] = "other",
 };
 
 void router_worker_write(struct buffer *out, struct router_worker *worker, double warmth)

@@ -19,7 +19,6 @@
 /* What kind of request a worker serves. For another engine, the canary that it takes tells. */
 enum router_role {
     ROUTER_ROLE_UNKNOWN,
-    ROUTER_ROLE_LOCKSTEP,
     ROUTER_ROLE_GENERATOR,
     ROUTER_ROLE_EMBEDDER,
     ROUTER_ROLE_BOTH,  /* it was set up for embeddings, and can generate too */
@@ -48,6 +47,7 @@ struct router_worker {
     _Atomic uint64_t fingerprint;  /* 0 while unknown */
     _Atomic uint64_t numerics;     /* a hash of them; 0 while unknown */
     _Atomic uint32_t stream_store; /* as in its last /status; 0 if it keeps no streams */
+    _Atomic uint32_t routes;       /* that it may serve, as in health.h */
     _Atomic uint32_t abilities;    /* of another engine, as enum foreign_ability */
     _Atomic uint32_t in_flight;    /* kept by the queue */
     _Atomic uint32_t limit;        /* how many in flight it is believed to have room for */

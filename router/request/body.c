@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include "common/base/random.h"
 #include "router/request/skim.h"
 
 /* Less than this is prefilled sooner than an uneven load is paid for. */
@@ -116,6 +117,40 @@ static struct str opening_of(struct str text)
     return str_take(text, length);
 }
 
+/*
+ * What a message's content says. From turn to turn, clients move `cache_control` among its parts
+ * and write a lone text as a list, so only the texts count.
+ */
+struct content {
+    uint64_t hash;
+    size_t bytes;
+    struct str longest; /* of its parts */
+};
+
+static void add_part(struct content *content, struct str text)
+{
+    /* Claude Code's, which changes with every request. */
+    if (str_starts_with(text, STR("\"x-anthropic-billing-header:")))
+        return;
+    content->hash = fold_ends(content->hash, text);
+    content->bytes += text.length;
+    if (text.length > content->longest.length)
+        content->longest = text;
+}
+
+static struct content read_content(struct str value)
+{
+    struct content content = {0};
+    struct str rest = router_skim_inside(value, '[');
+    if (rest.length == 0)
+        add_part(&content, value);
+    for (struct str part; (part = router_skim_value(&rest)).length > 0;) {
+        struct str text = router_skim_field(part, STR("text"));
+        add_part(&content, text.length > 0 ? text : part);
+    }
+    return content;
+}
+
 struct message {
     bool instructs;
     struct str content;
@@ -123,7 +158,7 @@ struct message {
 
 static struct message read_message(struct str value)
 {
-    struct message message = {0};
+    struct message message = {.content = value};
     struct str rest = router_skim_inside(value, '{');
     for (struct str key; (key = router_skim_value(&rest)).length > 0;) {
         struct str member = router_skim_value(&rest);
@@ -135,6 +170,15 @@ static struct message read_message(struct str value)
     return message;
 }
 
+/* The `input` of Responses is a text, or a list of items that are mostly messages. */
+static struct str find_messages(const struct members *members)
+{
+    if (members->messages.length > 0)
+        return router_skim_inside(members->messages, '[');
+    struct str items = router_skim_inside(members->prompt, '[');
+    return str_starts_with(str_trim(items), STR("{")) ? items : STR("");
+}
+
 /*
  * Tools and system messages are what many users share, and the rest is one conversation's own. The
  * key is that of the longer part. So a conversation starts where its system prompt is cached, and
@@ -142,29 +186,32 @@ static struct message read_message(struct str value)
  */
 static struct router_affinity find_affinity(const struct members *members, struct tenant tenant)
 {
-    uint64_t shared = fold(fold(tenant.low, members->tools), members->instructions);
-    size_t shared_bytes = members->tools.length + members->instructions.length;
-    struct str first = members->prompt;
-    struct str opening = str_take(opening_of(first), MAX_PROMPT_KEY_BYTES);
-    size_t own_bytes = first.length;
+    struct content instructions = read_content(members->instructions);
+    uint64_t shared = random_at(fold(tenant.low, members->tools), instructions.hash);
+    size_t shared_bytes = members->tools.length + instructions.bytes;
+    struct str rest = find_messages(members);
+    struct content first = {0};
+    add_part(&first, rest.length > 0 ? STR("") : members->prompt);
+    struct str opening = str_take(opening_of(first.longest), MAX_PROMPT_KEY_BYTES);
+    size_t own_bytes = first.bytes;
 
-    struct str rest = router_skim_inside(members->messages, '[');
     for (struct str value; (value = router_skim_value(&rest)).length > 0;) {
         struct message message = read_message(value);
+        struct content content = read_content(message.content);
         if (!message.instructs) {
-            first = message.content;
-            opening = opening_of(first);
-            own_bytes = first.length + rest.length;
+            first = content;
+            opening = opening_of(first.longest);
+            own_bytes = first.bytes + rest.length;
             break;
         }
-        shared = fold(shared, message.content);
-        shared_bytes += message.content.length;
+        shared = random_at(shared, content.hash);
+        shared_bytes += content.bytes;
     }
     if (shared_bytes + own_bytes < MIN_PREFIX_BYTES)
         return (struct router_affinity){0};
     return (struct router_affinity){
         .prefix = (shared_bytes > own_bytes ? shared : fold(shared, opening)) | 1,
-        .conversation = fold_ends(shared + 1, first) | 1,
+        .conversation = random_at(shared + 1, first.hash) | 1,
     };
 }
 
@@ -208,4 +255,33 @@ struct router_body router_body_read(struct str content_type, struct str body,
         .has_choices = read_count(members.n) > 1 || has_several_prompts(members.prompt),
         .max_tokens = read_count(cap.length > 0 ? cap : members.max_tokens),
     };
+}
+
+static bool has_hosted_tool(struct str tools)
+{
+    struct str rest = router_skim_inside(tools, '[');
+    for (struct str tool; (tool = router_skim_value(&rest)).length > 0;) {
+        struct str type = router_skim_field(tool, STR("type"));
+        if (!router_skim_is(type, STR("function")) && !router_skim_is(type, STR("custom")) &&
+            !router_skim_is(type, STR("namespace")))
+            return true;
+    }
+    return false;
+}
+
+bool router_body_needs_hosting(struct str body)
+{
+    bool needs = false;
+    struct str rest = router_skim_object(body);
+    for (struct str key; (key = router_skim_value(&rest)).length > 0;) {
+        struct str value = router_skim_value(&rest);
+        if (router_skim_is(key, STR("store")) || router_skim_is(key, STR("background")))
+            needs |= str_is(value, "true");
+        else if (router_skim_is(key, STR("previous_response_id")) ||
+                 router_skim_is(key, STR("conversation")) || router_skim_is(key, STR("prompt")))
+            needs |= !str_is(value, "null");
+        else if (router_skim_is(key, STR("tools")))
+            needs |= has_hosted_tool(value);
+    }
+    return needs;
 }

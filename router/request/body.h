@@ -22,5 +22,7 @@ struct router_body {
 /* For JSON. Of a multipart form it finds the model alone. */
 struct router_body router_body_read(struct str content_type, struct str body,
                                     struct tenant key_tenant);
+/* Whether a request for /v1/responses asks the server to keep something, or to run a tool. */
+bool router_body_needs_hosting(struct str body);
 /* Never 0, unless the name is empty. */
 uint64_t router_model_hash(struct str name);

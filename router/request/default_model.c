@@ -7,8 +7,7 @@
 /* The roles for each task, from the best. An embedding server can rerank too, if not as well. */
 static const uint32_t preferences[][MAX_PREFERENCES] = {
     [ROUTER_TASK_ANY] = {0},
-    [ROUTER_TASK_COMPLETE] = {ROLE(LOCKSTEP) | ROLE(GENERATOR), ROLE(BOTH)},
-    [ROUTER_TASK_TOKENIZE] = {ROLE(LOCKSTEP) | ROLE(GENERATOR), EMBEDDERS, ROLE(OTHER)},
+    [ROUTER_TASK_TOKENIZE] = {ROLE(GENERATOR), EMBEDDERS, ROLE(OTHER)},
     [ROUTER_TASK_GENERATE] = {ROLE(GENERATOR), ROLE(BOTH)},
     [ROUTER_TASK_EMBED] = {EMBEDDERS, ROLE(GENERATOR) | ROLE(OTHER)},
     [ROUTER_TASK_OTHER] = {ROLE(OTHER), EMBEDDERS, ROLE(GENERATOR)},
@@ -22,12 +21,12 @@ enum fit {
     READY,
 };
 
-static enum fit fit_of(const struct router_pool *pool, uint32_t roles)
+static enum fit fit_of(const struct router_pool *pool, uint32_t roles, uint32_t routes)
 {
     enum fit best = UNFIT;
     for (size_t i = 0; i < pool->count && best != READY; i++) {
         enum router_role role = pool->workers[i]->role;
-        if (!(roles & (1U << role)))
+        if (!(roles & (1U << role)) || (routes & ~pool->workers[i]->routes))
             continue;
         enum fit fit = !pool->workers[i]->routable   ? DOWN
                        : role == ROUTER_ROLE_UNKNOWN ? UNPROVEN
@@ -53,6 +52,7 @@ static bool goes_before(const struct router_offer *a, const struct router_offer 
 }
 
 static const struct router_offer *find_offer(const struct router_pools *pools, uint32_t roles,
+                                             uint32_t routes,
                                              const struct router_passed_models *passed)
 {
     const struct router_offer *best = NULL;
@@ -61,7 +61,7 @@ static const struct router_offer *find_offer(const struct router_pools *pools, u
         const struct router_offer *offer = &pools->offers[i];
         if (!offer->is_default || is_passed(passed, offer->model.hash))
             continue;
-        enum fit fit = fit_of(offer->pool, roles);
+        enum fit fit = fit_of(offer->pool, roles, routes);
         if (fit > best_fit || (best && fit == best_fit && goes_before(offer, best))) {
             best = offer;
             best_fit = fit;
@@ -70,16 +70,8 @@ static const struct router_offer *find_offer(const struct router_pools *pools, u
     return best;
 }
 
-/* Whether a worker may yet come that is not in any pool. */
-static bool expects_worker(const struct router_pools *pools)
-{
-    bool expects = pools->unheard->count > 0;
-    for (size_t i = 0; i < pools->offer_count && !expects; i++)
-        expects = router_offer_is_awaited(&pools->offers[i]);
-    return expects;
-}
-
 struct router_default router_default_find(const struct router_pools *pools, enum router_task task,
+                                          uint32_t routes,
                                           const struct router_passed_models *passed)
 {
     uint32_t all_roles = 0;
@@ -87,12 +79,14 @@ struct router_default router_default_find(const struct router_pools *pools, enum
         uint32_t roles = preferences[task][i] | ROLE(UNKNOWN);
         all_roles |= roles;
         bool takes_any = pools->uniform || passed->count == 0;
-        if (takes_any && fit_of(router_pools_find(pools, 0), roles) != UNFIT)
+        if (takes_any && fit_of(router_pools_find(pools, 0), roles, routes) != UNFIT)
             return (struct router_default){0, ~roles};
-        const struct router_offer *offer = takes_any ? NULL : find_offer(pools, roles, passed);
+        const struct router_offer *offer =
+            takes_any ? NULL : find_offer(pools, roles, routes, passed);
         if (offer)
             return (struct router_default){offer->model.hash, ~roles};
     }
     /* With no worker for the task, present or to come, any can tell the client so. */
-    return (struct router_default){0, all_roles != 0 && expects_worker(pools) ? ~all_roles : 0};
+    return (struct router_default){
+        0, all_roles != 0 && router_pools_expect_worker(pools) ? ~all_roles : 0};
 }

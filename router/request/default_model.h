@@ -21,5 +21,7 @@ struct router_default {
     uint32_t barred_roles;
 };
 
+/* `routes` are the ticket's. */
 struct router_default router_default_find(const struct router_pools *pools, enum router_task task,
+                                          uint32_t routes,
                                           const struct router_passed_models *passed);

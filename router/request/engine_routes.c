@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "common/base/macros.h"
+#include "common/wire/endpoint.h"
 
 /* From the sources of vLLM, SGLang and llama.cpp. Outside /v1/, no other route is passed on. */
 static const struct {
@@ -12,8 +13,6 @@ static const struct {
     bool ignores_salt;
 } inference[] = {
     {"/v1/chat/completions/batch", ROUTER_TASK_GENERATE, false},
-    {"/v1/responses", ROUTER_TASK_GENERATE, false},
-    {"/v1/messages", ROUTER_TASK_GENERATE, false},
     {"/v1/systemone", ROUTER_TASK_GENERATE, false},
     {"/v1/decisions", ROUTER_TASK_GENERATE, false},
     {"/generate", ROUTER_TASK_GENERATE, false},
@@ -22,19 +21,11 @@ static const struct {
     {"/cohere/v2/chat", ROUTER_TASK_GENERATE, true},
     {"/completion", ROUTER_TASK_GENERATE, false},
     {"/infill", ROUTER_TASK_GENERATE, false},
-    {"/v1/embeddings", ROUTER_TASK_EMBED, false},
     {"/v2/embed", ROUTER_TASK_EMBED, true},
     {"/embeddings", ROUTER_TASK_EMBED, false},
     {"/embedding", ROUTER_TASK_EMBED, false},
     {"/encode", ROUTER_TASK_EMBED, false},
     {"/pooling", ROUTER_TASK_EMBED, false},
-    {"/v1/rerank", ROUTER_TASK_OTHER, false},
-    {"/v1/reranking", ROUTER_TASK_OTHER, false},
-    {"/v2/rerank", ROUTER_TASK_OTHER, false},
-    {"/rerank", ROUTER_TASK_OTHER, false},
-    {"/reranking", ROUTER_TASK_OTHER, false},
-    {"/v1/score", ROUTER_TASK_OTHER, false},
-    {"/score", ROUTER_TASK_OTHER, false},
     {"/v1/classify", ROUTER_TASK_OTHER, false},
     {"/classify", ROUTER_TASK_OTHER, false},
     {"/v1/audio/speech", ROUTER_TASK_OTHER, false},
@@ -119,16 +110,21 @@ static bool administers(struct str path)
             has_administering_word(next_segment(&rest)));
 }
 
-static bool is_own(struct str path)
+/* Another method on one of the newer paths may mean something to another engine. */
+static bool is_own(struct str method, struct str path)
 {
-    return str_is(path, "/v1/chat/completions") || str_is(path, "/v1/completions") ||
-           str_is(path, "/v1/models") || str_starts_with(path, STR("/v1/models/"));
+    enum wire_endpoint endpoint;
+    if (wire_endpoint_find(path, &endpoint))
+        return str_is(method, "POST") || endpoint == WIRE_CHAT || endpoint == WIRE_COMPLETION;
+    if (str_is(path, "/v1/messages/count_tokens") || str_is(path, "/v1/responses/input_tokens"))
+        return str_is(method, "POST");
+    return str_is(path, "/v1/models") || str_starts_with(path, STR("/v1/models/"));
 }
 
 struct router_engine_route router_engine_route_find(struct str method, struct str path)
 {
     static const char *const methods[] = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"};
-    if (is_own(path) || !is_among(method, methods, COUNT_OF(methods)))
+    if (is_own(method, path) || !is_among(method, methods, COUNT_OF(methods)))
         return (struct router_engine_route){.passage = ROUTER_PASSAGE_NONE};
     for (size_t i = 0; str_is(method, "POST") && i < COUNT_OF(inference); i++)
         if (str_is(path, inference[i].path))

@@ -222,7 +222,7 @@ void router_job_on_answer(struct router_ticket *ticket)
         http_problem_set(&problem, 429, "queue_full", NULL,
                          "no worker is free and the router's queue is full; try again later");
         router_attempt_fail(attempt, &problem);
-    } else if (router_attempt_is_completion(attempt) &&
+    } else if (router_attempt_has_endpoint(attempt) &&
                (ticket->needs_lockstep || !ticket->worker->is_foreign)) {
         start_native(job);
     } else {
@@ -280,6 +280,7 @@ void router_job_start(struct router_thread *thread, struct http_exchange *exchan
                                 order.route,
                                 order.is_repeatable,
                                 .ticket = {.priority = order.priority,
+                                           .routes = order.routes,
                                            .prefers_foreign = order.route == ROUTER_ROUTE_OTHER}};
     job->waiting = (struct router_waiting){&job->attempt, &job->history, order.task,
                                            .forget_tokens = forget_tokens};

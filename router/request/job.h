@@ -13,6 +13,7 @@ struct router_order {
     enum router_task task;
     enum router_priority priority;
     bool is_repeatable; /* it does no harm if a worker has acted on it already */
+    uint32_t routes;    /* as in the ticket */
 };
 
 void router_job_start(struct router_thread *thread, struct http_exchange *exchange,

@@ -50,6 +50,35 @@ bool router_models_check(const struct router_snapshot *set, uint64_t model,
     return (router_pools_find(pools, model) && !is_withdrawn) || refuse(pools, problem);
 }
 
+static bool refuse_route(const struct router_pool *pool, uint64_t model, uint32_t routes,
+                         struct str path, struct http_problem *problem)
+{
+    struct buffer served = {0};
+    for (enum wire_endpoint endpoint = 0; endpoint < WIRE_ENDPOINT_COUNT; endpoint++)
+        if (router_pool_serves(pool, ROUTER_ENDPOINT(endpoint)))
+            buffer_format(&served, "%s%s", served.length > 0 ? ", " : "",
+                          wire_endpoint_path(endpoint));
+    bool is_unknown = routes == ROUTER_ENGINE_ROUTES;
+    http_problem_set(problem, is_unknown ? 404 : 400,
+                     is_unknown ? "unknown_url" : "unsupported_endpoint", model ? "model" : NULL,
+                     "no worker%s serves %.*s; they serve %s", model ? " of that model" : "",
+                     STR_ARG(path), served.length > 0 ? served.data : "other routes");
+    buffer_free(&served);
+    return false;
+}
+
+bool router_models_check_route(const struct router_pools *pools, uint64_t model, uint32_t routes,
+                               struct str path, struct http_problem *problem)
+{
+    const struct router_pool *pool = router_pools_find(pools, model);
+    if (!pool || pool->count == 0 || router_pool_serves(pool, routes) ||
+        (model == 0 && router_pools_expect_worker(pools)))
+        return true;
+    if (model != 0 && pools->offer_count > 0 && !router_pools_offer(pools, model))
+        return refuse(pools, problem);
+    return refuse_route(pool, model, routes, path, problem);
+}
+
 static int reply_one(const struct router_pools *pools, struct str name,
                      struct http_exchange *exchange)
 {

@@ -6,24 +6,22 @@
 #include "router/request/report.h"
 #include "router/status_page/page.h"
 
-static void handle_chat(void *context, struct http_exchange *exchange)
+static void handle_endpoint(void *context, struct http_exchange *exchange)
 {
-    router_job_start(
-        context, exchange,
-        (struct router_order){ROUTER_ROUTE_CHAT, ROUTER_TASK_COMPLETE, ROUTER_NEW, true});
-}
-
-static void handle_completions(void *context, struct http_exchange *exchange)
-{
-    router_job_start(
-        context, exchange,
-        (struct router_order){ROUTER_ROUTE_COMPLETIONS, ROUTER_TASK_COMPLETE, ROUTER_NEW, true});
+    enum wire_endpoint endpoint = WIRE_CHAT;
+    wire_endpoint_find(http_path(exchange), &endpoint);
+    enum router_task task = wire_endpoint_generates(endpoint) ? ROUTER_TASK_GENERATE
+                            : endpoint == WIRE_EMBEDDINGS     ? ROUTER_TASK_EMBED
+                                                              : ROUTER_TASK_OTHER;
+    router_job_start(context, exchange,
+                     (struct router_order){router_route_of(endpoint), task, ROUTER_NEW, true,
+                                           ROUTER_ENDPOINT(endpoint)});
 }
 
 static void relay_plain(struct router_thread *thread, struct http_exchange *exchange,
                         enum router_route route, enum router_task task)
 {
-    router_job_start(thread, exchange, (struct router_order){route, task, ROUTER_PLAIN, true});
+    router_job_start(thread, exchange, (struct router_order){route, task, ROUTER_PLAIN, true, 0});
 }
 
 /* Where all workers have the same models, any one's answer is the union, and is the fullest. */
@@ -47,6 +45,41 @@ static void handle_tokenize(void *context, struct http_exchange *exchange)
 static void handle_detokenize(void *context, struct http_exchange *exchange)
 {
     relay_plain(context, exchange, ROUTER_ROUTE_DETOKENIZE, ROUTER_TASK_TOKENIZE);
+}
+
+static void handle_tokenizer_info(void *context, struct http_exchange *exchange)
+{
+    relay_plain(context, exchange, ROUTER_ROUTE_TOKENIZER_INFO, ROUTER_TASK_TOKENIZE);
+}
+
+static void handle_openapi(void *context, struct http_exchange *exchange)
+{
+    relay_plain(context, exchange, ROUTER_ROUTE_OPENAPI, ROUTER_TASK_ANY);
+}
+
+/* A count is of use only from a worker that would serve the request itself. */
+static void relay_count(struct router_thread *thread, struct http_exchange *exchange,
+                        enum router_route route, enum wire_endpoint endpoint)
+{
+    router_job_start(thread, exchange,
+                     (struct router_order){route, ROUTER_TASK_GENERATE, ROUTER_PLAIN, true,
+                                           ROUTER_ENDPOINT(endpoint)});
+}
+
+static void handle_count_tokens(void *context, struct http_exchange *exchange)
+{
+    relay_count(context, exchange, ROUTER_ROUTE_COUNT_TOKENS, WIRE_MESSAGES);
+}
+
+static void handle_input_tokens(void *context, struct http_exchange *exchange)
+{
+    relay_count(context, exchange, ROUTER_ROUTE_INPUT_TOKENS, WIRE_RESPONSES);
+}
+
+static void handle_version(void *context, struct http_exchange *exchange)
+{
+    (void)context;
+    http_reply_json(exchange, 200, STR("{\"version\":\"" LOCKSTEP_VERSION "\"}"));
 }
 
 static void refuse(struct router_thread *thread, struct http_exchange *exchange,
@@ -80,7 +113,8 @@ static void pass_on(struct router_thread *thread, struct http_exchange *exchange
         router_job_start(thread, exchange,
                          (struct router_order){ROUTER_ROUTE_OTHER, route.task,
                                                infers ? ROUTER_NEW : ROUTER_PLAIN,
-                                               infers || str_is(http_method(exchange), "GET")});
+                                               infers || str_is(http_method(exchange), "GET"),
+                                               infers ? ROUTER_ENGINE_ROUTES : 0});
     }
 }
 
@@ -91,7 +125,7 @@ static bool may_have_other_engine(const struct router_snapshot *set, enum router
     bool may =
         pools->unheard->count > 0 || (set->count == 0 && passage == ROUTER_PASSAGE_INFERENCE);
     for (size_t i = 0; i < set->count && !may; i++)
-        may = set->workers[i]->role != ROUTER_ROLE_LOCKSTEP;
+        may = (set->workers[i]->routes & ROUTER_ENGINE_ROUTES) != 0;
     for (size_t i = 0; i < pools->offer_count && !may; i++)
         may = pools->offers[i].was_foreign && router_offer_is_awaited(&pools->offers[i]);
     return may;
@@ -100,12 +134,15 @@ static bool may_have_other_engine(const struct router_snapshot *set, enum router
 void router_routes_handle(void *context, struct http_exchange *exchange)
 {
     static const struct http_route routes[] = {
-        {"POST", "/v1/chat/completions", handle_chat},
-        {"POST", "/v1/completions", handle_completions},
+        {"POST", "/v1/messages/count_tokens", handle_count_tokens},
+        {"POST", "/v1/responses/input_tokens", handle_input_tokens},
         {"GET", "/v1/models", handle_models},
         {"GET", "/v1/models/*", handle_models},
         {"POST", "/tokenize", handle_tokenize},
         {"POST", "/detokenize", handle_detokenize},
+        {"GET", "/tokenizer_info", handle_tokenizer_info},
+        {"GET", "/openapi.json", handle_openapi},
+        {"GET", "/version", handle_version},
         {"GET", "/", router_page_handle},
         {"GET", "/livez", router_report_live},
         {"GET", "/readyz", router_report_ready},
@@ -113,12 +150,16 @@ void router_routes_handle(void *context, struct http_exchange *exchange)
         {"GET", "/status", router_report_status},
         {"GET", "/metrics", router_report_metrics},
     };
+    static const struct http_route endpoint_route = {"POST", "*", handle_endpoint};
     struct router_thread *thread = context;
+    enum wire_endpoint endpoint;
     struct router_engine_route route =
         router_engine_route_find(http_method(exchange), http_path(exchange));
     if (route.passage != ROUTER_PASSAGE_NONE &&
         may_have_other_engine(router_dispatcher_view(thread->dispatcher), route.passage))
         pass_on(thread, exchange, route);
+    else if (wire_endpoint_find(http_path(exchange), &endpoint))
+        http_route(&endpoint_route, 1, context, exchange);
     else
         http_route(routes, COUNT_OF(routes), context, exchange);
 }

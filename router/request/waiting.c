@@ -4,6 +4,7 @@
 #include "common/base/log.h"
 #include "router/dispatch/outlook.h"
 #include "router/request/dead_end.h"
+#include "router/request/models.h"
 
 #define REVIEW_MS 500
 
@@ -31,7 +32,7 @@ static bool follow_default(struct router_waiting *waiting)
     if (waiting->attempt->body.model != 0 || has_tokens(ticket))
         return false;
     struct router_default found =
-        router_default_find(pools_of(waiting), waiting->task, &waiting->passed);
+        router_default_find(pools_of(waiting), waiting->task, ticket->routes, &waiting->passed);
     if (found.model == ticket->model && found.barred_roles == ticket->barred_roles)
         return false;
     if (waiting->is_active)
@@ -69,10 +70,25 @@ static void enter(struct router_waiting *waiting)
     router_dispatcher_enter(waiting->attempt->thread->dispatcher, &waiting->attempt->ticket);
 }
 
+/* One that a worker has accepted waits on, since another like that worker may come. */
+static bool refuse_route(struct router_waiting *waiting)
+{
+    struct router_attempt *attempt = waiting->attempt;
+    struct http_problem problem;
+    if (waiting->history->is_resume ||
+        router_models_check_route(pools_of(waiting), attempt->body.model, attempt->ticket.routes,
+                                  http_path(attempt->exchange), &problem))
+        return false;
+    router_attempt_fail(attempt, &problem);
+    return true;
+}
+
 static void on_review(void *context)
 {
     struct router_waiting *waiting = context;
     struct router_attempt *attempt = waiting->attempt;
+    if (refuse_route(waiting))
+        return;
     bool has_left = follow_default(waiting);
     struct router_standing standing = {
         .now_ms = clock_now_ms(),
@@ -113,6 +129,8 @@ void router_waiting_begin(struct router_waiting *waiting)
         on_review(waiting);
         return;
     }
+    if (refuse_route(waiting))
+        return;
     follow_default(waiting);
     enter(waiting);
 }
@@ -142,7 +160,7 @@ bool router_waiting_has_other_model(const struct router_waiting *waiting)
     if (passed.count == ROUTER_MAX_PASSED_MODELS)
         return false;
     pass_model(&passed, ticket);
-    return router_default_find(pools, waiting->task, &passed).model != 0;
+    return router_default_find(pools, waiting->task, ticket->routes, &passed).model != 0;
 }
 
 void router_waiting_pass_model(struct router_waiting *waiting)

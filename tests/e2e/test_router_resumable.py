@@ -69,7 +69,8 @@ def test_another_engine_gives_no_ids_and_is_never_asked_to_start_again(rig):
     rig.start()
     assert ask(rig).result() == (200, whole_stream(8))
     assert refusal(claim(rig, SOME_ID)) == (410, "stream_gone")
-    assert refusal(claim(rig, SOME_ID, "/v1/responses")) == (400, "not_resumable")
+    assert refusal(claim(rig, SOME_ID, "/v1/responses")) == (410, "stream_gone")
+    assert refusal(claim(rig, SOME_ID, "/v1/embeddings")) == (400, "not_resumable")
     assert len(other.attempts) == 1
 
 

@@ -186,8 +186,10 @@ def test_an_engine_is_administered_only_under_v1_and_never_by_one_of_several_ten
 def test_lockstep_workers_alone_have_none_of_these_routes(rig):
     worker = rig.worker(model="m")
     start(rig)
-    for path in ["/rerank", "/v1/embeddings", "/v1/load_lora_adapter"]:
+    for path in ["/pooling", "/embeddings", "/v1/load_lora_adapter"]:
         assert rig.post(path, "{}").error()[1]["code"] == "unknown_url"
+    for path in ["/rerank", "/v1/embeddings"]:
+        assert rig.post(path, "{}").error()[1]["code"] == "unsupported_endpoint"
     assert worker.plain_requests == []
 
 

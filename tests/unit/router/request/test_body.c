@@ -112,6 +112,43 @@ TEST(questions_about_one_document_share_a_prefix)
                          CONVERSATION(0, 0, 'd', 50000, "How?"));
 }
 
+/* Each "%" in the body stands for a long text. */
+static struct router_affinity affinity_in(const char *pattern)
+{
+    struct buffer body = {0};
+    for (const char *next = pattern; *next; next++)
+        memset(buffer_extend(&body, *next == '%' ? 600 : 1), *next, *next == '%' ? 600 : 1);
+    struct router_affinity affinity = read_json(body.data).affinity;
+    buffer_free(&body);
+    return affinity;
+}
+
+static void assert_one_conversation(const char *first, const char *later, const char *other)
+{
+    assert_int_not_equal(affinity_in(first).prefix, 0);
+    assert_int_equal(affinity_in(first).prefix, affinity_in(later).prefix);
+    assert_int_equal(affinity_in(first).conversation, affinity_in(later).conversation);
+    assert_int_not_equal(affinity_in(first).conversation, affinity_in(other).conversation);
+}
+
+TEST(the_turns_of_a_response_have_one_affinity)
+{
+#define INPUT(text, more)                                                                          \
+    "{\"instructions\":\"i\",\"input\":[{\"role\":\"developer\",\"content\":\"d\"},"               \
+    "{\"role\":\"user\",\"content\":[{\"type\":\"input_text\",\"text\":\"" text "\"}]}" more "]}"
+    assert_one_conversation(INPUT("%a", ""), INPUT("%a", ",{\"type\":\"reasoning\",\"x\":\"%%\"}"),
+                            INPUT("%b", ""));
+}
+
+TEST(marks_for_the_cache_and_for_billing_change_no_affinity)
+{
+#define TURN(mark, content)                                                                        \
+    "{\"system\":[{\"text\":\"x-anthropic-billing-header: cch=" mark "\"},{\"text\":\"%%\"}],"     \
+    "\"messages\":[{\"role\":\"user\",\"content\":" content "}]}"
+    assert_one_conversation(TURN("1", "[{\"text\":\"a\",\"cache_control\":{}}]"),
+                            TURN("2", "\"a\""), TURN("1", "\"b\""));
+}
+
 TEST(a_short_prompt_has_no_affinity)
 {
     assert_int_equal(PREFIX('s', 30, 'a', 30), 0);
@@ -171,6 +208,8 @@ int main(void)
         cmocka_unit_test(users_of_one_system_prompt_share_a_prefix_and_not_a_conversation),
         cmocka_unit_test(a_long_conversation_has_a_prefix_of_its_own_for_good),
         cmocka_unit_test(questions_about_one_document_share_a_prefix),
+        cmocka_unit_test(the_turns_of_a_response_have_one_affinity),
+        cmocka_unit_test(marks_for_the_cache_and_for_billing_change_no_affinity),
         cmocka_unit_test(a_short_prompt_has_no_affinity),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
