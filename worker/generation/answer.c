@@ -33,7 +33,7 @@ static bool add_tokens(const struct answer *answer, struct choice *choices,
     for (size_t i = 0; i < count; i++) {
         struct wire_token token = tokens[i];
         struct choice *choice = token.choice < answer->choice_count ? &choices[token.choice] : NULL;
-        if (!choice || choice_is_finished(choice) ||
+        if (!choice || answer->request->kind == REQUEST_POOL || choice_is_finished(choice) ||
             (uint32_t)token.id >= answer->request->model->config->vocab_size)
             return http_problem_set(problem, 400, NULL, NULL,
                                     "the answer cannot be resumed: its token %zu does not fit the "
@@ -103,11 +103,26 @@ static uint32_t first_position_wanted(const struct request *request, const struc
     return request->scores_answer ? (uint32_t)choice->prompt->tokens.count : choice_length(choice);
 }
 
+static struct sequence *make_pooled(const struct request *request, const struct prompt *prompt,
+                                    const struct wire_envelope *envelope)
+{
+    return sequence_create_pooled(&(struct sequence_input){
+        .tokens = prompt->tokens.ids,
+        .token_count = (uint32_t)prompt->tokens.count,
+        .first_of_type_1 = prompt->first_of_type_1,
+        .skipped_count = prompt->skipped_count,
+        .root_hash = {request->tenant.low, request->tenant.high},
+        .alone = envelope->alone,
+    });
+}
+
 struct sequence *answer_make_sequence(struct answer *answer, uint32_t index,
                                       const struct wire_envelope *envelope)
 {
     const struct request *request = answer->request;
     struct choice *choice = choice_for_engine(answer, index);
+    if (request->kind == REQUEST_POOL)
+        return make_pooled(request, choice->prompt, envelope);
     const struct token_list *prompt = &choice->prompt->tokens;
     struct sequence_spec spec = {
         .sampling = &request->sampling,
@@ -137,10 +152,17 @@ struct sequence *answer_make_sequence(struct answer *answer, uint32_t index,
     return sequence;
 }
 
-struct answer_step answer_take(struct answer *answer, uint32_t index, uint32_t position,
+struct answer_step answer_take(struct answer *answer, uint32_t index,
+                               const struct sequence *sequence, uint32_t position,
                                const struct plan_result *result)
 {
     struct choice *choice = &answer->choices[index];
+    choice->cached_tokens = sequence->cached_tokens;
+    if (sequence->is_pooled) {
+        answer->sink.take(answer->sink.context,
+                          &(struct event){EVENT_VECTOR, index, .vector = sequence->vector});
+        return (struct answer_step){.is_last = true};
+    }
     bool is_new = position == choice_length(choice);
     if (is_new)
         choice_add_token(choice, result->token, result);

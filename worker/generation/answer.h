@@ -38,8 +38,9 @@ struct answer_step {
     bool is_last; /* the choice needs no more */
 };
 
-/* Takes the engine's result for a position. */
-struct answer_step answer_take(struct answer *answer, uint32_t index, uint32_t position,
+/* Takes the engine's result for a position of a choice's sequence. */
+struct answer_step answer_take(struct answer *answer, uint32_t index,
+                               const struct sequence *sequence, uint32_t position,
                                const struct plan_result *result);
 /* When no choice needs more. */
 void answer_finish(struct answer *answer);

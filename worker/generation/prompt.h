@@ -10,6 +10,8 @@ struct prompt {
     struct buffer text; /* as the request gave it; data is NULL for messages and for token ids */
     enum reply_thinking thinking; /* how it leaves the answer */
     bool begins_answer;           /* it continues a message that has more than a thought */
+    uint32_t first_of_type_1;     /* these two are for pooling, as in struct sequence_input */
+    uint32_t skipped_count;
 };
 
 void prompt_free(struct prompt *prompt);

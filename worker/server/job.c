@@ -126,6 +126,11 @@ static void fail(struct job *job, const struct http_problem *problem)
 static void finish(struct job *job)
 {
     answer_finish(&job->answer);
+    if (!job->failed && job->bytes.length > WIRE_MAX_FRAME_BYTES - KIB)
+        job->failed =
+            !http_problem_set(&job->problem, 400, NULL, NULL,
+                              "the answer comes to more than %zu MiB; ask for less at once",
+                              WIRE_MAX_FRAME_BYTES / MIB);
     if (job->failed) {
         fail(job, &job->problem);
         return;
@@ -185,6 +190,20 @@ static bool admit(struct job *job)
 
 /* Preparation */
 
+static bool can_serve(const struct job *job, struct http_problem *problem)
+{
+    static const char *const uses[] = {
+        [MODEL_GENERATES] = "generates text; start a worker with a model that embeds or reranks",
+        [MODEL_EMBEDS] = "makes embeddings; use /v1/embeddings",
+        [MODEL_SCORES] = "scores pairs of texts; use /v1/rerank or /v1/score",
+    };
+    const struct served_model *model = job->worker->model;
+    return worker_serves(job->worker, job->envelope.endpoint) ||
+           http_problem_set(problem, 400, NULL, "model", "the model `%s` does not serve %s. It %s",
+                            model->name, wire_endpoint_path(job->envelope.endpoint),
+                            uses[model->config->output.task]);
+}
+
 static void write_event(void *context, const struct event *event)
 {
     struct job *job = context;
@@ -202,7 +221,7 @@ static void prepare(void *context)
     const struct worker *worker = job->worker;
     struct wire_envelope *envelope = &job->envelope;
     job->body_hash = poison_hash(envelope->tenant, envelope->body);
-    job->failed = is_poison(job, &job->problem);
+    job->failed = !can_serve(job, &job->problem) || is_poison(job, &job->problem);
     if (job->failed)
         return;
     envelope->alone |= poison_is_suspect(worker->suspects->list, job->body_hash, clock_now_ms());
@@ -367,10 +386,14 @@ static void send_token(struct strand *strand, uint32_t choice, int32_t token, st
 static void fail_for_logits(struct job *job, uint32_t position)
 {
     struct http_problem problem;
-    http_problem_set(&problem, 500, "bad_logits", NULL,
-                     "no token could be chosen at position %u: the logits are not finite, "
-                     "every token is banned, or the answer has outgrown what its format can track",
-                     position);
+    if (job->request.kind == REQUEST_POOL)
+        http_problem_set(&problem, 500, "bad_logits", NULL, "the model's output is not finite");
+    else
+        http_problem_set(
+            &problem, 500, "bad_logits", NULL,
+            "no token could be chosen at position %u: the logits are not finite, "
+            "every token is banned, or the answer has outgrown what its format can track",
+            position);
     log_warning("request %s failed: %s", job->envelope.id, problem.error.message);
     job->worker->counts.bad_logits++;
     outlet_fail(&job->outlet, WIRE_BAD_LOGITS, &problem);
@@ -387,8 +410,7 @@ static void on_result(void *owner, uint32_t position, const struct plan_result *
         return;
     }
 
-    job->answer.choices[choice].cached_tokens = strand->sequence->cached_tokens;
-    struct answer_step step = answer_take(&job->answer, choice, position, result);
+    struct answer_step step = answer_take(&job->answer, choice, strand->sequence, position, result);
     if (step.is_new && !job->failed)
         send_token(strand, choice, result->token, buffer_str(&job->bytes));
     buffer_truncate(&job->bytes, 0);

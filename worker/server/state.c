@@ -23,6 +23,15 @@ const char *worker_state_name(enum worker_state state)
     return names[state];
 }
 
+bool worker_serves(const struct worker *worker, enum wire_endpoint endpoint)
+{
+    enum model_task task = worker->model->config->output.task;
+    if (wire_endpoint_generates(endpoint))
+        return task == MODEL_GENERATES;
+    /* Embeddings score a pair by their cosine. */
+    return task == MODEL_EMBEDS || (task == MODEL_SCORES && endpoint != WIRE_EMBEDDINGS);
+}
+
 void worker_unready_problem(const struct worker *worker, struct http_problem *problem)
 {
     http_problem_set(problem, 503, "not_ready", NULL, "the worker is not ready; its state is %s",

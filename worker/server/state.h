@@ -82,5 +82,7 @@ struct worker_load {
 struct worker_load worker_read_load(struct worker *worker);
 enum worker_state worker_state(const struct worker *worker);
 const char *worker_state_name(enum worker_state state);
+/* Whether its model, which must be loaded, is of the kind that the endpoint needs. */
+bool worker_serves(const struct worker *worker, enum wire_endpoint endpoint);
 /* The 503 for work that arrives in a state other than ready. */
 void worker_unready_problem(const struct worker *worker, struct http_problem *problem);

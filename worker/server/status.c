@@ -125,6 +125,18 @@ static void write_model(struct buffer *out, const struct worker *worker)
     write_optional(out, "max_model_len", model ? (int)model->context_tokens : 0, model != NULL);
 }
 
+static void write_endpoints(struct buffer *out, const struct worker *worker)
+{
+    const char *before = ",\"endpoints\":[";
+    for (enum wire_endpoint endpoint = 0; endpoint < WIRE_ENDPOINT_COUNT; endpoint++) {
+        if (worker_serves(worker, endpoint)) {
+            buffer_format(out, "%s\"%s\"", before, wire_endpoint_path(endpoint));
+            before = ",";
+        }
+    }
+    buffer_append_byte(out, ']');
+}
+
 void status_handle(void *context, struct http_exchange *exchange)
 {
     struct worker *worker = context;
@@ -137,8 +149,10 @@ void status_handle(void *context, struct http_exchange *exchange)
     buffer_append(&body, STR(",\"separates_tenants\":true"));
     buffer_format(&body, ",\"stream_store\":%" PRIu32, stream_store_id(worker->streams));
     write_model(&body, worker);
-    if (worker->model)
+    if (worker->model) {
+        write_endpoints(&body, worker);
         report_transport(&body, &worker->model->setup.ladder);
+    }
     buffer_append(&body, STR(",\"message\":"));
     write_message(&body, worker, state);
     buffer_format(&body,
