@@ -26,7 +26,7 @@ lockstep_module(common/kube common_http OpenSSL::Crypto)
 lockstep_module(kernels common_base ${CMAKE_DL_LIBS})
 include(cmake/Cuda.cmake)
 
-lockstep_module(worker/text common_base PkgConfig::libpcre2-8 PkgConfig::libxxhash)
+lockstep_module(worker/text common_base PkgConfig::libpcre2-8 PkgConfig::libxxhash OpenSSL::Crypto)
 lockstep_module(worker/model kernels PkgConfig::libcurl OpenSSL::Crypto PkgConfig::libxxhash
   PkgConfig::libpcre2-8)
 lockstep_module(worker/rank worker_model)

@@ -1,6 +1,6 @@
 /*
- * Text to token ids and back, as a Hugging Face tokenizer.json describes it: byte-level BPE, and
- * SentencePiece-style BPE with byte fallback. A file that asks for anything else is refused by
+ * Text to token ids and back, as a Hugging Face tokenizer.json describes it: BPE of either usual
+ * kind, WordPiece or Unigram. A file that asks for anything else is refused by
  * name. A tokenizer never changes after loading, so any number of threads may use it at once.
  */
 #pragma once
@@ -16,6 +16,7 @@ struct token_list {
 };
 
 void token_list_append(struct token_list *list, int32_t id);
+void token_list_extend(struct token_list *list, const struct token_list *more);
 /* Leaves an empty list. */
 void token_list_free(struct token_list *list);
 
@@ -55,6 +56,34 @@ bool tokenizer_encode_traced(const struct tokenizer *tokenizer, const struct tra
 /* Appends the text of `ids` as valid UTF-8. Ids that have no token add nothing. */
 void tokenizer_decode(const struct tokenizer *tokenizer, const int32_t *ids, size_t count,
                       bool skip_special, struct buffer *out);
+
+struct tokenizer_truncation {
+    size_t max_tokens; /* with the special ones, which always stay; SIZE_MAX for no limit */
+    bool left;         /* a text loses its start, and not its end */
+};
+
+/*
+ * Appends an encoder's input: the ids of one text, or of two if `second` is not NULL, within the
+ * post-processor's special tokens. The longer text is cut first, as in transformers. Returns the
+ * index in `out` from which tokens have type 1, which is its count if none have.
+ */
+size_t tokenizer_frame(const struct tokenizer *tokenizer, const struct token_list *first,
+                       const struct token_list *second, struct tokenizer_truncation truncation,
+                       struct token_list *out);
+/* Whether tokenizer_frame() may be given two texts. */
+bool tokenizer_frames_pairs(const struct tokenizer *tokenizer);
+/* How many special tokens it adds. */
+size_t tokenizer_frame_length(const struct tokenizer *tokenizer, bool is_pair);
+/* The side that the files name for truncation. Nothing else in them about it applies. */
+bool tokenizer_truncates_left(const struct tokenizer *tokenizer);
+
+/* The special tokens around one text, borrowed. */
+struct tokenizer_frame {
+    const struct token_list *before;
+    const struct token_list *after;
+};
+
+struct tokenizer_frame tokenizer_frame_of(const struct tokenizer *tokenizer);
 
 /* The highest id, plus one. */
 uint32_t tokenizer_size(const struct tokenizer *tokenizer);

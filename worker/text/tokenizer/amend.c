@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/buffer.h"
+#include "worker/text/tokenizer/model.h"
 #include "worker/text/tokenizer/settings.h"
 
 #define SPACE_MARK "\u2581"
@@ -119,6 +120,79 @@ static bool amend_mistral(json_object *root, const struct tokenizer_config *conf
     return true;
 }
 
+/* Adds [token] under `key`, for the config's token of that name. */
+static void add_named(json_object *part, const char *key, const struct tokenizer_config *config,
+                      const char *name)
+{
+    struct str token = tokenizer_config_content(json_member(config->named, name));
+    json_object *entry = json_object_new_array();
+    if (token.data)
+        json_object_array_add(entry, json_object_new_string_len(token.data, (int)token.length));
+    json_object_object_add(part, key, entry);
+}
+
+static void set_framing(json_object *root, const struct tokenizer_config *config, const char *type,
+                        const char *first_name, const char *separator_name)
+{
+    json_object *part = make_part("{\"type\": \"%s\"}", type);
+    add_named(part, "cls", config, first_name);
+    add_named(part, "sep", config, separator_name);
+    json_object_object_add(root, "post_processor", part);
+}
+
+/* BertTokenizer takes only the vocabulary from the file. */
+static bool amend_bert(json_object *root, const struct tokenizer_config *config,
+                       struct error *error)
+{
+    static const char *const flags[][2] = {{"do_lower_case", "lowercase"},
+                                           {"tokenize_chinese_chars", "handle_chinese_chars"},
+                                           {"strip_accents", "strip_accents"}};
+    json_object *normalizer = make_part("{\"type\": \"BertNormalizer\"}");
+    json_object_object_add(root, "normalizer", normalizer);
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        if (!tokenizer_settings_flag(config->settings, flags[i][0], &(bool){false}, error))
+            return false;
+        json_object_object_add(normalizer, flags[i][1],
+                               json_object_get(json_member(config->settings, flags[i][0])));
+    }
+    json_object_object_add(root, "pre_tokenizer", make_part("{\"type\": \"BertPreTokenizer\"}"));
+    json_object_object_add(root, "decoder",
+                           make_part("{\"type\": \"WordPiece\", \"prefix\": \"##\"}"));
+    set_framing(root, config, "BertProcessing", "cls_token", "sep_token");
+
+    json_object *model = json_member(root, "model");
+    struct str unknown = tokenizer_config_content(json_member(config->named, "unk_token"));
+    if (unknown.data)
+        json_object_object_add(model, "unk_token",
+                               json_object_new_string_len(unknown.data, (int)unknown.length));
+    json_object_object_add(model, "continuing_subword_prefix", json_object_new_string("##"));
+    json_object_object_add(model, "max_input_chars_per_word", json_object_new_int(100));
+    return true;
+}
+
+/* XLMRobertaTokenizer takes only the vocabulary and the Precompiled normalizer. */
+static bool amend_xlm_roberta(json_object *root, const struct tokenizer_config *config,
+                              struct error *error)
+{
+    bool adds_space = true;
+    if (!tokenizer_settings_flag(config->settings, "add_prefix_space", &adds_space, error))
+        return false;
+    json_object *charsmap = tokenizer_settings_find(json_member(root, "normalizer"), "Precompiled");
+    json_object_object_add(root, "normalizer", json_object_get(charsmap));
+    json_object *metaspace = make_part("{\"type\": \"Metaspace\", \"replacement\": \"" SPACE_MARK
+                                       "\", \"prepend_scheme\": \"%s\"}",
+                                       adds_space ? "always" : "never");
+    json_object *steps = make_part("{\"type\": \"Sequence\", \"pretokenizers\": "
+                                   "[{\"type\": \"WhitespaceSplit\"}]}");
+    json_object_array_add(json_member(steps, "pretokenizers"), json_object_get(metaspace));
+    json_object_object_add(root, "pre_tokenizer", steps);
+    json_object_object_add(root, "decoder", metaspace);
+    set_framing(root, config, "RobertaProcessing", "bos_token", "eos_token");
+    json_object_object_add(json_member(root, "model"), "unk_id", json_object_new_int(3));
+    json_object_object_del(json_member(root, "model"), "byte_fallback");
+    return true;
+}
+
 static bool amend_steps(json_object *root, const struct tokenizer_config *config,
                         struct error *error)
 {
@@ -127,11 +201,20 @@ static bool amend_steps(json_object *root, const struct tokenizer_config *config
         json_object_get_boolean(json_member(settings, FORCE_CLEAN_UP)))
         return error_set(error, "\"" FORCE_CLEAN_UP "\" is not supported");
 
+    /* A file with another kind of model than its class has is loaded as it is. */
+    enum tokenizer_model_kind kind = tokenizer_model_kind(json_member(root, "model"));
+    if (config->class == TOKENIZER_CLASS_BERT)
+        return kind != TOKENIZER_MODEL_WORDPIECE || amend_bert(root, config, error);
+    if (config->class == TOKENIZER_CLASS_XLM_ROBERTA)
+        return kind != TOKENIZER_MODEL_UNIGRAM || amend_xlm_roberta(root, config, error);
+    if (config->class == TOKENIZER_CLASS_ROBERTA && kind == TOKENIZER_MODEL_BPE)
+        set_framing(root, config, "RobertaProcessing", "cls_token", "sep_token");
     if (config->class == TOKENIZER_CLASS_GEMMA)
         amend_gemma(root);
     if (config->class == TOKENIZER_CLASS_QWEN3_5)
         amend_qwen3_5(root);
-    json_object *byte_level = tokenizer_settings_byte_level(json_member(root, "pre_tokenizer"));
+    json_object *byte_level =
+        tokenizer_settings_find(json_member(root, "pre_tokenizer"), "ByteLevel");
     if (config->class == TOKENIZER_CLASS_LLAMA)
         return amend_llama(root, settings, error);
     if (config->class == TOKENIZER_CLASS_PLAIN)

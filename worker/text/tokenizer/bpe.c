@@ -45,24 +45,6 @@ static uint64_t heap_pop(struct tokenizer_bpe *bpe)
     return lowest;
 }
 
-/* A vocabulary may hold a control token, and the merges that spell it. */
-static bool may_make(const struct tokenizer_bpe *bpe, int32_t id)
-{
-    return !bpe->needs || bpe->needs[id] <= (char)bpe->trust;
-}
-
-static bool add_bytes(struct tokenizer_bpe *bpe, const struct tokenizer_model *model,
-                      struct str character)
-{
-    for (size_t i = 0; i < character.length; i++) {
-        if (model->byte_ids[(uint8_t)character.data[i]] < 0)
-            return false;
-    }
-    for (size_t i = 0; i < character.length; i++)
-        token_list_append(&bpe->characters, model->byte_ids[(uint8_t)character.data[i]]);
-    return true;
-}
-
 /*
  * A character becomes its own token, else its bytes' tokens, else the unknown token, else nothing.
  * As in `tokenizers`, an unknown token waits for the next known character, so bytes overtake it.
@@ -81,14 +63,16 @@ static bool add_characters(struct tokenizer_bpe *bpe, const struct tokenizer_mod
                          : tokenizer_vocabulary_find(&model->vocabulary, character);
         /* Some models pad with "!", which is still how they read that character. */
         bool is_plain = code_point >= ' ' && code_point <= '~';
-        if (id >= 0 && !is_plain && !may_make(bpe, id) && add_bytes(bpe, model, character))
+        if (id >= 0 && !is_plain && !tokenizer_guard_allows(bpe->guard, id) &&
+            tokenizer_model_add_bytes(model, character, &bpe->characters))
             continue;
         if (id >= 0) {
             if (unknown_waits)
                 token_list_append(&bpe->characters, model->unknown_id);
             unknown_waits = false;
             token_list_append(&bpe->characters, id);
-        } else if (!add_bytes(bpe, model, character) && model->has_unknown) {
+        } else if (!tokenizer_model_add_bytes(model, character, &bpe->characters) &&
+                   model->has_unknown) {
             if (model->unknown_id < 0)
                 return error_set(error, "the vocabulary has neither U+%04X nor its \"unk_token\"",
                                  (unsigned)code_point);
@@ -111,7 +95,7 @@ static void consider(struct tokenizer_bpe *bpe, const struct tokenizer_model *mo
         return;
     const struct tokenizer_merge *merge =
         tokenizer_model_merge(model, symbol->id, bpe->symbols[symbol->next].id);
-    if (merge->rank == 0 || !may_make(bpe, merge->result))
+    if (merge->rank == 0 || !tokenizer_guard_allows(bpe->guard, merge->result))
         return;
     symbol->rank = merge->rank;
     symbol->result = merge->result;
@@ -180,11 +164,12 @@ static bool merge_in_windows(struct tokenizer_bpe *bpe, const struct tokenizer_m
 }
 
 bool tokenizer_bpe_encode(struct tokenizer_bpe *bpe, const struct tokenizer_model *model,
-                          struct str word, size_t limit, struct token_list *out,
-                          struct error *error)
+                          struct str word, struct tokenizer_guard guard, size_t limit,
+                          struct token_list *out, struct error *error)
 {
+    bpe->guard = guard;
     int32_t whole = model->ignore_merges ? tokenizer_vocabulary_find(&model->vocabulary, word) : -1;
-    if (whole >= 0 && may_make(bpe, whole)) {
+    if (whole >= 0 && tokenizer_guard_allows(bpe->guard, whole)) {
         token_list_append(out, whole);
         return true;
     }

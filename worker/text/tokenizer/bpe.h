@@ -17,13 +17,11 @@ struct tokenizer_bpe {
     uint64_t *heap; /* a merge's rank in the high half, its left symbol's index in the low */
     size_t heap_count;
     size_t heap_capacity;
-    /* If not NULL, merging makes no token that needs more than `trust`. It is indexed by id. */
-    const char *needs;
-    enum text_trust trust;
+    struct tokenizer_guard guard; /* of the word at hand */
 };
 
 /* Appends the ids of `word`, which is valid UTF-8. It may stop once `out` has over `limit`. */
 bool tokenizer_bpe_encode(struct tokenizer_bpe *bpe, const struct tokenizer_model *model,
-                          struct str word, size_t limit, struct token_list *out,
-                          struct error *error);
+                          struct str word, struct tokenizer_guard guard, size_t limit,
+                          struct token_list *out, struct error *error);
 void tokenizer_bpe_free(struct tokenizer_bpe *bpe);

@@ -13,6 +13,7 @@
 #define ADDITIONAL "additional_special_tokens" /* its older name */
 #define CONTROL "chat_control_tokens"
 #define END_OF_TEXT "<|endoftext|>"
+#define ROBERTA_TOKENS "<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"
 
 static const char *const usual_names[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                           "pad_token", "cls_token", "mask_token"};
@@ -30,6 +31,10 @@ static const struct {
                                  {NULL, END_OF_TEXT, END_OF_TEXT, NULL, END_OF_TEXT}},
     [TOKENIZER_CLASS_GEMMA] = {"GemmaTokenizer",
                                {"<bos>", "<eos>", "<unk>", NULL, "<pad>", NULL, "<mask>"}},
+    [TOKENIZER_CLASS_BERT] = {"BertTokenizer",
+                              {NULL, NULL, "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"}},
+    [TOKENIZER_CLASS_ROBERTA] = {"RobertaTokenizer", {ROBERTA_TOKENS}},
+    [TOKENIZER_CLASS_XLM_ROBERTA] = {"XLMRobertaTokenizer", {ROBERTA_TOKENS}},
 };
 
 /* The class that AutoTokenizer takes for a type of model if the files name none. */
@@ -38,6 +43,7 @@ static const struct {
     enum tokenizer_class class;
     bool overrules; /* it is taken whatever they name */
 } model_classes[] = {
+    {"bert", TOKENIZER_CLASS_BERT, false},
     {"gemma3", TOKENIZER_CLASS_GEMMA, false},
     {"gemma3_text", TOKENIZER_CLASS_GEMMA, false},
     {"granite", TOKENIZER_CLASS_PLAIN, true},
@@ -59,6 +65,8 @@ static const struct {
     {"qwen3_5_moe", TOKENIZER_CLASS_QWEN3_5, true},
     {"qwen3_5_moe_text", TOKENIZER_CLASS_QWEN3_5, true},
     {"qwen3_5_text", TOKENIZER_CLASS_QWEN3_5, false},
+    {"roberta", TOKENIZER_CLASS_ROBERTA, false},
+    {"xlm-roberta", TOKENIZER_CLASS_XLM_ROBERTA, false},
 };
 
 bool tokenizer_config_read_file(const char *folder, const char *name, json_object **json,
@@ -106,8 +114,9 @@ static bool is_byte_level(const char *folder)
     struct tokenizer_document document;
     struct error unused;
     tokenizer_document_read(&document, path, &unused);
-    bool found = tokenizer_settings_byte_level(json_member(document.root, "pre_tokenizer")) ||
-                 tokenizer_settings_byte_level(json_member(document.root, "decoder"));
+    bool found =
+        tokenizer_settings_find(json_member(document.root, "pre_tokenizer"), "ByteLevel") ||
+        tokenizer_settings_find(json_member(document.root, "decoder"), "ByteLevel");
     tokenizer_document_free(&document);
     free(path);
     return found;

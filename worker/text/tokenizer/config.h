@@ -16,6 +16,9 @@ enum tokenizer_class {
     TOKENIZER_CLASS_QWEN2,
     TOKENIZER_CLASS_QWEN3_5,
     TOKENIZER_CLASS_GEMMA,
+    TOKENIZER_CLASS_BERT,
+    TOKENIZER_CLASS_ROBERTA,
+    TOKENIZER_CLASS_XLM_ROBERTA,
 };
 
 /* A token is a string, or an object with a string as its "content", and perhaps flags. */

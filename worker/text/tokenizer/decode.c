@@ -38,7 +38,8 @@ struct str tokenizer_token_bytes(const struct tokenizer *tokenizer, int32_t id)
 
 bool tokenizer_strips_leading_space(const struct tokenizer *tokenizer)
 {
-    return tokenizer->decoder.strips_space || tokenizer->decoder.drops_first_marks;
+    const struct tokenizer_decoder *decoder = &tokenizer->decoder;
+    return decoder->strips_space || decoder->drops_first_marks || decoder->is_wordpiece;
 }
 
 /* A run of fallback bytes that is broken anywhere becomes one U+FFFD for every byte of it. */
@@ -75,6 +76,9 @@ void tokenizer_decode(const struct tokenizer *tokenizer, const int32_t *ids, siz
     finish_byte_run(&text, run_start);
 
     bool strips = tokenizer->decoder.strips_space && str_starts_with(buffer_str(&text), STR(" "));
-    utf8_append_lossy(out, str_skip(buffer_str(&text), strips));
+    buffer_consume(&text, strips);
+    if (tokenizer->decoder.tidies_text)
+        tokenizer_decoder_tidy(&text, false);
+    utf8_append_lossy(out, buffer_str(&text));
     buffer_free(&text);
 }

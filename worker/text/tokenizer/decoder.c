@@ -69,6 +69,20 @@ static bool read_strip(struct reader *reader, const json_object *settings, struc
     return true;
 }
 
+static bool read_wordpiece(struct reader *reader, const json_object *settings, struct error *error)
+{
+    struct tokenizer_decoder *decoder = reader->decoder;
+    if (reader->stage != STAGE_START)
+        return error_set(error, "not supported after another step");
+    reader->stage = STAGE_STRIPPED;
+    decoder->is_wordpiece = decoder->tidies_tokens = true;
+    struct str prefix;
+    if (!tokenizer_settings_text(settings, "prefix", &prefix, error))
+        return false;
+    buffer_append(&decoder->prefix, prefix);
+    return tokenizer_settings_flag(settings, "cleanup", &decoder->tidies_tokens, error);
+}
+
 static bool read_step(void *context, struct str type, const json_object *settings,
                       struct error *error)
 {
@@ -83,6 +97,8 @@ static bool read_step(void *context, struct str type, const json_object *setting
         decoder->byte_fallback = !decoder->byte_level;
         return advance(reader, STAGE_BYTES, error);
     }
+    if (str_is(type, "WordPiece"))
+        return read_wordpiece(reader, settings, error);
     if (str_is(type, "Fuse"))
         return advance(reader, STAGE_FUSED, error);
     if (str_is(type, "Strip"))
@@ -102,6 +118,43 @@ void tokenizer_decoder_free(struct tokenizer_decoder *decoder)
 {
     buffer_free(&decoder->pattern);
     buffer_free(&decoder->replacement);
+    buffer_free(&decoder->prefix);
+}
+
+void tokenizer_decoder_tidy(struct buffer *text, bool is_one_token)
+{
+    static const struct {
+        const char *from;
+        const char *to;
+        bool only_in_token;
+    } rules[] = {
+        {" .", ".", false},     {" ?", "?", false},          {" !", "!", false},
+        {" ,", ",", false},     {" ' ", "'", false},         {" n't", "n't", false},
+        {" 'm", "'m", false},   {" do not", " don't", true}, {" 's", "'s", false},
+        {" 've", "'ve", false}, {" 're", "'re", false},
+    };
+    for (size_t i = 0; i < COUNT_OF(rules); i++) {
+        struct str from = str_from(rules[i].from);
+        if ((rules[i].only_in_token && !is_one_token) ||
+            str_find(buffer_str(text), from) == STR_NOT_FOUND)
+            continue;
+        struct buffer tidied = {0};
+        tokenizer_pattern_replace_literal(buffer_str(text), from, str_from(rules[i].to), &tidied);
+        buffer_free(text);
+        *text = tidied;
+    }
+}
+
+static void join_wordpiece(const struct tokenizer_decoder *decoder, struct str spelling,
+                           bool is_first, struct buffer *out)
+{
+    if (!is_first && str_starts_with(spelling, buffer_str(&decoder->prefix)))
+        spelling = str_skip(spelling, decoder->prefix.length);
+    else if (!is_first)
+        buffer_append_byte(out, ' ');
+    buffer_append(out, spelling);
+    if (decoder->tidies_tokens)
+        tokenizer_decoder_tidy(out, true);
 }
 
 static bool is_byte_token(struct str token)
@@ -120,6 +173,9 @@ bool tokenizer_decoder_apply(const struct tokenizer_decoder *decoder, struct str
         tokenizer_pattern_replace_literal(spelling, buffer_str(&decoder->pattern),
                                           drops ? STR("") : buffer_str(&decoder->replacement),
                                           &replaced);
+        spelling = buffer_str(&replaced);
+    } else if (decoder->is_wordpiece) {
+        join_wordpiece(decoder, spelling, is_first, &replaced);
         spelling = buffer_str(&replaced);
     }
 

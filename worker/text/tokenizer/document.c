@@ -1,6 +1,7 @@
 #include "worker/text/tokenizer/document.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/base/file.h"
@@ -36,6 +37,18 @@ bool tokenizer_document_take_number(struct str *rest, uint32_t highest, uint32_t
     *rest = str_skip(*rest, i);
     *number = (uint32_t)value;
     return i > 0 && value <= highest;
+}
+
+bool tokenizer_document_take_real(struct str *rest, double *number)
+{
+    skip_space(rest);
+    char digits[64] = {0};
+    memcpy(digits, rest->data, MIN_OF(rest->length, sizeof(digits) - 1));
+    digits[strspn(digits, "0123456789+-.eE")] = '\0';
+    char *end;
+    *number = strtod(digits, &end);
+    *rest = str_skip(*rest, (size_t)(end - digits));
+    return end > digits && isfinite(*number);
 }
 
 /* The UTF-16 unit of a \uXXXX escape, or -1. */

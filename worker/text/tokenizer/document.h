@@ -23,5 +23,6 @@ void tokenizer_document_free(struct tokenizer_document *document);
 bool tokenizer_document_take(struct str *rest, char punctuation);
 /* Appends the string, with its escapes resolved. */
 bool tokenizer_document_take_string(struct str *rest, struct buffer *out);
+bool tokenizer_document_take_real(struct str *rest, double *number);
 /* A whole number from 0 to `highest`. */
 bool tokenizer_document_take_number(struct str *rest, uint32_t highest, uint32_t *number);

@@ -1,10 +1,13 @@
 /*
  * Text to ids. The added tokens are taken out first. Each stretch between them is normalized, loses
- * the added tokens that are looked for in normalized text, is cut into words, and has those merged.
+ * the added tokens that are looked for in normalized text, is cut into words, and each word into
+ * tokens.
  */
 #include "common/base/utf8.h"
 #include "worker/text/tokenizer/bpe.h"
 #include "worker/text/tokenizer/parts.h"
+#include "worker/text/tokenizer/unigram.h"
+#include "worker/text/tokenizer/wordpiece.h"
 
 struct encoding {
     const struct tokenizer *tokenizer;
@@ -12,15 +15,26 @@ struct encoding {
     size_t limit; /* the work unwinds, as from a failure, once `out` has more */
     struct tokenizer_normalizer_memory normalizer_memory;
     struct tokenizer_splitter_run splitter_run;
+    struct tokenizer_guard guard;
     struct tokenizer_bpe bpe;
+    struct tokenizer_unigram unigram;
 };
 
 static bool encode_word(struct tokenizer_splitter_run *run, struct str word, struct error *error)
 {
     struct encoding *encoding = CONTAINER_OF(run, struct encoding, splitter_run);
-    return tokenizer_bpe_encode(&encoding->bpe, &encoding->tokenizer->model, word, encoding->limit,
-                                encoding->out, error) &&
-           encoding->out->count <= encoding->limit;
+    const struct tokenizer_model *model = &encoding->tokenizer->model;
+    struct token_list *out = encoding->out;
+    bool ok;
+    if (model->kind == TOKENIZER_MODEL_WORDPIECE)
+        ok = tokenizer_wordpiece_encode(model, word, encoding->guard, out, error);
+    else if (model->kind == TOKENIZER_MODEL_UNIGRAM)
+        ok = tokenizer_unigram_encode(&encoding->unigram, model, word, encoding->guard,
+                                      encoding->limit, out, error);
+    else
+        ok = tokenizer_bpe_encode(&encoding->bpe, model, word, encoding->guard, encoding->limit,
+                                  out, error);
+    return ok && out->count <= encoding->limit;
 }
 
 /* Some of the text. */
@@ -33,7 +47,7 @@ struct stretch {
 static bool encode_words(struct encoding *encoding, struct stretch stretch, struct error *error)
 {
     if (stretch.trust)
-        encoding->bpe.trust = trust_lowest(stretch.trust, stretch.text.length);
+        encoding->guard.trust = trust_lowest(stretch.trust, stretch.text.length);
     return tokenizer_splitter_apply(&encoding->tokenizer->splitter, &encoding->splitter_run,
                                     stretch.text, stretch.at_start, error);
 }
@@ -52,7 +66,7 @@ static bool encode_around(struct encoding *encoding, const struct tokenizer_adde
         .skips_special = encoding->tokenizer->added.splits_special,
         .text = whole.text,
         .trust = whole.trust,
-        .needs = encoding->bpe.needs,
+        .needs = encoding->guard.needs,
     };
     for (struct stretch stretch = whole;; stretch.at_start = false) {
         stretch.trust = whole.trust ? whole.trust + scan.taken : NULL;
@@ -70,20 +84,14 @@ static bool encode_around(struct encoding *encoding, const struct tokenizer_adde
 static bool encode_raw(struct encoding *encoding, struct stretch stretch, struct error *error)
 {
     const struct tokenizer *tokenizer = encoding->tokenizer;
-    /* With no tokens left to look for, the merges need only the lowest trust. */
+    /* With no tokens left to look for, the model needs only the lowest trust. */
     if (stretch.trust && tokenizer->added.normalized.node_count == 0) {
-        encoding->bpe.trust = trust_lowest(stretch.trust, stretch.text.length);
+        encoding->guard.trust = trust_lowest(stretch.trust, stretch.text.length);
         stretch.trust = NULL;
     }
     return tokenizer_normalizer_apply(&tokenizer->normalizer, &encoding->normalizer_memory,
                                       &stretch.text, &stretch.trust, error) &&
            encode_around(encoding, &tokenizer->added.normalized, encode_words, stretch, error);
-}
-
-static void append_all(struct token_list *out, const struct token_list *list)
-{
-    for (size_t i = 0; i < list->count; i++)
-        token_list_append(out, list->ids[i]);
 }
 
 static bool encode(struct encoding *encoding, struct stretch whole, bool add_special_tokens,
@@ -98,17 +106,18 @@ static bool encode(struct encoding *encoding, struct stretch whole, bool add_spe
     size_t count_before = out->count;
     encoding->splitter_run.take_word = encode_word;
     if (add_special_tokens)
-        append_all(out, &tokenizer->framing.before);
+        token_list_extend(out, &tokenizer->framing.single.before);
     bool ok = encode_around(encoding, &tokenizer->added.raw, encode_raw, whole, error) ||
               out->count > encoding->limit;
     if (add_special_tokens)
-        append_all(out, &tokenizer->framing.after);
+        token_list_extend(out, &tokenizer->framing.single.after);
     if (!ok)
         out->count = count_before;
 
     tokenizer_normalizer_memory_free(&encoding->normalizer_memory);
     tokenizer_splitter_run_free(&encoding->splitter_run);
     tokenizer_bpe_free(&encoding->bpe);
+    tokenizer_unigram_free(&encoding->unigram);
     return ok;
 }
 
@@ -131,7 +140,7 @@ bool tokenizer_encode_traced(const struct tokenizer *tokenizer, const struct tra
                              struct token_list *out, struct error *error)
 {
     struct encoding encoding = {
-        .tokenizer = tokenizer, .out = out, .limit = limit, .bpe.needs = needs};
+        .tokenizer = tokenizer, .out = out, .limit = limit, .guard.needs = needs};
     struct stretch whole = {buffer_str(&prompt->text), buffer_str(&prompt->trust).data, true};
     return encode(&encoding, whole, add_special_tokens, error);
 }

@@ -58,20 +58,48 @@ static bool read_parts(struct tokenizer *tokenizer, const struct tokenizer_docum
         return error_prefix(error, "decoder");
     build_entries(tokenizer);
     return tokenizer_framing_read(&tokenizer->framing, json_member(root, "post_processor"),
-                                  tokenizer->size, error) ||
+                                  tokenizer, error) ||
            error_prefix(error, "post_processor");
 }
 
-static bool read_config(struct tokenizer *tokenizer, json_object *root, const char *path,
-                        struct error *error)
+/* transformers gives a model its token types only if the tokenizer lists them among its inputs. */
+static bool passes_types(const struct tokenizer_config *config)
+{
+    const json_object *names = json_member(config->settings, "model_input_names");
+    for (size_t i = 0; i < json_count(names); i++) {
+        if (str_is(json_to_str(json_object_array_get_idx(names, i)), "token_type_ids"))
+            return true;
+    }
+    return !names && config->class == TOKENIZER_CLASS_BERT;
+}
+
+/* What transformers does around `tokenizers`, and so has no place in a tokenizer.json. */
+static bool read_settings(struct tokenizer *tokenizer, const json_object *root,
+                          const struct tokenizer_config *config, struct error *error)
+{
+    const json_object *settings = config->settings;
+    struct str side = json_to_str(json_member(settings, "truncation_side"));
+    struct str direction = json_to_str(json_member(json_member(root, "truncation"), "direction"));
+    tokenizer->framing.truncates_left =
+        side.data ? str_is(side, "left") : str_is(direction, "Left");
+    tokenizer->framing.has_types &= passes_types(config);
+    tokenizer->decoder.tidies_text =
+        tokenizer->model.kind != TOKENIZER_MODEL_BPE &&
+        json_object_get_boolean(json_member(settings, "clean_up_tokenization_spaces"));
+    return tokenizer_settings_flag(settings, "split_special_tokens",
+                                   &tokenizer->added.splits_special, error);
+}
+
+static bool read_files(struct tokenizer *tokenizer, const struct tokenizer_document *document,
+                       const char *path, struct error *error)
 {
     const char *slash = strrchr(path, '/');
     char *folder = slash ? memory_copy(path, (size_t)(slash - path)) : memory_format(".");
     struct tokenizer_config config;
     bool ok = tokenizer_config_read(&config, folder, error) &&
-              tokenizer_amend(root, &config, folder, error) &&
-              (tokenizer_settings_flag(config.settings, "split_special_tokens",
-                                       &tokenizer->added.splits_special, error) ||
+              tokenizer_amend(document->root, &config, folder, error) &&
+              (read_parts(tokenizer, document, error) || error_prefix(error, "%s", path)) &&
+              (read_settings(tokenizer, document->root, &config, error) ||
                error_prefix(error, "%s/" TOKENIZER_CONFIG_FILE, folder));
     tokenizer_config_free(&config);
     free(folder);
@@ -103,6 +131,9 @@ static uint64_t make_hash(const struct tokenizer *tokenizer, struct tokenizer_do
         document->merges,
     };
     uint64_t hash = hash_added(&tokenizer->added);
+    /* These matter only to encoders. Counting them always would change a decoder's hash. */
+    if (tokenizer->model.kind != TOKENIZER_MODEL_BPE)
+        hash += 2U * tokenizer->framing.has_types + 4U * tokenizer->framing.truncates_left;
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         hash = XXH3_64bits_withSeed(parts[i].data, parts[i].length, hash);
     return hash;
@@ -113,8 +144,7 @@ struct tokenizer *tokenizer_load(const char *path, struct error *error)
     struct tokenizer *tokenizer = memory_alloc(1, sizeof(*tokenizer));
     struct tokenizer_document document;
     bool ok = tokenizer_document_read(&document, path, error) &&
-              read_config(tokenizer, document.root, path, error) &&
-              (read_parts(tokenizer, &document, error) || error_prefix(error, "%s", path));
+              read_files(tokenizer, &document, path, error);
     tokenizer->hash = ok ? make_hash(tokenizer, &document) : 0;
     tokenizer_document_free(&document);
     if (ok)

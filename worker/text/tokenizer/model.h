@@ -1,8 +1,16 @@
-/* The "model" of a tokenizer.json: a vocabulary, and the merges of byte-pair encoding. */
+/* The "model" of a tokenizer.json: a vocabulary, and the rules for cutting a word into tokens. */
 #pragma once
 
+#include "worker/text/tokenizer.h"
 #include "worker/text/tokenizer/document.h"
-#include "worker/text/tokenizer/vocabulary.h"
+#include "worker/text/tokenizer/trie.h"
+
+enum tokenizer_model_kind {
+    TOKENIZER_MODEL_OTHER,
+    TOKENIZER_MODEL_BPE,
+    TOKENIZER_MODEL_WORDPIECE,
+    TOKENIZER_MODEL_UNIGRAM,
+};
 
 struct tokenizer_merge {
     int32_t left;
@@ -12,21 +20,48 @@ struct tokenizer_merge {
 };
 
 struct tokenizer_model {
+    enum tokenizer_model_kind kind;
     struct tokenizer_vocabulary vocabulary;
+    int32_t byte_ids[256]; /* of <0x00> to <0xFF>; -1 without byte fallback */
+    int32_t unknown_id;    /* -1 if the vocabulary lacks the token that the file names */
+
+    /* BPE */
     struct tokenizer_merge *merges; /* open addressing, at most half full */
     unsigned merge_bits;            /* there are 2^merge_bits slots */
     int32_t character_ids[0x800];   /* by code point, to spare the common ones a look-up; or -1 */
-    int32_t byte_ids[256];          /* of <0x00> to <0xFF>; -1 without byte fallback */
     bool has_unknown;
-    int32_t unknown_id; /* -1 if the vocabulary lacks the token that the file names */
     bool fuse_unknown;
     bool ignore_merges; /* a word that is in the vocabulary is taken whole */
+
+    /* WordPiece and Unigram */
+    struct tokenizer_trie trie;
+    uint32_t continuation_node; /* where WordPiece's prefix, such as "##", leads in the trie */
+    size_t max_word_characters; /* a longer word is unknown to WordPiece */
+    double *scores;             /* Unigram's, by id */
+    double unknown_score;
 };
 
+/* A vocabulary may hold control tokens, which ordinary text must not become. */
+struct tokenizer_guard {
+    const char *needs; /* by id, the trust that its text must have; NULL to allow any token */
+    enum text_trust trust;
+};
+
+static inline bool tokenizer_guard_allows(struct tokenizer_guard guard, int32_t id)
+{
+    return !guard.needs || guard.needs[id] <= (char)guard.trust;
+}
+
+enum tokenizer_model_kind tokenizer_model_kind(const json_object *settings);
 /* Fills a zeroed model, which is to be freed whatever the result. */
 bool tokenizer_model_read(struct tokenizer_model *model, const struct tokenizer_document *document,
                           struct error *error);
 void tokenizer_model_free(struct tokenizer_model *model);
+
+/* Appends the fallback token of each byte. Returns false, and appends nothing, if one is missing.
+ */
+bool tokenizer_model_add_bytes(const struct tokenizer_model *model, struct str bytes,
+                               struct token_list *out);
 
 /* The slot of a pair's merge. Its rank is 0 if the pair has none. */
 static inline struct tokenizer_merge *tokenizer_model_merge(const struct tokenizer_model *model,

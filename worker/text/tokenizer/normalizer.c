@@ -1,6 +1,7 @@
 #include "worker/text/tokenizer/normalizer.h"
 
 #include "common/base/utf8.h"
+#include "worker/text/tokenizer/bert.h"
 
 static bool read_content(struct tokenizer_normalizer_step *step, const json_object *settings,
                          const char *key, struct error *error)
@@ -12,10 +13,53 @@ static bool read_content(struct tokenizer_normalizer_step *step, const json_obje
     return true;
 }
 
+static void add_conversion(struct tokenizer_normalizer *normalizer,
+                           void (*convert)(struct str text, struct buffer *out))
+{
+    struct tokenizer_normalizer_step *step = &normalizer->steps[normalizer->step_count++];
+    step->kind = TOKENIZER_NORMALIZE_CHARACTERS;
+    step->convert_characters = convert;
+}
+
+static bool read_bert(struct tokenizer_normalizer *normalizer, const json_object *settings,
+                      struct error *error)
+{
+    bool cleans = true;
+    bool spaces_ideographs = true;
+    bool lowers = true;
+    if (!tokenizer_settings_flag(settings, "clean_text", &cleans, error) ||
+        !tokenizer_settings_flag(settings, "handle_chinese_chars", &spaces_ideographs, error) ||
+        !tokenizer_settings_flag(settings, "lowercase", &lowers, error))
+        return false;
+    bool strips_accents = lowers;
+    if (!tokenizer_settings_flag(settings, "strip_accents", &strips_accents, error))
+        return false;
+
+    if (cleans)
+        add_conversion(normalizer, tokenizer_bert_clean);
+    if (spaces_ideographs)
+        add_conversion(normalizer, tokenizer_bert_space_ideographs);
+    if (strips_accents) {
+        normalizer->steps[normalizer->step_count++].kind = TOKENIZER_NORMALIZE_FORM; /* NFD */
+        add_conversion(normalizer, tokenizer_bert_drop_marks);
+    }
+    if (lowers)
+        add_conversion(normalizer, tokenizer_unicode_lowercase);
+    normalizer->may_drop_start |= cleans || strips_accents;
+    return true;
+}
+
 static bool read_step(void *context, struct str type, const json_object *settings,
                       struct error *error)
 {
     struct tokenizer_normalizer *normalizer = context;
+    if (str_is(type, "BertNormalizer"))
+        return read_bert(normalizer, settings, error);
+    if (str_is(type, "Lowercase")) {
+        add_conversion(normalizer, tokenizer_unicode_lowercase);
+        return true;
+    }
+
     struct tokenizer_normalizer_step *step = &normalizer->steps[normalizer->step_count++];
     if (str_is(type, "NFC") || str_is(type, "NFD") || str_is(type, "NFKC") ||
         str_is(type, "NFKD")) {
@@ -24,9 +68,12 @@ static bool read_step(void *context, struct str type, const json_object *setting
         step->form.composed = str_ends_with(type, STR("C"));
         return true;
     }
-    if (str_is(type, "Lowercase")) {
-        step->kind = TOKENIZER_NORMALIZE_LOWERCASE;
-        return true;
+    if (str_is(type, "Precompiled")) {
+        step->kind = TOKENIZER_NORMALIZE_CHARSMAP;
+        normalizer->may_drop_start = true;
+        struct str base64;
+        return tokenizer_settings_text(settings, "precompiled_charsmap", &base64, error) &&
+               tokenizer_charsmap_read(&step->charsmap, base64, error);
     }
     if (str_is(type, "Prepend")) {
         step->kind = TOKENIZER_NORMALIZE_PREPEND;
@@ -60,6 +107,7 @@ void tokenizer_normalizer_free(struct tokenizer_normalizer *normalizer)
 {
     for (size_t i = 0; i < normalizer->step_count; i++) {
         tokenizer_pattern_free(&normalizer->steps[i].pattern);
+        tokenizer_charsmap_free(&normalizer->steps[i].charsmap);
         buffer_free(&normalizer->steps[i].content);
     }
 }
@@ -118,8 +166,10 @@ static void convert(const struct rewriting *rewriting, size_t start, size_t end,
     struct str text = {rewriting->text.data + start, end - start};
     if (rewriting->step->kind == TOKENIZER_NORMALIZE_FORM)
         tokenizer_unicode_normalize(text, rewriting->step->form, out);
+    else if (rewriting->step->kind == TOKENIZER_NORMALIZE_CHARSMAP)
+        tokenizer_charsmap_apply(&rewriting->step->charsmap, text, out);
     else
-        tokenizer_unicode_lowercase(text, out);
+        rewriting->step->convert_characters(text, out);
 }
 
 /* Where the bytes from `start` on that have equal trust end, at `limit` at the latest. */
@@ -182,7 +232,8 @@ static bool apply_step(const struct rewriting *rewriting, struct error *error)
 {
     switch (rewriting->step->kind) {
     case TOKENIZER_NORMALIZE_FORM:
-    case TOKENIZER_NORMALIZE_LOWERCASE:
+    case TOKENIZER_NORMALIZE_CHARSMAP:
+    case TOKENIZER_NORMALIZE_CHARACTERS:
         convert_in_pieces(rewriting);
         break;
     case TOKENIZER_NORMALIZE_PREPEND:

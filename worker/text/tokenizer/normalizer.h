@@ -1,6 +1,7 @@
 /* The "normalizer" of a tokenizer.json: steps that rewrite a text before it is cut into words. */
 #pragma once
 
+#include "worker/text/tokenizer/charsmap.h"
 #include "worker/text/tokenizer/pattern.h"
 #include "worker/text/tokenizer/settings.h"
 #include "worker/text/tokenizer/unicode.h"
@@ -9,12 +10,15 @@
 struct tokenizer_normalizer_step {
     enum {
         TOKENIZER_NORMALIZE_FORM,
-        TOKENIZER_NORMALIZE_LOWERCASE,
+        TOKENIZER_NORMALIZE_CHARSMAP,
+        TOKENIZER_NORMALIZE_CHARACTERS,
         TOKENIZER_NORMALIZE_PREPEND,
         TOKENIZER_NORMALIZE_REPLACE,
         TOKENIZER_NORMALIZE_STRIP,
     } kind;
     struct tokenizer_form form;
+    struct tokenizer_charsmap charsmap;
+    void (*convert_characters)(struct str text, struct buffer *out);
     struct tokenizer_pattern pattern; /* what to replace */
     struct buffer content;            /* what to put in its place, or in front */
     bool strip_left;
@@ -22,7 +26,8 @@ struct tokenizer_normalizer_step {
 };
 
 struct tokenizer_normalizer {
-    struct tokenizer_normalizer_step steps[TOKENIZER_MAX_STEPS];
+    /* A BertNormalizer in the file makes up to five steps here. */
+    struct tokenizer_normalizer_step steps[5 * TOKENIZER_MAX_STEPS];
     size_t step_count;
     bool may_drop_start; /* the result need not begin with what the first character became */
 };

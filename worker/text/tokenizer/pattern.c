@@ -1,5 +1,6 @@
 #include "worker/text/tokenizer/pattern.h"
 
+#include "common/base/utf8.h"
 #include "worker/text/tokenizer/dialect.h"
 
 /* One search may take this many steps, which leaves room to back out of a run of any length. */
@@ -87,6 +88,12 @@ bool tokenizer_pattern_find(const struct tokenizer_pattern *pattern,
                             struct tokenizer_match *match, struct error *error)
 {
     *match = (struct tokenizer_match){text.length, text.length};
+    if (pattern->character) {
+        match->start = offset + tokenizer_unicode_find(str_skip(text, offset), pattern->character);
+        if (match->start < text.length)
+            match->end = match->start + utf8_decode(str_skip(text, match->start), &(int32_t){0});
+        return true;
+    }
     if (!pattern->expression) {
         size_t found = str_find(str_skip(text, offset), buffer_str(&pattern->literal));
         if (found != STR_NOT_FOUND) {

@@ -1,15 +1,18 @@
-/* A literal string or a regular expression to look for. No pattern matches the empty string. */
+/* A string, a regular expression or a kind of character to look for. None matches nothing. */
 #pragma once
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
 #include "common/base/json.h"
+#include "worker/text/tokenizer/unicode.h"
 
 /* A zeroed struct may be freed. */
 struct tokenizer_pattern {
     struct buffer literal;
-    pcre2_code *expression; /* NULL for a literal */
+    /* Both are NULL for a literal. */
+    pcre2_code *expression;
+    tokenizer_character_test *character;
 };
 
 /* Working memory that one thread reuses from search to search. A zeroed struct is ready. */

@@ -38,15 +38,16 @@ bool tokenizer_settings_steps(const json_object *part, const char *list_key,
     return !part || walk_step(&walk, part, error);
 }
 
-json_object *tokenizer_settings_byte_level(json_object *part)
+json_object *tokenizer_settings_find(json_object *part, const char *type)
 {
-    if (str_is(json_to_str(json_member(part, "type")), "ByteLevel"))
+    if (str_is(json_to_str(json_member(part, "type")), type))
         return part;
     const json_object *steps = json_member(part, "pretokenizers");
     steps = steps ? steps : json_member(part, "decoders");
+    steps = steps ? steps : json_member(part, "normalizers");
     json_object *found = NULL;
     for (size_t i = 0; !found && i < json_count(steps); i++)
-        found = tokenizer_settings_byte_level(json_object_array_get_idx(steps, i));
+        found = tokenizer_settings_find(json_object_array_get_idx(steps, i), type);
     return found;
 }
 

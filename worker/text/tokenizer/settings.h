@@ -15,8 +15,8 @@ typedef bool tokenizer_step_reader(void *context, struct str type, const json_ob
  */
 bool tokenizer_settings_steps(const json_object *part, const char *list_key,
                               tokenizer_step_reader *read, void *context, struct error *error);
-/* The first ByteLevel step of a pre-tokenizer or decoder, or NULL. */
-json_object *tokenizer_settings_byte_level(json_object *part);
+/* The first step of this type in a normalizer, pre-tokenizer or decoder, or NULL. */
+json_object *tokenizer_settings_find(json_object *part, const char *type);
 /* Leaves `*flag` alone if the member is absent or null. */
 bool tokenizer_settings_flag(const json_object *object, const char *key, bool *flag,
                              struct error *error);

@@ -1,5 +1,7 @@
 #include "worker/text/tokenizer/splitter.h"
 
+#include "worker/text/tokenizer/bert.h"
+
 /* What ByteLevel cuts by: GPT-2's expression. */
 #define BYTE_LEVEL_WORDS                                                                           \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
@@ -89,6 +91,12 @@ static bool read_step(void *context, struct str type, const json_object *setting
         return read_metaspace(splitter, settings, error);
     if (str_is(type, "WhitespaceSplit"))
         return add_expression(splitter, STR("\\s+"), TOKENIZER_SPLIT_REMOVED, error);
+    if (str_is(type, "BertPreTokenizer")) {
+        add_cut(splitter, TOKENIZER_SPLIT_REMOVED)->pattern.character = tokenizer_unicode_is_space;
+        add_cut(splitter, TOKENIZER_SPLIT_ISOLATED)->pattern.character =
+            tokenizer_bert_is_punctuation;
+        return true;
+    }
     if (!str_is(type, "Digits"))
         return error_set(error, "not supported");
     bool individual = false;

@@ -1,5 +1,5 @@
 /*
- * The "pre_tokenizer" of a tokenizer.json: steps that cut a text into the words that merges stay
+ * The "pre_tokenizer" of a tokenizer.json: steps that cut a text into the words that tokens stay
  * within. Each piece goes through the later steps as soon as it is cut, so no list is ever built.
  */
 #pragma once

@@ -13,8 +13,8 @@
 /* Takes a character off the front of a non-empty text. */
 static int32_t take_first(struct str *text)
 {
-    int32_t code_point;
-    *text = str_skip(*text, utf8_decode(*text, &code_point));
+    int32_t code_point = (uint8_t)text->data[0];
+    *text = str_skip(*text, code_point < 0x80 ? 1 : utf8_decode(*text, &code_point));
     return code_point;
 }
 
@@ -28,7 +28,17 @@ static int32_t take_last(struct str *text)
     return take_first(&last);
 }
 
-static bool is_space(int32_t code_point)
+size_t tokenizer_unicode_find(struct str text, tokenizer_character_test *test)
+{
+    for (struct str rest = text; rest.length > 0;) {
+        size_t start = text.length - rest.length;
+        if (test(take_first(&rest)))
+            return start;
+    }
+    return text.length;
+}
+
+bool tokenizer_unicode_is_space(int32_t code_point)
 {
     utf8proc_category_t category = utf8proc_category(code_point);
     return (code_point >= '\t' && code_point <= '\r') || code_point == 0x85 ||
@@ -38,7 +48,7 @@ static bool is_space(int32_t code_point)
 static size_t measure_space(struct str text, int32_t (*take)(struct str *))
 {
     size_t length = 0;
-    for (struct str rest = text; rest.length > 0 && is_space(take(&rest));)
+    for (struct str rest = text; rest.length > 0 && tokenizer_unicode_is_space(take(&rest));)
         length = text.length - rest.length;
     return length;
 }

@@ -3,6 +3,11 @@
 
 #include "common/base/buffer.h"
 
+typedef bool tokenizer_character_test(int32_t code_point);
+
+/* Where the first character that passes the test starts, or the text's length. */
+size_t tokenizer_unicode_find(struct str text, tokenizer_character_test *test);
+bool tokenizer_unicode_is_space(int32_t code_point);
 /* The bytes of Unicode white space at the start of a text, and at its end. */
 size_t tokenizer_unicode_leading_space(struct str text);
 size_t tokenizer_unicode_trailing_space(struct str text);

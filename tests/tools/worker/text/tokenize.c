@@ -4,6 +4,8 @@
  * Prints one line of JSON about the tokenizer, then answers each line of standard input:
  *   {"text": "...", "special": true}  gives  {"ids": [...], "seconds": ...} or {"error": "..."}
  *   {"ids": [...], "special": true}   gives  {"text": "...", "streamed": "..."}
+ *   {"first": "...", "second": "...", "max": 8, "left": true}  gives  {"ids": [...], "typed": 5}
+ * In that last, all but "first" are optional, and special tokens in the texts stay text.
  * "special" adds special tokens, or keeps them. "streamed" is put together token by token.
  */
 #include <stdio.h>
@@ -11,11 +13,20 @@
 
 #include "common/base/clock.h"
 #include "common/base/json.h"
+#include "common/base/memory.h"
 #include "worker/text/tokenizer.h"
 
 static double seconds_since(int64_t start_ns)
 {
     return (double)(clock_now_ns() - start_ns) / NS_PER_S;
+}
+
+static void write_ids(const struct token_list *tokens, struct buffer *answer)
+{
+    buffer_append(answer, STR("\"ids\": ["));
+    for (size_t i = 0; i < tokens->count; i++)
+        buffer_format(answer, "%s%d", i ? "," : "", tokens->ids[i]);
+    buffer_append_byte(answer, ']');
 }
 
 static void encode(const struct tokenizer *tokenizer, struct str text, bool special,
@@ -25,15 +36,52 @@ static void encode(const struct tokenizer *tokenizer, struct str text, bool spec
     struct error error;
     int64_t start_ns = clock_now_ns();
     if (tokenizer_encode(tokenizer, text, special, &tokens, &error)) {
-        buffer_format(answer, "\"seconds\": %.9f, \"ids\": [", seconds_since(start_ns));
-        for (size_t i = 0; i < tokens.count; i++)
-            buffer_format(answer, "%s%d", i ? "," : "", tokens.ids[i]);
-        buffer_append_byte(answer, ']');
+        buffer_format(answer, "\"seconds\": %.9f, ", seconds_since(start_ns));
+        write_ids(&tokens, answer);
     } else {
         buffer_append(answer, STR("\"error\": "));
         json_write_string(answer, str_from(error.message));
     }
     token_list_free(&tokens);
+}
+
+static void encode_as_text(const struct tokenizer *tokenizer, json_object *string,
+                           struct token_list *out)
+{
+    char *needs = memory_alloc(tokenizer_size(tokenizer), 1);
+    for (int32_t id = 0; (uint32_t)id < tokenizer_size(tokenizer); id++)
+        needs[id] = tokenizer_is_special(tokenizer, id) ? TRUST_SERVER : TRUST_CLIENT;
+    struct traced_text text = {0};
+    struct error unused;
+    traced_text_append(&text, json_to_str(string), TRUST_CLIENT);
+    tokenizer_encode_traced(tokenizer, &text, needs, false, SIZE_MAX, out, &unused);
+    traced_text_free(&text);
+    free(needs);
+}
+
+static void frame(const struct tokenizer *tokenizer, const json_object *request,
+                  struct buffer *answer)
+{
+    json_object *second = json_member(request, "second");
+    if (second && !tokenizer_frames_pairs(tokenizer)) {
+        buffer_append(answer, STR("\"error\": \"no pairs\""));
+        return;
+    }
+    const json_object *most = json_member(request, "max");
+    const json_object *left = json_member(request, "left");
+    struct tokenizer_truncation truncation = {
+        most ? json_object_get_uint64(most) : SIZE_MAX,
+        left ? json_object_get_boolean(left) : tokenizer_truncates_left(tokenizer),
+    };
+    struct token_list lists[3] = {0};
+    encode_as_text(tokenizer, json_member(request, "first"), &lists[0]);
+    encode_as_text(tokenizer, second, &lists[1]);
+    size_t typed =
+        tokenizer_frame(tokenizer, &lists[0], second ? &lists[1] : NULL, truncation, &lists[2]);
+    buffer_format(answer, "\"typed\": %zu, ", typed);
+    write_ids(&lists[2], answer);
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        token_list_free(&lists[i]);
 }
 
 static void decode(const struct tokenizer *tokenizer, const json_object *ids, bool special,
@@ -71,6 +119,8 @@ static bool answer_line(const struct tokenizer *tokenizer, struct str line, stru
     bool special = json_object_get_boolean(json_member(request, "special"));
     if (text.data)
         encode(tokenizer, text, special, &answer);
+    else if (json_member(request, "first"))
+        frame(tokenizer, request, &answer);
     else
         decode(tokenizer, json_member(request, "ids"), special, &answer);
     printf("{%s}\n", buffer_str(&answer).data);

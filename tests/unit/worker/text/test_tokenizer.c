@@ -13,6 +13,8 @@
 #define WITH_PART(part) "{" part ", " TINY_MODEL "}"
 #define WITH_MODEL(members) "{`model`: {" members "}}"
 #define WITH_TABLES(vocab, merges) WITH_MODEL("`vocab`: " vocab ",\n`merges`: " merges)
+#define WITH_CHARSMAP(text)                                                                        \
+    WITH_PART("`normalizer`: {`type`: `Precompiled`, `precompiled_charsmap`: `" text "`}")
 #define WITH_SPLIT(expression)                                                                     \
     WITH_PART("`pre_tokenizer`: {`type`: `Split`, `behavior`: `Isolated`, "                        \
               "`pattern`: {`Regex`: `" expression "`}}")
@@ -188,6 +190,16 @@ TEST(broken_files_are_refused_with_the_cause)
         {WITH_TEMPLATE("`single`: [{`SpecialToken`: {`id`: `x`}}], "
                        "`special_tokens`: {`x`: {`ids`: [3]}}"),
          "the ids of \"x\" must be from 0 to 2"},
+        {WITH_PART("`post_processor`: {`type`: `BertProcessing`}"), "must be a token and its id"},
+        {WITH_PART("`post_processor`: {`type`: `BertProcessing`, `cls`: [`x`, 3]}"), "from 0 to 2"},
+        {WITH_MODEL("`type`: `Unigram`, `vocab`: [[`a`, 1e999]]"),
+         "line 1: expected [\"token\", score]"},
+        {WITH_MODEL("`type`: `Unigram`, `vocab`: [[`a`, 0], [`a`, 0]]"), "\"a\" is listed twice"},
+        {WITH_MODEL("`unk_id`: 1, `vocab`: [[`a`, 0]]"), "\"unk_id\" must be from 0 to 0"},
+        {WITH_MODEL("`type`: `WordPiece`, `vocab`: {`a`: 0}"), "WordPiece: \"unk_token\" must be"},
+        {WITH_CHARSMAP("AAA"), "is not base64"},
+        {WITH_CHARSMAP("CAAAAAAAAAA="), "is cut short"},
+        {WITH_CHARSMAP("BAAAAAAAAAD/"), "not valid UTF-8"},
     };
     assert_refused(cases, COUNT_OF(cases));
 
@@ -200,18 +212,19 @@ TEST(what_is_not_implemented_is_refused_by_name)
 {
     static const struct refusal cases[] = {
         {WITH_PART("`version`: `2.0`"), "version 2.0 is not supported"},
-        {WITH_MODEL("`type`: `Unigram`, `vocab`: [[`a`, 0.0]]"), "Unigram is not supported"},
+        {WITH_MODEL("`type`: `WordLevel`, `vocab`: {`a`: 0}"), "WordLevel is not supported"},
         {WITH_MODEL("`vocab`: {`a`: 0}"), "a model without merges is not supported"},
         {WITH_MODEL("`type`: `BPE`, `dropout`: 0.1"), "\"dropout\" is not supported"},
         {WITH_MODEL("`type`: `BPE`, `end_of_word_suffix`: `</w>`"), "\"end_of_word_suffix\""},
-        {WITH_PART("`normalizer`: {`type`: `Precompiled`}"), "Precompiled: not supported"},
+        {WITH_PART("`normalizer`: {`type`: `Nmt`}"), "Nmt: not supported"},
         {WITH_PART("`pre_tokenizer`: {`type`: `Punctuation`}"), "Punctuation: not supported"},
         {WITH_PART("`pre_tokenizer`: {`type`: `Split`, `behavior`: `Odd`}"), "behavior \"Odd\""},
         {WITH_PART("`normalizer`: {`type`: `Strip`, `strip_left`: true}, `pre_tokenizer`: "
                    "{`type`: `Metaspace`, `replacement`: `_`, `prepend_scheme`: `first`}"),
          "prepend_scheme \"first\" is not supported after"},
-        {WITH_PART("`post_processor`: {`type`: `BertProcessing`}"), "BertProcessing: not"},
-        {WITH_DECODERS("{`type`: `WordPiece`}"), "decoder: WordPiece: not supported"},
+        {WITH_PART("`post_processor`: {`type`: `OddProcessing`}"), "OddProcessing: not"},
+        {WITH_DECODERS("{`type`: `CTC`}"), "decoder: CTC: not supported"},
+        {WITH_DECODERS("{`type`: `Fuse`}, {`type`: `WordPiece`}"), "after another step"},
         {WITH_DECODERS("{`type`: `Fuse`}, {`type`: `ByteLevel`}"), "ByteLevel: not supported at"},
         {WITH_DECODERS("{`type`: `Strip`, `content`: ` `, `start`: 1, `stop`: 0}"), "before Fuse"},
         {WITH_DECODERS("{`type`: `Strip`, `content`: ` `, `start`: 1, `stop`: 1}"), "one leading"},
