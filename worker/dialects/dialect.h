@@ -33,6 +33,7 @@ struct dialect {
 
 extern const struct dialect dialect_chat;
 extern const struct dialect dialect_completions;
+extern const struct dialect dialect_responses;
 
 /* Returns the writer, or NULL. Either way, release the request after any writer. */
 void *dialect_open(const struct dialect *dialect, struct request *request, struct str body,
@@ -46,3 +47,4 @@ typedef bool dialect_query(const struct served_model *model, const struct fields
 
 dialect_query dialect_tokenize;
 dialect_query dialect_detokenize;
+dialect_query dialect_responses_count;

@@ -10,6 +10,7 @@
 static const struct dialect *const dialects[WIRE_ENDPOINT_COUNT] = {
     [WIRE_CHAT] = &dialect_chat,
     [WIRE_COMPLETION] = &dialect_completions,
+    [WIRE_RESPONSES] = &dialect_responses,
 };
 
 static const struct {
@@ -18,6 +19,7 @@ static const struct {
 } queries[] = {
     {"/tokenize", dialect_tokenize},
     {"/detokenize", dialect_detokenize},
+    {"/v1/responses/input_tokens", dialect_responses_count},
 };
 
 /* The salt narrows it further, once the body is read. */
