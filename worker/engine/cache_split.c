@@ -135,6 +135,8 @@ struct cache_config cache_split(const struct cache_demand *demand, uint64_t byte
     if (page_bytes > 0) /* which also take what is too little for one more slot */
         pages = MIN_OF(pages + (bytes - cache_split_bytes(demand, counts.of)) / page_bytes,
                        most.of[CACHE_FULL_PAGES]);
+    else if (cache_split_least_bytes(demand) == 0) /* an encoder's, which remember nothing */
+        pages = MIN_OF((uint64_t)demand->sequences * context_pages(demand), MAX_EMPTY_PAGES);
     else
         pages = MAX_OF(MAX_EMPTY_PAGES, context_pages(demand));
     uint64_t spare_pages =

@@ -61,6 +61,8 @@ static void push_result(void *context, struct sequence *sequence, uint32_t posit
                         const struct plan_result *result)
 {
     struct engine *engine = context;
+    if (sequence->is_pooled)
+        sequence->vector = group_copy_vector(engine->group, result);
     push_event(&engine->pending, &(struct event){sequence, position, *result});
 }
 

@@ -105,7 +105,7 @@ bool gpu_memory_split(const struct rank_setup *setup, const struct model_sources
             gpu_memory_needs_of(setup, sources, rank);
         uint64_t budget = budget_of(setup, memory[rank], wanted ? 1 : share);
         rooms.bytes[rank] = budget - MIN_OF(budget, needs.weights + needs.working);
-        if (cache_bytes_on(&needs, &least) > rooms.bytes[rank])
+        if (needs.weights + needs.working + cache_bytes_on(&needs, &least) > budget)
             return error_set(
                 error,
                 "the model does not fit cuda:%u: weights of %.2f GiB and working "

@@ -130,6 +130,12 @@ static bool prefix_is_coming(struct scheduler *scheduler, struct sequence *seque
     return false;
 }
 
+static uint32_t step_tokens(const struct scheduler *scheduler)
+{
+    uint32_t whole = scheduler->config.pooling.whole_step_tokens;
+    return whole > 0 ? whole : scheduler->config.limits.tokens;
+}
+
 /*
  * Admits no more than one step can start on, so that later prompts find more in the cache. One that
  * waits for its prefix keeps its place among the running. Others pass it if they end in this step.
@@ -137,6 +143,7 @@ static bool prefix_is_coming(struct scheduler *scheduler, struct sequence *seque
 static void admit(struct scheduler *scheduler)
 {
     const struct plan_limits *limits = &scheduler->config.limits;
+    uint32_t tokens = step_tokens(scheduler);
     uint64_t backlog = 0;
     LIST_FOR_EACH (node, &scheduler->running)
         backlog += rows_due(SEQUENCE_AT(node));
@@ -144,7 +151,7 @@ static void admit(struct scheduler *scheduler)
     uint32_t passed = 0;
     LIST_FOR_EACH (node, &scheduler->waiting) {
         struct sequence *sequence = SEQUENCE_AT(node);
-        if (backlog >= limits->tokens || scheduler->counts.running + passed == limits->sequences)
+        if (backlog >= tokens || scheduler->counts.running + passed == limits->sequences)
             return;
         cache_hold_prefix(&scheduler->cache, sequence);
         if (prefix_is_coming(scheduler, sequence)) {
@@ -152,7 +159,7 @@ static void admit(struct scheduler *scheduler)
             passed++;
             continue;
         }
-        if ((passed > 0 && backlog + rows_due(sequence) > limits->tokens) ||
+        if ((passed > 0 && backlog + rows_due(sequence) > tokens) ||
             !cache_grow(&scheduler->cache, sequence)) {
             cache_release(&scheduler->cache, sequence);
             return;
@@ -191,6 +198,10 @@ static void plan_outputs(struct scheduler *scheduler, struct plan *plan,
     for (uint32_t position = next_output(scheduler, sequence, sequence->computed); position <= end;
          position = next_output(scheduler, sequence, position)) {
         uint32_t row = first_row + position - 1 - sequence->computed;
+        if (sequence->is_pooled) {
+            pooling_plan_output(&scheduler->config.pooling, sequence, plan, row);
+            continue;
+        }
         if (position == sequence->token_count) {
             const struct grammar_mask *mask =
                 sequence->matcher ? grammar_matcher_mask(sequence->matcher) : NULL;
@@ -215,6 +226,9 @@ static void plan_chunk(struct scheduler *scheduler, struct plan *plan, struct se
 {
     struct plan_header *header = plan->header;
     uint32_t end = sequence_goal(sequence);
+    bool is_whole = scheduler->config.pooling.whole_step_tokens > 0;
+    if (is_whole && header->token_count > 0 && header->token_count + end > step_tokens(scheduler))
+        return;
     end = MIN_OF(end, sequence->computed + (plan->limits.tokens - header->token_count));
     uint32_t unplanned = next_output(scheduler, sequence, sequence->computed);
     for (uint32_t i = header->output_count; i < plan->limits.outputs && unplanned <= end; i++)
@@ -228,6 +242,7 @@ static void plan_chunk(struct scheduler *scheduler, struct plan *plan, struct se
 
     end = cache_limit_run(&scheduler->cache, sequence, end);
     uint32_t row_count = end - sequence->computed;
+    assert(!is_whole || row_count == sequence->token_count);
     uint32_t outputs_before = header->output_count;
     struct plan_sequence *run = &plan->sequences[header->sequence_count++];
     *run = (struct plan_sequence){
@@ -238,6 +253,7 @@ static void plan_chunk(struct scheduler *scheduler, struct plan *plan, struct se
     cache_plan_run(&scheduler->cache, sequence, plan, run);
     memcpy(plan->tokens + header->token_count, sequence->tokens + sequence->computed,
            row_count * sizeof(*plan->tokens));
+    pooling_plan_places(&scheduler->config.pooling, sequence, plan);
     plan_outputs(scheduler, plan, sequence, header->token_count, end);
     header->token_count += row_count;
     scheduler->chunks[scheduler->chunk_count++] =
@@ -315,7 +331,7 @@ static void commit_chunk(struct scheduler *scheduler, const struct scheduler_chu
         /* Only finite logits show that what was computed before them is fit to share. */
         cache_publish(&scheduler->cache, sequence, position);
         finished = sequence->next_reported == sequence->token_limit;
-        if (position == sequence->token_count) {
+        if (position == sequence->token_count && !sequence->is_pooled) {
             finished = sequence_append(sequence, results[i].token);
             sequence->alone &= ++sequence->tokens_alone < SEQUENCE_SUSPECT_TOKENS;
             scheduler->counts.generated_tokens++;

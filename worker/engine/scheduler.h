@@ -10,14 +10,19 @@
  *
  * Masks are made before a step, with a bounded amount of work. A sequence whose mask takes more
  * sits the step out.
+ *
+ * An input that is pooled runs as a prompt does, and has a vector where a prompt has its next
+ * token.
  */
 #pragma once
 
 #include "worker/engine/masking.h"
+#include "worker/engine/pooling.h"
 
 struct scheduler_config {
     struct plan_limits limits;
     struct cache_config cache;
+    struct pooling pooling;
 };
 
 struct scheduler_counts {

@@ -7,11 +7,13 @@
 #include "worker/engine/gpu_memory.h"
 #include "worker/engine/support.h"
 #include "worker/model/config.h"
+#include "worker/model/task.h"
 #include "worker/rank/needs.h"
 
 /* On a CPU, larger steps are no more efficient, and decodes wait longer behind a prompt. */
 #define CPU_MAX_SEQUENCES 128
 #define CPU_STEP_TOKENS 256
+#define CPU_WHOLE_STEP_TOKENS 512
 #define CPU_KV_CACHE_BYTES (4 * GIB)
 /* What a worker's processes take besides weights and cache, roughly. */
 #define CPU_PROCESS_BYTES (64 * MIB)
@@ -73,12 +75,31 @@ static bool inspect_weights(const struct engine_settings *settings,
 static uint32_t default_step_tokens(const struct rank_setup *rank)
 {
     if (!rank->on_gpu)
-        return CPU_STEP_TOKENS;
+        return model_takes_whole_inputs(&rank->model) ? CPU_WHOLE_STEP_TOKENS : CPU_STEP_TOKENS;
     for (uint32_t i = 0; i < rank->rank_count; i++) {
         if (rank->gpus[i].device.memory_bytes < LARGE_GPU_BYTES)
             return GPU_STEP_TOKENS;
     }
     return LARGE_GPU_STEP_TOKENS;
+}
+
+/* Turns the limits of a model that generates into those of one that gives vectors. */
+static void limit_for_vectors(struct engine_setup *setup)
+{
+    struct rank_setup *rank = &setup->group.setup;
+    const struct model_spec *model = &rank->model;
+    struct plan_limits *limits = &rank->limits;
+    setup->scheduler.pooling = (struct pooling){model->output.pooling, .encoder = model->encoder};
+    limits->repeats = limits->adjustments = limits->mask_words = 0;
+    limits->vector_width = model->output.width;
+    if (model_takes_whole_inputs(model)) {
+        setup->scheduler.pooling.whole_step_tokens = limits->tokens;
+        limits->tokens = MAX_OF(limits->tokens, rank->max_positions);
+    }
+    if (model_is_encoder(model)) {
+        limits->places = limits->tokens;
+        limits->page_entries = 0;
+    }
 }
 
 static bool choose_limits(const struct engine_settings *settings, struct engine_setup *setup,
@@ -107,6 +128,8 @@ static bool choose_limits(const struct engine_settings *settings, struct engine_
         .adjustments = MAX_OF(rank->model.vocab_size, STEP_PENALTIES),
         .mask_words = MIN_OF(sequences, STEP_MASKS) * DIVIDE_UP(rank->model.vocab_size, 32),
     };
+    if (rank->model.output.task != MODEL_GENERATES)
+        limit_for_vectors(setup);
     return true;
 }
 
@@ -137,7 +160,7 @@ static struct cache_demand demand_of(const struct engine_settings *settings,
     struct cache_demand demand = {
         .spare_bytes = spare_bytes(setup),
         .ends_in_window = ends_in_window(&rank->model),
-        .prefix_caching = settings->prefix_caching,
+        .prefix_caching = settings->prefix_caching && !model_takes_whole_inputs(&rank->model),
         .positions_were_given = settings->max_model_len > 0,
         .bytes_were_given = settings->kv_cache_bytes > 0,
     };
@@ -248,17 +271,41 @@ static uint32_t longest_context(const struct engine_settings *settings,
     return low;
 }
 
+static bool choose_positions(const struct engine_settings *settings, struct engine_setup *setup,
+                             struct error *error)
+{
+    const struct model_spec *model = &setup->group.setup.model;
+    if (settings->max_model_len > model->max_positions)
+        return error_set(error, "--max-model-len %lld is more than the model's %u positions",
+                         (long long)settings->max_model_len, model->max_positions);
+    uint32_t usual = model->output.task == MODEL_GENERATES ? model->max_positions
+                                                           : model->output.usual_positions;
+    setup->asked_positions =
+        settings->max_model_len > 0 ? (uint32_t)settings->max_model_len : usual;
+    /* The cache keeps room for a window, so a longer input may have to be split. */
+    uint32_t window = model->attentions[MODEL_WINDOW_ATTENTION].window;
+    if (model_takes_whole_inputs(model) && model_has_mixer(model, MODEL_WINDOW_ATTENTION) &&
+        setup->asked_positions > window)
+        return error_set(error,
+                         "only last-token pooling is supported for inputs that are longer than the "
+                         "model's sliding window; give --max-model-len %u",
+                         window);
+    return true;
+}
+
+static struct model_wish wish_of(const struct engine_settings *settings)
+{
+    (void)settings;
+    return (struct model_wish){0};
+}
+
 static bool fit_model(const struct engine_settings *settings, const struct devices *devices,
                       const struct model_preview *preview, struct engine_setup *setup,
                       struct error *error)
 {
     struct rank_setup *rank = &setup->group.setup;
-    if (settings->max_model_len > rank->model.max_positions)
-        return error_set(error, "--max-model-len %lld is more than the model's %u positions",
-                         (long long)settings->max_model_len, rank->model.max_positions);
-    setup->asked_positions =
-        settings->max_model_len > 0 ? (uint32_t)settings->max_model_len : rank->model.max_positions;
-    if (!model_shard_check(&rank->model, rank->rank_count, error) ||
+    if (!choose_positions(settings, setup, error) ||
+        !model_shard_check(&rank->model, rank->rank_count, error) ||
         (rank->on_gpu && !support_check_gpu(settings, &rank->model, error)) ||
         !inspect_weights(settings, preview, setup, error))
         return false;
@@ -294,7 +341,9 @@ bool engine_setup_make(const struct engine_settings *settings, const struct devi
     /* Resolved once, so that all the files come from one folder even if a link moves. */
     if (!realpath(folder, rank->folder))
         return error_set_errno(error, "cannot open %s", folder);
+    struct model_wish wish = wish_of(settings);
     if (!model_config_load(rank->folder, &rank->model, error) ||
+        !model_task_settle(rank->folder, &wish, &rank->model, error) ||
         !fit_model(settings, devices, preview, setup, error)) {
         engine_setup_free(setup);
         return false;

@@ -40,6 +40,9 @@ bool support_check_gpu(const struct engine_settings *settings, const struct mode
 
 enum element_type support_gpu_type(const struct model_spec *spec, enum element_type type)
 {
+    /* An encoder's norms keep its activations small, and float16 has three more bits. */
+    if (type == ELEMENT_F32 && model_is_encoder(spec))
+        return ELEMENT_F16;
     /* Unlike float16, bfloat16 has float32's range. */
     return type == ELEMENT_F16 && !spec->overflows_float16 ? ELEMENT_F16 : ELEMENT_BF16;
 }

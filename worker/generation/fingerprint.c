@@ -140,6 +140,30 @@ static void add_generation(struct buffer *fields, const struct served_model *mod
         add_integer(fields, "eos_token", (uint64_t)model->eos_tokens[i]);
 }
 
+static void add_vectors(struct buffer *fields, const struct served_model *model)
+{
+    const struct model_encoder *encoder = &model->config->encoder;
+    const struct model_output *output = &model->config->output;
+    add_integer(fields, "position_rows", encoder->position_rows);
+    add_integer(fields, "padding_token", (uint64_t)encoder->padding_token);
+    add_integer(fields, "encoder_activation", encoder->activation);
+    add_integer(fields, "task", output->task);
+    add_integer(fields, "pooling", output->pooling);
+    for (const struct model_dense *at = output->denses; at < output->denses + output->dense_count;
+         at++)
+        add_integer(fields, "dense_activation", at->is_activated ? 1 + at->activation : 0);
+    add_integer(fields, "skips_prompt", output->skips_prompt);
+    add_integer(fields, "lower_case", output->lower_case);
+    add_integer(fields, "normalises", output->normalises);
+    add_integer(fields, "score_activation", output->score_activation);
+    for (size_t i = 0; i < model->prompts.count; i++) {
+        const struct model_prompt *prompt = &model->prompts.items[i];
+        add_text(fields, prompt == model->prompts.standard ? "default_prompt" : "prompt",
+                 prompt->name);
+        add_text(fields, "prompt_text", prompt->text);
+    }
+}
+
 static void add_text_handling(struct buffer *fields, const struct served_model *model)
 {
     add_integer(fields, "tokenizer", tokenizer_hash(model->tokenizer));
@@ -165,6 +189,8 @@ uint64_t fingerprint_make(const struct served_model *model, uint64_t weights_has
     add_text(&fields, "dtype", element_name(model->setup.asked_type));
     add_network(&fields, model->config);
     add_generation(&fields, model);
+    if (model->config->output.task != MODEL_GENERATES)
+        add_vectors(&fields, model);
     add_text_handling(&fields, model);
     uint64_t hash = XXH3_64bits(fields.data, fields.length);
     buffer_free(&fields);

@@ -80,6 +80,10 @@ static bool load(struct served_model *model, const struct engine_settings *setti
         MIN_OF(model->context_tokens, model->cache_tokens) < model->setup.asked_positions;
     fingerprint_write_numerics(model, model->numerics);
 
+    if (model->config->output.task != MODEL_GENERATES &&
+        !model_prompts_load(rank->folder, &model->prompts, error))
+        return false;
+
     char *path = memory_format("%s/tokenizer.json", rank->folder);
     model->tokenizer = tokenizer_load(path, error);
     if (model->tokenizer)
@@ -132,6 +136,7 @@ void served_model_free(struct served_model *model)
         return;
     if (model->chat)
         chat_template_free(model->chat);
+    model_prompts_free(&model->prompts);
     free(model->markup);
     grammar_library_free(model->grammars);
     tokenizer_free(model->tokenizer);

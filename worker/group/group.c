@@ -324,6 +324,14 @@ const struct plan_result *group_results(const struct group *group)
     return group->channel.results;
 }
 
+float *group_copy_vector(const struct group *group, const struct plan_result *result)
+{
+    const struct channel *channel = &group->channel;
+    size_t width = channel->plan.limits.vector_width;
+    return memory_copy(channel->vectors + (size_t)(result - channel->results) * width,
+                       width * sizeof(float));
+}
+
 /* A step with an odd trail is never finished: the watchdog sees it too, and ends the generation. */
 static bool is_finished(struct group *group, uint64_t step, uint64_t trail)
 {

@@ -94,6 +94,8 @@ uint32_t group_generation(struct group *group);
 void group_note_progress(struct group *group);
 struct plan *group_plan(struct group *group);
 const struct plan_result *group_results(const struct group *group);
+/* A copy of the vector of one of those results, which the caller frees. */
+float *group_copy_vector(const struct group *group, const struct plan_result *result);
 
 enum step_outcome {
     STEP_DONE,    /* every rank finished it, with the collectives that the plan calls for */

@@ -24,6 +24,40 @@ static int find_family(const char *name, bool is_architecture)
     return -1;
 }
 
+/* Architectures that give vectors are named as their family's is, but for the end. */
+static const struct {
+    const char *ending;
+    enum model_task task;
+    bool needs_encoder;
+} heads[] = {
+    {"Model", MODEL_EMBEDS, false},
+    {"TextModel", MODEL_EMBEDS, false},
+    {"ForMaskedLM", MODEL_EMBEDS, true},
+    {"ForPreTraining", MODEL_EMBEDS, true},
+    {"ForSequenceClassification", MODEL_SCORES, false},
+    {"TextForSequenceClassification", MODEL_SCORES, false},
+};
+
+/* The index of the family of such an architecture, or -1. */
+static int find_other_head(const char *architecture, enum model_task *task)
+{
+    for (int i = 0; model_families[i]; i++) {
+        const struct model_family *family = model_families[i];
+        struct str own = str_from(family->architecture);
+        size_t length = str_find(own, family->encoder_prefix ? STR("Model") : STR("For"));
+        if (strncmp(architecture, own.data, length) != 0)
+            continue;
+        for (size_t k = 0; k < COUNT_OF(heads); k++) {
+            if (!strcmp(architecture + length, heads[k].ending) &&
+                (family->encoder_prefix || !heads[k].needs_encoder)) {
+                *task = heads[k].task;
+                return i;
+            }
+        }
+    }
+    return -1;
+}
+
 static int read_model_type(struct model_fields *file, int fallback)
 {
     const char *model_type = model_field_text(file, "model_type", NULL);
@@ -35,12 +69,16 @@ static int read_model_type(struct model_fields *file, int fallback)
 }
 
 /* As in transformers, model_type picks the code. The architecture says which head it carries. */
-static int read_family(struct model_fields *file)
+static int read_family(struct model_fields *file, struct model_spec *spec)
 {
     const json_object *names = json_member(file->object, "architectures");
     const char *architecture =
         json_count(names) > 0 ? json_to_str(json_object_array_get_idx(names, 0)).data : NULL;
-    int family = find_family(architecture, true);
+    int family = architecture ? find_other_head(architecture, &spec->output.task) : -1;
+    if (family >= 0)
+        snprintf(spec->architecture, sizeof(spec->architecture), "%s", architecture);
+    else
+        family = find_family(architecture, true);
     if (architecture && family < 0)
         model_fields_fail(file, "architectures",
                           "architecture %.80s is not supported; Lockstep runs %s", architecture,
@@ -157,7 +195,10 @@ static bool read_text_model(struct model_fields *text, int index, struct model_s
         return false;
     const struct model_family *family = model_families[index];
     spec->family = (uint32_t)index;
-    snprintf(spec->architecture, sizeof(spec->architecture), "%s", family->architecture);
+    if (spec->output.task == MODEL_GENERATES) {
+        snprintf(spec->architecture, sizeof(spec->architecture), "%s", family->architecture);
+        spec->output.task = family->encoder_prefix ? MODEL_EMBEDS : MODEL_GENERATES;
+    }
     text->defaults = family->defaults;
     refuse_foreign(text);
     read_whole_model(text, spec);
@@ -169,7 +210,7 @@ static bool read_text_model(struct model_fields *text, int index, struct model_s
 static bool read_model(struct model_fields *file, struct model_spec *spec)
 {
     spec->stored_type = ELEMENT_F32;
-    int family = read_family(file);
+    int family = read_family(file, spec);
     if (file->failed)
         return false;
     const struct model_wrapper *wrapper = &model_families[family]->wrapper;
@@ -187,12 +228,53 @@ static bool read_model(struct model_fields *file, struct model_spec *spec)
     return read_eos_tokens(file, spec) || has_eos;
 }
 
+static uint32_t read_label_count(struct model_fields *file)
+{
+    struct model_fields labels = model_fields_enter(file, "id2label");
+    if (!labels.object)
+        return model_field_count(file, "num_labels", 2, 1, MODEL_MAX_HIDDEN_SIZE);
+    int count = json_object_object_length(labels.object);
+    if (count < 1 || count > MODEL_MAX_HIDDEN_SIZE)
+        model_fields_fail(file, "id2label", "id2label must have from 1 to %d labels",
+                          MODEL_MAX_HIDDEN_SIZE);
+    return (uint32_t)count;
+}
+
+static void read_classifier(struct model_fields *file, struct model_spec *spec)
+{
+    struct model_output *output = &spec->output;
+    bool is_encoder = model_is_encoder(spec);
+    output->pooling = is_encoder ? MODEL_POOL_FIRST : MODEL_POOL_LAST;
+    output->width = read_label_count(file);
+    if (is_encoder)
+        output->denses[output->dense_count++] = (struct model_dense){
+            spec->hidden_size, .bias = true, .is_activated = true, .activation = PLAIN_TANH};
+    output->denses[output->dense_count++] = (struct model_dense){output->width, .bias = is_encoder};
+    spec->tied_embeddings = false;
+}
+
+void model_config_make_embedder(struct model_spec *spec)
+{
+    spec->output = (struct model_output){
+        .task = MODEL_EMBEDS,
+        .pooling = model_is_encoder(spec) ? MODEL_POOL_MEAN : MODEL_POOL_LAST,
+        .width = spec->hidden_size,
+        .is_guessed = true,
+        .normalises = true,
+    };
+    spec->tied_embeddings = false;
+}
+
 static bool read_files(const char *folder, const json_object *model_json,
                        const json_object *generation_json, struct model_spec *spec,
                        struct error *error)
 {
     struct model_fields model = {.object = model_json, .error = error};
     bool has_eos = read_model(&model, spec);
+    if (spec->output.task == MODEL_SCORES)
+        read_classifier(&model, spec);
+    if (spec->output.task == MODEL_EMBEDS)
+        model_config_make_embedder(spec);
     if (model.failed)
         return model_fields_locate(&model, folder, MODEL_CONFIG_FILE);
 

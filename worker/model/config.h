@@ -6,6 +6,9 @@
 
 /*
  * Reads the folder of a model of any family, as transformers 4 or 5 writes it. Whatever would need
- * arithmetic that Lockstep lacks is refused by name.
+ * arithmetic that Lockstep lacks is refused by name. The output is what the architecture alone
+ * gives: model_task_settle() has the last word on it.
  */
 bool model_config_load(const char *folder, struct model_spec *spec, struct error *error);
+/* Drops any head, and guesses the pooling. */
+void model_config_make_embedder(struct model_spec *spec);

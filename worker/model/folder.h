@@ -5,6 +5,9 @@
 
 #define MODEL_CONFIG_FILE "config.json"
 #define MODEL_GENERATION_FILE "generation_config.json"
+/* These two are sentence-transformers': for the model's input, and for the whole of its modules. */
+#define MODEL_INPUT_FILE "sentence_bert_config.json"
+#define MODEL_SENTENCE_FILE "config_sentence_transformers.json"
 #define MODEL_WEIGHTS_FILE "model.safetensors"
 #define MODEL_INDEX_FILE "model.safetensors.index.json"
 #define MODEL_MAX_JSON_BYTES (32 * MIB)

@@ -11,6 +11,7 @@
 #include "worker/model/formats/format.h"
 #include "worker/model/hub/blob.h"
 #include "worker/model/hub/preview.h"
+#include "worker/model/modules.h"
 
 #define TOKENIZER_FILE "tokenizer.json"
 
@@ -18,6 +19,8 @@
 static const char *const companion_files[] = {
     MODEL_FORMAT_FILES,
     MODEL_GENERATION_FILE,
+    MODEL_INPUT_FILE,
+    MODEL_SENTENCE_FILE,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
@@ -36,6 +39,7 @@ struct fetch {
     struct hub_repository repository;
     struct hub_meter meter;
     char *snapshot;
+    struct model_modules modules;
 };
 
 /* Fetches those of the files that the hub lists and the snapshot lacks. */
@@ -68,6 +72,31 @@ static bool fetch_file(struct fetch *fetch, const char *name, struct error *erro
     return fetch_files(fetch, &name, 1, error);
 }
 
+/* That file of each module. */
+static bool fetch_from_modules(struct fetch *fetch, const char *name, struct error *error)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < fetch->modules.count; i++) {
+        const struct model_module *module = &fetch->modules.items[i];
+        if (!module->path[0] || (module->kind != MODULE_POOLING && module->kind != MODULE_DENSE))
+            continue;
+        char *path = memory_format("%s/%s", module->path, name);
+        ok = fetch_file(fetch, path, error);
+        free(path);
+    }
+    return ok;
+}
+
+static bool fetch_modules(struct fetch *fetch, struct error *error)
+{
+    if (!fetch_file(fetch, MODEL_MODULES_FILE, error))
+        return false;
+    /* What is wrong with the list is said when the model loads, if it is to use them. */
+    struct error unused;
+    return !model_modules_list(fetch->snapshot, &fetch->modules, &unused) ||
+           fetch_from_modules(fetch, MODEL_CONFIG_FILE, error);
+}
+
 static bool require_listed(const struct fetch *fetch, const char *name, struct error *error)
 {
     return hub_repository_has(&fetch->repository, name) || error_set(error, "it has no %s", name);
@@ -85,7 +114,8 @@ static int open_preview(void *context, const char *name, struct error *error)
 {
     const struct fetch *fetch = context;
     struct hub_file file;
-    int fd = hub_repository_describe(&fetch->repository, name, &file, error)
+    int fd = require_listed(fetch, name, error) &&
+                     hub_repository_describe(&fetch->repository, name, &file, error)
                  ? hub_preview_open(&fetch->repository, &file, error)
                  : -1;
     if (fd < 0)
@@ -109,7 +139,9 @@ static bool check_and_fetch(struct fetch *fetch, const char *const *names, size_
         if (!request->check(request->context, &location, error))
             return false;
     }
-    return !request->weights || fetch_files(fetch, names, count, error);
+    /* The model's own come last, so that a snapshot with those is whole. */
+    return !request->weights || (fetch_from_modules(fetch, MODEL_WEIGHTS_FILE, error) &&
+                                 fetch_files(fetch, names, count, error));
 }
 
 static bool fetch_weights(struct fetch *fetch, const struct model_spec *spec, struct error *error)
@@ -139,7 +171,8 @@ static bool fetch_snapshot(struct fetch *fetch, struct error *error)
         return false;
     if (needs_weights && !require_listed(fetch, TOKENIZER_FILE, error))
         return false;
-    return fetch_files(fetch, companion_files, COUNT_OF(companion_files), error) &&
+    return fetch_modules(fetch, error) &&
+           fetch_files(fetch, companion_files, COUNT_OF(companion_files), error) &&
            model_format_check(fetch->snapshot, NULL, error) &&
            (!needs_weights || fetch_weights(fetch, &spec, error));
 }

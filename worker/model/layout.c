@@ -126,6 +126,13 @@ struct model_range model_shard_range(struct model_shard shard, enum model_axis a
         return whole(spec->layer_input_size);
     case AXIS_LAYER_INPUTS:
         return whole(spec->layer_count * spec->layer_input_size);
+    case AXIS_POSITIONS:
+        return whole(spec->encoder.position_rows);
+    case AXIS_TOKEN_TYPES:
+        return whole(spec->encoder.type_count);
+    case AXIS_FIRST_DENSE:
+    case AXIS_SECOND_DENSE:
+        return whole(spec->output.denses[axis - AXIS_FIRST_DENSE].width);
     }
     return whole(1);
 }
@@ -163,6 +170,8 @@ bool model_rows_are_aligned(const struct model_spec *spec, struct model_place pl
 
 static uint64_t layer_cache_bytes(struct model_shard shard, uint32_t layer)
 {
+    if (model_is_encoder(shard.spec))
+        return 0;
     if (model_has_part(shard.spec, MODEL_KEY, layer))
         return (uint64_t)model_shard_range(shard, AXIS_KEYS, layer).count * PLAN_PAGE_TOKENS * 2 *
                sizeof(uint16_t);

@@ -4,7 +4,7 @@
 #include "worker/model/parts.h"
 
 #define MODEL_NAME_SIZE 160
-#define MODEL_MAX_NAMES 24
+#define MODEL_MAX_NAMES 36
 
 /* Row r of the part is the stored row first_row + r / run * stride + r % run. */
 struct model_name {

@@ -4,6 +4,13 @@
 
 enum condition {
     ALWAYS,
+    IN_DECODER,
+    IN_ENCODER,
+    WITH_LOGITS,
+    WITH_FIRST_DENSE,
+    WITH_SECOND_DENSE,
+    WITH_FIRST_DENSE_BIAS,
+    WITH_SECOND_DENSE_BIAS,
     WITH_LAYER_INPUTS,
     WITH_OUTPUT_NORMS,
     WITH_LAYER_SCALES,
@@ -20,6 +27,8 @@ enum condition {
     WITH_DELTA_NET,
     WITH_MLP,
     WITH_MLP_BIAS,
+    WITH_MLP_GATE,
+    WITH_MLP_GATE_BIAS,
     WITH_EXPERTS,
     WITH_EXPERT_BIAS,
     WITH_SHARED_GATE,
@@ -38,6 +47,10 @@ enum condition {
     {                                                                                              \
         label, PART_NUMBERS, AXIS_##rows, AXIS_CONVOLUTION, 0                                      \
     }
+#define TABLE(label, rows)                                                                         \
+    {                                                                                              \
+        label, PART_NUMBERS, AXIS_##rows, AXIS_HIDDEN, 0                                           \
+    }
 #define MATRIX(label, rows, columns, bias)                                                         \
     {                                                                                              \
         label, PART_MATRIX, AXIS_##rows, AXIS_##columns, bias                                      \
@@ -52,8 +65,8 @@ static const struct {
     struct model_part_facts facts;
 } parts[MODEL_PART_COUNT] = {
     [MODEL_EMBEDDING] = {ALWAYS, PRECISE("model.embed_tokens.weight", VOCAB, HIDDEN, 0)},
-    [MODEL_OUTPUT_HEAD] = {ALWAYS, PRECISE("lm_head.weight", VOCAB, HIDDEN, 0)},
-    [MODEL_FINAL_NORM] = {ALWAYS, NORM("model.norm.weight", HIDDEN)},
+    [MODEL_OUTPUT_HEAD] = {WITH_LOGITS, PRECISE("lm_head.weight", VOCAB, HIDDEN, 0)},
+    [MODEL_FINAL_NORM] = {IN_DECODER, NORM("model.norm.weight", HIDDEN)},
     [MODEL_INPUTS_EMBEDDING] = {WITH_LAYER_INPUTS, PRECISE("model.embed_tokens_per_layer.weight",
                                                            VOCAB, LAYER_INPUTS, 0)},
     [MODEL_INPUTS_PROJECTION] = {WITH_LAYER_INPUTS,
@@ -61,12 +74,24 @@ static const struct {
                                          HIDDEN, 0)},
     [MODEL_INPUTS_NORM] = {WITH_LAYER_INPUTS,
                            NORM("model.per_layer_projection_norm.weight", LAYER_INPUT)},
+    [MODEL_POSITIONS] = {IN_ENCODER, TABLE("model.positions.weight", POSITIONS)},
+    [MODEL_TOKEN_TYPES] = {IN_ENCODER, TABLE("model.token_types.weight", TOKEN_TYPES)},
+    [MODEL_EMBEDDING_NORM] = {IN_ENCODER, NORM("model.embedding_norm.weight", HIDDEN)},
+    [MODEL_EMBEDDING_NORM_BIAS] = {IN_ENCODER, NUMBERS("model.embedding_norm.bias", HIDDEN)},
+    [MODEL_FIRST_DENSE] = {WITH_FIRST_DENSE,
+                           PRECISE("score.weight", FIRST_DENSE, HIDDEN, MODEL_FIRST_DENSE_BIAS)},
+    [MODEL_SECOND_DENSE] = {WITH_SECOND_DENSE, PRECISE("score_2.weight", SECOND_DENSE, FIRST_DENSE,
+                                                       MODEL_SECOND_DENSE_BIAS)},
+    [MODEL_FIRST_DENSE_BIAS] = {WITH_FIRST_DENSE_BIAS, NUMBERS("score.bias", FIRST_DENSE)},
+    [MODEL_SECOND_DENSE_BIAS] = {WITH_SECOND_DENSE_BIAS, NUMBERS("score_2.bias", SECOND_DENSE)},
 
     [MODEL_MIXER_NORM] = {ALWAYS, NORM("input_layernorm.weight", HIDDEN)},
     [MODEL_MIXER_OUTPUT_NORM] = {WITH_OUTPUT_NORMS, NORM("mixer_output_norm.weight", HIDDEN)},
     [MODEL_FEED_NORM] = {ALWAYS, NORM("post_attention_layernorm.weight", HIDDEN)},
     [MODEL_FEED_OUTPUT_NORM] = {WITH_OUTPUT_NORMS,
                                 NORM("post_feedforward_layernorm.weight", HIDDEN)},
+    [MODEL_MIXER_NORM_BIAS] = {IN_ENCODER, NUMBERS("input_layernorm.bias", HIDDEN)},
+    [MODEL_FEED_NORM_BIAS] = {IN_ENCODER, NUMBERS("post_attention_layernorm.bias", HIDDEN)},
     [MODEL_LAYER_SCALE] = {WITH_LAYER_SCALES, NUMBERS("layer_scalar", ONE)},
 
     [MODEL_QUERY] = {WITH_ATTENTION,
@@ -111,10 +136,11 @@ static const struct {
     [MODEL_DELTA_BIASES] = {WITH_DELTA_NET, NUMBERS("linear_attn.dt_bias", DELTA_VALUE_HEADS)},
     [MODEL_DELTA_NORM] = {WITH_DELTA_NET, NUMBERS("linear_attn.norm.weight", DELTA_HEAD)},
 
-    [MODEL_GATE] = {WITH_MLP, MATRIX("mlp.gate_proj.weight", MLP_UNITS, HIDDEN, MODEL_GATE_BIAS)},
+    [MODEL_GATE] = {WITH_MLP_GATE,
+                    MATRIX("mlp.gate_proj.weight", MLP_UNITS, HIDDEN, MODEL_GATE_BIAS)},
     [MODEL_UP] = {WITH_MLP, MATRIX("mlp.up_proj.weight", MLP_UNITS, HIDDEN, MODEL_UP_BIAS)},
     [MODEL_DOWN] = {WITH_MLP, MATRIX("mlp.down_proj.weight", HIDDEN, MLP_UNITS, MODEL_DOWN_BIAS)},
-    [MODEL_GATE_BIAS] = {WITH_MLP_BIAS, NUMBERS("mlp.gate_proj.bias", MLP_UNITS)},
+    [MODEL_GATE_BIAS] = {WITH_MLP_GATE_BIAS, NUMBERS("mlp.gate_proj.bias", MLP_UNITS)},
     [MODEL_UP_BIAS] = {WITH_MLP_BIAS, NUMBERS("mlp.up_proj.bias", MLP_UNITS)},
     [MODEL_DOWN_BIAS] = {WITH_MLP_BIAS, NUMBERS("mlp.down_proj.bias", HIDDEN)},
 
@@ -164,8 +190,17 @@ bool model_has_part(const struct model_spec *spec, enum model_part part, uint32_
     const struct model_layer *layer = &spec->layers[index];
     const struct model_attention *attention = model_attention_of(spec, index);
     bool keys = attention && !layer->borrows_cache;
+    bool is_encoder = model_is_encoder(spec);
+    const struct model_output *output = &spec->output;
     const bool holds[] = {
         [ALWAYS] = true,
+        [IN_DECODER] = !is_encoder,
+        [IN_ENCODER] = is_encoder,
+        [WITH_LOGITS] = output->task == MODEL_GENERATES,
+        [WITH_FIRST_DENSE] = output->dense_count > 0,
+        [WITH_SECOND_DENSE] = output->dense_count > 1,
+        [WITH_FIRST_DENSE_BIAS] = output->dense_count > 0 && output->denses[0].bias,
+        [WITH_SECOND_DENSE_BIAS] = output->dense_count > 1 && output->denses[1].bias,
         [WITH_LAYER_INPUTS] = spec->layer_input_size > 0,
         [WITH_OUTPUT_NORMS] = spec->output_norms,
         [WITH_LAYER_SCALES] = spec->layer_scales,
@@ -182,6 +217,8 @@ bool model_has_part(const struct model_spec *spec, enum model_part part, uint32_
         [WITH_DELTA_NET] = !attention,
         [WITH_MLP] = layer->mlp_units > 0,
         [WITH_MLP_BIAS] = layer->mlp_units > 0 && spec->mlp_bias,
+        [WITH_MLP_GATE] = layer->mlp_units > 0 && !is_encoder,
+        [WITH_MLP_GATE_BIAS] = layer->mlp_units > 0 && !is_encoder && spec->mlp_bias,
         [WITH_EXPERTS] = layer->has_experts,
         [WITH_EXPERT_BIAS] = layer->has_experts && spec->experts.bias,
         [WITH_SHARED_GATE] =

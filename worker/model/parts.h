@@ -13,12 +13,22 @@ enum model_part {
     MODEL_INPUTS_EMBEDDING, /* these three make all the layers' inputs (layer_input_size) */
     MODEL_INPUTS_PROJECTION,
     MODEL_INPUTS_NORM,
+    MODEL_POSITIONS, /* these four in an encoder */
+    MODEL_TOKEN_TYPES,
+    MODEL_EMBEDDING_NORM,
+    MODEL_EMBEDDING_NORM_BIAS,
+    MODEL_FIRST_DENSE, /* those of struct model_output */
+    MODEL_SECOND_DENSE,
+    MODEL_FIRST_DENSE_BIAS,
+    MODEL_SECOND_DENSE_BIAS,
 
     /* Each layer has its own of the rest. */
     MODEL_MIXER_NORM,
     MODEL_MIXER_OUTPUT_NORM,
-    MODEL_FEED_NORM, /* before the feed-forward */
+    MODEL_FEED_NORM, /* before the feed-forward; in an encoder, after it */
     MODEL_FEED_OUTPUT_NORM,
+    MODEL_MIXER_NORM_BIAS, /* these two in an encoder */
+    MODEL_FEED_NORM_BIAS,
     MODEL_LAYER_SCALE,
 
     MODEL_QUERY,
@@ -117,6 +127,10 @@ enum model_axis {
     AXIS_EXPERT_UNITS,
     AXIS_LAYER_INPUT,
     AXIS_LAYER_INPUTS, /* those of all layers */
+    AXIS_POSITIONS,
+    AXIS_TOKEN_TYPES,
+    AXIS_FIRST_DENSE,
+    AXIS_SECOND_DENSE,
 };
 
 enum model_part_kind {

@@ -153,13 +153,14 @@ static bool check_tie(const struct model_sources *sources, const struct model_sp
 static bool follows_the_others(enum model_part part)
 {
     return part == MODEL_ROUTER || part == MODEL_SHARED_GATE || part == MODEL_DELTA_A ||
-           part == MODEL_DELTA_B;
+           part == MODEL_DELTA_B || part == MODEL_FIRST_DENSE || part == MODEL_SECOND_DENSE;
 }
 
 static enum element_type matrix_type(const struct model_sources *sources,
                                      const struct model_spec *spec)
 {
-    struct model_place place = {.part = MODEL_FINAL_NORM};
+    struct model_place place = {.part = model_is_encoder(spec) ? MODEL_EMBEDDING_NORM
+                                                               : MODEL_FINAL_NORM};
     enum element_type type = model_sources_find(sources, place)->stored.type;
     bool is_first = true;
     place.part = MODEL_EMBEDDING;

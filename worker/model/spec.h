@@ -3,7 +3,7 @@
  * and shards (layout.h), the memory plan and the forward pass all derive from it.
  *
  * Every layer adds two blocks to the residual, each after an RMSNorm: a mixer, which looks at
- * earlier positions, and a feed-forward.
+ * earlier positions, and a feed-forward. An encoder's layers differ: see struct model_encoder.
  */
 #pragma once
 
@@ -20,6 +20,9 @@
 #define MODEL_MAX_VOCAB_SIZE (1 << 22)
 #define MODEL_MAX_POSITIONS (1 << 24) /* a float holds every position exactly */
 #define MODEL_MAX_EOS 16
+#define MODEL_MAX_TABLE_ROWS (1 << 16) /* of an encoder's positions, and of its token types */
+#define MODEL_MAX_DENSES 2
+#define MODEL_MODULE_SIZE 48
 
 /* Every supported kind of rotary embedding comes down to these numbers. */
 struct model_rope {
@@ -86,6 +89,20 @@ struct model_layer {
     bool borrows_cache;
 };
 
+/*
+ * An encoder adds a learned position and token type to each embedding, and turns no head. Its
+ * attention sees the whole input, so it has no cache. Its MLP has no gate. Its norms are LayerNorms
+ * of the residual itself: one after the embedding, and one after each block has been added.
+ */
+struct model_encoder {
+    uint32_t position_rows; /* 0 in a decoder */
+    uint32_t type_count;
+    /* Unless it is -1, its own row is this token's position, and other tokens count on from there.
+     */
+    int32_t padding_token;
+    enum plain_activation activation;
+};
+
 /* The author's defaults for requests. Absent ones are neutral: 1, 1, 0, 1, and 0 for no limit. */
 struct model_sampling {
     float temperature;
@@ -117,11 +134,24 @@ enum model_score_activation {
     MODEL_SCORE_SOFTMAX, /* over the labels */
 };
 
+/* A product after the pooling: a layer of a classifier, or a Dense of sentence-transformers. */
+struct model_dense {
+    uint32_t width;
+    bool bias;
+    bool is_activated;
+    enum plain_activation activation;
+    char module[MODEL_MODULE_SIZE]; /* the folder of its weights; empty for a classifier's */
+};
+
 /* What a model gives for an input. Only the task counts in one that generates. */
 struct model_output {
     enum model_task task;
     enum model_pooling pooling;
     uint32_t width; /* of the vector: its dimensions, or the labels */
+    uint32_t dense_count;
+    struct model_dense denses[MODEL_MAX_DENSES];
+    bool is_guessed;          /* neither the checkpoint nor the user has named the pooling */
+    uint32_t usual_positions; /* the author's limit on an input; at most max_positions */
 
     /* The rest is left to whoever makes the input's tokens and takes its vector. */
     bool skips_prompt; /* the tokens of a named prompt are left out of the pooling */
@@ -145,7 +175,8 @@ struct model_spec {
     struct model_attention attentions[MODEL_ATTENTION_KINDS]; /* by enum model_mixer */
     struct model_delta_net delta_net;
     struct model_experts experts;
-    struct activation activation; /* of MLPs and experts */
+    struct model_encoder encoder;
+    struct activation activation; /* of a decoder's MLPs and experts */
     /*
      * If not 0, each layer has a third block. It gates an input of this size, which is made for
      * that layer from the token and from its embedding.
@@ -170,6 +201,24 @@ struct model_spec {
     struct model_sampling sampling;
     struct model_output output;
 };
+
+static inline bool model_is_encoder(const struct model_spec *spec)
+{
+    return spec->encoder.position_rows > 0;
+}
+
+/* Whether its vector needs all of an input's rows in one step. */
+static inline bool model_takes_whole_inputs(const struct model_spec *spec)
+{
+    return model_is_encoder(spec) ||
+           (spec->output.task != MODEL_GENERATES && spec->output.pooling != MODEL_POOL_LAST);
+}
+
+/* Whether its own weights hold the products after the pooling. */
+static inline bool model_has_classifier(const struct model_spec *spec)
+{
+    return spec->output.dense_count > 0 && !spec->output.denses[0].module[0];
+}
 
 /* The layer's attention, or NULL if it mixes in another way. */
 static inline const struct model_attention *model_attention_of(const struct model_spec *spec,

@@ -1,8 +1,10 @@
 #include "worker/model/weights.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/base/memory.h"
+#include "worker/model/spec.h"
 
 struct model_weights {
     char *folder;
@@ -14,6 +16,7 @@ struct model_weights {
     struct model_tensor *tensors; /* sorted by name */
     size_t tensor_count;
     size_t tensor_capacity;
+    json_object *module_names; /* an array that owns the names of the modules' tensors */
 };
 
 static int compare_names(const void *left, const void *right)
@@ -87,6 +90,46 @@ static bool open_files(struct model_weights *weights, const struct model_spec *s
                      weights->folder, advice ? ": " : "", advice ? advice : "");
 }
 
+/* Its tensors are named MODULE/NAME. */
+static bool open_module(struct model_weights *weights, const char *module, struct error *error)
+{
+    char file[MODEL_MODULE_SIZE + sizeof(MODEL_WEIGHTS_FILE)];
+    snprintf(file, sizeof(file), "%s/" MODEL_WEIGHTS_FILE, module);
+    if (!weights->preview && !model_folder_has(weights->folder, file))
+        return error_set(error,
+                         "%s lacks %s; if that module has PyTorch .bin weights, load the model "
+                         "with sentence-transformers and call save() to get safetensors",
+                         weights->folder, file);
+    if (weights->header_count == MODEL_MAX_SHARDS)
+        return error_set(error, "%s has more than %d files of weights", weights->folder,
+                         MODEL_MAX_SHARDS);
+    if (!open_file(weights, file, error))
+        return false;
+    const struct model_safetensors *opened = &weights->headers[weights->header_count - 1];
+    json_object_object_foreach (opened->header, name, description) {
+        (void)description;
+        if (!add_tensor(weights, opened, name, error))
+            return false;
+        char *text = memory_format("%s/%s", module, name);
+        json_object *kept = json_object_new_string(text);
+        free(text);
+        json_object_array_add(weights->module_names, kept);
+        weights->tensors[weights->tensor_count - 1].name = json_object_get_string(kept);
+    }
+    return true;
+}
+
+static bool open_modules(struct model_weights *weights, const struct model_spec *spec,
+                         struct error *error)
+{
+    weights->module_names = json_object_new_array();
+    for (uint32_t i = 0; spec && !model_has_classifier(spec) && i < spec->output.dense_count; i++) {
+        if (!open_module(weights, spec->output.denses[i].module, error))
+            return false;
+    }
+    return true;
+}
+
 struct model_weights *model_weights_open(const char *folder, const struct model_preview *preview,
                                          const struct model_spec *spec, struct model_files *files,
                                          struct error *error)
@@ -95,7 +138,7 @@ struct model_weights *model_weights_open(const char *folder, const struct model_
     weights->folder = memory_format("%s", folder);
     weights->preview = preview;
     weights->files = files;
-    if (open_files(weights, spec, error)) {
+    if (open_files(weights, spec, error) && open_modules(weights, spec, error)) {
         if (weights->tensors) {
             qsort(weights->tensors, weights->tensor_count, sizeof(*weights->tensors),
                   compare_names);
@@ -114,6 +157,7 @@ void model_weights_free(struct model_weights *weights)
     for (size_t i = 0; i < weights->header_count; i++)
         model_safetensors_free(&weights->headers[i]);
     model_index_free(&weights->index);
+    json_object_put(weights->module_names);
     free(weights->tensors);
     free(weights->folder);
     free(weights);

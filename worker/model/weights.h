@@ -8,7 +8,8 @@ struct model_weights;
 /*
  * Reads and checks the index and every file's header. It adds the files to `files`, which it
  * borrows, and which the caller closes whatever the result. Release with model_weights_free().
- * `preview` may be NULL, and `spec` is for model_index_load().
+ * `preview` may be NULL, and so may `spec`, which is for model_index_load() and names any Dense
+ * modules.
  */
 struct model_weights *model_weights_open(const char *folder, const struct model_preview *preview,
                                          const struct model_spec *spec, struct model_files *files,

@@ -116,6 +116,8 @@ static bool allocate_delta_nets(struct network *network, struct error *error)
 
 bool network_allocate(struct network *network, struct error *error)
 {
+    if (model_is_encoder(network->shard.spec))
+        return allocate_buffers(network, error);
     return allocate_buffers(network, error) && allocate_attention(network, error) &&
            allocate_delta_nets(network, error);
 }

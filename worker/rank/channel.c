@@ -9,6 +9,7 @@
 struct layout {
     size_t plan;
     size_t results;
+    size_t vectors;
     size_t exchange;
     size_t sources;
     size_t size;
@@ -18,9 +19,11 @@ static struct layout lay_out(const struct rank_setup *setup)
 {
     struct layout layout;
     size_t result_bytes = setup->limits.outputs * sizeof(struct plan_result);
+    size_t vector_bytes = sizeof(float) * setup->limits.outputs * setup->limits.vector_width;
     layout.plan = ROUND_UP(sizeof(struct channel_header), PART_ALIGNMENT);
     layout.results = layout.plan + ROUND_UP(plan_size(&setup->limits), PART_ALIGNMENT);
-    layout.exchange = layout.results + ROUND_UP(result_bytes, PART_ALIGNMENT);
+    layout.vectors = layout.results + ROUND_UP(result_bytes, PART_ALIGNMENT);
+    layout.exchange = layout.vectors + ROUND_UP(vector_bytes, PART_ALIGNMENT);
     layout.sources = layout.exchange + setup->rank_count * BACKEND_EXCHANGE_BYTES_PER_RANK;
     layout.size = layout.sources + MAX_OF(setup->source_bytes, sizeof(struct model_sources));
     return layout;
@@ -39,6 +42,7 @@ static bool map(struct channel *channel, int fd, const struct rank_setup *setup,
         .header = (struct channel_header *)memory,
         .plan = plan_view(memory + layout.plan, &setup->limits),
         .results = (struct plan_result *)(memory + layout.results),
+        .vectors = (float *)(memory + layout.vectors),
         .exchange = memory + layout.exchange,
         .sources = (struct model_sources *)(memory + layout.sources),
     };

@@ -95,6 +95,7 @@ struct channel {
     struct channel_header *header;
     struct plan plan;
     struct plan_result *results;
+    float *vectors; /* one beside each result, if the limits have a vector_width */
     char *exchange;
     struct model_sources *sources; /* of ranks that serve real weights; otherwise empty */
 };

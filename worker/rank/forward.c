@@ -266,6 +266,85 @@ static void run_head(struct pass *pass, uint32_t output_rows)
     }
 }
 
+static enum pool_kind pool_kind_of(enum model_pooling pooling)
+{
+    if (pooling == MODEL_POOL_MAX)
+        return POOL_MAX;
+    /* The first or the last token is the mean of one row. */
+    return pooling == MODEL_POOL_SUM_OVER_ROOT ? POOL_SUM_OVER_ROOT : POOL_MEAN;
+}
+
+/* Every rank has the whole residual, so the others have nothing to add. */
+static void make_vectors(struct pass *pass, uint32_t output_rows)
+{
+    const struct network *network = pass->network;
+    const struct model_output *output = &pass->spec->output;
+    if (network->shard.rank > 0)
+        return;
+    pass->layer = NO_LAYER;
+    mark(pass, PHASE_LOGITS);
+    if (network->final_norm)
+        begin_block(pass, network->final_norm);
+    pass->rows = output_rows;
+    struct backend_buffer *vectors = network->selected->memory;
+    pass->ops->pool(pass->backend, vectors, pass->normed, pool_kind_of(output->pooling),
+                    pass->rows);
+    for (uint32_t i = 0; i < output->dense_count; i++) {
+        vectors = project(pass, &network->denses[i], vectors);
+        if (output->denses[i].is_activated)
+            pass->ops->activate_plain(pass->backend, vectors, output->denses[i].activation,
+                                      pass->rows);
+    }
+    pass->ops->emit(pass->backend, vectors, pass->rows);
+}
+
+static void run_decoder(struct pass *pass)
+{
+    const struct model_spec *spec = pass->spec;
+    if (spec->layer_input_size > 0)
+        make_layer_inputs(pass);
+    for (pass->layer = 0; pass->layer < (int32_t)spec->layer_count; pass->layer++) {
+        const struct network_layer *layer = &pass->network->layers[pass->layer];
+        run_mixer(pass, layer);
+        run_feed_forward(pass, layer);
+        if (spec->layer_input_size > 0)
+            run_layer_input(pass, layer);
+        if (spec->layer_scales)
+            add_delta(pass, layer->scale);
+    }
+}
+
+static void run_encoder_layer(const struct pass *pass, const struct network_layer *layer)
+{
+    const struct backend_ops *ops = pass->ops;
+    struct backend_buffer *mixed = layer->mixed->memory;
+
+    mark(pass, PHASE_ATTENTION);
+    ops->attend_whole(pass->backend, mixed,
+                      project(pass, &layer->linears[LINEAR_MIXER_INPUT], pass->residual),
+                      &layer->attention, pass->rows);
+    project(pass, &layer->linears[LINEAR_MIXER_OUTPUT], mixed);
+    sum_over_ranks(pass, pass->delta, SITE_ATTENTION);
+
+    mark(pass, PHASE_MLP);
+    ops->add_layer_norm(pass->backend, pass->residual, pass->delta, &layer->mixer_norm, pass->rows);
+    struct backend_buffer *units = project(pass, &layer->linears[LINEAR_GATE_UP], pass->residual);
+    ops->activate_plain(pass->backend, units, pass->spec->encoder.activation, pass->rows);
+    project(pass, &layer->linears[LINEAR_DOWN], units);
+    sum_over_ranks(pass, pass->delta, SITE_MLP);
+    ops->add_layer_norm(pass->backend, pass->residual, pass->delta, &layer->feed_norm, pass->rows);
+}
+
+static void run_encoder(struct pass *pass)
+{
+    const struct network_places *places = &pass->network->places;
+    pass->ops->add_places(pass->backend, pass->residual, places->positions, places->types,
+                          pass->rows);
+    pass->ops->add_layer_norm(pass->backend, pass->residual, NULL, &places->norm, pass->rows);
+    for (pass->layer = 0; pass->layer < (int32_t)pass->spec->layer_count; pass->layer++)
+        run_encoder_layer(pass, &pass->network->layers[pass->layer]);
+}
+
 void forward_enqueue(void *context, struct step_shape shape)
 {
     const struct network *network = context;
@@ -282,20 +361,16 @@ void forward_enqueue(void *context, struct step_shape shape)
         .delta = network->delta->memory,
     };
     embed(&pass, &network->embedding, spec->embedding_scale);
-    if (spec->layer_input_size > 0)
-        make_layer_inputs(&pass);
-
-    for (pass.layer = 0; pass.layer < (int32_t)spec->layer_count; pass.layer++) {
-        const struct network_layer *layer = &network->layers[pass.layer];
-        run_mixer(&pass, layer);
-        run_feed_forward(&pass, layer);
-        if (spec->layer_input_size > 0)
-            run_layer_input(&pass, layer);
-        if (spec->layer_scales)
-            add_delta(&pass, layer->scale);
-    }
-    if (shape.output_rows > 0)
+    if (model_is_encoder(spec))
+        run_encoder(&pass);
+    else
+        run_decoder(&pass);
+    if (shape.output_rows == 0)
+        return;
+    if (spec->output.task == MODEL_GENERATES)
         run_head(&pass, shape.output_rows);
+    else
+        make_vectors(&pass, shape.output_rows);
 }
 
 static void extend_trail(uint64_t *trail, uint32_t count, int32_t layer, enum collective_site site,
@@ -322,7 +397,7 @@ uint64_t forward_trail(const struct rank_setup *setup, struct step_shape shape, 
         if (sums_experts_apart(spec, (uint32_t)layer))
             extend_trail(&trail, count, layer, SITE_EXPERTS, hidden);
     }
-    if (shape.output_rows > 0)
+    if (shape.output_rows > 0 && spec->output.task == MODEL_GENERATES)
         extend_trail(&trail, count, NO_LAYER, SITE_LOGITS,
                      (uint64_t)shape.output_rows * spec->vocab_size);
     return trail;

@@ -92,6 +92,24 @@ static void load_layer_numbers(struct loader *loader, uint32_t index)
     free(scale.values);
 }
 
+static void load_encoder_numbers(struct loader *loader)
+{
+    struct network *network = loader->network;
+    float epsilon = network->shard.spec->norm_epsilon;
+    network->places.positions = load_part(loader, MODEL_POSITIONS, 0);
+    network->places.types = load_part(loader, MODEL_TOKEN_TYPES, 0);
+    network->places.norm.weight = load_part(loader, MODEL_EMBEDDING_NORM, 0);
+    network->places.norm.bias = load_part(loader, MODEL_EMBEDDING_NORM_BIAS, 0);
+    network->places.norm.epsilon = epsilon;
+    for (uint32_t i = 0; i < network->shard.spec->layer_count; i++) {
+        struct network_layer *layer = &network->layers[i];
+        layer->mixer_norm = (struct layer_norm){
+            layer->norms[MODEL_MIXER_NORM], load_part(loader, MODEL_MIXER_NORM_BIAS, i), epsilon};
+        layer->feed_norm = (struct layer_norm){layer->norms[MODEL_FEED_NORM],
+                                               load_part(loader, MODEL_FEED_NORM_BIAS, i), epsilon};
+    }
+}
+
 static bool reserve(const struct network *network, struct error *error)
 {
     if (!network->ops->reserve_matrices)
@@ -116,6 +134,8 @@ bool network_load_weights(struct network *network, struct rank_reading *reading,
         network->output_head.products[0].matrix = network->embedding.products[0].matrix;
     for (uint32_t layer = 0; layer < spec->layer_count; layer++)
         load_layer_numbers(&loader, layer);
+    if (model_is_encoder(spec))
+        load_encoder_numbers(&loader);
     network->inputs.norm = load_part(&loader, MODEL_INPUTS_NORM, 0);
     network->final_norm = load_part(&loader, MODEL_FINAL_NORM, 0);
     model_reader_destroy(loader.reader);

@@ -54,6 +54,8 @@ enum network_step {
 struct network_layer {
     struct network_linear linears[LINEAR_COUNT];
     const struct backend_constant *norms[MODEL_PART_COUNT]; /* NULL for any other part */
+    struct layer_norm mixer_norm;                           /* these two in an encoder */
+    struct layer_norm feed_norm;
     struct attention_layer attention;
     struct delta_layer delta_net;
     struct expert_router router;
@@ -74,6 +76,13 @@ struct network_inputs {
     struct network_buffer *projected;
 };
 
+/* What an encoder adds to its embeddings. */
+struct network_places {
+    const struct backend_constant *positions;
+    const struct backend_constant *types;
+    struct layer_norm norm;
+};
+
 struct network {
     const struct rank_setup *setup;
     const struct model_sources *sources; /* NULL for dummy weights */
@@ -85,17 +94,19 @@ struct network {
 
     struct network_linear embedding; /* its output is the residual */
     struct network_inputs inputs;
+    struct network_places places;
     struct network_layer layers[MODEL_MAX_LAYERS];
     const struct backend_constant *final_norm;
     struct network_linear output_head;
+    struct network_linear denses[MODEL_MAX_DENSES];
     struct backend_routes *routes;
     uint32_t vocab_widths[BACKEND_MAX_RANKS];
 
     struct network_buffer *buffers; /* all of them */
     struct network_buffer *normed;
-    struct network_buffer *delta; /* what a block adds to the residual */
-    struct network_buffer *selected;
-    struct network_buffer *logits; /* of the whole vocabulary; on rank 0 only */
+    struct network_buffer *delta;    /* what a block adds to the residual */
+    struct network_buffer *selected; /* a row for each output, which may be pooled */
+    struct network_buffer *logits;   /* of the whole vocabulary; on rank 0 only */
 };
 
 /*

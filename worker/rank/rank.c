@@ -1,5 +1,6 @@
 #include "worker/rank/rank.h"
 
+#include <math.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,6 +33,7 @@ struct backend_config rank_backend_config(struct channel *channel, uint32_t rank
         .limits = setup->limits,
         .progress = &channel->header->records[rank].progress,
         .exchange = channel->exchange,
+        .vectors = channel->vectors,
         .device = channel->header->records[rank].device,
         .eager = setup->eager,
     };
@@ -44,10 +46,20 @@ static bool warm_up(struct network *network, struct error *error)
     void *memory = memory_alloc(plan_size(limits), 1);
     struct plan plan = plan_view(memory, limits);
     *plan.header = (struct plan_header){
-        .token_count = 1, .sequence_count = 1, .output_count = 1, .page_entry_count = 1};
+        .token_count = 1,
+        .sequence_count = 1,
+        .output_count = 1,
+        .page_entry_count = limits->page_entries > 0,
+        .place_count = limits->places > 0,
+    };
     plan.sequences[0].row_count = 1;
     plan.outputs[0] = (struct plan_output){
-        .given_token = PLAN_NONE, .top_p = 1, .top_count = PLAN_NONE, .first_mask_word = PLAN_NONE};
+        .given_token = PLAN_NONE,
+        .top_p = 1,
+        .top_count = PLAN_NONE,
+        .first_mask_word = PLAN_NONE,
+        .pooled_rows = 1,
+    };
 
     struct plan_result result;
     network->warming_up = true;
@@ -97,6 +109,18 @@ static uint64_t await_step(struct channel_header *header, uint64_t last_step)
     }
 }
 
+/* Gives each vector a result, which says only whether it is finite. */
+static void judge_vectors(struct channel *channel)
+{
+    uint32_t width = channel->plan.limits.vector_width;
+    for (size_t i = 0; width > 0 && i < channel->plan.header->output_count; i++) {
+        bool is_finite = true;
+        for (size_t k = 0; k < width; k++)
+            is_finite &= isfinite(channel->vectors[i * width + k]) != 0;
+        channel->results[i] = (struct plan_result){.token = is_finite ? 0 : PLAN_NONE};
+    }
+}
+
 static void serve(struct network *network, struct channel *channel, struct error *error)
 {
     struct channel_header *header = channel->header;
@@ -115,6 +139,8 @@ static void serve(struct network *network, struct channel *channel, struct error
         if (!network->ops->run(network->backend, &channel->plan, forward_enqueue, network,
                                channel->results, error))
             return;
+        if (network->shard.rank == 0)
+            judge_vectors(channel);
         rank_enter_phase(progress, PHASE_IDLE);
         atomic_store(&record->finished_step, step);
         futex_signal(&header->finished);

@@ -172,8 +172,11 @@ static void wire_delta_net(struct network *network, uint32_t index)
 static void wire_mlp(struct network *network, uint32_t index)
 {
     struct network_layer *layer = &network->layers[index];
+    /* Without a gate, the activation works in place. */
     layer->linears[LINEAR_GATE_UP] =
-        wire_linear(network, index, MODEL_GATE, MODEL_UP, by_token(network, "gate and up"));
+        model_has_part(network->shard.spec, MODEL_GATE, index)
+            ? wire_linear(network, index, MODEL_GATE, MODEL_UP, by_token(network, "gate and up"))
+            : wire_single(network, index, MODEL_UP, by_token(network, "activated"));
     layer->activated = buffer_along(network, by_token(network, "activated"), AXIS_MLP_UNITS, index);
     layer->linears[LINEAR_DOWN] =
         wire_single(network, index, MODEL_DOWN, by_token(network, "delta"));
@@ -232,6 +235,20 @@ static void wire_head(struct network *network)
         network->logits = share_buffer(network, logits);
 }
 
+/* The vector itself is float32, unless an activation has yet to work on it. */
+static void wire_vector(struct network *network)
+{
+    const struct model_output *output = &network->shard.spec->output;
+    enum buffer_kind kind = output->dense_count > 0 ? BUFFER_ACTIVATIONS : BUFFER_LOGITS;
+    network->selected = buffer_along(network, by_output(network, "selected", kind), AXIS_HIDDEN, 0);
+    for (uint32_t i = 0; i < output->dense_count; i++) {
+        bool is_vector = i + 1 == output->dense_count && !output->denses[i].is_activated;
+        network->denses[i] = wire_single(network, 0, MODEL_FIRST_DENSE + i,
+                                         by_output(network, i == 0 ? "first dense" : "second dense",
+                                                   is_vector ? BUFFER_LOGITS : BUFFER_ACTIVATIONS));
+    }
+}
+
 struct network *network_wire(const struct rank_setup *setup, const struct model_sources *sources,
                              uint32_t rank)
 {
@@ -241,7 +258,8 @@ struct network *network_wire(const struct rank_setup *setup, const struct model_
     network->sources = sources;
     network->shard = (struct model_shard){spec, rank, setup->rank_count};
     network->embedding = wire_table(network, MODEL_EMBEDDING, "residual");
-    network->normed = buffer_along(network, by_token(network, "normed"), AXIS_HIDDEN, 0);
+    const char *normed = model_is_encoder(spec) ? "residual" : "normed";
+    network->normed = buffer_along(network, by_token(network, normed), AXIS_HIDDEN, 0);
     network->delta = buffer_along(network, by_token(network, "delta"), AXIS_HIDDEN, 0);
     for (uint32_t index = 0; index < spec->layer_count; index++) {
         if (model_attention_of(spec, index))
@@ -255,7 +273,10 @@ struct network *network_wire(const struct rank_setup *setup, const struct model_
     }
     if (spec->layer_input_size > 0)
         wire_inputs(network);
-    wire_head(network);
+    if (spec->output.task == MODEL_GENERATES)
+        wire_head(network);
+    else
+        wire_vector(network);
     return network;
 }
 
@@ -281,7 +302,8 @@ bool network_each_product(struct network *network,
             ok = visit(context, &linear->products[k]);
     }
     struct network_linear *singles[] = {&network->inputs.embedding, &network->inputs.projection,
-                                        &network->embedding, &network->output_head};
+                                        &network->embedding,        &network->output_head,
+                                        &network->denses[0],        &network->denses[1]};
     for (size_t i = 0; ok && i < COUNT_OF(singles); i++) {
         struct network_product *product = singles[i]->products;
         if (singles[i]->product_count > 0 && model_place_is_held(spec, product->first))

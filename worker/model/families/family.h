@@ -16,9 +16,10 @@ enum model_packing {
 
 /* A tensor that a family's checkpoints may hold. */
 struct model_family_tensor {
-    /* Within the layer. '#' is an expert's number; without it, the tensor stacks all experts. */
+    /* Within the layer, if it has one. '#' is an expert's number; without it, the tensor stacks all
+     * experts. */
     const char *name;
-    enum model_part parts[3]; /* of a layer; the unused ones are 0 */
+    enum model_part parts[3]; /* after the first, the unused ones are 0 */
     enum model_packing packing;
     bool transposed;
 };
@@ -34,8 +35,11 @@ struct model_wrapper {
 /* The lists may be NULL. Each ends with a zeroed entry. */
 struct model_family {
     const char *model_type;
-    const char *architecture;
+    const char *architecture; /* an encoder's is the bare model's */
     struct model_wrapper wrapper;
+    /* Only for an encoder: what its tensors' names begin with when it has a head, such as "bert.".
+     */
+    const char *encoder_prefix;
     /*
      * What transformers assumes where config.json is silent. A setting that only some families
      * have, such as num_experts, is refused unless it is listed.
@@ -45,7 +49,7 @@ struct model_family {
     void (*read)(struct model_fields *config, struct model_spec *spec);
     /* The parts that are not stored under their labels (parts.c), the usual way first. */
     const struct model_family_tensor *tensors;
-    /* How the names begin, after any "model.", of tensors that the text model does not use. */
+    /* How the names begin, after any prefix, of tensors that the text model does not use. */
     const char *const *spare;
 };
 

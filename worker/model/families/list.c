@@ -20,7 +20,10 @@
     X(granite)                                                                                     \
     X(granite_moe)                                                                                 \
     X(granite_moe_shared)                                                                          \
-    X(granite_moe_hybrid)
+    X(granite_moe_hybrid)                                                                          \
+    X(bert)                                                                                        \
+    X(roberta)                                                                                     \
+    X(xlm_roberta)
 
 #define DECLARE(name) extern const struct model_family model_family_##name;
 #define POINT_TO(name) &model_family_##name,
@@ -30,4 +33,5 @@ FAMILIES(DECLARE)
 const struct model_family *const model_families[] = {FAMILIES(POINT_TO) NULL};
 
 const char model_family_names[] =
-    "Llama, Mistral, Mixtral, Qwen2, Qwen3, Qwen3.5, Gemma 3, Gemma 4, gpt-oss and Granite";
+    "Llama, Mistral, Mixtral, Qwen2, Qwen3, Qwen3.5, Gemma 3, Gemma 4, gpt-oss, Granite, "
+    "BERT, RoBERTa and XLM-RoBERTa";

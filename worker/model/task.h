@@ -1,0 +1,19 @@
+/* Whether a model generates, embeds or scores, and how: by its checkpoint, unless the user says. */
+#pragma once
+
+#include "common/base/error.h"
+#include "worker/model/spec.h"
+
+/* A zeroed one leaves everything to the checkpoint. */
+struct model_wish {
+    unsigned tasks; /* those that will do, each as 1 << its enum model_task; or 0 */
+    bool has_pooling;
+    enum model_pooling pooling;
+    int activation; /* normalising, or a score's activation: 1 turns it on, and -1 off */
+};
+
+/* Finishes the output of a spec from model_config_load(), with sentence-transformers' files. */
+bool model_task_settle(const char *folder, const struct model_wish *wish, struct model_spec *spec,
+                       struct error *error);
+/* For people, such as "embeds in 384 dimensions, by mean pooling". The caller frees it. */
+char *model_task_describe(const struct model_output *output);
