@@ -20,6 +20,9 @@ enum grammar_kind {
     GRAMMAR_TRIGGERS, /* free text, which keeps to all the GRAMMAR_TRIGGERs in `parts`, if any */
     GRAMMAR_SPACE,    /* up to GRAMMAR_MAX_SPACE spaces and line feeds, or none */
     GRAMMAR_JSON,     /* a value that `schema` admits */
+    GRAMMAR_REGEX,    /* a text that the whole of `text`, in Python's syntax, matches */
+    GRAMMAR_EBNF,     /* a text of the grammar `text`, in GBNF or Lark */
+    GRAMMAR_COMMIT,   /* straight after a text or marker: what came is read in no other way */
     GRAMMAR_SEQUENCE, /* all of `parts`, in order */
     GRAMMAR_CHOICE,   /* one of `parts` */
     GRAMMAR_OPTIONAL, /* all of `parts`, or nothing */
@@ -40,9 +43,12 @@ struct grammar_part {
     bool object_only;    /* of the schema's values, only the objects */
     bool lenient; /* what cannot be enforced, a keyword or the whole schema, is passed over */
     enum notation notation; /* NOTATION_XML needs `object_only` */
+    /* Unless empty, a regex or EBNF is for a call's only argument, a string of this name. */
+    struct str argument;
 
     /* Of the root. Tenants share no cached grammar or mask, whose speed would reveal a schema. */
     uint64_t tenant;
+    bool keeps_leading_space; /* also of the root: decoding drops none from the answer */
 };
 
 /* One model's vocabulary, and the grammars and masks that were last made for it. */

@@ -4,6 +4,7 @@
 
 #include "common/base/memory.h"
 #include "worker/text/grammar/automata/number.h"
+#include "worker/text/grammar/ebnf/language.h"
 #include "worker/text/grammar/lenient.h"
 #include "worker/text/grammar/limits.h"
 #include "worker/text/grammar/schema/compiler.h"
@@ -28,15 +29,17 @@ static bool describe(struct description *description, const struct grammar_part 
             part->schema, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE, &schema.length);
     description->source_bytes += schema.length + part->text.length;
     if (!schema.data || description->source_bytes > GRAMMAR_MAX_SOURCE_BYTES)
-        return error_set(description->error,
-                         "%s: it is too large: a request's schemas may have %zu bytes in all",
-                         part->name ? part->name : "the schema", GRAMMAR_MAX_SOURCE_BYTES);
+        return error_set(
+            description->error,
+            "%s: it is too large: a request's schemas and grammars may have %zu bytes in all",
+            part->name ? part->name : "the schema", GRAMMAR_MAX_SOURCE_BYTES);
 
     const size_t head[] = {part->kind,        part->text.length, part->part_count,
                            part->object_only, part->lenient,     number,
-                           schema.length,     part->notation};
+                           schema.length,     part->notation,    part->argument.length};
     buffer_append(description->out, INTERN_KEY(head));
     buffer_append(description->out, part->text);
+    buffer_append(description->out, part->argument);
     buffer_append(description->out, schema);
     for (size_t i = 0; i < part->part_count; i++) {
         if (!describe(description, &part->parts[i]))
@@ -49,6 +52,7 @@ bool compose_describe(const struct grammar_part *root, struct buffer *out, struc
 {
     struct description description = {.out = out, .error = error};
     buffer_append(out, INTERN_KEY(root->tenant));
+    buffer_append(out, INTERN_KEY(root->keeps_leading_space));
     bool ok = describe(&description, root);
     intern_free(&description.schemas);
     return ok;
@@ -60,6 +64,7 @@ struct composer {
     struct schema_compiler schemas;
     const struct lenient *lenient;
     struct grammar_part json; /* the one in hand, less a schema that was given up */
+    struct intern languages;  /* the rules of regexes and EBNF, by the address of their text */
 };
 
 static uint32_t json_rule(struct composer *composer, const struct grammar_part *part)
@@ -68,6 +73,28 @@ static uint32_t json_rule(struct composer *composer, const struct grammar_part *
     if (lenient_is_given_up(composer->lenient, part))
         composer->json.schema = NULL;
     return schema_compile(&composer->schemas, &composer->json);
+}
+
+static bool is_language(const struct grammar_part *part)
+{
+    return part->kind == GRAMMAR_REGEX || part->kind == GRAMMAR_EBNF;
+}
+
+static uint32_t language_rule(struct composer *composer, const struct grammar_part *part)
+{
+    const uintptr_t key[] = {(uintptr_t)part->text.data, part->text.length, part->kind,
+                             (uintptr_t)part->argument.data, part->notation};
+    uint32_t known = composer->languages.count;
+    uint32_t index = intern_add(&composer->languages, INTERN_KEY(key));
+    composer->schemas.part = part;
+    if (index == known && !composer->schemas.failed)
+        composer->languages.entries[index].number = language_compile(&composer->schemas, part);
+    return composer->languages.entries[index].number;
+}
+
+static uint32_t commit(struct program *program, uint32_t next)
+{
+    return program_add(program, (struct program_node){PROGRAM_COMMIT, .next = next});
 }
 
 /* Of the special token that is spelled so; 0 if there is none. */
@@ -219,6 +246,11 @@ static uint32_t compose(struct composer *composer, const struct grammar_part *pa
         return space(program, next);
     case GRAMMAR_JSON:
         return program_call(program, json_rule(composer, part), next);
+    case GRAMMAR_REGEX:
+    case GRAMMAR_EBNF:
+        return program_call(program, language_rule(composer, part), next);
+    case GRAMMAR_COMMIT:
+        return commit(program, next);
     case GRAMMAR_SEQUENCE:
         return sequence(composer, part, next);
     case GRAMMAR_CHOICE:
@@ -251,6 +283,10 @@ static const char *negation_hint(enum draft draft)
 /* Names the first schema that nothing satisfies, which is known only after pruning. */
 static void refuse_impossible(struct composer *composer, const struct grammar_part *part)
 {
+    if (is_language(part) &&
+        composer->program->nodes[language_rule(composer, part)].operation == PROGRAM_FAIL)
+        schema_fail(&composer->schemas, "no text satisfies it%s",
+                    part->kind == GRAMMAR_EBNF ? "; see that each recursion has a way out" : "");
     if (part->kind == GRAMMAR_JSON) {
         uint32_t rule = json_rule(composer, part);
         const char *noun = part->object_only ? "object" : "value";
@@ -282,9 +318,10 @@ static bool attempt(struct program *program, const struct vocabulary *vocabulary
     composer.schemas.spelling.gemma_quote = symbol_of(vocabulary, STR(NOTATION_GEMMA_QUOTE));
     program->start = compose(&composer, root, PROGRAM_ACCEPT);
     /* Such a model starts its answer with a space, which decoding drops. */
-    if (tokenizer_strips_leading_space(vocabulary->tokenizer))
-        program->start =
-            program_fork(program, program->start, program_text(program, STR(" "), program->start));
+    if (tokenizer_strips_leading_space(vocabulary->tokenizer) && !root->keeps_leading_space) {
+        uint32_t spaced = program_text(program, STR(" "), commit(program, program->start));
+        program->start = program_fork(program, program->start, spaced);
+    }
     if (schema_spend(&composer.schemas, 0)) {
         bool is_possible = program_prune(program);
         refuse_impossible(&composer, root);
@@ -292,6 +329,7 @@ static bool attempt(struct program *program, const struct vocabulary *vocabulary
             schema_fail(&composer.schemas, "no text satisfies it");
     }
     schema_compiler_free(&composer.schemas);
+    intern_free(&composer.languages);
     if (composer.schemas.failed)
         program_free(program);
     return !composer.schemas.failed;

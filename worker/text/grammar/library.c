@@ -24,7 +24,9 @@ struct grammar_library *grammar_library_create(const struct tokenizer *tokenizer
 
 static size_t bytes_of(const struct grammar *grammar)
 {
-    return sizeof(*grammar) + grammar->program.count * sizeof(*grammar->program.nodes);
+    const struct program *program = &grammar->program;
+    size_t node_bytes = sizeof(*program->nodes) + (program->distances ? sizeof(uint32_t) : 0);
+    return sizeof(*grammar) + program->count * node_bytes;
 }
 
 static void forget(struct grammar_library *library, struct grammar *grammar)
@@ -127,7 +129,7 @@ bool grammar_check_matcher_count(const struct grammar *grammar, size_t count, st
     size_t bytes = grammar->wide_state_bytes;
     return count * bytes <= GRAMMAR_MAX_CHOICES_BYTES ||
            error_set(error,
-                     "each takes %zu KiB to track this schema's alternatives, and the limit is %zu "
+                     "each takes %zu KiB to track this format's alternatives, and the limit is %zu "
                      "MiB in all, or %zu choices",
                      bytes / KIB, GRAMMAR_MAX_CHOICES_BYTES / MIB,
                      GRAMMAR_MAX_CHOICES_BYTES / bytes);

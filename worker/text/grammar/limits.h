@@ -9,6 +9,8 @@
 #define GRAMMAR_MAX_CASES 256     /* that conditions and negations split one value into */
 #define GRAMMAR_MAX_STATES 250000 /* of the automaton for one string or number */
 #define GRAMMAR_MAX_NODES 2000000 /* of the whole program */
+#define GRAMMAR_MAX_RANK 1000     /* rules of EBNF, each of which begins with the next */
+#define GRAMMAR_MAX_READINGS 32   /* of an answer so far, that lead to one place in EBNF */
 #define GRAMMAR_MAX_COMPILE_WORK 50000000
 #define GRAMMAR_MAX_REPLAY_WORK 1000000000
 #define GRAMMAR_MAX_SEARCH_WORK 20000000     /* for one way to finish an item that is no repeat */

@@ -4,11 +4,13 @@
 
 #include "common/base/memory.h"
 #include "common/base/random.h"
+#include "worker/text/grammar/limits.h"
 #include "worker/text/grammar/vocabulary.h"
 
 #define BYTE_VALUES 256
 #define THREAD_WORK 4
 #define STATE_WORK 40
+#define SORT_WORK 8
 #define KEPT_VISITS 4096
 
 /* A slot of the table of threads that the state in the making has met. */
@@ -48,6 +50,18 @@ static void make_room(struct machine *machine)
         *slot_of(machine, machine->sets[i].hash) = i;
 }
 
+static void measure_set(const struct machine *machine, struct machine_set *set,
+                        const struct machine_thread *threads, size_t count)
+{
+    set->distance = UINT64_MAX;
+    for (const struct machine_thread *thread = threads; thread < threads + count; thread++) {
+        const struct machine_set *frame = &machine->sets[thread->frame];
+        uint64_t distance = machine->distances[machine->nodes[thread->node].next] + frame->distance;
+        set->distance = MIN_OF(set->distance, distance);
+        set->order += random_at(frame->order, (uint64_t)thread->node << 32 | thread->counter);
+    }
+}
+
 /* `set` gives the flags. The hash is a sum, so that the threads' order does not matter. */
 static uint32_t find_set(struct machine *machine, struct machine_set set,
                          const struct machine_thread *threads, size_t count)
@@ -76,6 +90,8 @@ static uint32_t find_set(struct machine *machine, struct machine_set set,
                 machine->sets[threads[i].frame].is_in_distinct ||
                 machine->nodes[threads[i].node].operation == PROGRAM_CALL_DISTINCT;
         }
+        if (machine->distances)
+            measure_set(machine, &set, threads, count);
         machine->bytes += sizeof(set) + count * sizeof(*threads);
         *slot = machine->set_count++;
         machine->sets[*slot] = set;
@@ -161,8 +177,43 @@ static void run(struct machine *machine, struct machine_thread thread, struct ma
         case PROGRAM_PLAIN:
             state->takes_plain |= (uint64_t)thread.counter + VOCABULARY_PLAIN_LENGTH <= node->high;
             break;
+        case PROGRAM_COMMIT:
+            break;
         }
     }
+}
+
+static int compare_readings(const void *left, const void *right, void *context)
+{
+    const struct machine_set *sets = ((const struct machine *)context)->sets;
+    const struct machine_thread *a = left;
+    const struct machine_thread *b = right;
+    const uint64_t keys[][2] = {
+        {a->node, b->node},
+        {sets[a->frame].distance, sets[b->frame].distance},
+        {sets[a->frame].order, sets[b->frame].order},
+        {a->counter, b->counter},
+    };
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        if (keys[i][0] != keys[i][1])
+            return keys[i][0] < keys[i][1] ? -1 : 1;
+    }
+    return 0;
+}
+
+/* Moves the threads that are kept to the front, and returns how many they are. */
+static size_t thin_out(struct machine *machine, struct machine_thread *threads, size_t count)
+{
+    if (!machine->distances || count <= GRAMMAR_MAX_READINGS)
+        return count;
+    machine->work += SORT_WORK * (int64_t)count;
+    qsort_r(threads, count, sizeof(*threads), compare_readings, machine);
+    size_t kept = GRAMMAR_MAX_READINGS;
+    for (size_t i = kept; i < count; i++) {
+        if (threads[i].node != threads[kept - GRAMMAR_MAX_READINGS].node)
+            threads[kept++] = threads[i];
+    }
+    return kept;
 }
 
 static int compare_callees(const void *left, const void *right, void *context)
@@ -173,20 +224,41 @@ static int compare_callees(const void *left, const void *right, void *context)
     return (a > b) - (a < b);
 }
 
+/* Moves the calls of the highest rank to the end, and returns how many are before them. */
+static size_t put_off_lower_ranks(struct machine *machine)
+{
+    struct machine_threads *calling = &machine->calling;
+    uint32_t highest = 0;
+    for (size_t i = 0; i < calling->count; i++)
+        highest = MAX_OF(highest, machine->nodes[calling->at[i].node].high);
+    size_t lower = 0;
+    for (size_t i = 0; i < calling->count; i++) {
+        struct machine_thread thread = calling->at[i];
+        if (machine->nodes[thread.node].high < highest) {
+            calling->at[i] = calling->at[lower];
+            calling->at[lower++] = thread;
+        }
+    }
+    machine->work += (int64_t)lower;
+    return lower;
+}
+
 static void enter_rules(struct machine *machine)
 {
     struct machine_threads *calling = &machine->calling;
-    if (calling->count > 1)
-        qsort_r(calling->at, calling->count, sizeof(*calling->at), compare_callees, machine);
-    for (size_t first = 0, end = 0; first < calling->count; first = end) {
+    size_t lower = put_off_lower_ranks(machine);
+    if (calling->count - lower > 1)
+        qsort_r(calling->at + lower, calling->count - lower, sizeof(*calling->at), compare_callees,
+                machine);
+    for (size_t first = lower, end = lower; first < calling->count; first = end) {
         uint32_t rule = machine->nodes[calling->at[first].node].low;
         while (end < calling->count && machine->nodes[calling->at[end].node].low == rule)
             end++;
-        uint32_t frame =
-            find_set(machine, (struct machine_set){0}, calling->at + first, end - first);
+        size_t count = thin_out(machine, calling->at + first, end - first);
+        uint32_t frame = find_set(machine, (struct machine_set){0}, calling->at + first, count);
         push(&machine->pending, (struct machine_thread){rule, 0, frame});
     }
-    calling->count = 0;
+    calling->count = lower;
 }
 
 static void free_scratch(struct machine *machine)
@@ -212,7 +284,8 @@ static uint32_t settle(struct machine *machine)
             run(machine, machine->pending.at[--machine->pending.count], &state);
         enter_rules(machine);
     }
-    uint32_t found = find_set(machine, state, machine->waiting.at, machine->waiting.count);
+    size_t count = thin_out(machine, machine->waiting.at, machine->waiting.count);
+    uint32_t found = find_set(machine, state, machine->waiting.at, count);
     if (machine->visit_capacity > KEPT_VISITS)
         free_scratch(machine);
     return found;
@@ -221,7 +294,7 @@ static uint32_t settle(struct machine *machine)
 uint32_t machine_start(struct machine *machine, const struct program *program,
                        struct machine_hash seed)
 {
-    *machine = (struct machine){.nodes = program->nodes};
+    *machine = (struct machine){.nodes = program->nodes, .distances = program->distances};
     make_room(machine);
     machine->sets[machine->set_count++] = (struct machine_set){.hash = seed};
     push(&machine->pending, (struct machine_thread){program->start, 0, MACHINE_DEAD});
@@ -236,6 +309,18 @@ void machine_free(struct machine *machine)
     free(machine->slots);
     free(machine->threads.at);
     free_scratch(machine);
+}
+
+static void keep_committed(struct machine *machine)
+{
+    struct machine_threads *pending = &machine->pending;
+    size_t kept = 0;
+    for (size_t i = 0; i < pending->count; i++) {
+        if (machine->nodes[pending->at[i].node].operation == PROGRAM_COMMIT)
+            pending->at[kept++] = pending->at[i];
+    }
+    if (kept > 0)
+        pending->count = kept;
 }
 
 uint32_t machine_take_symbol(struct machine *machine, uint32_t state, uint32_t symbol)
@@ -259,6 +344,7 @@ uint32_t machine_take_symbol(struct machine *machine, uint32_t state, uint32_t s
         }
     }
     machine->work += STATE_WORK + set->thread_count;
+    keep_committed(machine);
     uint32_t successor = settle(machine);
     if (symbol >= BYTE_VALUES)
         return successor;

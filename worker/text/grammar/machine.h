@@ -5,6 +5,9 @@
  * returns to. Threads that call one rule at one place share a frame, so ambiguous unions cost their
  * width, however deep they nest. Sets are known by a hash of their contents, which is the same in
  * every machine of a grammar.
+ *
+ * An ambiguous program can reach one node with ever more frames. Only GRAMMAR_MAX_READINGS of those
+ * threads are kept, the nearest to an end, so an answer stays valid and can always finish.
  */
 #pragma once
 
@@ -31,6 +34,8 @@ struct machine_threads {
 
 struct machine_set {
     struct machine_hash hash;
+    uint64_t distance; /* of a frame in an ambiguous program: symbols from a return to the end */
+    uint64_t order;    /* of the same: a hash with no seed, so that all workers break ties alike */
     uint32_t first_thread;
     uint32_t thread_count;
     uint32_t *successors; /* by byte, plus one; 0 where unknown. NULL until one is wanted. */
@@ -42,6 +47,7 @@ struct machine_set {
 
 struct machine {
     const struct program_node *nodes;
+    const uint32_t *distances;
     int64_t work; /* added up, for the owner to take */
 
     struct machine_set *sets; /* a thread's frame comes before the thread's set */

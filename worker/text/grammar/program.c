@@ -26,6 +26,7 @@ void program_init(struct program *program)
 void program_free(struct program *program)
 {
     free(program->nodes);
+    free(program->distances);
 }
 
 uint32_t program_add(struct program *program, struct program_node node)
@@ -54,9 +55,14 @@ uint32_t program_fork(struct program *program, uint32_t one, uint32_t other)
 
 uint32_t program_call(struct program *program, uint32_t rule, uint32_t next)
 {
+    return program_ranked_call(program, rule, 0, next);
+}
+
+uint32_t program_ranked_call(struct program *program, uint32_t rule, uint32_t rank, uint32_t next)
+{
     if (rule == PROGRAM_FAIL)
         return PROGRAM_FAIL;
-    return program_add(program, (struct program_node){PROGRAM_CALL, next, .low = rule});
+    return program_add(program, (struct program_node){PROGRAM_CALL, next, rule, rank});
 }
 
 uint32_t program_distinct(struct program *program, struct str opener, uint32_t rest)
@@ -93,6 +99,28 @@ void program_define(struct program *program, uint32_t label, uint32_t node)
         program->nodes[label].next = node;
 }
 
+/* Each node in `order` has a way to an end through those before it. */
+static uint32_t *measure_distances(const struct program *program, const uint32_t *order,
+                                   size_t count)
+{
+    uint32_t *distances = memory_alloc(program->count, sizeof(*distances));
+    memset(distances, 0xFF, program->count * sizeof(*distances));
+    for (size_t i = 0; i < count; i++) {
+        const struct program_node *node = &program->nodes[order[i]];
+        uint64_t distance = distances[node->next];
+        if (node->operation == PROGRAM_RETURN || node->operation == PROGRAM_ACCEPT)
+            distance = 0;
+        else if (node->operation == PROGRAM_FORK)
+            distance = MIN_OF(distance, distances[node->low]);
+        else if (node->operation == PROGRAM_CALL || node->operation == PROGRAM_CALL_DISTINCT)
+            distance += distances[node->low];
+        else if (node->operation == PROGRAM_SYMBOL || node->operation == PROGRAM_SYMBOL_IF_NEW)
+            distance++;
+        distances[order[i]] = (uint32_t)MIN_OF(distance, UINT32_MAX);
+    }
+    return distances;
+}
+
 /* Works back from the two ends. Link 2n is node n's `next`, and link 2n + 1 its `low`. */
 bool program_prune(struct program *program)
 {
@@ -126,6 +154,8 @@ bool program_prune(struct program *program)
         if (lacking[i] > 0)
             program->nodes[i].operation = PROGRAM_FAIL;
     }
+    if (program->is_ambiguous)
+        program->distances = measure_distances(program, queue, queued);
     free(first_links);
     free(next_links);
     free(lacking);

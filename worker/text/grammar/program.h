@@ -21,6 +21,8 @@ enum program_operation {
     PROGRAM_GUARD,  /* goes on if the counter is from `low` to `high` */
     PROGRAM_COUNT,  /* adds one to the counter, up to `high` */
     PROGRAM_PLAIN,  /* promises that plain text may follow until the counter is `high` */
+    PROGRAM_COMMIT, /* a thread that a symbol leads straight here ends all that it leads elsewhere
+                     */
 
     /* For what must not repeat, which the machine cannot tell by itself; see distinct.h. */
     PROGRAM_CALL_DISTINCT, /* calls the rule for all that follows the [ or { of such a value */
@@ -40,6 +42,9 @@ struct program {
     size_t capacity;
     bool is_full; /* nodes were left out, so it is of no use */
     bool has_distinct;
+    bool is_ambiguous; /* it may read a text in ever more ways, so threads must be thinned out */
+    /* If so, from program_prune(): by node, the symbols on one way to the end of its rule. */
+    uint32_t *distances;
     uint32_t start;
 };
 
@@ -51,6 +56,11 @@ uint32_t program_symbols(struct program *program, uint32_t low, uint32_t high, u
 uint32_t program_text(struct program *program, struct str text, uint32_t next);
 uint32_t program_fork(struct program *program, uint32_t one, uint32_t other);
 uint32_t program_call(struct program *program, uint32_t rule, uint32_t next);
+/*
+ * Calls are made in falling order of rank. If each rule outranks those that it begins with, all its
+ * callers at one place share a frame. Other calls have rank 0.
+ */
+uint32_t program_ranked_call(struct program *program, uint32_t rule, uint32_t rank, uint32_t next);
 /* An array or object whose items or names all differ. `rest` is a rule for what follows `opener`.
  */
 uint32_t program_distinct(struct program *program, struct str opener, uint32_t rest);

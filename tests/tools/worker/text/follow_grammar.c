@@ -44,6 +44,8 @@ static struct grammar_part read_part(const json_object *object)
         [GRAMMAR_SEQUENCE] = "sequence", [GRAMMAR_CHOICE] = "choice",
         [GRAMMAR_OPTIONAL] = "optional", [GRAMMAR_REPEAT] = "repeat",
         [GRAMMAR_TOKEN] = "token",       [GRAMMAR_TRIGGERS] = "triggers",
+        [GRAMMAR_REGEX] = "regex",       [GRAMMAR_EBNF] = "ebnf",
+        [GRAMMAR_COMMIT] = "commit",
     };
     const json_object *children = json_member(object, "parts");
     struct grammar_part *parts = memory_alloc(json_count(children), sizeof(*parts));
@@ -58,6 +60,8 @@ static struct grammar_part read_part(const json_object *object)
         .object_only = json_object_get_boolean(json_member(object, "object_only")),
         .lenient = json_object_get_boolean(json_member(object, "lenient")),
         .notation = (enum notation)json_object_get_int(json_member(object, "notation")),
+        .argument = json_to_str(json_member(object, "argument")),
+        .keeps_leading_space = json_object_get_boolean(json_member(object, "keeps_leading_space")),
     };
     while (!str_is(json_to_str(json_member(object, "kind")), kinds[part.kind])) {
         if (++part.kind == COUNT_OF(kinds))

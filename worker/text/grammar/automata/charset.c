@@ -6,6 +6,8 @@
 
 #include "common/base/memory.h"
 
+#define LAST_CASED 0x1FFFF /* later planes have no letters with cases */
+
 /* Made on first use and kept, since it takes a pass over all of Unicode. */
 static struct charset categories[UTF8PROC_CATEGORY_CO + 1];
 
@@ -66,6 +68,63 @@ void charset_sort(struct charset *set)
             *++last = set->ranges[i];
     }
     set->count = (size_t)(last - set->ranges) + 1;
+}
+
+/* Each letter with the lower case of its upper case, both ways round, in order of `low`. */
+static struct charset case_pairs;
+
+static void list_case_pairs(void)
+{
+    for (int32_t point = 0; point <= LAST_CASED; point++) {
+        int32_t lower = utf8proc_tolower(utf8proc_toupper(point));
+        if (lower != point) {
+            charset_add(&case_pairs, (uint32_t)point, (uint32_t)lower);
+            charset_add(&case_pairs, (uint32_t)lower, (uint32_t)point);
+        }
+    }
+    qsort(case_pairs.ranges, case_pairs.count, sizeof(*case_pairs.ranges), compare_ranges);
+}
+
+static bool is_wanted_pair(struct charset_range pair, enum charset_cases cases)
+{
+    int32_t one = (int32_t)pair.low;
+    int32_t other = (int32_t)pair.high;
+    if (cases != CHARSET_PLAIN_CASES)
+        return cases == CHARSET_ALL_CASES || MAX_OF(one, other) < 0x80;
+    return (utf8proc_toupper(one) == other && utf8proc_tolower(other) == one) ||
+           (utf8proc_tolower(one) == other && utf8proc_toupper(other) == one);
+}
+
+static size_t add_paired(struct charset *set, struct charset_range range, enum charset_cases cases)
+{
+    size_t first = 0;
+    for (size_t end = case_pairs.count; first < end;) {
+        size_t middle = (first + end) / 2;
+        if (case_pairs.ranges[middle].low < range.low)
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    size_t i = first;
+    for (; i < case_pairs.count && case_pairs.ranges[i].low <= range.high; i++) {
+        if (is_wanted_pair(case_pairs.ranges[i], cases))
+            charset_add(set, case_pairs.ranges[i].high, case_pairs.ranges[i].high);
+    }
+    return i - first;
+}
+
+size_t charset_add_cases(struct charset *set, enum charset_cases cases)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, list_case_pairs);
+    size_t seen = 0;
+    /* It takes two steps from K to the Kelvin sign. */
+    for (int step = 0; step <= (cases == CHARSET_ALL_CASES); step++) {
+        for (size_t i = set->count; i-- > 0;)
+            seen += add_paired(set, set->ranges[i], cases);
+        charset_sort(set);
+    }
+    return seen;
 }
 
 void charset_invert(struct charset *set)

@@ -206,6 +206,10 @@ static bool expand_pair(struct dfa_builder *builder, void *context, struct str k
     const struct dfa_edge *end = other + right.edge_count;
     for (uint32_t i = 0; i < left.edge_count; i++) {
         const struct dfa_edge *edge = &product->left->edges[left.first_edge + i];
+        if (i > 0 && edge->low <= edge[-1].high) {
+            other = product->right->edges + right.first_edge;
+            *builder->work -= right.edge_count;
+        }
         for (uint32_t low = edge->low; low <= edge->high;) {
             while (other < end && other->high < low)
                 other++;
@@ -221,11 +225,20 @@ static bool expand_pair(struct dfa_builder *builder, void *context, struct str k
     return left.distance == 0 && (right.distance == 0) != product->subtracts;
 }
 
-static void combine(struct dfa *dfa, const struct dfa *other, bool subtracts, int64_t *work)
+static struct dfa explore_product(struct product product, int64_t *work)
 {
     const uint32_t start[] = {0, 0};
-    struct dfa result =
-        dfa_explore(INTERN_KEY(start), expand_pair, &(struct product){dfa, other, subtracts}, work);
+    return dfa_explore(INTERN_KEY(start), expand_pair, &product, work);
+}
+
+struct dfa dfa_difference(const struct dfa *dfa, const struct dfa *other, int64_t *work)
+{
+    return explore_product((struct product){dfa, other, .subtracts = true}, work);
+}
+
+static void combine(struct dfa *dfa, const struct dfa *other, bool subtracts, int64_t *work)
+{
+    struct dfa result = explore_product((struct product){dfa, other, subtracts}, work);
     dfa_free(dfa);
     *dfa = result;
 }

@@ -2,6 +2,9 @@
  * Deterministic automata over code points, for what a string or a number may be. State 0 is the
  * start. No edge leads to a state that cannot reach an accepting one, and none holds a surrogate.
  *
+ * One from regex_build() need not be deterministic: its edges are in no order, and may overlap.
+ * Such a one can be spelled, or be the first of the two in an intersection or a subtraction.
+ *
  * Whatever makes one takes its cost from `*work`. If that runs out, or there are too many states,
  * `*work` is left negative and the automaton accepts nothing.
  */
@@ -45,6 +48,8 @@ struct dfa dfa_of_texts(struct str *texts, size_t count, int64_t *work);
 void dfa_unite(struct dfa *dfa, const struct dfa *other, int64_t *work);
 void dfa_intersect(struct dfa *dfa, const struct dfa *other, int64_t *work);
 void dfa_subtract(struct dfa *dfa, const struct dfa *other, int64_t *work);
+/* As dfa_subtract(), but it leaves `dfa` as it is. */
+struct dfa dfa_difference(const struct dfa *dfa, const struct dfa *other, int64_t *work);
 
 bool dfa_matches(const struct dfa *dfa, struct str text);
 /* How many texts of `min` to `max` characters it accepts, counting no further than `enough`. */

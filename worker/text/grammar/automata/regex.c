@@ -10,6 +10,7 @@
 #include "common/base/buffer.h"
 #include "common/base/memory.h"
 #include "worker/text/grammar/automata/regex_syntax.h"
+#include "worker/text/grammar/intern.h"
 
 #define STEP_WORK 32
 
@@ -142,6 +143,28 @@ static bool expand_subset(struct dfa_builder *builder, void *context, struct str
     return members[0] == ACCEPTS;
 }
 
+static bool expand_shortest(struct dfa_builder *builder, void *context, struct str key)
+{
+    return *(const uint32_t *)key.data != REJECTS || expand_subset(builder, context, key);
+}
+
+/* With no subsets. The key is one step, and whether the text is at its start. */
+static bool expand_step(struct dfa_builder *builder, void *context, struct str key)
+{
+    struct nfa *nfa = context;
+    const uint32_t *place = (const uint32_t *)key.data;
+    push(&nfa->pending, place[0] * 2);
+    close_over(nfa, place[1]);
+    for (size_t i = 1; i < nfa->key.count && *nfa->work >= 0; i++) {
+        const struct step *step = &nfa->steps[nfa->key.at[i]];
+        const uint32_t next[] = {step->next, false};
+        for (size_t j = 0; j < step->set.count; j++)
+            dfa_add_edge(builder, step->set.ranges[j].low, step->set.ranges[j].high,
+                         INTERN_KEY(next));
+    }
+    return nfa->key.at[0] == ACCEPTS;
+}
+
 static struct dfa determinize(struct nfa *nfa, uint32_t entry, bool at_start)
 {
     push(&nfa->pending, entry * 2);
@@ -232,7 +255,10 @@ static uint32_t build(struct nfa *nfa, const struct regex_node *node, uint32_t n
         return STEP_FAIL;
     uint32_t ways = STEP_FAIL;
     switch (node->kind) {
+    case REGEX_RULE:
     case REGEX_SET:
+        if (node->body)
+            return build(nfa, node->body, next);
         return add(nfa, (struct step){STEP_SET, next, .set = node->set});
     case REGEX_START:
         return add(nfa, (struct step){STEP_AT_START, .next = next});
@@ -253,15 +279,46 @@ static uint32_t build(struct nfa *nfa, const struct regex_node *node, uint32_t n
     }
 }
 
+static struct nfa start_nfa(int64_t *work)
+{
+    struct nfa nfa = {.work = work};
+    add(&nfa, (struct step){.kind = STEP_FAIL});
+    add(&nfa, (struct step){.kind = STEP_MATCH});
+    return nfa;
+}
+
+static void free_nfa(struct nfa *nfa)
+{
+    for (size_t i = 0; i < nfa->count; i++) {
+        if (nfa->steps[i].owns_set)
+            charset_free(&nfa->steps[i].set);
+    }
+    free(nfa->steps);
+    free(nfa->pending.at);
+    free(nfa->key.at);
+    free(nfa->borders.at);
+}
+
+struct dfa regex_build(const struct regex_node *root, bool is_shortest, int64_t *work)
+{
+    struct nfa nfa = start_nfa(work);
+    uint32_t end = add(&nfa, (struct step){STEP_AT_END, .next = STEP_MATCH});
+    const uint32_t start[] = {build(&nfa, root, end), true};
+    if (is_shortest)
+        push(&nfa.pending, start[0] * 2);
+    struct dfa dfa = is_shortest ? dfa_explore(close_over(&nfa, true), expand_shortest, &nfa, work)
+                                 : dfa_explore(INTERN_KEY(start), expand_step, &nfa, work);
+    free_nfa(&nfa);
+    return dfa;
+}
+
 bool regex_compile(struct str pattern, enum regex_reading reading, struct dfa *dfa, int64_t *work,
                    struct error *error)
 {
     struct regex_node *root = regex_parse(pattern, reading, work, error);
     if (!root)
         return false;
-    struct nfa nfa = {.work = work};
-    add(&nfa, (struct step){.kind = STEP_FAIL});
-    add(&nfa, (struct step){.kind = STEP_MATCH});
+    struct nfa nfa = start_nfa(work);
     uint32_t entry = add_fork(&nfa, STEP_FAIL, build(&nfa, root, STEP_MATCH));
     struct charset any = {&(struct charset_range){0, CHARSET_LAST}, .count = 1};
     uint32_t skip = add(&nfa, (struct step){STEP_SET, entry, .set = any});
@@ -270,13 +327,6 @@ bool regex_compile(struct str pattern, enum regex_reading reading, struct dfa *d
         *dfa = determinize(&nfa, entry, true);
 
     regex_node_free(root);
-    for (size_t i = 0; i < nfa.count; i++) {
-        if (nfa.steps[i].owns_set)
-            charset_free(&nfa.steps[i].set);
-    }
-    free(nfa.steps);
-    free(nfa.pending.at);
-    free(nfa.key.at);
-    free(nfa.borders.at);
+    free_nfa(&nfa);
     return !nfa.looks_ahead_in_loop || error_set(error, "look-ahead under * or + is not supported");
 }

@@ -273,6 +273,8 @@ enum schema_variety schema_variety(struct schema_compiler *compiler,
 /* As schema_texts_rule(), less the strings that cannot be written. */
 uint32_t notation_string_rule(struct schema_compiler *compiler, const struct schema_list *term,
                               struct dfa texts);
+/* The texts that hold what ends a string, in a notation with no escapes. NULL after a failure. */
+const struct dfa *notation_unwritable(struct schema_compiler *compiler, enum notation notation);
 /* Those of the types whose values would be read back as what they are. */
 unsigned notation_types(const struct schema_compiler *compiler, unsigned types);
 

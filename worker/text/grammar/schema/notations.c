@@ -67,6 +67,12 @@ uint32_t notation_string_rule(struct schema_compiler *compiler, const struct sch
     return schema_texts_rule(compiler, term, texts, SPELLING_NO_QUOTES);
 }
 
+const struct dfa *notation_unwritable(struct schema_compiler *compiler, enum notation notation)
+{
+    struct str pattern = notation == NOTATION_XML ? STR(ENDS_XML_STRING) : STR(ENDS_GEMMA_STRING);
+    return schema_pattern(compiler, NULL, KEYWORD_PATTERN, pattern, REGEX_WIDE);
+}
+
 unsigned notation_types(const struct schema_compiler *compiler, unsigned types)
 {
     if (compiler->writing.form != WRITING_PARAMETER)

@@ -310,7 +310,14 @@ static uint32_t spell_unescaped(struct spelling *spelling, const struct dfa_edge
     return ways;
 }
 
-static uint32_t spell_quote(struct spelling *spelling, enum spelling_quotes quotes, uint32_t next)
+uint32_t spelling_character(struct spelling *spelling, const struct dfa_edge *edges, size_t count,
+                            enum spelling_quotes quotes, uint32_t next)
+{
+    return quotes == SPELLING_JSON_QUOTES ? spell_characters(spelling, edges, count, next)
+                                          : spell_unescaped(spelling, edges, count, next);
+}
+
+uint32_t spelling_quote(struct spelling *spelling, enum spelling_quotes quotes, uint32_t next)
 {
     struct program *program = spelling->program;
     if (quotes != SPELLING_GEMMA_QUOTES)
@@ -389,7 +396,7 @@ struct string_rule {
     const struct dfa *dfa;
     uint32_t min;
     uint32_t max;
-    bool has_escapes;
+    enum spelling_quotes quotes;
     uint32_t *labels;
 };
 
@@ -412,8 +419,7 @@ static uint32_t spell_edges(struct spelling *spelling, const struct string_rule 
             continue;
         uint32_t way =
             program_count(program, has_max ? rule->max : rule->min, rule->labels[target]);
-        way = (rule->has_escapes ? spell_characters : spell_unescaped)(spelling, edges + first,
-                                                                       end - first, way);
+        way = spelling_character(spelling, edges + first, end - first, rule->quotes, way);
         if (has_max)
             way = program_guard(program, 0, rule->max - needed, way);
         ways = program_fork(program, ways, way);
@@ -437,10 +443,9 @@ uint32_t spelling_string_rule(struct spelling *spelling, const struct dfa *dfa, 
         }
     }
 
-    struct string_rule rule = {dfa, min, max, quotes == SPELLING_JSON_QUOTES,
-                               label_states(program, dfa)};
+    struct string_rule rule = {dfa, min, max, quotes, label_states(program, dfa)};
     uint32_t close = program_guard(program, min, PROGRAM_UNBOUNDED,
-                                   spell_quote(spelling, quotes, PROGRAM_RETURN));
+                                   spelling_quote(spelling, quotes, PROGRAM_RETURN));
     for (uint32_t i = 0; i < dfa->state_count && !program->is_full; i++) {
         const struct dfa_state *state = &dfa->states[i];
         uint32_t ways = program_fork(program, spell_edges(spelling, &rule, state),
@@ -450,7 +455,7 @@ uint32_t spelling_string_rule(struct spelling *spelling, const struct dfa *dfa, 
                                (struct program_node){PROGRAM_PLAIN, ways, .high = max - farthest});
         program_define(program, rule.labels[i], ways);
     }
-    uint32_t start = spell_quote(spelling, quotes, rule.labels[0]);
+    uint32_t start = spelling_quote(spelling, quotes, rule.labels[0]);
     free(rule.labels);
     return start;
 }

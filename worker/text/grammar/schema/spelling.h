@@ -34,6 +34,12 @@ uint32_t spelling_quoted(struct spelling *spelling, struct str text, uint32_t ne
 /* That value and no other. Fails if it holds a number that JSON cannot carry. */
 uint32_t spelling_value(struct spelling *spelling, json_object *value, uint32_t next);
 
+/* What opens or closes a string. */
+uint32_t spelling_quote(struct spelling *spelling, enum spelling_quotes quotes, uint32_t next);
+/* One character of any of these edges, between such quotes. Their targets play no part. */
+uint32_t spelling_character(struct spelling *spelling, const struct dfa_edge *edges, size_t count,
+                            enum spelling_quotes quotes, uint32_t next);
+
 /* These two make rules. The first is for ASCII that stands bare, as a number does. */
 uint32_t spelling_bare_rule(struct spelling *spelling, const struct dfa *dfa);
 /* A string of `min` to `max` characters. `min` is 0 unless the text may always end or go on. */
