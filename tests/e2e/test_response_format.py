@@ -101,7 +101,7 @@ def test_an_unsupported_keyword_is_a_400_that_names_it(server, stream):
         ({"guided_json": {}, "json_schema": "{}"}, "json_schema"),
         ({"guided_choice": ["a", 1]}, "guided_choice"),
         ({"guided_choice": ["a"] * 1025}, "guided_choice"),
-        ({"structured_outputs": {"regex": "a+"}}, "structured_outputs.regex"),
+        ({"structured_outputs": {"regex": "a+)"}}, "structured_outputs.regex"),
     ],
 )
 def test_a_bad_format_is_a_400_that_names_it(server, fields, param):

@@ -121,6 +121,7 @@ static bool read_prompts_and_grammar(struct request *request, const struct field
               (request->kind == REQUEST_REPLY ? read_chat_prompt(request, fields, &tools)
                                               : read_text_prompts(request, fields));
     if (ok) {
+        format.continues_prompt = request->kind != REQUEST_REPLY;
         request->syntax.thinking = request->prompts->thinking;
         request->syntax.thought_is_content = !separate_reasoning || model->style.thought_is_content;
         ok = check_conflicts(request->prompts, fields, &format, &tools) &&

@@ -10,6 +10,9 @@
 #include "worker/text/reply/formats.h"
 
 #define REPLY_EXACT_OPENING "{\"name\":"
+/* Before content that a format holds, only so many bytes of white space after a thought are markup.
+ */
+#define REPLY_MAX_GAPS 2
 
 enum reply_thinking {
     REPLY_NO_THINKING,
@@ -53,6 +56,7 @@ struct reply {
     struct buffer held;    /* white space and the start of a marker, or all that led up to a call */
     size_t matched;        /* bytes of that marker */
     size_t closer_matched; /* bytes of the answer's closer, which are held apart */
+    size_t gap_count;      /* since the thought */
     struct call_reader reader;
     bool call_is_listed;
     bool tag_is_open; /* a call's closing tag is due */

@@ -1,6 +1,16 @@
 #include "worker/generation/constraint/constraint.h"
 
+#include <assert.h>
+
 #include "worker/generation/constraint/parts.h"
+
+/* What the reply's reader takes for markup must not count as a format's content too. */
+static struct grammar_part markup(struct tree *tree, const struct reply_syntax *syntax,
+                                  struct grammar_part part)
+{
+    return syntax->has_format ? GROUP(tree, GRAMMAR_SEQUENCE, part, leaf(GRAMMAR_COMMIT, STR("")))
+                              : part;
+}
 
 /* One call's name and arguments, and what follows them short of the closer. */
 static struct grammar_part named_call(struct tree *tree, const struct tools *tools,
@@ -47,7 +57,7 @@ static struct grammar_part only_calls(struct tree *tree, const struct tools *too
         return GROUP(tree, GRAMMAR_SEQUENCE, GROUP(tree, GRAMMAR_OPTIONAL, opener), rest);
     if (format->other_opener.length > 0 && !format->other_opens_name)
         opener = GROUP(tree, GRAMMAR_CHOICE, opener, marker(format->other_opener));
-    return tree_several(tree, GROUP(tree, GRAMMAR_SEQUENCE, opener, rest),
+    return tree_several(tree, GROUP(tree, GRAMMAR_SEQUENCE, markup(tree, syntax, opener), rest),
                         leaf(GRAMMAR_TEXT, format->separator), syntax->one_call || format->is_list);
 }
 
@@ -89,14 +99,17 @@ static struct grammar_part answer(struct tree *tree, const struct format *format
     return GROUP(tree, GRAMMAR_CHOICE, tree_content(tree, format), only_calls(tree, tools, syntax));
 }
 
-static struct grammar_part optional_marker(struct tree *tree, struct str text)
+static struct grammar_part optional_marker(struct tree *tree, const struct reply_syntax *syntax,
+                                           struct str text)
 {
-    return text.length > 0 ? GROUP(tree, GRAMMAR_OPTIONAL, marker(text)) : marker(text);
+    return text.length > 0 ? GROUP(tree, GRAMMAR_OPTIONAL, markup(tree, syntax, marker(text)))
+                           : marker(text);
 }
 
 /* From just after its opener, up to where the answer starts. */
-static struct grammar_part thought(struct tree *tree, const struct thought_format *format)
+static struct grammar_part thought(struct tree *tree, const struct reply_syntax *syntax)
 {
+    const struct thought_format *format = &thought_formats[syntax->thought];
     struct grammar_part other_closer = marker(format->other_closer);
     struct grammar_part until =
         tree_group(tree, GRAMMAR_UNTIL, &other_closer, other_closer.text.length > 0);
@@ -105,10 +118,11 @@ static struct grammar_part thought(struct tree *tree, const struct thought_forma
     struct grammar_part *gaps = tree_alloc(tree, gap_count);
     for (size_t i = 0; i < gap_count; i++)
         gaps[i] = leaf(GRAMMAR_TEXT, (struct str){&format->gaps[i], 1});
-    struct grammar_part gap =
-        GROUP(tree, GRAMMAR_OPTIONAL, tree_group(tree, GRAMMAR_CHOICE, gaps, gap_count));
+    struct grammar_part gap = tree_group(tree, GRAMMAR_CHOICE, gaps, gap_count);
+    gap = GROUP(tree, GRAMMAR_OPTIONAL, markup(tree, syntax, gap));
+    static_assert(REPLY_MAX_GAPS == 2, "the grammar has as many gaps as the reader drops");
     return GROUP(tree, GRAMMAR_SEQUENCE, until, gap, gap,
-                 optional_marker(tree, format->answer_opener));
+                 optional_marker(tree, syntax, format->answer_opener));
 }
 
 static struct grammar_part after_thinking(struct tree *tree, const struct reply_syntax *syntax,
@@ -117,13 +131,14 @@ static struct grammar_part after_thinking(struct tree *tree, const struct reply_
     const struct thought_format *format = &thought_formats[syntax->thought];
     if (syntax->thinking == REPLY_NO_THINKING)
         return rest;
-    struct grammar_part first = thought(tree, format);
+    struct grammar_part first = thought(tree, syntax);
     struct grammar_part opener = marker(format->opener);
     if (format->other_opener.length > 0)
         opener = GROUP(tree, GRAMMAR_CHOICE, opener, marker(format->other_opener));
     if (syntax->thinking == REPLY_MAY_THINK)
-        first = GROUP(tree, GRAMMAR_OPTIONAL, opener, first);
-    return GROUP(tree, GRAMMAR_SEQUENCE, first, rest, optional_marker(tree, format->answer_closer));
+        first = GROUP(tree, GRAMMAR_OPTIONAL, markup(tree, syntax, opener), first);
+    return GROUP(tree, GRAMMAR_SEQUENCE, first, rest,
+                 optional_marker(tree, syntax, format->answer_closer));
 }
 
 bool constraint_compile(struct grammar_library *library, uint64_t tenant,
@@ -141,6 +156,9 @@ bool constraint_compile(struct grammar_library *library, uint64_t tenant,
             ? constraint_harmony(&tree, format, tools, syntax)
             : after_thinking(&tree, syntax, answer(&tree, format, tools, syntax));
     root.tenant = tenant;
+    /* JSON may as well start with a space. */
+    root.keeps_leading_space =
+        format->continues_prompt && format->kind != FORMAT_OBJECT && format->kind != FORMAT_SCHEMA;
     struct error error;
     *grammar = grammar_compile(library, &root, &error);
     tree_free(&tree);

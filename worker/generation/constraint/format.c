@@ -51,6 +51,15 @@ static bool read_choices(struct format *format, const struct fields *fields, con
     return bytes == 0 || set(format, fields, name, FORMAT_CHOICE, json_object_get(choices));
 }
 
+static bool read_source(struct format *format, const struct fields *fields, const char *name,
+                        enum format_kind kind)
+{
+    struct str source = {0};
+    return fields_string(fields, name, &source) &&
+           (source.length == 0 ||
+            set(format, fields, name, kind, json_object_get(json_member(fields->object, name))));
+}
+
 static bool has_only_nulls(const json_object *object)
 {
     json_object_object_foreach (object, name, member) {
@@ -89,6 +98,8 @@ static bool read_structured_outputs(struct format *format, const struct fields *
     bool any_object = false;
     return fields_typed(fields, "structured_outputs", json_type_object, &outputs.object) &&
            read_schema(format, &outputs, "json") && read_choices(format, &outputs, "choice") &&
+           read_source(format, &outputs, "regex", FORMAT_REGEX) &&
+           read_source(format, &outputs, "grammar", FORMAT_EBNF) &&
            fields_bool(&outputs, "json_object", &any_object) &&
            (!any_object || set(format, &outputs, "json_object", FORMAT_OBJECT, NULL));
 }
@@ -99,7 +110,11 @@ bool format_read(struct format *format, const struct fields *fields)
     return read_response_format(format, fields) && read_structured_outputs(format, fields) &&
            read_schema(format, fields, "guided_json") &&
            read_choices(format, fields, "guided_choice") &&
-           read_schema(format, fields, "json_schema");
+           read_source(format, fields, "guided_regex", FORMAT_REGEX) &&
+           read_source(format, fields, "guided_grammar", FORMAT_EBNF) &&
+           read_schema(format, fields, "json_schema") &&
+           read_source(format, fields, "regex", FORMAT_REGEX) &&
+           read_source(format, fields, "ebnf", FORMAT_EBNF);
 }
 
 void format_free(struct format *format)

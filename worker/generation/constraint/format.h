@@ -11,12 +11,15 @@ enum format_kind {
     FORMAT_OBJECT, /* any JSON object */
     FORMAT_SCHEMA,
     FORMAT_CHOICE, /* one of an array of strings */
+    FORMAT_REGEX,
+    FORMAT_EBNF,
 };
 
 struct format {
     enum format_kind kind;
-    json_object *value; /* the schema or the array; owned */
-    char param[48];     /* the field that asked for it */
+    json_object *value;    /* the schema, the array or the source; owned */
+    char param[48];        /* the field that asked for it */
+    bool continues_prompt; /* for the caller to set: no leading space is dropped from the answer */
 };
 
 /* Whatever the result, release it with format_free(). */

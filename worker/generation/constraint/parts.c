@@ -45,7 +45,15 @@ struct grammar_part tree_several(struct tree *tree, struct grammar_part part,
 struct grammar_part tree_arguments(struct tree *tree, const struct tool *tool, bool required,
                                    enum notation notation)
 {
-    bool follows_schema = required || tool->strict;
+    if (tool->input_kind == TOOL_REGEX || tool->input_kind == TOOL_LARK)
+        return (struct grammar_part){
+            .kind = tool->input_kind == TOOL_REGEX ? GRAMMAR_REGEX : GRAMMAR_EBNF,
+            .text = tool->input_grammar,
+            .name = keep(tree, memory_format("tools[%zu].format.definition", tool->index)),
+            .notation = notation,
+            .argument = STR(TOOL_INPUT),
+        };
+    bool follows_schema = required || tool->strict || tool->wants_schema;
     if (follows_schema && !tool->parameters)
         return leaf(GRAMMAR_TEXT, notation == NOTATION_XML ? STR("") : STR("{}"));
     return (struct grammar_part){
@@ -60,6 +68,12 @@ struct grammar_part tree_arguments(struct tree *tree, const struct tool *tool, b
 
 struct grammar_part tree_content(struct tree *tree, const struct format *format)
 {
+    if (format->kind == FORMAT_REGEX || format->kind == FORMAT_EBNF)
+        return (struct grammar_part){
+            .kind = format->kind == FORMAT_REGEX ? GRAMMAR_REGEX : GRAMMAR_EBNF,
+            .text = json_to_str(format->value),
+            .name = format->param,
+        };
     if (format->kind != FORMAT_CHOICE)
         return (struct grammar_part){.kind = GRAMMAR_JSON,
                                      .schema = format->value,

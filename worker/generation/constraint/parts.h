@@ -22,7 +22,7 @@ struct grammar_part tree_group(struct tree *tree, enum grammar_kind kind,
 /* The part, and then any more of it after separators, unless `only_one`. */
 struct grammar_part tree_several(struct tree *tree, struct grammar_part part,
                                  struct grammar_part separator, bool only_one);
-/* They follow the tool's schema if it is strict, or the call is `required`. */
+/* They follow the tool's grammar; or its schema, if it asks for that or the call is `required`. */
 struct grammar_part tree_arguments(struct tree *tree, const struct tool *tool, bool required,
                                    enum notation notation);
 /* For any format but FORMAT_TEXT. */

@@ -130,7 +130,7 @@ static void take_opening(struct reply *reply, char byte)
     const struct thought_format *format = thought_format(reply);
     if (reply->syntax->thinking == REPLY_NO_THINKING ||
         !hold(reply, byte, MARKERS(format->opener, format->other_opener),
-              json_scan_is_space(byte))) {
+              json_scan_is_space(byte) && !reply->syntax->has_format)) {
         fall_back(reply, state_without_opening(reply));
         take(reply, byte);
     } else if (holds_whole(reply, format->opener) || holds_whole(reply, format->other_opener)) {
@@ -321,7 +321,8 @@ static void take_text(struct reply *reply, char byte)
     struct str thought_closer = may_think ? thought_format(reply)->closer : STR("");
     const struct markers *markers =
         MARKERS(format->opener, format->other_opener, closer, thought_opener, thought_closer);
-    bool is_space = json_scan_is_space(byte) && syntax->calls != REPLY_NO_CALLS;
+    bool is_space =
+        json_scan_is_space(byte) && syntax->calls != REPLY_NO_CALLS && !syntax->has_format;
     bool is_gap = reply->state == AFTER_CALL ? is_separator(byte) : is_space;
     if (byte == '{' && may_begin_bare_call(reply)) {
         enter_call(reply, call_read_json, reply->tag_is_open, false);
@@ -350,9 +351,12 @@ static void take(struct reply *reply, char byte)
     if (reply->ended)
         return;
     if (reply->state == BEFORE_THOUGHT || reply->state == AFTER_THOUGHT) {
-        if (is_thought_gap(reply, byte) && reply->syntax->thought_is_content)
+        bool is_counted = reply->state == AFTER_THOUGHT && reply->syntax->has_format;
+        bool is_gap =
+            is_thought_gap(reply, byte) && !(is_counted && reply->gap_count++ >= REPLY_MAX_GAPS);
+        if (is_gap && reply->syntax->thought_is_content)
             buffer_append_byte(&reply->content, byte);
-        if (is_thought_gap(reply, byte))
+        if (is_gap)
             return;
         reply->state = reply->state == BEFORE_THOUGHT ? THOUGHT : ANSWER_OPENING;
     }
