@@ -176,6 +176,9 @@ static struct batch_shape shape_of(const struct latency_settings *settings)
 static bool check_shape(struct batch_shape shape, const struct rank_setup *rank,
                         struct error *error)
 {
+    if (rank->model.output.task != MODEL_GENERATES)
+        return error_set(error, "this measures a model that generates text, and %s does not",
+                         rank->model.architecture);
     int64_t length = (int64_t)shape.input + shape.output;
     if (length > rank->max_positions)
         return error_set(error, "--input and --output come to %lld tokens; the context holds %u",

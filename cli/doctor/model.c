@@ -3,21 +3,28 @@
 #include <stdlib.h>
 
 #include "worker/generation/served_model.h"
+#include "worker/model/task.h"
 
 static void note_fit(struct doctor_findings *findings, const struct served_model *model)
 {
     const struct engine_setup *setup = &model->setup;
     const struct rank_setup *rank = &setup->group.setup;
     uint64_t cache_bytes = cache_split_bytes(&setup->demand, setup->scheduler.cache.counts);
-    doctor_note(findings, DOCTOR_OK, "model", NULL,
-                "%s fits: %.2f GiB of %s weights, and a KV cache of %.2f GiB for %u tokens",
-                model->config->architecture, doctor_gib(setup->weight_bytes),
-                element_name(rank->weight_type), doctor_gib(cache_bytes), model->cache_tokens);
+    if (model_is_encoder(model->config))
+        doctor_note(findings, DOCTOR_OK, "model", NULL,
+                    "%s fits: %.2f GiB of %s weights, and it needs no KV cache",
+                    model->config->architecture, doctor_gib(setup->weight_bytes),
+                    element_name(rank->weight_type));
+    else
+        doctor_note(findings, DOCTOR_OK, "model", NULL,
+                    "%s fits: %.2f GiB of %s weights, and a KV cache of %.2f GiB for %u tokens",
+                    model->config->architecture, doctor_gib(setup->weight_bytes),
+                    element_name(rank->weight_type), doctor_gib(cache_bytes), model->cache_tokens);
     buffer_format(&findings->members,
                   ",\"model\":{\"weight_bytes\":%llu,\"kv_cache_bytes\":%llu,"
                   "\"kv_cache_tokens\":%u,\"max_model_len\":%u}",
                   (unsigned long long)setup->weight_bytes, (unsigned long long)cache_bytes,
-                  model->cache_tokens, model->context_tokens);
+                  cache_bytes > 0 ? model->cache_tokens : 0, model->context_tokens);
     if (model->cache_tokens < model->context_tokens)
         doctor_note(findings, DOCTOR_WARNING, "model",
                     rank->on_gpu
@@ -26,6 +33,20 @@ static void note_fit(struct doctor_findings *findings, const struct served_model
                     "the KV cache holds less than one context of %u tokens; longer requests would "
                     "be refused",
                     model->context_tokens);
+}
+
+static void note_task(struct doctor_findings *findings, const struct served_model *model)
+{
+    const struct model_output *output = &model->config->output;
+    if (output->task == MODEL_GENERATES)
+        return;
+    char *task = model_task_describe(output);
+    doctor_note(findings, DOCTOR_OK, "model", NULL, "it %s; an input may have %u tokens", task,
+                model->context_tokens);
+    free(task);
+    if (output->is_guessed)
+        doctor_note(findings, DOCTOR_WARNING, "model", MODEL_POOLING_ADVICE ".",
+                    MODEL_GUESSED_POOLING);
 }
 
 struct trial {
@@ -77,6 +98,7 @@ void doctor_check_model(struct doctor *doctor)
     find_and_try(&trial);
     if (trial.model) {
         note_fit(&doctor->findings, trial.model);
+        note_task(&doctor->findings, trial.model);
         doctor->gpu_type = trial.model->setup.group.setup.weight_type;
     } else {
         doctor_note(&doctor->findings, DOCTOR_PROBLEM, "model", NULL, "%s", trial.error.message);

@@ -30,6 +30,7 @@ static void *prepare(void *context)
         found ? served_model_load(model->settings, model->devices, &location, &model->error) : NULL;
     /* With its links resolved, so that a worker's replacement does not follow one that moves. */
     model->folder = trial ? memory_format("%s", trial->setup.group.setup.folder) : NULL;
+    model->task = trial ? trial->config->output.task : MODEL_GENERATES;
     free(location.folder);
     served_model_free(trial);
     model->is_done = true;

@@ -10,6 +10,7 @@
 struct serve_model {
     _Atomic bool cancel;
     _Atomic bool is_done;
+    enum model_task task; /* once it is finished */
 
     /* Private. */
     const struct engine_settings *settings;

@@ -30,6 +30,7 @@ struct serve {
     int64_t worker_count;
 
     struct devices devices;
+    enum model_task task;
     int listen_fd;
     int signal_fd;
     struct loop *loop;
@@ -131,6 +132,7 @@ static char *await_model(struct serve *serve, struct error *error)
     }
     struct error cancelled;
     char *folder = serve_model_finish(&model, ok ? error : &cancelled);
+    serve->task = model.task;
     if (ok)
         return folder;
     free(folder);
@@ -163,7 +165,7 @@ static void announce(const struct serve *serve)
 {
     char *url = http_listen_url(serve->listen_fd);
     struct buffer banner = {0};
-    serve_write_banner(&banner, served_model_name(&serve->engine), url,
+    serve_write_banner(&banner, served_model_name(&serve->engine), serve->task, url,
                        serve->http.api_key != NULL);
     log_flush();
     struct error error;

@@ -15,5 +15,10 @@ struct model_wish {
 /* Finishes the output of a spec from model_config_load(), with sentence-transformers' files. */
 bool model_task_settle(const char *folder, const struct model_wish *wish, struct model_spec *spec,
                        struct error *error);
+/* What to tell the user about an output that `is_guessed`. */
+#define MODEL_GUESSED_POOLING "the checkpoint has no modules.json that names its pooling"
+#define MODEL_POOLING_ADVICE                                                                       \
+    "--pooler-config '{\"pooling_type\": \"CLS\"}' chooses CLS, MEAN or LAST"
+
 /* For people, such as "embeds in 384 dimensions, by mean pooling". The caller frees it. */
 char *model_task_describe(const struct model_output *output);

@@ -6,6 +6,7 @@
 #include "common/base/memory.h"
 #include "common/http/listen.h"
 #include "worker/generation/fingerprint.h"
+#include "worker/model/task.h"
 #include "worker/server/endpoints.h"
 #include "worker/server/job.h"
 
@@ -21,6 +22,20 @@ static void give_up(struct worker *worker, const struct error *error)
 
 /* The group */
 
+/* What the model takes and gives. The caller frees it. */
+static char *describe_work(const struct served_model *model)
+{
+    const struct model_output *output = &model->config->output;
+    if (output->task == MODEL_GENERATES)
+        return memory_format("context of %u tokens, KV cache of %u", model->context_tokens,
+                             model->cache_tokens);
+    char *task = model_task_describe(output);
+    char *text = memory_format("it %s; inputs of up to %u tokens", task,
+                               MIN_OF(model->context_tokens, model->cache_tokens));
+    free(task);
+    return text;
+}
+
 static void announce(struct worker *worker)
 {
     const struct served_model *model = worker->model;
@@ -29,12 +44,14 @@ static void announce(struct worker *worker)
     char *url = http_listen_url(worker->listen_fd);
     if (worker->loader.devices.why_cpu)
         log_info("using the CPU, because %s", worker->loader.devices.why_cpu);
-    log_info("ready at %s: %s (%s, %s%s%s), TP=%u on %s; context of %u tokens, KV cache of %u, %u "
-             "sequences at once",
-             url, model->name, model->config->architecture, quantization ? quantization : "",
+    if (model->config->output.is_guessed)
+        log_warning(MODEL_GUESSED_POOLING "; " MODEL_POOLING_ADVICE);
+    char *work = describe_work(model);
+    log_info("ready at %s: %s (%s, %s%s%s), TP=%u on %s; %s, %u sequences at once", url,
+             model->name, model->config->architecture, quantization ? quantization : "",
              quantization ? " and " : "", element_name(setup->weight_type), setup->rank_count,
-             worker->group.description, model->context_tokens, model->cache_tokens,
-             setup->limits.sequences);
+             worker->group.description, work, setup->limits.sequences);
+    free(work);
     free(url);
     worker->announced = true;
 }
