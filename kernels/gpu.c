@@ -175,7 +175,8 @@ uint64_t gpu_overhead_bytes(const struct gpu_workload *workload)
     const uint64_t attention_kinds = 2;
 
     const struct plan_limits *limits = &workload->limits;
-    uint64_t logits = (uint64_t)limits->outputs * workload->vocab_size * sizeof(float);
+    uint64_t sampled = limits->vector_width > 0 ? 0 : limits->outputs;
+    uint64_t logits = sampled * workload->vocab_size * sizeof(float);
     uint64_t attention = attention_kinds * (limits->sequences + spare_splits) *
                          workload->query_heads * (workload->head_size + 2) * sizeof(float);
     /* An expert, a weight and a place for each choice, and at worst a tile for each too. */

@@ -67,17 +67,21 @@ struct backend_buffer *cuda_buffer_create(struct backend *backend, enum buffer_k
     return create_dense(backend, backend->step.type, rows, width, "activations", error);
 }
 
+bool cuda_check_head_size(uint32_t head_size, struct error *error)
+{
+    return cuda_head_size_is_supported(head_size) ||
+           error_set(error,
+                     "the model's heads have size %u, and on a GPU it must be a multiple of 8, "
+                     "up to %d",
+                     head_size, BLOCK_MAX_HEAD_SIZE);
+}
+
 struct backend_cache *cuda_cache_create(struct backend *backend, bool windowed, uint32_t page_count,
                                         uint32_t kv_heads, uint32_t head_size, struct error *error)
 {
     (void)windowed; /* each layer has an array of its own */
-    if (!cuda_head_size_is_supported(head_size)) {
-        error_set(error,
-                  "the model's heads have size %u, and on a GPU it must be a multiple of 8, "
-                  "up to %d",
-                  head_size, BLOCK_MAX_HEAD_SIZE);
+    if (!cuda_check_head_size(head_size, error))
         return NULL;
-    }
     return create(backend, (struct cuda_array){0},
                   cuda_cache_bytes(page_count, kv_heads, head_size), "one layer's keys and values",
                   error);

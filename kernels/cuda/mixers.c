@@ -34,11 +34,7 @@ static struct cuda_attention attention_of(const struct attention_layer *layer)
 void cuda_rope_store(struct backend *backend, struct backend_buffer *qkv,
                      const struct attention_layer *layer, uint32_t rows)
 {
-    const float *bias = NULL;
-    if (backend->bias.buffer == qkv && backend->bias.rows == rows) {
-        bias = backend->bias.values;
-        backend->bias.buffer = NULL;
-    }
+    const float *bias = cuda_take_bias(backend, qkv, rows);
     struct cuda_attention attention = attention_of(layer);
     if (cuda_begin_operation(backend))
         CUDA_LAUNCH(backend, rope_store, qkv->array.values, bias, &attention, rows);

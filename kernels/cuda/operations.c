@@ -10,6 +10,15 @@ void cuda_note_launch(struct backend *backend, cudaError_t result, const char *w
     backend->step.signal.actions = backend->mode.has_prefill ? CUDA_SIGNAL_WORK : 0;
 }
 
+const float *cuda_take_bias(struct backend *backend, const struct backend_buffer *buffer,
+                            uint32_t rows)
+{
+    if (backend->bias.buffer != buffer || backend->bias.rows != rows)
+        return NULL;
+    backend->bias.buffer = NULL;
+    return backend->bias.values;
+}
+
 bool cuda_begin_operation(struct backend *backend)
 {
     backend->failed = backend->failed || !cuda_step_pace(backend, &backend->error);
@@ -114,6 +123,6 @@ void cuda_sample(struct backend *backend, struct backend_buffer *logits, uint32_
 {
     size_t bytes = cuda_sample_scratch_bytes(&backend->context.config.limits, logits->array.width);
     if (cuda_begin_with_scratch(backend, &backend->sample_scratch, bytes, "sampling"))
-        CUDA_LAUNCH(backend, sample, backend->pinned_results, logits->array.values,
+        CUDA_LAUNCH(backend, sample, backend->pinned_outputs, logits->array.values,
                     backend->sample_scratch.memory, logits->array.width, rows);
 }

@@ -97,7 +97,7 @@ struct backend {
     size_t widened_bytes; /* of the largest quantised matrix, up to GPU_WIDENED_BYTES */
 
     struct plan pinned_plan;
-    struct plan_result *pinned_results;
+    void *pinned_outputs; /* their results, or their vectors */
     struct cuda_attention_kind *attention_kinds;
     size_t attention_kind_count;
     size_t attention_kind_capacity;
@@ -123,7 +123,7 @@ struct backend {
         bool is_captured;
     } mode;
     uint32_t operation_count;
-    /* A product's bias waits here too, because rope_store can add it for nothing. */
+    /* A product's bias waits here too, because the next kernel may add it for nothing. */
     struct cuda_pending_bias {
         const struct backend_buffer *buffer;
         const float *values;
@@ -168,6 +168,7 @@ struct backend_rotations *cuda_rotations_create(struct backend *backend, struct 
                                                 uint32_t position_count, struct error *error);
 struct backend_buffer *cuda_buffer_create(struct backend *backend, enum buffer_kind kind,
                                           uint32_t rows, uint32_t width, struct error *error);
+bool cuda_check_head_size(uint32_t head_size, struct error *error);
 struct backend_cache *cuda_cache_create(struct backend *backend, bool windowed, uint32_t page_count,
                                         uint32_t kv_heads, uint32_t head_size, struct error *error);
 struct backend_state *cuda_state_create(struct backend *backend, uint32_t slot_count,
@@ -215,6 +216,9 @@ bool cuda_prepare(struct backend *backend, backend_forward *forward, void *conte
     cuda_note_launch(backend, cuda_launch_##kernel(&(backend)->step, __VA_ARGS__),                 \
                      "the kernel " #kernel)
 void cuda_note_launch(struct backend *backend, cudaError_t result, const char *what);
+/* The bias that waits for these rows, which the caller must now add; or NULL. */
+const float *cuda_take_bias(struct backend *backend, const struct backend_buffer *buffer,
+                            uint32_t rows);
 /* Starts an operation by adding any waiting bias. False if the step has failed. */
 bool cuda_begin_operation(struct backend *backend);
 /* The same before work that is not ours: it also sends a waiting signal on its own. */
@@ -252,6 +256,23 @@ void cuda_attend(struct backend *backend, struct backend_buffer *out,
 void cuda_delta_rule(struct backend *backend, struct backend_buffer *out,
                      const struct backend_buffer *qkvz, const struct backend_buffer *ba,
                      const struct delta_layer *layer, uint32_t rows);
+
+/* encoder.c */
+
+void cuda_add_places(struct backend *backend, struct backend_buffer *out,
+                     const struct backend_constant *positions, const struct backend_constant *types,
+                     uint32_t rows);
+void cuda_add_layer_norm(struct backend *backend, struct backend_buffer *values,
+                         const struct backend_buffer *delta, const struct layer_norm *norm,
+                         uint32_t rows);
+void cuda_attend_whole(struct backend *backend, struct backend_buffer *out,
+                       const struct backend_buffer *qkv, const struct attention_layer *layer,
+                       uint32_t rows);
+void cuda_activate_plain(struct backend *backend, struct backend_buffer *values,
+                         enum plain_activation activation, uint32_t rows);
+void cuda_pool(struct backend *backend, struct backend_buffer *out, const struct backend_buffer *in,
+               enum pool_kind kind, uint32_t rows);
+void cuda_emit(struct backend *backend, const struct backend_buffer *in, uint32_t rows);
 
 /* products.c */
 

@@ -17,12 +17,19 @@
  */
 #define MILESTONE_OPERATIONS 160
 
+/* Of what one output brings back: a vector, or else a sampled token. */
+static size_t output_bytes(const struct plan_limits *limits)
+{
+    return limits->vector_width > 0 ? limits->vector_width * sizeof(float)
+                                    : sizeof(struct plan_result);
+}
+
 bool cuda_step_open(struct backend *backend, struct error *error)
 {
     struct cuda_context *context = &backend->context;
     const struct plan_limits *limits = &context->config.limits;
     size_t plan_bytes = plan_size(limits);
-    size_t result_bytes = limits->outputs * sizeof(struct plan_result);
+    size_t result_bytes = limits->outputs * output_bytes(limits);
     struct cuda_scratch plan = {0};
     struct cuda_scratch tables = {0};
     if (!cuda_scratch_reserve(backend, &plan, plan_bytes, "the plan", error) ||
@@ -33,7 +40,7 @@ bool cuda_step_open(struct backend *backend, struct error *error)
         return false;
     memset(pinned, 0, plan_bytes + result_bytes);
     backend->pinned_plan = plan_view(pinned, limits);
-    backend->pinned_results = (struct plan_result *)(pinned + plan_bytes);
+    backend->pinned_outputs = pinned + plan_bytes;
     backend->step = (struct cuda_step){
         .stream = context->stream,
         .type = context->config.weight_type,
@@ -99,6 +106,7 @@ bool cuda_step_upload(struct backend *backend, const struct plan *plan, struct e
         PART(repeats, header->repeat_count, limits->repeats),
         PART(adjustments, header->adjustment_count, limits->adjustments),
         PART(mask_words, header->mask_word_count, limits->mask_words),
+        PART(places, header->place_count, limits->places),
     };
 #undef PART
 
@@ -184,7 +192,9 @@ bool cuda_run(struct backend *backend, const struct plan *plan, backend_forward 
                          : cuda_step_enqueue(&pass, error);
     if (!started || !cuda_step_wait(backend, error))
         return false;
+    void *outputs = config->limits.vector_width > 0 ? (void *)config->vectors : results;
     if (config->rank == 0 && header->output_count > 0)
-        memcpy(results, backend->pinned_results, header->output_count * sizeof(*results));
+        memcpy(outputs, backend->pinned_outputs,
+               header->output_count * output_bytes(&config->limits));
     return true;
 }

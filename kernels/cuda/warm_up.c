@@ -51,17 +51,22 @@ void cuda_note_sum(struct backend *backend, struct backend_buffer *buffer)
 /* One token, at position 0 of page 0, in step 0. Warming up pads it to every shape. */
 static bool upload_warm_up_plan(struct backend *backend, struct error *error)
 {
+    bool is_encoder = backend->context.config.limits.places > 0;
     struct plan plan = {
-        .header =
-            &(struct plan_header){
-                .token_count = 1, .sequence_count = 1, .output_count = 1, .page_entry_count = 1},
+        .header = &(struct plan_header){.token_count = 1,
+                                        .sequence_count = 1,
+                                        .output_count = 1,
+                                        .page_entry_count = !is_encoder,
+                                        .place_count = is_encoder},
         .tokens = &(int32_t){0},
         .sequences = &(struct plan_sequence){.row_count = 1},
         .outputs = &(struct plan_output){.given_token = PLAN_NONE,
                                          .top_p = 1,
                                          .top_count = PLAN_NONE,
-                                         .first_mask_word = PLAN_NONE},
+                                         .first_mask_word = PLAN_NONE,
+                                         .pooled_rows = 1},
         .page_entries = &(uint32_t){0},
+        .places = &(struct plan_place){0},
     };
     return cuda_step_upload(backend, &plan, error);
 }
@@ -144,7 +149,9 @@ bool cuda_prepare(struct backend *backend, backend_forward *forward, void *conte
     if (!upload_warm_up_plan(backend, error) || !rehearse(pass, config->limits.tokens, error))
         return false;
     backend->is_prepared = true;
+    /* Graphs are for decoding, which a model whose outputs are vectors never does. */
+    bool has_graphs = !config->eager && config->limits.vector_width == 0;
     /* An operation of ours has at most two sets of kernels: for many rows, and for few. */
     return rehearse(pass, 1, error) && rehearse_buckets(backend, error) &&
-           (config->eager || record_graphs(pass, error));
+           (!has_graphs || record_graphs(pass, error));
 }

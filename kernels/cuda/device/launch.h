@@ -204,6 +204,27 @@ cudaError_t cuda_launch_sample(const struct cuda_step *step, struct plan_result 
                                const float *logits, void *scratch, uint32_t vocabulary,
                                uint32_t rows);
 
+/* For encoders, whose plans have places. Padded rows are left alone. */
+cudaError_t cuda_launch_add_places(const struct cuda_step *step, void *out, const float *positions,
+                                   const float *types, uint32_t width, uint32_t rows);
+cudaError_t cuda_launch_attend_whole(const struct cuda_step *step, void *out, const void *qkv,
+                                     uint32_t heads, uint32_t head_size, float scale,
+                                     uint32_t rows);
+/* `delta` may be NULL. */
+cudaError_t cuda_launch_add_layer_norm(const struct cuda_step *step, void *values,
+                                       const void *delta, const float *weight, const float *bias,
+                                       float epsilon, uint32_t width, uint32_t rows);
+/* `bias`, unless NULL, is the projection's, and is added first. */
+cudaError_t cuda_launch_activate_plain(const struct cuda_step *step, void *values,
+                                       const float *bias, enum plain_activation function,
+                                       uint32_t width, uint32_t rows);
+/* `type` is that of `out`: cuda_step.type or ELEMENT_F32. Padded rows become zeros. */
+cudaError_t cuda_launch_pool(const struct cuda_step *step, void *out, enum element_type type,
+                             const void *in, enum pool_kind kind, uint32_t width, uint32_t rows);
+/* `type` is that of `in`. `vectors` may be host-mapped, and gets no padded row. */
+cudaError_t cuda_launch_emit(const struct cuda_step *step, float *vectors, const void *in,
+                             enum element_type type, uint32_t width, uint32_t rows);
+
 struct cuda_copy {
     void *target;
     const void *source;

@@ -13,20 +13,6 @@ constexpr uint32_t MAX_THREADS = 1024;
 struct no_job {
 };
 
-DEVICE plan_sequence sequence_of_row(const plan &plan, uint32_t row)
-{
-    uint32_t low = 0;
-    uint32_t high = plan.header->sequence_count;
-    while (high - low > 1) {
-        uint32_t middle = (low + high) / 2;
-        if (plan.sequences[middle].first_row <= row)
-            low = middle;
-        else
-            high = middle;
-    }
-    return plan.sequences[low];
-}
-
 __global__ void __launch_bounds__(MAX_THREADS) prepare(cuda_step step, no_job)
 {
     __shared__ uint32_t tile_count;
@@ -40,7 +26,9 @@ __global__ void __launch_bounds__(MAX_THREADS) prepare(cuda_step step, no_job)
         uint32_t offset = row - sequence.first_row;
         uint32_t position = sequence.first_position + offset;
         places_of(step)[row] = {position, sequence.first_page_entry, sequence.first_window_entry};
-        if (sequence.row_count > 1 && offset % PREFILL_TILE_ROWS == 0) {
+        /* A decoder has another kernel for a lone row, and an encoder has none. */
+        bool is_tiled = sequence.row_count > 1 || step.plan.limits.places > 0;
+        if (is_tiled && offset % PREFILL_TILE_ROWS == 0) {
             prefill_tile tile = sequence;
             tile.first_row = row;
             tile.row_count = min(sequence.row_count - offset, PREFILL_TILE_ROWS);

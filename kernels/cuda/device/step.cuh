@@ -43,6 +43,20 @@ DEVICE prefill_tile *tiles_of(const cuda_step &step)
     return (prefill_tile *)(places_of(step) + step.plan.limits.tokens);
 }
 
+DEVICE plan_sequence sequence_of_row(const plan &plan, uint32_t row)
+{
+    uint32_t low = 0;
+    uint32_t high = plan.header->sequence_count;
+    while (high - low > 1) {
+        uint32_t middle = (low + high) / 2;
+        if (plan.sequences[middle].first_row <= row)
+            low = middle;
+        else
+            high = middle;
+    }
+    return plan.sequences[low];
+}
+
 DEVICE uint64_t count_work(const cuda_step &step)
 {
     return atomicAdd(&tables_of(step)->work, 1ULL) + 1;

@@ -434,7 +434,7 @@ TEST(the_estimate_of_overhead_grows_as_fast_as_the_scratch_memory)
 {
     struct gpu_workload none = {0};
     /* Llama-3.1-8B, on a device with more multiprocessors than any has. */
-    struct gpu_workload workload = {{8192, 256, 256, 1 << 21, 1 << 20, 1 << 20, 0},
+    struct gpu_workload workload = {{8192, 256, 256, 1 << 21, 1 << 20, .adjustments = 1 << 20},
                                     .query_heads = 32,
                                     .head_size = 128,
                                     .vocab_size = 128256};
@@ -445,6 +445,63 @@ TEST(the_estimate_of_overhead_grows_as_fast_as_the_scratch_memory)
                      cuda_sample_scratch_bytes(limits, workload.vocab_size);
     assert_in_range(gpu_overhead_bytes(&workload) - gpu_overhead_bytes(&none), scratch,
                     2 * scratch);
+}
+
+struct encoder {
+    struct backend *backend;
+    struct backend_constant *table;
+    struct backend_matrix *head;
+    struct backend_buffer *hidden;
+    struct backend_buffer *pooled;
+    struct backend_buffer *scores;
+};
+
+/* The head's weights are all 1, and the table's first value is also its bias. */
+static void encode(void *context, struct step_shape shape)
+{
+    struct encoder *model = context;
+    struct backend *backend = model->backend;
+    OPS->embed(backend, model->hidden, model->head, 1, shape.token_rows);
+    OPS->add_places(backend, model->hidden, model->table, model->table, shape.token_rows);
+    OPS->pool(backend, model->pooled, model->hidden, POOL_MEAN, shape.output_rows);
+    OPS->matmul(backend, model->scores, model->pooled, model->head, model->table,
+                shape.output_rows);
+    OPS->activate_plain(backend, model->scores, PLAIN_TANH, shape.output_rows);
+    OPS->emit(backend, model->scores, shape.output_rows);
+}
+
+TEST(an_encoder_warms_up_without_pages_or_graphs_and_returns_vectors)
+{
+    static const float table[] = {0.25F, -0.5F, 0.125F};
+    float vectors[3] = {0, 0, 7};
+    struct backend_config config = make_config();
+    config.limits = (struct plan_limits){
+        .tokens = 8, .sequences = 3, .outputs = 3, .places = 8, .vector_width = 1};
+    config.vectors = vectors;
+    struct backend *backend = open_backend(config);
+    struct encoder model = {backend,
+                            OPS->constant_create(backend, table, sizeof(table), &error),
+                            OPS->matrix_create(backend, 1, 1, &error),
+                            OPS->buffer_create(backend, BUFFER_ACTIVATIONS, 8, 1, &error),
+                            OPS->buffer_create(backend, BUFFER_ACTIVATIONS, 3, 1, &error),
+                            OPS->buffer_create(backend, BUFFER_ACTIVATIONS, 3, 1, &error)};
+    assert_true(OPS->matrix_write(backend, model.head, 0, 1, &(float){1}, ELEMENT_F32, 1, &error));
+    assert_true(OPS->prepare(backend, encode, &model, &error));
+    assert_int_equal(backend->graph_count, 0);
+
+    struct plan plan = make_plan(&config.limits, 2, 2);
+    plan.header->page_entry_count = 0;
+    plan.header->place_count = 4;
+    memcpy(plan.places, (struct plan_place[]){{0, 0}, {1, 0}, {1, 1}, {2, 1}},
+           4 * sizeof(*plan.places));
+    plan.outputs[0] = (struct plan_output){.row = 0, .pooled_rows = 2};
+    plan.outputs[1] = (struct plan_output){.row = 3, .pooled_rows = 1};
+    assert_true(OPS->run(backend, &plan, encode, &model, NULL, &error));
+    assert_true(fabs(vectors[0] - tanh(0.125 + 0.25)) < 0x1p-9);
+    assert_true(fabs(vectors[1] - tanh(-0.375 + 0.25)) < 0x1p-9);
+    assert_true(vectors[2] == 7);
+    free(plan.header);
+    OPS->close(backend);
 }
 
 int main(void)
@@ -461,6 +518,7 @@ int main(void)
         cmocka_unit_test(splits_are_dealt_again_for_a_new_step_or_window),
         cmocka_unit_test(an_eager_step_waits_with_a_heartbeat_before_its_stream_is_full),
         cmocka_unit_test(what_a_device_cannot_do_is_refused_by_name),
+        cmocka_unit_test(an_encoder_warms_up_without_pages_or_graphs_and_returns_vectors),
         cmocka_unit_test(the_bandwidth_probe_runs_from_a_graph),
         cmocka_unit_test(the_estimate_of_overhead_grows_as_fast_as_the_scratch_memory),
     };

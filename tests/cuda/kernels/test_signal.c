@@ -183,6 +183,26 @@ TEST(so_do_the_launches_of_gates_and_of_deltanet)
     rig_close(&rig);
 }
 
+TEST(so_do_those_of_encoders)
+{
+    struct rig rig;
+    open_step(&rig);
+    const struct cuda_step *step = &rig.step;
+    void *out = rig_filled(&rig, 0, 16 * KIB);
+    const void *zeros = rig_filled(&rig, 0, 16 * KIB);
+    rig.plan.header->output_count = 0;
+    rig_begin(&rig, ROWS);
+    rig.step.signal.actions = CUDA_SIGNAL_LEAVE;
+    assert_cuda(cuda_launch_add_places(step, out, zeros, zeros, WIDTH, ROWS));
+    assert_cuda(cuda_launch_add_layer_norm(step, out, NULL, zeros, zeros, 1, WIDTH, ROWS));
+    assert_cuda(cuda_launch_attend_whole(step, out, zeros, 2, WIDTH, 1, ROWS));
+    assert_cuda(cuda_launch_activate_plain(step, out, NULL, PLAIN_GELU, WIDTH, ROWS));
+    assert_cuda(cuda_launch_pool(step, out, step->type, zeros, POOL_MEAN, WIDTH, ROWS));
+    assert_cuda(cuda_launch_emit(step, out, zeros, step->type, WIDTH, ROWS));
+    assert_int_equal(shown(&rig).collectives_left, 6);
+    rig_close(&rig);
+}
+
 /* What attention adds to `work`, with no signal, for a run of rows that starts at a position. */
 static uint64_t work_of_attention(uint32_t position, uint32_t rows, uint32_t window)
 {
@@ -240,6 +260,7 @@ int main(void)
         cmocka_unit_test(the_kernels_between_layers_signal_from_a_block_of_their_own),
         cmocka_unit_test(every_launch_carries_its_signal_once),
         cmocka_unit_test(so_do_the_launches_of_gates_and_of_deltanet),
+        cmocka_unit_test(so_do_those_of_encoders),
         cmocka_unit_test(attention_over_a_long_context_shows_each_tile),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
