@@ -14,12 +14,16 @@ int command_fail(int exit_code, const char *message)
 int command_run(const struct option_command *command, int argument_count, char **arguments,
                 bool (*run)(void *context, struct error *error), void *context)
 {
+    struct buffer problems = {0};
     struct error error;
-    enum options_outcome outcome = options_parse(command, argument_count, arguments, &error);
-    bool ok = outcome == OPTIONS_HELPED || (outcome == OPTIONS_OK && run(context, &error));
+    enum options_outcome outcome = options_parse(command, argument_count, arguments, &problems);
+    int exit_code = EXIT_SUCCESS;
+    if (outcome == OPTIONS_BAD)
+        exit_code = command_fail(EXIT_USAGE, problems.data);
+    else if (outcome == OPTIONS_OK && !run(context, &error))
+        exit_code = command_fail(EXIT_FAILURE, error.message);
     options_free(command);
-    if (!ok)
-        return command_fail(outcome == OPTIONS_BAD ? EXIT_USAGE : EXIT_FAILURE, error.message);
+    buffer_free(&problems);
     log_flush();
-    return EXIT_SUCCESS;
+    return exit_code;
 }

@@ -22,6 +22,7 @@ struct router_settings {
     struct option_list workers;      /* --worker */
     struct option_list worker_names; /* --worker-dns */
     struct option_list services;
+    bool starts_own_workers; /* so one that has never answered is still starting */
     bool ready_without_workers;
     char *worker_api_key; /* NULL means the router's own key */
     char *worker_ca_file;

@@ -112,10 +112,12 @@ int main(int argument_count, char **arguments)
     const struct option_command command = {"choice [options]", "Times the choice of a worker.",
                                            groups, COUNT_OF(groups)};
     struct error error;
+    struct buffer problems = {0};
     enum options_outcome outcome =
-        options_parse(&command, argument_count - 1, arguments + 1, &error);
+        options_parse(&command, argument_count - 1, arguments + 1, &problems);
     if (outcome == OPTIONS_HELPED || (outcome == OPTIONS_OK && run(&bench, &error)))
         return 0;
-    fprintf(stderr, "choice: %s\n", error.message);
+    fprintf(stderr, "choice: %s\n", problems.data ? problems.data : error.message);
+    buffer_free(&problems);
     return 1;
 }

@@ -387,10 +387,12 @@ int main(int argument_count, char **arguments)
                                            "Loads a proxy in front of mock workers.", &group, 1};
     process_prepare();
     struct error error;
+    struct buffer problems = {0};
     enum options_outcome outcome =
-        options_parse(&command, argument_count - 1, arguments + 1, &error);
+        options_parse(&command, argument_count - 1, arguments + 1, &problems);
     if (outcome == OPTIONS_HELPED || (outcome == OPTIONS_OK && run(&load, &error)))
         return 0;
-    fprintf(stderr, "load: %s\n", error.message);
+    fprintf(stderr, "load: %s\n", problems.data ? problems.data : error.message);
+    buffer_free(&problems);
     return 1;
 }

@@ -330,10 +330,12 @@ int main(int argument_count, char **arguments)
     process_prepare();
     signal(SIGUSR1, on_wedge_signal);
     struct error error;
+    struct buffer problems = {0};
     enum options_outcome outcome =
-        options_parse(&command, argument_count - 1, arguments + 1, &error);
+        options_parse(&command, argument_count - 1, arguments + 1, &problems);
     if (outcome == OPTIONS_HELPED || (outcome == OPTIONS_OK && run(&mock, &error)))
         return 0;
-    fprintf(stderr, "mock: %s\n", error.message);
+    fprintf(stderr, "mock: %s\n", problems.data ? problems.data : error.message);
+    buffer_free(&problems);
     return 1;
 }

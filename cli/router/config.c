@@ -151,16 +151,18 @@ static void reload(const struct router_reloader *reloader, struct router *router
 {
     struct router_config config;
     struct error error;
+    struct buffer problems = {0};
     router_config_init(&config);
     bool is_read = options_parse_again(&config.command, reloader->argument_count,
-                                       reloader->arguments, &error) == OPTIONS_OK &&
+                                       reloader->arguments, &problems) == OPTIONS_OK &&
                    check(reloader, &config.router, &error);
     if (router_reload(router, is_read ? &config.router : NULL, &error)) {
         warn_of_fixed(reloader, &config);
         log_info("reloaded %s", reloader->path);
     } else {
-        log_error("keeping the old settings: %s", error.message);
+        log_error("keeping the old settings: %s", problems.data ? problems.data : error.message);
     }
+    buffer_free(&problems);
     options_free(&config.command);
 }
 

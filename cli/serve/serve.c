@@ -107,6 +107,7 @@ static void close_all(struct serve *serve)
 static bool ensure_router(struct serve *serve, struct error *error)
 {
     if (!serve->router) {
+        serve->routing.starts_own_workers = true;
         serve->routing.stall_timeout_ms = serve->engine.stall_timeout_ms;
         serve->router = router_start(&serve->routing, &serve->http, serve->listen_fd, error);
     }
@@ -156,6 +157,8 @@ static void start_workers(struct serve *serve, char *folder)
         &flags, memory_format("--drain-timeout=%lldms", (long long)serve->http.drain_timeout_ms));
     option_list_append(&flags,
                        memory_format("--log-format=%s", log_format_names[serve->http.log_format]));
+    option_list_append(&flags,
+                       memory_format("--log-level=%s", log_level_names[serve->http.log_level]));
     serve_workers_start(serve->workers, &flags, serve->http.api_key,
                         MAX_OF(engine.restart_after_ms, engine.stall_timeout_ms));
     option_list_free(&flags);

@@ -22,6 +22,7 @@ static struct {
     bool started;
     bool writing;
     enum log_format format;
+    enum log_level level;
     char name[32];
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER, .queued = PTHREAD_COND_INITIALIZER};
 
@@ -30,6 +31,14 @@ const char *const log_format_names[] = {"text", "json", NULL};
 void log_set_format(enum log_format format)
 {
     state.format = format;
+}
+
+const char *const log_level_names[] = {"notset",  "debug", "info",     "warn",
+                                       "warning", "error", "critical", NULL};
+
+void log_set_level(enum log_level level)
+{
+    state.level = level;
 }
 
 static size_t count_printable_ascii(struct str text)
@@ -177,18 +186,20 @@ PRINTF_LIKE(2, 0) static void emit(const char *level, const char *format, va_lis
     buffer_free(&message);
 }
 
-#define DEFINE_LEVEL(function, level)                                                              \
+#define DEFINE_LEVEL(function, name, highest_level)                                                \
     void function(const char *format, ...)                                                         \
     {                                                                                              \
+        if (state.level > (highest_level))                                                         \
+            return;                                                                                \
         va_list arguments;                                                                         \
         va_start(arguments, format);                                                               \
-        emit(level, format, arguments);                                                            \
+        emit(name, format, arguments);                                                             \
         va_end(arguments);                                                                         \
     }
 
-DEFINE_LEVEL(log_info, "info")
-DEFINE_LEVEL(log_warning, "warn")
-DEFINE_LEVEL(log_error, "error")
+DEFINE_LEVEL(log_info, "info", LOG_LEVEL_INFO)
+DEFINE_LEVEL(log_warning, "warn", LOG_LEVEL_WARNING)
+DEFINE_LEVEL(log_error, "error", LOG_LEVEL_CRITICAL)
 
 static void append_key(struct buffer *fields, const char *key)
 {

@@ -14,8 +14,24 @@ enum log_format {
 /* In the enum's order, and then NULL. */
 extern const char *const log_format_names[];
 
-/* Call it before any other thread logs. */
+/* Python's names too, since vLLM and SGLang take those. No line is below info or above error. */
+enum log_level {
+    LOG_LEVEL_NOTSET,
+    LOG_LEVEL_DEBUG,
+    LOG_LEVEL_INFO,
+    LOG_LEVEL_WARN,
+    LOG_LEVEL_WARNING,
+    LOG_LEVEL_ERROR,
+    LOG_LEVEL_CRITICAL,
+};
+
+/* In the enum's order, and then NULL. */
+extern const char *const log_level_names[];
+
+/* Call these two before any other thread logs. */
 void log_set_format(enum log_format format);
+/* Drops the lines below `level`, but never an error or an event. */
+void log_set_level(enum log_level level);
 
 /*
  * From here on, lines carry `name` and go through a bounded queue to a thread of their own, so

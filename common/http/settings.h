@@ -20,6 +20,7 @@ struct http_settings {
     int64_t max_connections;    /* --max-connections, 16384, or what the open-file limit allows */
     int64_t drain_timeout_ms;   /* --drain-timeout, 30s */
     enum log_format log_format; /* --log-format, text */
+    enum log_level log_level;   /* --log-level, info */
     bool access_log;            /* --access-log */
     int64_t listen_fd; /* --listen-fd, internal: a socket that is already listening, or -1 */
 

@@ -12,7 +12,8 @@ struct parser {
     char **end;
     const struct option_spec *previous; /* what the last argument set */
     bool has_positional;
-    bool after_flag; /* the last argument was a flag or its value */
+    bool flags_ended; /* by -- */
+    bool after_flag;  /* the last argument was a flag or its value */
 };
 
 static bool is_flag(const char *argument)
@@ -69,12 +70,37 @@ static bool has_word_next(const struct parser *parser)
            !has_typographic_dash(*parser->next);
 }
 
+static bool has_number_next(const struct parser *parser)
+{
+    return has_word_next(parser) && (*parser->next)[strspn(*parser->next, "0123456789")] == '\0';
+}
+
+/* Whether the flag stands alone here, with no value after it. */
+static bool is_bare(const struct parser *parser, struct option_match match)
+{
+    if (match.entry)
+        return option_is_switch(match.entry->spec) ||
+               (match.entry->spec->bare_value && !has_value_next(parser));
+    switch (match.foreign->kind) {
+    case FOREIGN_SWITCH:
+        return true;
+    case FOREIGN_NUMBERS:
+        return !has_number_next(parser);
+    case FOREIGN_WORDS:
+    case FOREIGN_REFUSED:
+        return match.negated || !has_value_next(parser);
+    default:
+        return false;
+    }
+}
+
 /* The words that follow a flag's first value. */
 static bool take_more_values(struct parser *parser, struct option_match match, struct error *error)
 {
     struct option_arguments *arguments = parser->arguments;
-    while (match.foreign && match.foreign->kind == FOREIGN_NUMBERS && has_word_next(parser) &&
-           (*parser->next)[strspn(*parser->next, "0123456789")] == '\0')
+    while (match.foreign && match.foreign->kind == FOREIGN_NUMBERS && has_number_next(parser))
+        parser->next++;
+    while (match.foreign && match.foreign->kind == FOREIGN_WORDS && has_word_next(parser))
         parser->next++;
     while (match.entry && match.entry->spec->takes_several && has_word_next(parser)) {
         const char *word = *parser->next++;
@@ -90,7 +116,7 @@ static bool take_more_values(struct parser *parser, struct option_match match, s
     return true;
 }
 
-static bool refuse_flag(const struct parser *parser, const char *argument, struct error *error)
+static bool refuse_flag(struct parser *parser, const char *argument, struct error *error)
 {
     struct str name = flag_name(argument), words = name;
     struct str first = str_split(&words, ' ');
@@ -102,6 +128,8 @@ static bool refuse_flag(const struct parser *parser, const char *argument, struc
                          "unknown flag after the value of --%s; if it is a value that starts with "
                          "a dash, join it to the flag with \"=\"",
                          parser->previous->name);
+    if (argument[1] == '-')
+        parser->previous = NULL;
     return option_table_refuse(parser->table, "flag", argument[1] == '-' ? "--" : "-", name, error);
 }
 
@@ -119,11 +147,12 @@ static bool parse_flag(struct parser *parser, const char *argument, struct error
                          STR_ARG(label));
     parser->previous = spec;
     parser->after_flag = true;
-    bool is_joined = argument[label.length] == '=';
-    bool is_switch = spec ? option_is_switch(spec) : match.foreign->kind == FOREIGN_SWITCH;
-    if (is_joined || is_switch)
+    if (argument[label.length] == '=')
         return option_table_set(parser->table, match, OPTION_FROM_FLAG, label,
-                                is_joined ? str_from(argument + label.length + 1) : STR("true"),
+                                str_from(argument + label.length + 1), error);
+    if (is_bare(parser, match))
+        return option_table_set(parser->table, match, OPTION_FROM_FLAG, label,
+                                str_from(spec && spec->bare_value ? spec->bare_value : "true"),
                                 error);
     if (!has_value_next(parser))
         return error_set(error, "%.*s needs a value", STR_ARG(label));
@@ -139,6 +168,17 @@ static const char *what_it_takes(const struct option_spec *spec)
                                        : "one value";
 }
 
+/* As when a whole command line is pasted after the flags that the operator sets. */
+static bool repeats_positional(const struct option_table *table, const char *argument)
+{
+    for (size_t i = 0; table->last_flag_wins && i < table->count; i++) {
+        const struct option_entry *entry = &table->entries[i];
+        if (entry->spec->positional && str_is(entry->flag_value.text, argument))
+            return true;
+    }
+    return false;
+}
+
 static bool parse_positional(struct parser *parser, const char *argument, struct error *error)
 {
     struct option_entry *entry = open_positional(parser->table);
@@ -148,6 +188,8 @@ static bool parse_positional(struct parser *parser, const char *argument, struct
         parser->after_flag = false;
         return set_word(parser->table, entry, argument, error);
     }
+    if (repeats_positional(parser->table, argument))
+        return true;
     /* It may be the second half of a secret with a space in it. */
     if (parser->previous && option_is_secret(parser->previous))
         return error_set(error, "unexpected argument after the value of --%s, which takes one",
@@ -164,21 +206,46 @@ static bool parse_positional(struct parser *parser, const char *argument, struct
     return false;
 }
 
-bool option_arguments_read(struct option_arguments *arguments, struct option_table *table,
-                           int count, char **words, struct error *error)
+/*
+ * After a problem, nobody knows what the words before the next flag are, and one may be a secret.
+ * After a secret's flag, so may anything that is not a known flag.
+ */
+static void skip_to_next_flag(struct parser *parser)
+{
+    bool is_after_secret = parser->previous && option_is_secret(parser->previous);
+    for (; parser->next < parser->end; parser->next++) {
+        const char *next = *parser->next;
+        bool is_known =
+            is_flag(next) && option_is_known(option_table_find(parser->table, flag_name(next)));
+        if (is_after_secret ? is_known : !has_value_next(parser))
+            break;
+    }
+    parser->previous = NULL;
+}
+
+static bool parse_argument(struct parser *parser, struct error *error)
+{
+    const char *argument = *parser->next++;
+    if (parser->flags_ended)
+        return parse_positional(parser, argument, error);
+    if (has_typographic_dash(argument))
+        return error_set(error, "a flag starts with a typographic dash; type two hyphens");
+    parser->flags_ended = strcmp(argument, "--") == 0;
+    return parser->flags_ended || (is_flag(argument) ? parse_flag(parser, argument, error)
+                                                     : parse_positional(parser, argument, error));
+}
+
+void option_arguments_read(struct option_arguments *arguments, struct option_table *table,
+                           int count, char **words)
 {
     struct parser parser = {table, arguments, words, .end = count > 0 ? words + count : words};
-    for (bool flags_ended = false; parser.next < parser.end;) {
-        const char *argument = *parser.next++;
-        if (!flags_ended && has_typographic_dash(argument))
-            return error_set(error, "a flag starts with a typographic dash; type two hyphens");
-        if (!flags_ended && strcmp(argument, "--") == 0)
-            flags_ended = true;
-        else if (!flags_ended && is_flag(argument) ? !parse_flag(&parser, argument, error)
-                                                   : !parse_positional(&parser, argument, error))
-            return false;
+    while (parser.next < parser.end && !option_report_is_full(&table->report)) {
+        struct error problem;
+        if (parse_argument(&parser, &problem))
+            continue;
+        option_report_problem(&table->report, &problem);
+        skip_to_next_flag(&parser);
     }
-    return true;
 }
 
 /* A positional option is a folder, an id on the hub or a URL. */

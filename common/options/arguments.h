@@ -16,9 +16,12 @@ struct option_arguments {
     size_t loose_count;
 };
 
-/* Sets options from the words, which must outlive the table, but for the loose ones. */
-bool option_arguments_read(struct option_arguments *arguments, struct option_table *table,
-                           int count, char **words, struct error *error);
+/*
+ * Sets options from the words, which must outlive the table, but for the loose ones. Problems go to
+ * the table's report.
+ */
+void option_arguments_read(struct option_arguments *arguments, struct option_table *table,
+                           int count, char **words);
 /* Places the loose words, once the file is read. */
 bool option_arguments_settle(const struct option_arguments *arguments, struct option_table *table,
                              struct error *error);

@@ -156,25 +156,6 @@ static bool set_pair(struct option_table *table, yaml_document_t *document, cons
     return true;
 }
 
-/* Returns 0, or the line of the error. */
-static size_t set_all(struct option_table *table, yaml_document_t *document, struct error *error)
-{
-    const yaml_node_t *root = yaml_document_get_root_node(document);
-    if (!root || option_yaml_is_null(root))
-        return 0;
-    if (root->type != YAML_MAPPING_NODE) {
-        error_set(error, "expected lines of \"key: value\", with a space after the colon");
-        return line_of(root);
-    }
-    for (const yaml_node_pair_t *pair = root->data.mapping.pairs.start;
-         pair < root->data.mapping.pairs.top; pair++) {
-        const yaml_node_t *key = yaml_document_get_node(document, pair->key);
-        if (!set_pair(table, document, key, yaml_document_get_node(document, pair->value), error))
-            return line_of(key);
-    }
-    return 0;
-}
-
 /* What comes with text that is pasted from a page, and that YAML's own errors do not name. */
 static void add_paste_hint(struct str text, size_t bad_line, struct error *error)
 {
@@ -187,22 +168,55 @@ static void add_paste_hint(struct str text, size_t bad_line, struct error *error
         error_set(error, "%s (remove the Markdown fence)", error->message);
 }
 
-bool option_table_read_file(struct option_table *table, const char *path, struct error *error)
+struct reading {
+    struct option_table *table;
+    const char *path;
+    struct buffer text;
+};
+
+static void report_line(const struct reading *reading, size_t line, struct error *problem)
 {
-    struct buffer text = {0};
-    if (!file_read_text(path, MAX_FILE_BYTES, &text, error)) {
-        buffer_free(&text);
-        return false;
+    add_paste_hint(buffer_str(&reading->text), line, problem);
+    error_format_prefix(problem, "%s: line %zu", reading->path, line);
+    option_report_problem(&reading->table->report, problem);
+}
+
+static void set_all(const struct reading *reading, yaml_document_t *document)
+{
+    const yaml_node_t *root = yaml_document_get_root_node(document);
+    struct error problem;
+    if (!root || option_yaml_is_null(root))
+        return;
+    if (root->type != YAML_MAPPING_NODE) {
+        error_format(&problem, "expected lines of \"key: value\", with a space after the colon");
+        report_line(reading, line_of(root), &problem);
+        return;
     }
+    for (const yaml_node_pair_t *pair = root->data.mapping.pairs.start;
+         pair < root->data.mapping.pairs.top && !option_report_is_full(&reading->table->report);
+         pair++) {
+        const yaml_node_t *key = yaml_document_get_node(document, pair->key);
+        const yaml_node_t *value = yaml_document_get_node(document, pair->value);
+        if (!set_pair(reading->table, document, key, value, &problem))
+            report_line(reading, line_of(key), &problem);
+    }
+}
+
+void option_table_read_file(struct option_table *table, const char *path)
+{
+    struct reading reading = {table, path, .text = {0}};
+    struct error problem;
     yaml_document_t document;
-    struct error cause;
-    size_t bad_line = load(&text, &document, &cause);
-    if (bad_line == 0) {
-        bad_line = set_all(table, &document, &cause);
-        yaml_document_delete(&document);
+    if (!file_read_text(path, MAX_FILE_BYTES, &reading.text, &problem)) {
+        option_report_problem(&table->report, &problem);
+    } else {
+        size_t bad_line = load(&reading.text, &document, &problem);
+        if (bad_line != 0) {
+            report_line(&reading, bad_line, &problem);
+        } else {
+            set_all(&reading, &document);
+            yaml_document_delete(&document);
+        }
     }
-    if (bad_line != 0)
-        add_paste_hint(buffer_str(&text), bad_line, &cause);
-    buffer_free(&text);
-    return bad_line == 0 || error_set(error, "%s: line %zu: %s", path, bad_line, cause.message);
+    buffer_free(&reading.text);
 }

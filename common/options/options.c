@@ -26,17 +26,17 @@ static const struct option_spec general_specs[] = {
     {0},
 };
 
-static bool read_environment(struct option_table *table, struct error *error)
+static void read_environment(struct option_table *table)
 {
     for (size_t i = 0; i < table->count; i++) {
         struct option_match match = {.entry = &table->entries[i]};
         const char *variable = match.entry->spec->variable;
         struct str value = str_from(variable ? getenv(variable) : NULL);
+        struct error problem;
         if (value.length > 0 && !option_table_set(table, match, OPTION_FROM_ENVIRONMENT,
-                                                  str_from(variable), value, error))
-            return false;
+                                                  str_from(variable), value, &problem))
+            option_report_problem(&table->report, &problem);
     }
-    return true;
 }
 
 /* Whoever asks for help gets it, whatever else is wrong with the line. */
@@ -58,54 +58,79 @@ static void print_help(const struct option_command *command, const struct option
     buffer_free(&text);
 }
 
-static void apply_log_format(const struct option_table *table)
+/* NULL if the command has no such option. */
+static const int *find_choice(const struct option_table *table, const char *name)
 {
-    const struct option_entry *entry = option_table_find(table, STR("log-format")).entry;
-    if (entry)
-        log_set_format(*(enum log_format *)((char *)entry->values + entry->spec->offset));
+    const struct option_entry *entry = option_table_find(table, str_from(name)).entry;
+    return entry ? (const int *)((char *)entry->values + entry->spec->offset) : NULL;
+}
+
+/* The notice has the log's format, and is written whatever its level. */
+static void start_logging(const struct option_table *table, bool has_notice, bool sets_log)
+{
+    const int *format = sets_log ? find_choice(table, "log-format") : NULL;
+    const int *level = sets_log ? find_choice(table, "log-level") : NULL;
+    if (format)
+        log_set_format((enum log_format)(*format));
+    if (has_notice)
+        option_report_log(&table->report);
+    if (level)
+        log_set_level((enum log_level)(*level));
+}
+
+static void read_sources(struct option_table *table, size_t count_without_general,
+                         const struct general_settings *general, int argument_count,
+                         char **arguments)
+{
+    struct option_arguments given = {0};
+    option_arguments_read(&given, table, argument_count, arguments);
+    table->count = count_without_general;
+    read_environment(table);
+    if (general->config_path)
+        option_table_read_file(table, general->config_path);
+    /* After a problem the model may have been skipped, so no other word is taken for it. */
+    struct error problem;
+    if (table->report.problems.count == 0 && !option_arguments_settle(&given, table, &problem))
+        option_report_problem(&table->report, &problem);
+    option_table_check_copies(table);
+    option_arguments_free(&given);
 }
 
 static enum options_outcome parse(const struct option_command *command, int argument_count,
-                                  char **arguments, bool sets_log_format, struct error *error)
+                                  char **arguments, bool sets_log, struct buffer *problems)
 {
     struct general_settings general = {.help = asks_for_help(argument_count, arguments)};
     struct option_group general_group = {"General", general_specs, &general};
     struct str last_wins = str_from(getenv(OPTIONS_LAST_WINS_VARIABLE));
     struct option_table table = {.last_flag_wins = str_is(last_wins, "1")};
-    struct option_arguments given = {0};
     for (size_t i = 0; i < command->group_count; i++)
         option_table_add(&table, &command->groups[i]);
     size_t count_without_general = table.count;
     option_table_add(&table, &general_group);
 
-    bool ok =
-        !general.help && option_arguments_read(&given, &table, argument_count, arguments, error);
-    table.count = count_without_general;
-    ok = ok && read_environment(&table, error) &&
-         (!general.config_path || option_table_read_file(&table, general.config_path, error)) &&
-         option_arguments_settle(&given, &table, error);
+    if (!general.help)
+        read_sources(&table, count_without_general, &general, argument_count, arguments);
+    bool ok = table.report.problems.count == 0;
     if (general.help)
         print_help(command, &general_group);
-    if (sets_log_format)
-        apply_log_format(&table);
-    for (size_t i = 0; ok && i < table.notices.count; i++)
-        log_info("%s", table.notices.items[i]);
+    else if (!ok)
+        option_report_write_problems(&table.report, problems);
+    start_logging(&table, ok && !general.help, sets_log);
     free(general.config_path);
-    option_arguments_free(&given);
     option_table_free(&table);
     return general.help ? OPTIONS_HELPED : ok ? OPTIONS_OK : OPTIONS_BAD;
 }
 
 enum options_outcome options_parse(const struct option_command *command, int argument_count,
-                                   char **arguments, struct error *error)
+                                   char **arguments, struct buffer *problems)
 {
-    return parse(command, argument_count, arguments, true, error);
+    return parse(command, argument_count, arguments, true, problems);
 }
 
 enum options_outcome options_parse_again(const struct option_command *command, int argument_count,
-                                         char **arguments, struct error *error)
+                                         char **arguments, struct buffer *problems)
 {
-    return parse(command, argument_count, arguments, false, error);
+    return parse(command, argument_count, arguments, false, problems);
 }
 
 void options_free(const struct option_command *command)

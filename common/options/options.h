@@ -25,7 +25,6 @@ enum option_kind {
     OPTION_OBJECT,   /* char *, the text of a JSON object, from such text or a YAML mapping */
     OPTION_CHOICE,   /* an enum (or int): the index in `choices` */
     OPTION_LIST,     /* struct option_list: a repeated flag, or a YAML sequence */
-    OPTION_IGNORED,  /* nothing: a switch of other servers, accepted with `help` as a notice */
 };
 
 #define OPTION_AUTO (-1)
@@ -56,6 +55,10 @@ struct option_spec {
     bool positional;            /* may also be given as the one argument that is not a flag */
     bool takes_several;         /* a list that may also be given as `--name a b`; no item repeats */
     bool takes_auto;            /* an integer that may also be auto or -1; both are OPTION_AUTO */
+    bool is_secret;             /* although it has no variable */
+    const char *bare_value;     /* what its flag means with no value; NULL if it needs one */
+    /* For text or an object: a further check, whose error names the option. */
+    bool (*check)(const char *text, struct error *error);
 };
 
 struct option_group {
@@ -74,18 +77,22 @@ struct option_command {
 enum options_outcome {
     OPTIONS_OK,
     OPTIONS_HELPED, /* --help was printed to standard output */
-    OPTIONS_BAD, /* one line in `error`: the flag, or file and line; the cause; the valid range */
+    OPTIONS_BAD,
 };
 
 /*
  * Parses the arguments that follow the command's name, with --config and --help, and applies any
- * --log-format. Whatever the outcome, release the values with options_free().
+ * --log-format and --log-level. It logs one notice of the options that have no effect.
+ *
+ * With OPTIONS_BAD it appends one line to `problems`, which has for every bad option the flag, or
+ * file and line; the cause; and the valid range or what to do. Otherwise it appends nothing.
+ * Whatever the outcome, release the values with options_free().
  */
 enum options_outcome options_parse(const struct option_command *command, int argument_count,
-                                   char **arguments, struct error *error);
-/* The same for a server that runs: its log, which other threads write, keeps its format. */
+                                   char **arguments, struct buffer *problems);
+/* The same for a server that runs: its log, which other threads write, keeps its settings. */
 enum options_outcome options_parse_again(const struct option_command *command, int argument_count,
-                                         char **arguments, struct error *error);
+                                         char **arguments, struct buffer *problems);
 void options_free(const struct option_command *command);
 
 /*

@@ -1,43 +1,67 @@
 /* What becomes of one name and its value, wherever they came from. */
+#include <stdlib.h>
+
 #include "common/base/json.h"
 #include "common/base/memory.h"
 #include "common/options/table.h"
 
-static void add_notice(struct option_table *table, struct str label, const char *why)
-{
-    option_list_append(&table->notices,
-                       memory_format("%.*s has no effect: %s", STR_ARG(label), why));
-}
+static const char nothing_new[] = "the value asks for nothing new";
 
 /* The value is never quoted, since another server's may be a secret. */
-static bool set_foreign(struct option_table *table, struct option_match match, struct str label,
-                        struct str text, struct error *error)
+static bool refuse_foreign(const struct option_foreign *flag, struct str label, struct error *error)
 {
-    const struct option_foreign *flag = match.foreign;
-    text = str_trim(text);
-    if (flag->kind == FOREIGN_SWITCH) {
-        int64_t truth;
-        if (!option_parse_switch(text, &truth))
-            return error_set(error, "%.*s must be true or false", STR_ARG(label));
-        text = truth != match.negated ? STR("true") : STR("false");
-    }
-    if (match.member.length == 0 && option_foreign_is_unset(flag, text))
-        return true;
-    if (option_foreign_is_harmless(flag, text)) {
-        add_notice(table, label, flag->advice);
-        return true;
-    }
-    if (flag->kind == FOREIGN_SWITCH || !flag->harmless[0])
-        return error_set(error, "%.*s is not supported: %s", STR_ARG(label), flag->advice);
+    if (flag->kind != FOREIGN_VALUE)
+        return error_set(error, "%.*s is not supported: %s", STR_ARG(label), flag->reason);
     struct buffer values = {0};
     for (struct str rest = str_from(flag->harmless); rest.length > 0;) {
         struct str value = str_split(&rest, ' ');
         const char *joint = values.length == 0 ? "" : rest.length > 0 ? ", " : " or ";
         buffer_format(&values, "%s%.*s", joint, STR_ARG(value));
     }
-    error_format(error, "%.*s may only be %s: %s", STR_ARG(label), values.data, flag->advice);
+    error_format(error, "%.*s may only be %s: %s", STR_ARG(label), values.data, flag->reason);
     buffer_free(&values);
     return false;
+}
+
+static bool set_foreign(struct option_table *table, struct option_match match, struct str label,
+                        struct str text, struct error *error)
+{
+    const struct option_foreign *flag = match.foreign;
+    text = str_trim(text);
+    if (flag->kind == FOREIGN_SWITCH || match.negated) {
+        int64_t truth;
+        if (!option_parse_switch(text, &truth))
+            return error_set(error, "%.*s must be true or false", STR_ARG(label));
+        text = truth != match.negated ? STR("true") : STR("false");
+    }
+    if (option_foreign_is_harmless(flag, match.name, match.member, text)) {
+        bool is_any =
+            !flag->harmless && flag->kind != FOREIGN_REFUSED && flag->kind != FOREIGN_COPY;
+        option_report_unused(&table->report, label, is_any ? flag->reason : nothing_new);
+        return true;
+    }
+    if (flag->kind != FOREIGN_COPY)
+        return refuse_foreign(flag, label, error);
+    table->copies = memory_resize(table->copies, table->copy_count + 1, sizeof(*table->copies));
+    table->copies[table->copy_count++] = (struct option_copy){
+        flag, memory_copy(label.data, label.length), memory_copy(text.data, text.length)};
+    return true;
+}
+
+void option_table_check_copies(struct option_table *table)
+{
+    for (size_t i = 0; i < table->copy_count; i++) {
+        const struct option_copy *copy = &table->copies[i];
+        const struct option_entry *own = option_table_find(table, str_from(copy->flag->own)).entry;
+        if (str_is(option_entry_text(own), copy->text)) {
+            option_report_unused(&table->report, str_from(copy->label), nothing_new);
+            continue;
+        }
+        struct error problem;
+        error_format(&problem, "%s may only be the same as --%s: %s", copy->label, own->spec->name,
+                     copy->flag->reason);
+        option_report_problem(&table->report, &problem);
+    }
 }
 
 static bool refuse_repeat(const struct option_spec *spec, struct str label, struct error *error)
@@ -72,7 +96,7 @@ static bool set_member(struct option_match match, enum option_source source, str
     if (!take_over(entry, source))
         return true;
 
-    struct str old = str_from(*(char **)((char *)entry->values + entry->spec->offset));
+    struct str old = option_entry_text(entry);
     struct buffer object = {0};
     buffer_append(&object, old.length > 0 ? str_take(old, old.length - 1) : STR(""));
     buffer_append_byte(&object, old.length > 0 ? ',' : '{');
@@ -106,6 +130,14 @@ static bool is_same(const struct option_spec *spec, struct option_value a, struc
                                        : a.integer == b.integer && str_equal(a.text, b.text);
 }
 
+static bool passes_check(const struct option_spec *spec, struct str text, struct error *error)
+{
+    char *copy = memory_copy(text.data, text.length);
+    bool ok = spec->check(copy, error);
+    free(copy);
+    return ok;
+}
+
 bool option_table_set(struct option_table *table, struct option_match match,
                       enum option_source source, struct str label, struct str text,
                       struct error *error)
@@ -119,6 +151,8 @@ bool option_table_set(struct option_table *table, struct option_match match,
     struct option_value value;
     if (!option_value_parse(spec, text, &value, error))
         return error_set(error, "%.*s %s", STR_ARG(label), error->message);
+    if (spec->check && !passes_check(spec, value.text, error))
+        return false;
     if (match.negated)
         value.integer = !value.integer;
     if (source == entry->source && spec->kind != OPTION_LIST) {
@@ -128,15 +162,12 @@ bool option_table_set(struct option_table *table, struct option_match match,
             return true;
         if (!table->last_flag_wins)
             return refuse_repeat(spec, label, error);
-        option_list_append(&table->notices,
-                           memory_format("--%s is given twice; the last one counts", spec->name));
+        option_list_append(&table->report.replaced, memory_format("%s", spec->name));
     }
     if (!take_over(entry, source))
         return true;
     if (source == OPTION_FROM_FLAG)
         entry->flag_value = value;
-    if (spec->kind == OPTION_IGNORED && value.integer && spec->help)
-        add_notice(table, label, spec->help);
     option_value_store(spec, entry->values, value);
     return true;
 }

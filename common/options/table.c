@@ -20,7 +20,12 @@ void option_table_add(struct option_table *table, const struct option_group *gro
 void option_table_free(struct option_table *table)
 {
     free(table->entries);
-    option_list_free(&table->notices);
+    for (size_t i = 0; i < table->copy_count; i++) {
+        free(table->copies[i].label);
+        free(table->copies[i].text);
+    }
+    free(table->copies);
+    option_report_free(&table->report);
 }
 
 /* The name and then the aliases; NULL after the last. */
@@ -43,37 +48,57 @@ static struct option_entry *find_entry(const struct option_table *table, struct 
     return NULL;
 }
 
-static struct option_match find_name(const struct option_table *table, struct str name)
+static struct option_match find_name(const struct option_table *table, struct str name,
+                                     bool by_pattern)
 {
     struct option_entry *entry = find_entry(table, name);
-    const struct option_foreign *foreign = entry ? NULL : option_foreign_find(name);
-    if (!foreign)
+    if (entry)
         return (struct option_match){.entry = entry};
-    struct option_entry *own = find_entry(table, str_from(foreign->own));
+    const struct option_foreign *foreign =
+        by_pattern ? option_foreign_find_pattern(name) : option_foreign_find(name);
+    struct option_entry *own = foreign ? find_entry(table, str_from(foreign->own)) : NULL;
+    if (!own)
+        return (struct option_match){0};
     if (foreign->kind == FOREIGN_SYNONYM || foreign->kind == FOREIGN_ANTONYM)
         return (struct option_match){.entry = own, .negated = foreign->kind == FOREIGN_ANTONYM};
-    return (struct option_match){.foreign = own ? foreign : NULL};
+    return (struct option_match){.foreign = foreign, .name = name};
+}
+
+/* Whether it is an option of the one kind, or another server's flag that may be of the other. */
+static bool has_kind(struct option_match match, enum option_kind own,
+                     enum option_foreign_kind foreign)
+{
+    return match.entry ? match.entry->spec->kind == own
+                       : match.foreign && (match.foreign->kind == foreign ||
+                                           match.foreign->kind == FOREIGN_REFUSED);
+}
+
+/* Reads the name as no-SWITCH, or as OBJECT.member. */
+static struct option_match find_form(const struct option_table *table, struct str name,
+                                     bool by_pattern)
+{
+    struct option_match match;
+    bool fits;
+    if (option_has_prefix(name, STR("no-"))) {
+        match = find_name(table, str_skip(name, 3), by_pattern);
+        match.negated = !match.negated;
+        fits = has_kind(match, OPTION_SWITCH, FOREIGN_SWITCH);
+    } else {
+        match = find_name(table, str_split(&name, '.'), by_pattern);
+        match.member = name;
+        fits = name.length > 0 && has_kind(match, OPTION_OBJECT, FOREIGN_VALUE);
+    }
+    return fits ? match : (struct option_match){0};
 }
 
 struct option_match option_table_find(const struct option_table *table, struct str name)
 {
-    struct option_match match = find_name(table, name);
-    if (option_is_known(match))
-        return match;
-    bool fits;
-    if (option_has_prefix(name, STR("no-"))) {
-        match = find_name(table, str_skip(name, 3));
-        match.negated = !match.negated;
-        fits = match.entry ? option_is_switch(match.entry->spec)
-                           : match.foreign && match.foreign->kind == FOREIGN_SWITCH;
-    } else {
-        match = find_name(table, str_split(&name, '.'));
-        match.member = name;
-        fits = name.length > 0 &&
-               (match.entry ? match.entry->spec->kind == OPTION_OBJECT
-                            : match.foreign && match.foreign->kind == FOREIGN_VALUE);
-    }
-    return fits ? match : (struct option_match){0};
+    struct option_match match = find_name(table, name, false);
+    if (!option_is_known(match))
+        match = find_form(table, name, false);
+    if (!option_is_known(match))
+        match = find_form(table, name, true);
+    return option_is_known(match) ? match : find_name(table, name, true);
 }
 
 /* The letters to add, drop, change or swap with a neighbour to turn one name into the other. */
@@ -100,24 +125,41 @@ static size_t edit_distance(struct str a, struct str b)
     return cost[a.length][b.length];
 }
 
-static const char *suggest(const struct option_table *table, struct str name)
+struct suggestion {
+    struct str name;
+    size_t distance;
+};
+
+static void consider(struct suggestion *best, struct str typed, struct str known)
 {
-    const char *best = NULL;
-    size_t best_distance = SIZE_MAX;
+    size_t distance = edit_distance(typed, known);
+    bool is_close = distance <= MAX_OF(typed.length / 4, 1) ||
+                    (typed.length >= 3 && option_has_prefix(known, typed));
+    if (is_close && distance < best->distance)
+        *best = (struct suggestion){known, distance};
+}
+
+/* Empty if no name is close. */
+static struct str suggest(const struct option_table *table, struct str name)
+{
+    struct suggestion best = {.distance = SIZE_MAX};
     for (size_t i = 0; i < table->count; i++) {
         const struct option_spec *spec = table->entries[i].spec;
         const char *known;
-        for (size_t j = 0; spec->help && (known = spelling(spec, j)); j++) {
-            size_t distance = edit_distance(name, str_from(known));
-            bool is_close = distance <= MAX_OF(name.length / 4, 1) ||
-                            (name.length >= 3 && option_has_prefix(str_from(known), name));
-            if (is_close && distance < best_distance) {
-                best = known;
-                best_distance = distance;
-            }
+        for (size_t j = 0; spec->help && (known = spelling(spec, j)); j++)
+            consider(&best, name, str_from(known));
+    }
+    /* Another server's name is offered only for a slip in a long one. */
+    struct suggestion foreign = {.distance = MIN_OF(best.distance, 3)};
+    for (const struct option_foreign *flag = option_foreign_flags; flag->names; flag++) {
+        struct str rest = str_from(find_entry(table, str_from(flag->own)) ? flag->names : "");
+        while (rest.length > 0) {
+            struct str known = str_split(&rest, ' ');
+            if (known.length > 4 && !memchr(known.data, '*', known.length))
+                consider(&foreign, name, known);
         }
     }
-    return best;
+    return foreign.name.length > 0 ? foreign.name : best.name;
 }
 
 /* As much of an unknown name as can be shown: a slip may have joined a secret to it. */
@@ -143,10 +185,10 @@ bool option_table_refuse(const struct option_table *table, const char *noun, con
     buffer_format(&typed, "%s%.*s%s", dashes, STR_ARG(shown),
                   shown.length < name.length ? "..." : "");
     option_value_quote(&quoted, buffer_str(&typed));
-    const char *meant = suggest(table, shown);
-    if (meant)
-        error_set(error, "unknown %s %s; did you mean %s%s?", noun, quoted.data,
-                  *dashes ? "--" : "", meant);
+    struct str meant = suggest(table, shown);
+    if (meant.length > 0)
+        error_set(error, "unknown %s %s; did you mean %s%.*s?", noun, quoted.data,
+                  *dashes ? "--" : "", STR_ARG(meant));
     else
         error_set(error, "unknown %s %s; --help lists the options", noun, quoted.data);
     buffer_free(&typed);

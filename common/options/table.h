@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/options/foreign.h"
+#include "common/options/report.h"
 #include "common/options/value.h"
 
 /* A later one beats an earlier one. */
@@ -25,13 +26,21 @@ struct option_table {
     struct option_entry *entries;
     size_t count;
     bool last_flag_wins;
-    struct option_list notices; /* of what was accepted and has no effect */
+    struct option_report report;
+    /* Flags of FOREIGN_COPY, which are judged once every option has its value. */
+    struct option_copy {
+        const struct option_foreign *flag;
+        char *label;
+        char *text;
+    } * copies;
+    size_t copy_count;
 };
 
 /* What a name refers to. */
 struct option_match {
     struct option_entry *entry;           /* an option, */
     const struct option_foreign *foreign; /* or else another server's, or else nothing */
+    struct str name;                      /* of the other server's */
     bool negated;                         /* by "no-" before a switch's name */
     struct str member;                    /* what follows a dot after an object's name */
 };
@@ -39,6 +48,12 @@ struct option_match {
 static inline bool option_is_known(struct option_match match)
 {
     return match.entry || match.foreign;
+}
+
+/* The value of an option that is text or an object. */
+static inline struct str option_entry_text(const struct option_entry *entry)
+{
+    return str_from(*(char **)((char *)entry->values + entry->spec->offset));
 }
 
 /* Adds the group's options and stores their defaults. */
@@ -59,5 +74,8 @@ bool option_table_set(struct option_table *table, struct option_match match,
                       enum option_source source, struct str label, struct str text,
                       struct error *error);
 
-/* Sets options from a YAML file of flat `key: value` pairs. */
-bool option_table_read_file(struct option_table *table, const char *path, struct error *error);
+/* Reports the copies that differ from their options. */
+void option_table_check_copies(struct option_table *table);
+
+/* Sets options from a YAML file of flat `key: value` pairs, and reports its problems. */
+void option_table_read_file(struct option_table *table, const char *path);

@@ -230,7 +230,6 @@ static void write_expectation(struct buffer *out, const struct option_spec *spec
 {
     static const char *const nouns[] = {
         [OPTION_SWITCH] = "true or false",
-        [OPTION_IGNORED] = "true or false",
         [OPTION_INTEGER] = "a whole number",
         [OPTION_NUMBER] = "a number",
         [OPTION_DURATION] = "a duration (such as 500ms, 2s or 1m)",
@@ -322,8 +321,6 @@ static char *copy_text(const struct option_spec *spec, struct str text)
 
 void option_value_store(const struct option_spec *spec, void *values, struct option_value value)
 {
-    if (spec->kind == OPTION_IGNORED)
-        return;
     void *place = (char *)values + spec->offset;
     char *copy = value.text.data ? copy_text(spec, value.text) : NULL;
     if (is_text(spec)) {
@@ -380,7 +377,7 @@ void options_to_arguments(const struct option_group *group, struct option_list *
 {
     for (const struct option_spec *spec = group->specs; spec->name; spec++) {
         /* Any user of the machine can read a command line. */
-        if (option_is_secret(spec) || spec->kind == OPTION_IGNORED)
+        if (option_is_secret(spec))
             continue;
         const void *place = (const char *)group->values + spec->offset;
         if (spec->kind == OPTION_LIST) {

@@ -10,15 +10,14 @@ struct option_value {
     struct str text; /* borrowed */
 };
 
-/* An option that has an environment variable holds a secret. */
 static inline bool option_is_secret(const struct option_spec *spec)
 {
-    return spec->variable != NULL;
+    return spec->is_secret || spec->variable != NULL;
 }
 
 static inline bool option_is_switch(const struct option_spec *spec)
 {
-    return spec->kind == OPTION_SWITCH || spec->kind == OPTION_IGNORED;
+    return spec->kind == OPTION_SWITCH;
 }
 
 /* The error is the rest of a sentence that starts with the option's name: "must be ...". */

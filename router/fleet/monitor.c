@@ -64,7 +64,10 @@ static void on_status(void *context, const struct http_result *result)
 {
     struct router_probe *probe = context;
     probe->call = NULL;
-    struct router_health report = router_health_read(result);
+    bool is_yet_to_start = probe->link.shared->starts_own_workers && !probe->link.worker->engine &&
+                           result->outcome != HTTP_ANSWERED;
+    struct router_health report =
+        is_yet_to_start ? (struct router_health){.state = "loading"} : router_health_read(result);
     /* One garbled status must not cost a Lockstep worker's streams their resumes. */
     if (report.is_not_ours && !(probe->was_ours && result->status == 200)) {
         json_object_put(report.status);

@@ -64,6 +64,8 @@ def test_examples_are_valid(crd, other_projects_kinds):
         ({"model": "a/b", "device": "tpu"}, 'supported values: "cpu", "cuda"'),
         ({"model": "a/b", "tensorParalelSize": 2}, 'unknown field "spec.tensorParalelSize"'),
         ({"model": "a/b", "extraArgs": ["--tp=2"]}, "use the spec's own field"),
+        ({"model": "a/b", "extraArgs": ["--tensor-parallel", "2"]}, "use the spec's own field"),
+        ({"model": "a/b", "extraArgs": ["--hf-token=x"]}, "use the spec's own field"),
         ({"model": "a/b", "extraArgs": ["--shutdown-timeout", "1"]}, "use the spec's own field"),
         ({"model": "a/b", "router": {"extraArgs": ["--Shutdown_timeout=1"]}}, "spec's own field"),
         ({"model": "a/b", "router": {"extraArgs": ["--ssl-certfile=a"]}}, "end TLS at an Ingress"),

@@ -76,7 +76,8 @@ def test_a_vllm_file_reaches_the_workers(serve, tiny_model):
     thinking = prompt_of(server, "secret-b", chat_template_kwargs={"enable_thinking": True})
     assert thinking == count_of(server, "secret-b", "Hi Hm. End.")
 
-    assert "uvicorn-log-level has no effect" in server.log()
+    assert "no effect: uvicorn-log-level (" in server.log()
+    assert server.log().count(" info ") == 1
     assert "secret" not in server.log()
     [worker] = ask(server, "secret-a", "/status").json()["workers"]
     assert b"secret" not in Path(f"/proc/{worker['status']['pid']}/cmdline").read_bytes()
@@ -113,7 +114,7 @@ def test_notices_come_in_the_logs_format(fleet):
     flags = ["--log-format=json", "--swap-space=4", "--max-num-seqs=4", "--max-running-requests=8"]
     worker = fleet.worker(*flags, environment={"LOCKSTEP_LAST_FLAG_WINS": "1"})
     first, second = (json.loads(line)["message"] for line in worker.log().splitlines()[:2])
-    assert first.startswith("--swap-space has no effect")
+    assert first.startswith("these options have no effect: --swap-space (")
     assert second == "--max-num-seqs is given twice; the last one counts"
 
 

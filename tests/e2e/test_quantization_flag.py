@@ -142,5 +142,5 @@ def test_on_a_quantised_checkpoint_the_flag_only_confirms(tmp_path, form, fittin
 def test_other_values_say_what_to_do(fleet, plain):
     assert "this one is not quantised; fp8, int8 and int4" in weight_values.refusal(plain, "awq")
     worker = fleet.start_worker("--quantization=bitsandbytes", model="no/such-model")
-    assert worker.exit_code() == 1
+    assert worker.exit_code() == 2
     assert "--quantization bitsandbytes is not supported: fp8, int8 and int4" in worker.log()

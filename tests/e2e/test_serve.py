@@ -322,6 +322,18 @@ def test_a_download_is_made_once_and_keeps_the_hub_id_as_the_name(serve, tiny_mo
     assert "Z warn" not in fleet.log.read_text()
 
 
+def test_flags_give_the_hubs_token_and_cache(serve, tiny_model, tmp_path):
+    with FakeHub({path.name: path.read_bytes() for path in Path(tiny_model).iterdir()}) as hub:
+        hub.gate = "hf_secret"
+        flags = ["--hf-token", hub.gate, "--download-dir", tmp_path / "models"]
+        fleet = serve(MODEL, *flags, **hub_settings(hub, tmp_path)).ready()
+    assert list((tmp_path / "models").glob(f"models--*/snapshots/*/{WEIGHTS}"))
+    assert not (tmp_path / "hub").exists()
+    [worker] = fleet.workers()
+    arguments = Path(f"/proc/{worker['status']['pid']}/cmdline").read_text()
+    assert hub.gate not in arguments + fleet.log.read_text()
+
+
 def hub_settings(hub, folder):
     return {
         "HF_ENDPOINT": hub.url,
@@ -342,6 +354,8 @@ def test_during_a_download_it_is_live_and_ctrl_c_ends_it(serve, tiny_model, tmp_
         fleet.port = listener.getsockname()[1]
         assert (fleet.request("/livez").status, fleet.request("/readyz").status) == (200, 503)
         wait_until(lambda: hub.downloads(WEIGHTS))
+        wait_until(lambda: re.search("worker http.* is ", fleet.log.read_text()))
+        assert "Z warn" not in fleet.log.read_text()
         fleet.process.send_signal(signal.SIGINT)
         fleet.assert_exit(0, [])
     assert "started worker" not in fleet.log.read_text()

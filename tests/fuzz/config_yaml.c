@@ -37,7 +37,6 @@ static const struct option_spec specs[] = {
     {"device", {0}, OPTION_CHOICE, AT(device), "auto", .choices = devices, .help = "."},
     {"worker", {0}, OPTION_LIST, AT(workers), .takes_several = true, .help = "."},
     {"variables", {0}, OPTION_OBJECT, AT(variables), .help = "."},
-    {"trust", {0}, OPTION_IGNORED, .help = NULL},
     {0},
 };
 /* clang-format on */
@@ -48,16 +47,18 @@ static bool parse(const struct option_list *arguments, struct option_list *passe
     struct settings settings = {0};
     const struct option_group group = {"Options", specs, &settings};
     const struct option_command command = {"fuzz", "", &group, 1};
-    struct error error = {0};
+    struct buffer problems = {0};
     bool ok =
-        options_parse(&command, (int)arguments->count, arguments->items, &error) == OPTIONS_OK;
+        options_parse(&command, (int)arguments->count, arguments->items, &problems) == OPTIONS_OK;
     if (ok) {
         assert(settings.ranks >= 1 && settings.ranks <= 64);
         assert(settings.timeout_ms >= 0 && settings.cache_bytes >= 0);
         options_to_arguments(&group, passed_on);
     } else {
-        fuzz_check_error(&error);
+        fuzz_check_utf8(buffer_str(&problems));
     }
+    assert(ok == (problems.length == 0));
+    buffer_free(&problems);
     options_free(&command);
     return ok;
 }

@@ -1,13 +1,21 @@
 #include "worker/engine/settings.h"
 
+#include <stdlib.h>
+#include <strings.h>
+
 #include "kernels/backend.h"
 #include "worker/model/formats/format.h"
 
 #define AT(member) .offset = offsetof(struct engine_settings, member)
 #define HOUR_MS 3600000
+#define MAX_STEP_TOKENS 65536
+/* What a bare --hf-token means, as in vLLM: the token that is already there. */
+#define SAVED_TOKEN "true"
 
 static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
-static const char *const load_formats[] = {"auto", "safetensors", "dummy", "fastsafetensors", NULL};
+static const char *const load_formats[] = {
+    "auto",          "safetensors",    "dummy", "fastsafetensors",
+    "instanttensor", "runai_streamer", "hf",    NULL};
 static const char *const dtypes[] = {"auto",    "bfloat16", "float16", "half",
                                      "float32", "float",    NULL};
 static const char *const tool_call_parsers[] = {
@@ -24,6 +32,27 @@ const struct option_spec engine_settings_specs[] = {
      .help = "A Hugging Face model: a folder, or an id on the hub."},
     {"revision", {0}, OPTION_TEXT, AT(revision), .value_name = "REVISION",
      .help = "The hub model's branch, tag or commit."},
+    {"download-dir", {0}, OPTION_TEXT, AT(download_folder), .value_name = "FOLDER",
+     .help = "The cache of models from the hub, in place of HF_HUB_CACHE."},
+    {"hf-token", {0}, OPTION_TEXT, AT(hub_token), .value_name = "TOKEN", .is_secret = true,
+     .bare_value = SAVED_TOKEN,
+     .help = "A token for the hub. HF_TOKEN does the same, and keeps it out of the process list."},
+    {"runner", {0}, OPTION_CHOICE, AT(task_flags.runner), "auto", .choices = engine_runner_names,
+     .help = "Whether the model generates, or is pooled into embeddings or scores. With auto, as "
+             "its checkpoint says."},
+    {"convert", {0}, OPTION_CHOICE, AT(task_flags.convert), "auto",
+     .choices = engine_convert_names,
+     .help = "Pool the model into embeddings (embed) or scores (classify)."},
+    {"task", {0}, OPTION_CHOICE, AT(task_flags.task), "auto", .choices = engine_task_names,
+     .help = "An older flag for --runner and --convert."},
+    {"is-embedding", {0}, OPTION_SWITCH, AT(task_flags.is_embedding),
+     .help = "The same as --runner pooling."},
+    {"pooler-config", {"override-pooler-config"}, OPTION_OBJECT, AT(task_flags.pooler_config),
+     .check = engine_settings_check_pooler,
+     .help = "Overrides the checkpoint's pooling: pooling_type is CLS, LAST or MEAN, and "
+             "use_activation says whether embeddings are normalised and scores are squashed."},
+    {"disable-normalize-embedding", {0}, OPTION_SWITCH, AT(task_flags.is_unnormalized),
+     .help = "The same as --pooler-config.use_activation false."},
     {"served-model-name", {0}, OPTION_LIST, AT(served_model_names), .value_name = "NAME",
      .takes_several = true,
      .help = "A name for the model in the API; answers carry the first. By default, --model as "
@@ -52,6 +81,7 @@ const struct option_spec engine_settings_specs[] = {
      .help = "The type that unquantised weights are held in; auto keeps the checkpoint's. A GPU "
              "uses bfloat16 in place of float32, and of float16 if the model overflows that."},
     {"quantization", {"q"}, OPTION_TEXT, AT(quantization), .value_name = "fp8|int8|int4",
+     .check = model_format_check_flag,
      .help = "Quantise a 16-bit or 32-bit checkpoint as it loads. One that is already quantised "
              "needs no flag."},
     {"device", {0}, OPTION_CHOICE, AT(device), "auto", .choices = devices,
@@ -69,9 +99,10 @@ const struct option_spec engine_settings_specs[] = {
      .help = "The most sequences that a worker runs at once. By default, 128 on a CPU "
              "and 256 on a GPU; fewer if the KV cache holds fewer recurrent states."},
     {"max-num-batched-tokens", {"chunked-prefill-size"}, OPTION_INTEGER, AT(max_step_tokens), NULL,
-     1, 65536, .takes_auto = true,
+     1, 1 << 24, .takes_auto = true,
      .help = "The most tokens in one step; longer prompts go in chunks. By default, 256 on a CPU, "
-             "2048 on a GPU and 8192 on one of 64GiB; or twice --max-num-seqs if that is more."},
+             "2048 on a GPU and 8192 on one of 64GiB; or twice --max-num-seqs if that is more. "
+             "A step never has over 65536."},
     {"max-waiting-seqs", {0}, OPTION_INTEGER, AT(max_waiting), "128", 0, 65536,
      .help = "How many more a worker holds waiting, before it refuses new ones."},
     {"kv-cache-size", {"kv-cache-memory-bytes"}, OPTION_SIZE, AT(kv_cache_bytes), NULL, 1, 0x1p50,
@@ -100,12 +131,6 @@ const struct option_spec engine_settings_specs[] = {
     {"resumable-memory", {0}, OPTION_SIZE, AT(resumable_bytes), "64MiB", 0, 0x1p40,
      .help = "Memory in each worker for the tokens of resumable streams, at 8 bytes each. The "
              "oldest streams make way."},
-    {"trust-remote-code", {0}, OPTION_IGNORED,
-     .help = "Lockstep never runs a model's own code."},
-    {"enable-auto-tool-choice", {0}, OPTION_IGNORED,
-     .help = "Lockstep always lets the model choose a tool."},
-    {"disable-overlap", {"disable-overlap-schedule"}, OPTION_IGNORED,
-     .help = "Lockstep plans each step after the one before."},
     {"local-workers", {0}, OPTION_INTEGER, AT(local_workers), "1", 1, 1024, .help = NULL},
     {"local-worker-index", {0}, OPTION_INTEGER, AT(local_worker_index), "0", 0, 1023, .help = NULL},
     {"admission-fd", {0}, OPTION_INTEGER, AT(admission_fd), NULL, 1, INT32_MAX, .help = NULL},
@@ -114,13 +139,26 @@ const struct option_spec engine_settings_specs[] = {
 };
 /* clang-format on */
 
+static void export_hub_flags(const struct engine_settings *settings)
+{
+    if (settings->download_folder)
+        setenv("HF_HUB_CACHE", settings->download_folder, 1);
+    if (!settings->hub_token)
+        return;
+    unsetenv("HF_HUB_DISABLE_IMPLICIT_TOKEN");
+    if (strcasecmp(settings->hub_token, SAVED_TOKEN) != 0)
+        setenv("HF_TOKEN", settings->hub_token, 1);
+}
+
 bool engine_settings_check(struct engine_settings *settings, struct error *error)
 {
     if (!settings->model || settings->model[0] == '\0')
         return error_set(error, "--model is required: a folder, or an id on the Hugging Face hub");
     if (settings->max_step_tokens == OPTION_AUTO)
         settings->max_step_tokens = 0;
-    return model_format_check_flag(settings->quantization, error);
+    settings->max_step_tokens = MIN_OF(settings->max_step_tokens, MAX_STEP_TOKENS);
+    export_hub_flags(settings);
+    return engine_settings_read_task(settings, error);
 }
 
 enum element_type engine_settings_dtype(const struct engine_settings *settings,

@@ -14,7 +14,11 @@ enum load_format {
     LOAD_AUTO,
     LOAD_SAFETENSORS,
     LOAD_DUMMY,
-    LOAD_FAST_SAFETENSORS, /* vLLM's and SGLang's name for another reader of the same files */
+    /* vLLM's and SGLang's names for other readers of the same files */
+    LOAD_FAST_SAFETENSORS,
+    LOAD_INSTANT_TENSOR,
+    LOAD_RUNAI_STREAMER,
+    LOAD_HF,
 };
 
 /* vLLM's and SGLang's names, of which several may stand for one format. */
@@ -50,9 +54,41 @@ enum reasoning_parser {
     REASONING_PARSER_GPT_OSS,
 };
 
+enum task_choice {
+    TASK_AUTO,
+    TASK_GENERATE,
+    TASK_POOL, /* embed or score, as the checkpoint says */
+    TASK_EMBED,
+    TASK_SCORE,
+};
+
+enum pooling_choice {
+    POOLING_AUTO,
+    POOLING_CLS,
+    POOLING_LAST,
+    POOLING_MEAN,
+};
+
+/* As they were given. Each choice is an index in its list of names below. */
+struct task_flags {
+    int runner;
+    int convert;
+    int task;
+    bool is_embedding;
+    bool is_unnormalized;
+    char *pooler_config;
+};
+
 struct engine_settings {
     char *model;
     char *revision;
+    char *download_folder;
+    char *hub_token;
+    struct task_flags task_flags;
+    /* engine_settings_check() works these three out from `task_flags`. */
+    enum task_choice task;
+    enum pooling_choice pooling;
+    int pooler_activation;                 /* 1 is on, -1 off, and 0 as the checkpoint says */
     struct option_list served_model_names; /* the first is the main one; may be empty */
     char *chat_template;
     char *template_variables; /* the text of a JSON object, or NULL */
@@ -90,8 +126,17 @@ struct engine_settings {
 
 extern const struct option_spec engine_settings_specs[];
 
-/* Checks that there is a model, and turns an automatic step size into 0. */
+/*
+ * Checks that there is a model, and works out the settings that follow from others. The hub's
+ * flags go into the environment, so call it before any thread starts.
+ */
 bool engine_settings_check(struct engine_settings *settings, struct error *error);
 /* The type to hold weights in, given the checkpoint's. */
 enum element_type engine_settings_dtype(const struct engine_settings *settings,
                                         enum element_type stored_type);
+
+/* Private to settings.c and settings_task.c. */
+extern const char *const engine_runner_names[], *const engine_convert_names[],
+                                                    *const engine_task_names[];
+bool engine_settings_check_pooler(const char *text, struct error *error);
+bool engine_settings_read_task(struct engine_settings *settings, struct error *error);

@@ -231,13 +231,15 @@ int main(int argument_count, char **arguments)
     struct option_command command = {"http_test_server [options]", "A server for tests.", groups,
                                      COUNT_OF(groups)};
     struct error error = {0};
+    struct buffer problems = {0};
     enum options_outcome outcome =
-        options_parse(&command, argument_count - 1, arguments + 1, &error);
+        options_parse(&command, argument_count - 1, arguments + 1, &problems);
     bool ok = outcome == OPTIONS_HELPED ||
               (outcome == OPTIONS_OK && http_settings_finish(&settings, &error) &&
                serve(&settings, &error));
     if (!ok)
-        fprintf(stderr, "%s\n", error.message);
+        fprintf(stderr, "%s\n", problems.data ? problems.data : error.message);
+    buffer_free(&problems);
     options_free(&command);
     return ok ? 0 : 1;
 }

@@ -67,7 +67,7 @@ TEST(the_defaults_are_the_documented_ones)
     struct http_settings settings = {0};
     struct option_group group = {"HTTP", http_settings_specs, &settings};
     struct option_command command = {"test", "Test.", &group, 1};
-    assert_int_equal(options_parse(&command, 0, (char *[]){NULL}, &error), OPTIONS_OK);
+    assert_int_equal(options_parse(&command, 0, (char *[]){NULL}, &(struct buffer){0}), OPTIONS_OK);
     assert_true(http_settings_finish(&settings, &error));
     assert_string_equal(settings.host, "127.0.0.1");
     assert_int_equal(settings.port, 8000);

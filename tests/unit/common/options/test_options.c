@@ -69,12 +69,11 @@ static const struct option_spec specs[] = {
     {"name", {0}, OPTION_LIST, AT(names), .takes_several = true},
     {"token", {0}, OPTION_LIST, AT(tokens), .variable = "UNIT_TOKEN", .takes_several = true},
     {"variables", {0}, OPTION_OBJECT, AT(variables)},
-    {.name = "trust-remote-code", .kind = OPTION_IGNORED, .help = "No effect"},
     {0},
 };
 static const struct option_group group = {"Sample", specs, &sample};
 static const struct option_command command = {"unit [MODEL]", "Does nothing.", &group, 1};
-static struct error error;
+static struct buffer problems;
 
 static enum options_outcome parse(char **words)
 {
@@ -83,8 +82,8 @@ static enum options_outcome parse(char **words)
     int count = 0;
     while (words[count])
         count++;
-    error.message[0] = '\0';
-    return options_parse(&command, count, words, &error);
+    buffer_free(&problems);
+    return options_parse(&command, count, words, &problems);
 }
 
 /* `expected` is all that differs from the defaults, which must also parse to the same again. */
@@ -93,7 +92,7 @@ static void assert_means(char **words, const char *expected)
     struct option_list arguments = {0};
     for (int round = 0; round < 2; round++) {
         enum options_outcome outcome = parse(words);
-        assert_string_equal(error.message, "");
+        assert_str_equal(buffer_str(&problems), "");
         assert_int_equal(outcome, OPTIONS_OK);
         option_list_free(&arguments);
         options_to_arguments(&group, &arguments);
@@ -111,9 +110,9 @@ static void assert_means(char **words, const char *expected)
 static void assert_refused(char **words, const char *message)
 {
     assert_int_equal(parse(words), OPTIONS_BAD);
-    assert_contains(error.message, message);
-    assert_null(strstr(error.message, SECRET));
-    assert_null(strchr(error.message, '\n'));
+    assert_contains(problems.data, message);
+    assert_null(strstr(problems.data, SECRET));
+    assert_null(strchr(problems.data, '\n'));
 }
 
 /* A --config flag for a file with this content, valid until the next call. */
@@ -303,11 +302,11 @@ TEST(a_flag_of_another_server_gets_advice_where_it_applies)
 {
     assert_refused(WORDS("--pp", "2"), "--pp may only be 1: a model runs on one machine");
     assert_refused(WORDS("--tokenizer-mode=mistral"), "may only be auto, hf, fast or slow: ");
-    assert_refused(WORDS("--hf-token", SECRET), "--hf-token is not supported: set the variable");
+    assert_refused(WORDS("--device-ids", SECRET), "--device-ids is not supported: choose GPUs");
     assert_refused(WORDS("--enable-lora"), "merge one into its base model");
     assert_refused(WORDS("--speculative-config.method", "none"), "no speculative decoding");
     assert_refused(WORDS(config("tp: 2\nkv_cache_dtype: fp8")),
-                   "line 2: kv_cache_dtype may only be auto: the KV cache");
+                   "line 2: kv_cache_dtype may only be auto, float16, bfloat16 or bf16: the KV");
     assert_refused(WORDS(config("generation-config: vllm")), "generation_config.json");
     assert_refused(WORDS(config("hf-overrides:\n  rope_theta: 1\n")), "edit config.json");
     assert_refused(WORDS(config("lora-modules: [a=b]\n")), "loads no adapters");
@@ -321,12 +320,64 @@ TEST(a_flag_of_another_server_is_taken_where_it_changes_no_answer)
                        "--cuda-graph-bs", "1", "2", "--compilation-config.mode", "3"),
                  "--model=m");
     assert_means(WORDS(config("tokenizer-mode: auto\nenable-lora: false\nspeculative-config: None\n"
-                              "hf-token:\nhf-overrides: {}\ncuda-graph-bs: [1, 2]\n"
+                              "device-ids:\nhf-overrides: {}\ncuda-graph-bs: [1, 2]\n"
                               "compilation-config:\n  pass_config: {a: true}\n")),
                  "");
     assert_means(WORDS("--worker-urls", "a", "--disable-radix-cache"),
                  "--caching=false --worker=a");
     assert_means(WORDS(config("disable_radix_cache: false")), "");
+}
+
+TEST(every_problem_is_in_one_error)
+{
+    assert_refused(WORDS("m", "--lora-modules", "a=b", "c=d", "--modle", "x", "-pp", "2",
+                         "--swap-space", "4", "--enable-chunked-prefil", "--tp=99",
+                         config("seed: x\nrate: 1\nhicache_size: 4\n")),
+                   "7 options cannot be used: [1] --lora-modules is not supported");
+    static const char *const parts[] = {
+        "[2] unknown flag \"--modle\"; did you mean --model?",
+        "[3] -pp may only be 1",
+        "did you mean --enable-chunked-prefill? [5] --tp must be",
+        "line 1: seed must be",
+        "line 3: hicache_size is not supported",
+    };
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        assert_contains(problems.data, parts[i]);
+
+    struct buffer file = {0};
+    for (int i = 0; i < 1000; i++)
+        buffer_format(&file, "key%d: 1\n", i);
+    assert_refused(WORDS(config(file.data)), "at least 50 options");
+    buffer_free(&file);
+}
+
+TEST(reading_on_after_a_problem_shows_no_secret)
+{
+    assert_refused(WORDS("m", "--api-kye", SECRET, "-hunter2", "--tp=99"), "2 options");
+    assert_refused(WORDS("m", "--api-key", "--hunter2", SECRET, "--tp=99"), "2 options");
+    assert_refused(WORDS("m", "--api-key=a", "--modle", "--nonsense"), "2 options");
+    assert_refused(WORDS("m", "--weight-cache-socket hunter2"), "in one argument");
+    assert_refused(WORDS("m", "--tokenizer", SECRET), "may only be the same as --model");
+}
+
+TEST(a_value_decides_whether_a_flag_asks_for_something)
+{
+    assert_means(WORDS("--tokenizer", "m", "-ep", "m", "--ep", "8", "--no-enable-lora",
+                       "--no-enable-hicache", "--ignore-patterns", "a", "b",
+                       "--structured-outputs-config", "{\"backend\": \"xgrammar\"}",
+                       "--structured-outputs-config.backend=auto", "--hf-overrides", "{ }",
+                       "--exclude-tools-when-tool-choice-none"),
+                 "--model=m");
+    char *refused[] = {
+        "--structured-outputs-config={\"backend\":\"auto\",\"disable_any_whitespace\":true}",
+        "--structured-outputs-config.disable_any_whitespace=false",
+        "--no-exclude-tools-when-tool-choice-none",
+        "--max-total-tokens=0",
+        "--speculative-num-steps=3",
+        "--enable_hicache",
+    };
+    for (size_t i = 0; i < COUNT_OF(refused); i++)
+        assert_refused(WORDS("m", refused[i]), " is not supported: ");
 }
 
 TEST(a_flag_may_be_repeated_only_with_the_same_value)
@@ -385,6 +436,8 @@ TEST(the_last_flag_wins_where_the_environment_says_so)
     assert_means(WORDS("--tp=2", "--tp=4", "--no-caching", "-tp", "2", "--enable-prefix-caching"),
                  "--tensor-parallel-size=2");
     assert_refused(WORDS(config("tp: 2\ntp: 4\n")), "already set on line 1");
+    assert_means(WORDS("--model=m", "m"), "--model=m");
+    assert_refused(WORDS("--model=m", "--json", "true"), "unexpected argument");
     unsetenv(OPTIONS_LAST_WINS_VARIABLE);
 }
 
@@ -449,7 +502,7 @@ TEST(a_choice_may_have_underscores_for_hyphens)
     const struct option_spec policy = {
         .kind = OPTION_CHOICE, .choices = (const char *const[]){"random", "round-robin", NULL}};
     struct option_value value;
-    assert_true(option_value_parse(&policy, STR("round_robin"), &value, &error));
+    assert_true(option_value_parse(&policy, STR("round_robin"), &value, &(struct error){0}));
     assert_int_equal(value.integer, 1);
 }
 
@@ -476,6 +529,9 @@ int main(void)
         cmocka_unit_test(help_is_aligned_and_wrapped),
         cmocka_unit_test(a_flag_of_another_server_gets_advice_where_it_applies),
         cmocka_unit_test(a_flag_of_another_server_is_taken_where_it_changes_no_answer),
+        cmocka_unit_test(every_problem_is_in_one_error),
+        cmocka_unit_test(reading_on_after_a_problem_shows_no_secret),
+        cmocka_unit_test(a_value_decides_whether_a_flag_asks_for_something),
         cmocka_unit_test(a_flag_may_be_repeated_only_with_the_same_value),
         cmocka_unit_test(several_values_may_follow_a_flag_and_so_may_the_model),
         cmocka_unit_test(a_model_never_becomes_a_key_nor_a_key_a_model),
