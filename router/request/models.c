@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/memory.h"
+#include "common/wire/model_list.h"
 #include "router/request/body.h"
 
 #define MAX_NAMED_MODELS 8
@@ -84,7 +85,7 @@ static int reply_one(const struct router_pools *pools, struct str name,
 {
     const struct router_offer *offer = router_pools_offer(pools, router_model_hash(name));
     if (offer && offer->pool->count > 0) {
-        http_reply_json(exchange, 200, str_from(offer->model.card));
+        model_list_reply(exchange, str_from(offer->model.card));
         return 200;
     }
     struct http_problem problem;
@@ -105,7 +106,7 @@ int router_models_reply(const struct router_snapshot *set, struct http_exchange 
     for (size_t i = 0; i < count; i++)
         buffer_format(&body, "%s%s", i > 0 ? "," : "", models[i].card);
     buffer_append(&body, STR("]}"));
-    http_reply_json(exchange, 200, buffer_str(&body));
+    model_list_reply(exchange, buffer_str(&body));
     buffer_free(&body);
     free(models);
     return 200;

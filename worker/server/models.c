@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/base/json.h"
+#include "common/wire/model_list.h"
 #include "worker/server/state.h"
 
 static void write_model_card(struct buffer *out, const struct served_model *model, struct str name)
@@ -42,6 +43,6 @@ void models_handle(void *context, struct http_exchange *exchange)
         }
         buffer_append(&body, STR("]}"));
     }
-    http_reply_json(exchange, 200, buffer_str(&body));
+    model_list_reply(exchange, buffer_str(&body));
     buffer_free(&body);
 }
