@@ -8,6 +8,9 @@ enum http_api {
     HTTP_API_ANTHROPIC,
 };
 
+/* The one code that Anthropic's errors carry. On it, their SDK goes on without a stored thread. */
+#define HTTP_CODE_NO_THREADS "thread_unsupported_request"
+
 static inline enum http_api http_api_of_path(struct str path)
 {
     return str_is(path, "/v1/messages") || str_starts_with(path, STR("/v1/messages/"))

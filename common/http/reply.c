@@ -82,6 +82,8 @@ void http_error_write(struct buffer *out, const struct http_error *error, enum h
         buffer_format(out, "{\"type\":\"error\",\"error\":{\"type\":\"%s\",\"message\":",
                       anthropic_type_of(error->status));
         json_write_string(out, error->message);
+        if (str_is(str_from(error->code), HTTP_CODE_NO_THREADS))
+            buffer_append(out, STR(",\"details\":{\"error_code\":\"" HTTP_CODE_NO_THREADS "\"}"));
         buffer_append(out, STR("},\"request_id\":"));
         json_write_string(out, request_id);
     }

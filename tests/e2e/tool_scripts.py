@@ -32,6 +32,8 @@ SCRIPTS = {
     "two": f"I will look.\n{hermes('weather', TRICKY)}\n{hermes('now', '{}')}",
     "unknown": hermes("launch", "{}"),
     "broken": hermes("weather", '{"city": Kyoto}'),
+    "half_pair": hermes("weather", '{"city": "\\ud83c"}'),
+    "nul_name": hermes("now", '{"\\u0000": 1}'),
     "near_miss": "<think>\nI should call.\n" + hermes("now", 'null, "id": 1'),
     "off_schema": hermes("weather", '{"city": "Oslo", "days": 9}'),
     "thought": THOUGHT + "It is sunny.",

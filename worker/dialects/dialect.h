@@ -34,6 +34,7 @@ struct dialect {
 extern const struct dialect dialect_chat;
 extern const struct dialect dialect_completions;
 extern const struct dialect dialect_responses;
+extern const struct dialect dialect_messages;
 
 /* Returns the writer, or NULL. Either way, release the request after any writer. */
 void *dialect_open(const struct dialect *dialect, struct request *request, struct str body,
@@ -48,3 +49,4 @@ typedef bool dialect_query(const struct served_model *model, const struct fields
 dialect_query dialect_tokenize;
 dialect_query dialect_detokenize;
 dialect_query dialect_responses_count;
+dialect_query dialect_count_tokens;

@@ -11,6 +11,7 @@ static const struct dialect *const dialects[WIRE_ENDPOINT_COUNT] = {
     [WIRE_CHAT] = &dialect_chat,
     [WIRE_COMPLETION] = &dialect_completions,
     [WIRE_RESPONSES] = &dialect_responses,
+    [WIRE_MESSAGES] = &dialect_messages,
 };
 
 static const struct {
@@ -20,6 +21,7 @@ static const struct {
     {"/tokenize", dialect_tokenize},
     {"/detokenize", dialect_detokenize},
     {"/v1/responses/input_tokens", dialect_responses_count},
+    {"/v1/messages/count_tokens", dialect_count_tokens},
 };
 
 /* The salt narrows it further, once the body is read. */
