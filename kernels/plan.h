@@ -110,6 +110,8 @@ struct plan_adjustment {
 struct plan_result {
     int32_t token; /* PLAN_NONE if a logit was not finite, or no token was allowed */
     float logprob;
+    uint32_t
+        rank; /* of a given token that is scored, from 1, in the order of the list below; or 0 */
     uint32_t top_count;
     int32_t top_tokens[PLAN_MAX_TOP]; /* best first, the lowest id among equals */
     float top_logprobs[PLAN_MAX_TOP];

@@ -213,11 +213,24 @@ static float logprob_of(float logit, float best, double log_total)
     return (float)fmax((double)logit - best - log_total, -FLT_MAX);
 }
 
+static uint32_t rank_of(const struct sampler *sampler, uint32_t token)
+{
+    const float *logits = sampler->logits;
+    uint32_t rank = 1;
+    for (uint32_t i = 0; i < token; i++)
+        rank += logits[i] >= logits[token];
+    for (uint32_t i = token; i < sampler->vocabulary; i++)
+        rank += logits[i] > logits[token];
+    return rank;
+}
+
 static void score(const struct sampler *sampler, float best, struct plan_result *result)
 {
     const float *logits = sampler->logits;
     double log_total = log(weigh(sampler, logits, sampler->vocabulary, best, 1));
     result->logprob = logprob_of(logits[result->token], best, log_total);
+    if (sampler->output->given_token != PLAN_NONE)
+        result->rank = rank_of(sampler, (uint32_t)result->token);
     if (sampler->output->top_count > 0)
         list_alternatives(sampler, best, result);
     for (uint32_t i = 0; i < result->top_count; i++)

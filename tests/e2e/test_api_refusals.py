@@ -46,8 +46,11 @@ OTHER_SERVERS_PARAMETERS = """
     use_beam_search video_config vllm_xargs watermark watermarking
 """
 # docs/api.md says that these have no effect.
-LABELS = {"user", "metadata", "safety_identifier", "prompt_cache_key", "session_id"}
-HINTS = {"guided_decoding_backend", "prompt_cache_retention"}
+WITHOUT_EFFECT = """
+    user metadata safety_identifier prompt_cache_key session_id custom_labels service_tier priority
+    prediction prompt_cache_retention prompt_cache_options stream_interval guided_decoding_backend
+    data_parallel_rank routed_dp_rank store verbosity spaces_between_special_tokens
+"""
 
 
 def test_no_known_parameter_is_passed_over(worker):
@@ -62,7 +65,7 @@ def test_no_known_parameter_is_passed_over(worker):
             unread.add(name)
         else:
             assert body["error"]["param"] == name
-    assert unread == LABELS | HINTS | {"spaces_between_special_tokens"}
+    assert unread == set(WITHOUT_EFFECT.split())
 
 
 def test_other_servers_defaults_may_be_spelled_out(worker):
@@ -112,7 +115,7 @@ BAD_CHATS = [
     ({"presence_penalty": 3}, "presence_penalty"),
     ({"seed": 2**64}, "seed"),
     ({"n": 0}, "n"),
-    ({"n": 129}, "n"),
+    ({"n": 1025}, "n"),
     ({"best_of": 2}, "best_of"),
     ({"stream": "yes"}, "stream"),
     ({"stream_options": {"include_usage": 1}}, "stream_options.include_usage"),
@@ -130,10 +133,7 @@ BAD_CHATS = [
     ({"logit_bias": dict.fromkeys(range(1025), 1)}, "logit_bias"),
     ({"chat_template_kwargs": []}, "chat_template_kwargs"),
     ({"request_id": "a" * 257}, "request_id"),
-    ({"reasoning_effort": "low"}, "reasoning_effort"),
-    ({"stream_options": {"include_obfuscation": True}}, "stream_options.include_obfuscation"),
     ({"stream_reasoning": False}, "stream_reasoning"),
-    ({"priority": 1}, "priority"),
 ]
 BAD_COMPLETIONS = [
     ({"prompt": None}, "prompt"),
@@ -144,7 +144,7 @@ BAD_COMPLETIONS = [
     ({"prompt": [10**6]}, "prompt"),
     ({"prompt": [1, "a"]}, "prompt"),
     ({"prompt": {}}, "prompt"),
-    ({"prompt": ["a", "b"], "n": 65}, "prompt"),
+    ({"prompt": ["a", "b"], "n": 513}, "prompt"),
     ({"logprobs": 21}, "logprobs"),
     ({"suffix": "end"}, "suffix"),
     ({"tools": [{"function": {"name": "f"}}]}, "tools"),

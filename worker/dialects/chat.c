@@ -87,7 +87,7 @@ static void send_piece(struct openai_writer *writer, const struct event *event, 
     buffer_append(out, STR("\"delta\":{"));
     write_delta_members(event, out);
     buffer_append_byte(out, '}');
-    openai_close_chunk(writer, event->choice, OPENAI_LOGPROBS, out);
+    openai_close_chunk(writer, event->choice, OPENAI_DETAILS, out);
 }
 
 static void send_delta(struct openai_writer *writer, uint32_t index, const char *delta, int extras,
@@ -117,8 +117,8 @@ static void send_event(struct openai_writer *writer, const struct event *event, 
         break;
     case EVENT_PAUSE:
     case EVENT_FINISH:
-        if (writer->choices[event->choice].logprobs.count > 0)
-            send_delta(writer, event->choice, "{\"content\":\"\"}", OPENAI_LOGPROBS, out);
+        if (openai_has_details(&writer->choices[event->choice]))
+            send_delta(writer, event->choice, "{\"content\":\"\"}", OPENAI_DETAILS, out);
         if (event->kind == EVENT_FINISH)
             send_delta(writer, event->choice, "{}", OPENAI_FINISH, out);
         break;

@@ -19,21 +19,19 @@ static void take(struct openai_writer *writer, const struct event *event, struct
     struct openai_choice *choice = &writer->choices[event->choice];
     if (event->kind == EVENT_TEXT)
         buffer_append(&choice->text, event->text);
-    bool has_news = choice->text.length > 0 || choice->logprobs.count > 0;
+    bool has_news = choice->text.length > 0 || openai_has_details(choice);
     bool is_due = event->kind == EVENT_FINISH || (event->kind == EVENT_PAUSE && has_news);
     if (!is_due || !writer->request->stream)
         return;
     openai_open_chunk(writer, event->choice, out);
     write_text(choice, writer, out);
-    openai_close_chunk(writer, event->choice, OPENAI_LOGPROBS | OPENAI_FINISH, out);
+    openai_close_chunk(writer, event->choice, OPENAI_DETAILS | OPENAI_FINISH, out);
 }
 
 static bool read_logprobs(struct openai_writer *writer, struct request *request,
                           const struct fields *body)
 {
-    const json_object *member = json_member(body->object, "logprobs");
-    bool is_off =
-        json_object_is_type(member, json_type_boolean) && !json_object_get_boolean(member);
+    bool is_off = openai_is_false(json_member(body->object, "logprobs"));
     int64_t top_count = PLAN_NONE;
     if (!is_off && !fields_integer(body, "logprobs", 0, PLAN_MAX_TOP, &top_count))
         return false;

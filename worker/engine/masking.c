@@ -42,13 +42,18 @@ void masking_prepare(struct masking *masking, struct list *running)
     }
 }
 
-bool masking_is_ready(const struct plan *plan, const struct grammar_matcher *matcher)
+bool masking_is_ready(const struct plan *plan, const struct sequence *sequence)
 {
-    const struct grammar_mask *mask = grammar_matcher_mask(matcher);
+    if (!sequence->matcher && !sequence->rules)
+        return true;
+    const struct grammar_mask *mask = sequence->matcher ? grammar_matcher_mask(sequence->matcher)
+                                                        : token_rules_mask(sequence->rules);
     return mask && mask->word_count <= plan->limits.mask_words - plan->header->mask_word_count;
 }
 
-void masking_apply(struct masking *masking, struct plan *plan, const struct grammar_mask *mask)
+/* Returns its first word in the plan. */
+static uint32_t place_shared(struct masking *masking, struct plan *plan,
+                             const struct grammar_mask *mask)
 {
     struct plan_header *header = plan->header;
     size_t slot = random_at(0, (uintptr_t)mask) % MASKING_REMEMBERED;
@@ -60,6 +65,31 @@ void masking_apply(struct masking *masking, struct plan *plan, const struct gram
                mask->word_count * sizeof(*mask->words));
         header->mask_word_count += mask->word_count;
     }
-    plan->outputs[header->output_count - 1].first_mask_word =
-        (int32_t)masking->placed[slot].first_word;
+    return masking->placed[slot].first_word;
+}
+
+void masking_plan_output(struct masking *masking, struct plan *plan, struct sequence *sequence,
+                         uint32_t row)
+{
+    const struct token_rules *rules = sequence->rules;
+    const int32_t *generated = sequence->tokens + sequence->prompt_count;
+    uint32_t count = sequence->token_count - sequence->prompt_count;
+    const struct grammar_mask *mask =
+        sequence->matcher ? grammar_matcher_mask(sequence->matcher) : NULL;
+    int32_t first_word = PLAN_NONE;
+    struct grammar_mask own;
+    if (rules && (mask || token_rules_ban_more(rules, generated, count))) {
+        first_word = (int32_t)plan->header->mask_word_count;
+        own = token_rules_narrow(rules, generated, count, mask, plan->mask_words + first_word);
+        plan->header->mask_word_count += own.word_count;
+        if (own.allowed_count == 0 && (!mask || mask->allowed_count > 0))
+            sequence->is_at_dead_end = true;
+        mask = &own;
+    } else if (rules || mask) {
+        mask = mask ? mask : token_rules_mask(rules);
+        first_word = (int32_t)place_shared(masking, plan, mask);
+    }
+    sampling_plan_output(plan, row, &sequence->sampling, &sequence->history, sequence->choice,
+                         count, mask);
+    plan->outputs[plan->header->output_count - 1].first_mask_word = first_word;
 }

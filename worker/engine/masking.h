@@ -1,4 +1,5 @@
-/* The scheduler's share of structured output: making masks in time, and putting them in plans. */
+/* The scheduler's share of formats and token rules: making masks in time, and putting them in
+ * plans. */
 #pragma once
 
 #include "worker/engine/sequence.h"
@@ -18,7 +19,8 @@ struct masking {
 
 /* Before each plan. Works on the masks of a scheduler's queue, for a bounded time. */
 void masking_prepare(struct masking *masking, struct list *running);
-/* Whether the matcher's mask is made, and the plan has room for it. */
-bool masking_is_ready(const struct plan *plan, const struct grammar_matcher *matcher);
-/* Gives it to the plan's last output. */
-void masking_apply(struct masking *masking, struct plan *plan, const struct grammar_mask *mask);
+/* Whether the sequence needs no mask; or else that is made, and the plan has room for it. */
+bool masking_is_ready(const struct plan *plan, const struct sequence *sequence);
+/* Appends the output that samples its next token from `row`, with any mask, which is ready. */
+void masking_plan_output(struct masking *masking, struct plan *plan, struct sequence *sequence,
+                         uint32_t row);

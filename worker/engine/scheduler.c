@@ -191,8 +191,8 @@ static uint32_t next_output(const struct scheduler *scheduler, const struct sequ
     return next;
 }
 
-static void plan_outputs(struct scheduler *scheduler, struct plan *plan,
-                         const struct sequence *sequence, uint32_t first_row, uint32_t end)
+static void plan_outputs(struct scheduler *scheduler, struct plan *plan, struct sequence *sequence,
+                         uint32_t first_row, uint32_t end)
 {
     /* The row of position p yields the token at p + 1. */
     for (uint32_t position = next_output(scheduler, sequence, sequence->computed); position <= end;
@@ -203,12 +203,7 @@ static void plan_outputs(struct scheduler *scheduler, struct plan *plan,
             continue;
         }
         if (position == sequence->token_count) {
-            const struct grammar_mask *mask =
-                sequence->matcher ? grammar_matcher_mask(sequence->matcher) : NULL;
-            sampling_plan_output(plan, row, &sequence->sampling, &sequence->history,
-                                 sequence->choice, position - sequence->prompt_count, mask);
-            if (mask)
-                masking_apply(&scheduler->masking, plan, mask);
+            masking_plan_output(&scheduler->masking, plan, sequence, row);
             return;
         }
         plan->outputs[plan->header->output_count++] = (struct plan_output){
@@ -234,8 +229,7 @@ static void plan_chunk(struct scheduler *scheduler, struct plan *plan, struct se
     for (uint32_t i = header->output_count; i < plan->limits.outputs && unplanned <= end; i++)
         unplanned = next_output(scheduler, sequence, unplanned);
     end = MIN_OF(end, unplanned - 1);
-    if (!sampling_history_fits(&sequence->history, plan) ||
-        (sequence->matcher && !masking_is_ready(plan, sequence->matcher)))
+    if (!sampling_history_fits(&sequence->history, plan) || !masking_is_ready(plan, sequence))
         end = MIN_OF(end, sequence->token_count - 1);
     if (end <= sequence->computed)
         return;

@@ -12,6 +12,7 @@ struct sequence *sequence_create(const struct sequence_spec *spec)
     struct sequence *sequence = memory_alloc(1, sizeof(*sequence));
     sequence->sampling = *spec->sampling;
     sequence->matcher = spec->matcher;
+    sequence->rules = token_rules_hold(spec->rules);
     sequence->choice = spec->choice;
     sequence->tokens = memory_copy(spec->tokens, spec->token_count * sizeof(*spec->tokens));
     sequence->token_capacity = sequence->token_count = spec->token_count;
@@ -57,6 +58,7 @@ void sequence_destroy(struct sequence *sequence)
     free(sequence->vector);
     sampling_history_free(&sequence->history);
     grammar_matcher_free(sequence->matcher);
+    token_rules_release(sequence->rules);
     free(sequence->tokens);
     free(sequence->held.full.pages);
     free(sequence->held.window.pages);

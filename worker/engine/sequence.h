@@ -7,6 +7,7 @@
 #include "common/base/list.h"
 #include "worker/engine/cache.h"
 #include "worker/engine/sampling.h"
+#include "worker/engine/token_rules.h"
 
 #define SEQUENCE_SUSPECT_TOKENS 4
 
@@ -23,12 +24,13 @@ struct sequence_input {
     bool alone;
 };
 
-/* All of it is copied, but for the matcher. */
+/* All of it is copied, but for the matcher and the rules. */
 struct sequence_spec {
     const struct sampling *sampling;
     const struct token_bias *biases;
     size_t bias_count;
     struct grammar_matcher *matcher; /* taken over, having seen what was generated; or NULL */
+    struct token_rules *rules;       /* or NULL */
     uint32_t choice;
     const int32_t *tokens; /* the prompt, then what was generated elsewhere before a resume */
     uint32_t token_count;
@@ -56,6 +58,9 @@ struct sequence {
     struct sampling sampling;
     struct sampling_history history;
     struct grammar_matcher *matcher;
+    struct token_rules *rules;
+    /* They left no token that could come next. The consumer may read it with that result. */
+    bool is_at_dead_end;
     uint32_t choice;
     int32_t *tokens;
     size_t token_capacity;

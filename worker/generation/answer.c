@@ -128,6 +128,7 @@ struct sequence *answer_make_sequence(struct answer *answer, uint32_t index,
         .sampling = &request->sampling,
         .biases = request->biases,
         .bias_count = request->bias_count,
+        .rules = request->rules,
         /* So that a prompt's answers do not depend on its place in a batch. */
         .choice = index % request->choices_per_prompt,
         .token_count = choice_length(choice),
@@ -189,9 +190,8 @@ static size_t cached_tokens(const struct answer *answer)
 void answer_finish(struct answer *answer)
 {
     const struct request *request = answer->request;
-    struct event end = {EVENT_END, .usage.cached_tokens = cached_tokens(answer)};
-    for (uint32_t i = 0; i < request->prompt_count; i++)
-        end.usage.prompt_tokens += request->prompts[i].tokens.count;
+    struct event end = {EVENT_END, .usage.prompt_tokens = request_prompt_tokens(request),
+                        .usage.cached_tokens = cached_tokens(answer)};
     for (uint32_t i = 0; i < answer->choice_count; i++) {
         struct choice *choice = &answer->choices[i];
         if (choice->tokens.count == 0 && request->kind != REQUEST_POOL)

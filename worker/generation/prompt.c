@@ -53,7 +53,7 @@ static bool encode(const struct served_model *model, const struct fields *fields
                                 "`%s` comes to more than %zu tokens, and this model's maximum "
                                 "context length is %u tokens",
                                 name, limit, model->context_tokens);
-    for (size_t i = 0; use == PROMPT_TO_RUN && i < tokens->count; i++) {
+    for (size_t i = 0; use != PROMPT_TO_COUNT && i < tokens->count; i++) {
         if ((uint32_t)tokens->ids[i] >= model->config->vocab_size)
             return fields_refuse(fields, name, "has token %d, which the model has no weights for",
                                  tokens->ids[i]);

@@ -5,6 +5,11 @@
 #include "common/base/memory.h"
 #include "worker/generation/constraint/constraint.h"
 #include "worker/generation/conversation/syntax.h"
+#include "worker/generation/truncation.h"
+
+/* Each choice has a copy of its prompt. So many may have any prompt that fits the context. */
+#define CHOICES_OF_ANY_LENGTH 128
+#define MAX_COPIED_TOKENS (1 << 25)
 
 void request_start(struct request *request, const struct served_model *model,
                    const struct wire_envelope *envelope)
@@ -37,13 +42,23 @@ void request_free(struct request *request)
     for (size_t i = 0; i < request->stop_count; i++)
         free((char *)request->stops[i].data);
     syntax_free(&request->syntax);
+    token_rules_release(request->rules);
     grammar_release(request->grammar);
     free(request->prompts);
     free(request->biases);
     *request = (struct request){0};
 }
 
-static bool read_text_prompts(struct request *request, const struct fields *fields)
+size_t request_prompt_tokens(const struct request *request)
+{
+    size_t sum = 0;
+    for (uint32_t i = 0; i < request->prompt_count; i++)
+        sum += request->prompts[i].tokens.count;
+    return sum;
+}
+
+static bool read_text_prompts(struct request *request, const struct fields *fields,
+                              struct truncation truncation)
 {
     const struct served_model *model = request->model;
     json_object *value = json_member(fields->object, "prompt");
@@ -60,9 +75,11 @@ static bool read_text_prompts(struct request *request, const struct fields *fiel
     request->prompts = memory_alloc(count, sizeof(*request->prompts));
     for (size_t i = 0; i < count; i++) {
         struct prompt *prompt = &request->prompts[request->prompt_count++];
-        if (!prompt_from_value(model, fields, PROMPT_TO_RUN,
-                               is_batch ? json_object_array_get_idx(value, i) : value, prompt) ||
-            !prompt_check_length(model, fields, "prompt", prompt->tokens.count,
+        if (!prompt_from_value(model, fields, truncation_use(truncation),
+                               is_batch ? json_object_array_get_idx(value, i) : value, prompt))
+            return false;
+        truncation_apply(truncation, model, prompt);
+        if (!prompt_check_length(model, fields, "prompt", prompt->tokens.count,
                                  request->max_tokens > 0))
             return false;
     }
@@ -70,16 +87,18 @@ static bool read_text_prompts(struct request *request, const struct fields *fiel
 }
 
 static bool read_chat_prompt(struct request *request, const struct fields *fields,
-                             const struct tools *tools)
+                             const struct tools *tools, struct truncation truncation)
 {
     const struct served_model *model = request->model;
     request->prompts = memory_alloc(1, sizeof(*request->prompts));
     request->prompt_count = 1;
     request->syntax.thought = model->style.thought;
-    return syntax_set_calls(&request->syntax, &model->style, fields, tools) &&
-           prompt_from_messages(model, fields, tools, PROMPT_TO_RUN, request->created_s,
-                                request->prompts) &&
-           prompt_check_length(model, fields, "messages", request->prompts->tokens.count, 1);
+    if (!syntax_set_calls(&request->syntax, &model->style, fields, tools) ||
+        !prompt_from_messages(model, fields, tools, truncation_use(truncation), request->created_s,
+                              request->prompts))
+        return false;
+    truncation_apply(truncation, model, request->prompts);
+    return prompt_check_length(model, fields, "messages", request->prompts->tokens.count, 1);
 }
 
 /* Refuses what a grammar would have to ignore. As at OpenAI, forced calls overrule
@@ -104,6 +123,13 @@ static bool check_choice_count(const struct request *request, const struct field
 {
     struct error error;
     uint32_t count = request_choice_count(request);
+    size_t copied = request_prompt_tokens(request) * request->choices_per_prompt;
+    if (count > CHOICES_OF_ANY_LENGTH && copied > MAX_COPIED_TOKENS)
+        return fields_refuse(
+            fields, "n",
+            "times the prompts' tokens comes to %zu; with more than %d choices the "
+            "limit is %d",
+            copied, CHOICES_OF_ANY_LENGTH, MAX_COPIED_TOKENS);
     return !request->grammar || grammar_check_matcher_count(request->grammar, count, &error) ||
            fields_refuse(fields, request->choices_per_prompt > 1 ? "n" : "prompt",
                          "asks for too many choices: %s", error.message);
@@ -115,11 +141,14 @@ static bool read_prompts_and_grammar(struct request *request, const struct field
     const struct served_model *model = request->model;
     struct format format;
     struct tools tools = {0};
+    struct truncation truncation;
     bool separate_reasoning = true;
-    bool ok = format_read(&format, fields) && tools_read(&tools, fields) &&
-              fields_bool(fields, "separate_reasoning", &separate_reasoning) &&
-              (request->kind == REQUEST_REPLY ? read_chat_prompt(request, fields, &tools)
-                                              : read_text_prompts(request, fields));
+    bool ok =
+        format_read(&format, fields) && tools_read(&tools, fields) &&
+        fields_bool(fields, "separate_reasoning", &separate_reasoning) &&
+        truncation_read(&truncation, model, fields, request->max_tokens) &&
+        (request->kind == REQUEST_REPLY ? read_chat_prompt(request, fields, &tools, truncation)
+                                        : read_text_prompts(request, fields, truncation));
     if (ok) {
         format.continues_prompt = request->kind != REQUEST_REPLY;
         request->syntax.thinking = request->prompts->thinking;

@@ -6,9 +6,10 @@
 
 #include "common/wire/wire.h"
 #include "worker/engine/sampling.h"
+#include "worker/engine/token_rules.h"
 #include "worker/generation/prompt.h"
 
-#define REQUEST_MAX_CHOICES 128
+#define REQUEST_MAX_CHOICES WIRE_MAX_CHOICES
 #define REQUEST_MAX_STOPS 64
 #define REQUEST_MAX_STOP_BYTES 1024
 
@@ -41,6 +42,7 @@ struct request {
     struct sampling sampling;
     struct token_bias *biases; /* owned */
     size_t bias_count;
+    struct token_rules *rules;           /* NULL if every token is allowed */
     struct str stops[REQUEST_MAX_STOPS]; /* owned */
     size_t stop_count;
     struct grammar *grammar;    /* NULL if the answer is free */
@@ -70,12 +72,16 @@ void request_free(struct request *request);
  *
  * A conversation has the form that chat templates take, which is that of a chat completion:
  * `messages`, and perhaps `tools`, `tool_choice`, `parallel_tool_calls`, `response_format`,
- * `reasoning_effort`, `chat_template_kwargs` and `continue_final_message`. Its JSON gets rewritten.
- * A dialect that made it from other fields passes a problem through fields_rename_problem().
+ * `reasoning_effort`, `chat_template_kwargs`, `continue_final_message` and
+ * `truncate_prompt_tokens`. Its JSON gets rewritten. A dialect that made it from other fields
+ * passes a problem through fields_rename_problem().
  */
 bool request_read_conversation(struct request *request, const struct fields *conversation);
 /* `prompt`, which may be a batch, and perhaps a format. */
 bool request_read_texts(struct request *request, const struct fields *fields);
+
+/* A prompt counts once, however many choices it has. */
+size_t request_prompt_tokens(const struct request *request);
 
 static inline uint32_t request_choice_count(const struct request *request)
 {

@@ -120,10 +120,16 @@ static void handle_post(void *worker, struct http_exchange *exchange)
 void endpoints_handle(void *worker, struct http_exchange *exchange)
 {
     static const struct http_route routes[] = {
-        {"POST", WIRE_PATH, handle_envelope},       {"POST", WIRE_CLAIM_PATH, handle_claim},
-        {"GET", "/v1/models", models_handle},       {"GET", "/v1/models/*", models_handle},
-        {"GET", "/livez", status_handle_live},      {"GET", "/readyz", status_handle_ready},
-        {"GET", "/health", status_handle_ready},    {"GET", "/status", status_handle},
+        {"POST", WIRE_PATH, handle_envelope},
+        {"POST", WIRE_CLAIM_PATH, handle_claim},
+        {"GET", "/v1/models", models_handle},
+        {"GET", "/v1/models/*", models_handle},
+        {"GET", "/tokenizer_info", models_handle_tokenizer},
+        {"GET", "/version", status_handle_version},
+        {"GET", "/livez", status_handle_live},
+        {"GET", "/readyz", status_handle_ready},
+        {"GET", "/health", status_handle_ready},
+        {"GET", "/status", status_handle},
         {"GET", "/metrics", worker_metrics_handle},
     };
     struct str path = http_path(exchange);

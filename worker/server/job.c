@@ -59,6 +59,7 @@ static void destroy(struct job *job)
     }
     free(job->strands);
     backlog_destroy(job->backlog);
+    outlet_close(&job->outlet);
     answer_free(&job->answer);
     dialect_close(job->dialect, job->writer);
     request_free(&job->request);
@@ -199,8 +200,9 @@ static bool can_serve(const struct job *job, struct http_problem *problem)
     };
     const struct served_model *model = job->worker->model;
     return worker_serves(job->worker, job->envelope.endpoint) ||
-           http_problem_set(problem, 400, NULL, "model", "the model `%s` does not serve %s. It %s",
-                            model->name, wire_endpoint_path(job->envelope.endpoint),
+           http_problem_set(problem, 400, "unsupported_endpoint", "model",
+                            "the model `%s` does not serve %s. It %s", model->name,
+                            wire_endpoint_path(job->envelope.endpoint),
                             uses[model->config->output.task]);
 }
 
@@ -400,11 +402,27 @@ static void fail_for_logits(struct job *job, uint32_t position)
     close_as(job, OUTCOME_FAILED);
 }
 
+/* That is the request's own doing, so no other worker is tried. */
+static void fail_for_dead_end(struct job *job, uint32_t generated)
+{
+    struct http_problem problem;
+    http_problem_set(
+        &problem, 400, NULL, NULL,
+        "after %u tokens, `allowed_token_ids`, `bad_words` and the format left no token "
+        "that could come next",
+        generated);
+    fail(job, &problem);
+}
+
 static void on_result(void *owner, uint32_t position, const struct plan_result *result)
 {
     struct strand *strand = owner;
     struct job *job = strand->job;
     uint32_t choice = (uint32_t)(strand - job->strands);
+    if (result->token == PLAN_NONE && strand->sequence->is_at_dead_end) {
+        fail_for_dead_end(job, position - strand->sequence->prompt_count);
+        return;
+    }
     if (result->token == PLAN_NONE) {
         fail_for_logits(job, position);
         return;

@@ -46,3 +46,34 @@ void models_handle(void *context, struct http_exchange *exchange)
     model_list_reply(exchange, buffer_str(&body));
     buffer_free(&body);
 }
+
+static void write_optional(struct buffer *out, const char *key, struct str text)
+{
+    buffer_format(out, ",\"%s\":", key);
+    if (text.length > 0)
+        json_write_string(out, text);
+    else
+        buffer_append(out, STR("null"));
+}
+
+void models_handle_tokenizer(void *context, struct http_exchange *exchange)
+{
+    static const char *const tokens[] = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                         "pad_token", "cls_token", "mask_token"};
+    const struct worker *worker = context;
+    const struct served_model *model = worker->model;
+    if (!model) {
+        struct http_problem problem;
+        worker_unready_problem(worker, &problem);
+        http_reply_problem(exchange, &problem);
+        return;
+    }
+    struct buffer body = {0};
+    buffer_format(&body, "{\"model_max_length\":%u", model->context_tokens);
+    for (size_t i = 0; i < COUNT_OF(tokens); i++)
+        write_optional(&body, tokens[i], chat_template_special_token(model->chat, tokens[i]));
+    write_optional(&body, "chat_template", chat_template_source(model->chat));
+    buffer_append_byte(&body, '}');
+    http_reply_json(exchange, 200, buffer_str(&body));
+    buffer_free(&body);
+}

@@ -34,6 +34,12 @@ void status_handle_ready(void *worker, struct http_exchange *exchange)
     send_state(exchange, state == WORKER_READY, state);
 }
 
+void status_handle_version(void *worker, struct http_exchange *exchange)
+{
+    (void)worker;
+    http_reply_json(exchange, 200, STR("{\"version\":\"" LOCKSTEP_VERSION "\"}"));
+}
+
 /* /status */
 
 static const struct group_incident *incident_at(const struct group_status *group, uint64_t number)

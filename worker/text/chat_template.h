@@ -24,6 +24,8 @@ bool chat_template_set_defaults(struct chat_template *chat, struct str text, str
 void chat_template_free(struct chat_template *chat);
 
 bool chat_template_exists(const struct chat_template *chat);
+/* The Jinja text for a chat without tools, borrowed; empty if there is none. */
+struct str chat_template_source(const struct chat_template *chat);
 /* The text of a special token such as "eos_token", borrowed; empty if the model has none. */
 struct str chat_template_special_token(const struct chat_template *chat, const char *name);
 /* Whether `word`, such as "developer", is one of the template's string literals. */

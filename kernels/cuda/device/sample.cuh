@@ -33,6 +33,7 @@ struct sample_slice {
     double kept_weight;
     float total; /* of exp(logit - the slice's best) */
     uint32_t is_broken;
+    uint32_t ahead; /* its tokens that are better than the given one */
 };
 
 struct sample_row {

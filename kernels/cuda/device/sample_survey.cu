@@ -46,6 +46,21 @@ DEVICE wide best_below(piece<THREAD_TOKENS> values, wide limit)
     return block_reduce(best, larger());
 }
 
+DEVICE bool wants_rank(const plan_output &output)
+{
+    return output.given_token != PLAN_NONE && output.top_count != PLAN_NONE;
+}
+
+DEVICE uint32_t count_ahead(const sample_job &job, piece<THREAD_TOKENS> values, uint32_t token)
+{
+    wide own = rank_of(logits_of_row(job)[token], token);
+    uint32_t count = 0;
+#pragma unroll
+    for (uint32_t i = 0; i < THREAD_TOKENS; i++)
+        count += rank_of(values.at[i], token_of_thread(i)) > own;
+    return block_reduce(count, add());
+}
+
 /* An extreme penalty or bias must neither ban a token nor make the row's softmax NaN. */
 DEVICE float kept_finite(float logit)
 {
@@ -116,6 +131,11 @@ DEVICE void survey_slice(const plan &plan, const sample_job &job, const plan_out
             total += weight_of(logits.at[i], value_of_rank(best), LOG2_E);
         total = block_reduce(total, add());
     }
+    if (wants_rank(output)) {
+        uint32_t ahead = count_ahead(job, logits, (uint32_t)output.given_token);
+        if (threadIdx.x == 0)
+            slice.ahead = ahead;
+    }
     wide rank = best;
     for (uint32_t i = 0; i < alternatives_wanted(job, output); i++) {
         if (i > 0)
@@ -169,6 +189,9 @@ DEVICE void sum_up(const sample_job &job, const plan_output &output)
 
     bool is_given = output.given_token != PLAN_NONE;
     bool has_token = !is_broken && (is_given || value_of_rank(best_allowed) > -INFINITY);
+    uint32_t rank = 0;
+    if (has_token && wants_rank(output))
+        rank = 1 + block_reduce(slice ? __ldcg(&slice->ahead) : 0, add());
     uint32_t count = has_token ? alternatives_wanted(job, output) : 0;
     wide alternative = merge_alternatives(slice, count);
     plan_result &result = job.results[blockIdx.y];
@@ -181,6 +204,7 @@ DEVICE void sum_up(const sample_job &job, const plan_output &output)
     if (threadIdx.x != 0)
         return;
 
+    result.rank = rank;
     result.top_count = count;
     sample_row &row = job.rows[blockIdx.y];
     row.best = best;

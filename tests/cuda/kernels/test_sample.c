@@ -154,6 +154,7 @@ static const struct plan_result *compare(struct table *table)
                      expected->token);
         if (actual->token == expected->token)
             assert_logprob(actual->logprob, expected->logprob);
+        assert_int_equal(actual->rank, expected->rank);
         assert_int_equal(actual->top_count, expected->top_count);
         for (uint32_t i = 0; i < expected->top_count; i++) {
             assert_int_equal(actual->top_tokens[i], expected->top_tokens[i]);

@@ -124,6 +124,34 @@ size_t logprobs_add(struct logprobs *logprobs, const struct logprobs_style *styl
     return size_of(logprobs) - before;
 }
 
+static void write_ranked(struct buffer *out, const struct tokenizer *tokenizer, int32_t token,
+                         float logprob, uint32_t rank)
+{
+    buffer_format(out, "\"%d\":{\"logprob\":", token);
+    write_value(out, logprob);
+    buffer_format(out, ",\"rank\":%u,\"decoded_token\":", rank);
+    json_write_string(out, tokenizer_token_bytes(tokenizer, token));
+    buffer_append_byte(out, '}');
+}
+
+/* Clients rely on the prompt's own token being the first. */
+void logprobs_add_prompt(struct buffer *elements, const struct tokenizer *tokenizer,
+                         uint32_t top_count, const struct event *event)
+{
+    const struct plan_result *result = event->score.result;
+    buffer_append(next_element(elements), result ? STR("{") : STR("null"));
+    if (!result)
+        return;
+    write_ranked(elements, tokenizer, result->token, result->logprob, result->rank);
+    for (uint32_t i = 0; i < MIN_OF(result->top_count, top_count); i++) {
+        if (result->top_tokens[i] == result->token)
+            continue;
+        buffer_append_byte(elements, ',');
+        write_ranked(elements, tokenizer, result->top_tokens[i], result->top_logprobs[i], i + 1);
+    }
+    buffer_append_byte(elements, '}');
+}
+
 static void write_array(struct buffer *out, const char *opening, const struct buffer *elements)
 {
     buffer_append(out, str_from(opening));

@@ -30,6 +30,10 @@ void logprobs_write(struct logprobs *logprobs, const struct logprobs_style *styl
                     struct buffer *out);
 void logprobs_free(struct logprobs *logprobs);
 
+/* Appends an element of `prompt_logprobs`, in vLLM's shape, for an EVENT_SCORE of a prompt. */
+void logprobs_add_prompt(struct buffer *elements, const struct tokenizer *tokenizer,
+                         uint32_t top_count, const struct event *event);
+
 /* One token as a chat shows it: {"token", "logprob", "bytes", "top_logprobs"}. */
 void logprobs_write_entry(struct buffer *out, const struct logprobs_style *style,
                           const struct plan_result *result);

@@ -1,6 +1,7 @@
 #include "worker/dialects/openai/options.h"
 
 #include "worker/generation/parameters.h"
+#include "worker/generation/restrictions.h"
 
 #define MAX_ID_BYTES 256
 
@@ -64,8 +65,25 @@ static bool read_presentation(struct openai_writer *writer, struct request *requ
            fields_bool(&options, "continuous_usage_stats", &writer->usage_in_every_chunk) &&
            fields_bool(body, "include_reasoning", &writer->shows_thought) &&
            fields_bool(body, "return_tokens_as_token_ids", &writer->style.tokens_as_ids) &&
+           fields_bool(body, "return_token_ids", &writer->shows_token_ids) &&
            fields_bool(body, "skip_special_tokens", &request->skip_special_tokens) &&
            fields_bool(body, "echo", &request->echo);
+}
+
+static bool read_prompt_logprobs(struct openai_writer *writer, struct request *request,
+                                 const struct fields *body)
+{
+    const json_object *member = json_member(body->object, "prompt_logprobs");
+    int64_t top_count = 0;
+    if (!member || openai_is_false(member))
+        return true;
+    if (!fields_integer(body, "prompt_logprobs", 0, PLAN_MAX_TOP, &top_count))
+        return false;
+    writer->shows_prompt_logprobs = true;
+    writer->prompt_top_count = (uint32_t)top_count;
+    request->sampling.top_count = (int32_t)top_count;
+    request->prompt_scoring = PROMPT_SCORED_ONCE;
+    return !request->stream || fields_refuse(body, "prompt_logprobs", "cannot be streamed");
 }
 
 bool openai_read_options(struct openai_writer *writer, struct request *request,
@@ -74,7 +92,8 @@ bool openai_read_options(struct openai_writer *writer, struct request *request,
     return read_id(writer, body) && read_lengths(request, body, fewest_tokens) &&
            read_choice_count(request, body) && parameters_read_salt(request, body) &&
            parameters_read_sampling(request, body) && read_stops(request, body) &&
-           read_presentation(writer, request, body);
+           restrictions_read(request, body) && read_presentation(writer, request, body) &&
+           read_prompt_logprobs(writer, request, body);
 }
 
 void openai_want_logprobs(struct openai_writer *writer, struct request *request, int64_t top_count)

@@ -9,3 +9,9 @@ bool openai_read_options(struct openai_writer *writer, struct request *request,
 /* `top_count` is the alternatives to show with each token, or PLAN_NONE for no log-probabilities.
  */
 void openai_want_logprobs(struct openai_writer *writer, struct request *request, int64_t top_count);
+
+/* Some clients turn off with false what takes a number. */
+static inline bool openai_is_false(const json_object *value)
+{
+    return json_object_is_type(value, json_type_boolean) && !json_object_get_boolean(value);
+}

@@ -17,16 +17,9 @@ static const struct parameter everywhere[] = {
     {"functions", NULL},
     {"modalities", "[[\"text\"]]"},
     {"moderation", NULL},
-    {"prediction", NULL},
-    {"prompt_cache_options", NULL},
-    {"service_tier", "[\"auto\", \"default\"]"},
-    {"store", NULL},
     {"suffix", NULL},
-    {"verbosity", "[\"medium\"]"},
     {"web_search_options", NULL},
     /* vLLM */
-    {"allowed_token_ids", NULL},
-    {"bad_words", NULL},
     {"chat_template", NULL},
     {"ec_transfer_params", NULL},
     {"guided_whitespace_pattern", NULL},
@@ -36,20 +29,14 @@ static const struct parameter everywhere[] = {
     {"logprob_token_ids", NULL},
     {"media_io_kwargs", NULL},
     {"mm_processor_kwargs", NULL},
-    {"priority", "[0]"},
     {"prompt_embeds", NULL},
-    {"prompt_logprobs", NULL},
     {"repetition_detection", NULL},
     {"return_mm_kwargs", "[true]"},
     {"return_prompt_text", NULL},
-    {"return_token_ids", NULL},
     {"return_token_offsets", NULL},
     {"routed_experts_prompt_start", "[0]"},
-    {"stream_interval", "[1]"},
     {"structural_tag", NULL},
     {"thinking_token_budget", "[-1]"},
-    {"truncate_prompt_tokens", NULL},
-    {"truncation_side", NULL},
     {"use_beam_search", NULL},
     {"vllm_xargs", NULL},
     {"watermarking", NULL},
@@ -57,10 +44,8 @@ static const struct parameter everywhere[] = {
     {"bootstrap_host", NULL},
     {"bootstrap_port", NULL},
     {"bootstrap_room", NULL},
-    {"custom_labels", NULL},
     {"custom_logit_processor", NULL},
     {"custom_params", NULL},
-    {"data_parallel_rank", NULL},
     {"disagg_local_prefill", NULL},
     {"disagg_prefill_dp_rank", NULL},
     {"extra_key", NULL},
@@ -81,7 +66,6 @@ static const struct parameter everywhere[] = {
     {"return_routed_experts", NULL},
     {"return_sampling_mask", NULL},
     {"return_spec_tokens_details", NULL},
-    {"routed_dp_rank", NULL},
     {"routed_experts_start_len", "[0]"},
     {"sampling_logprobs_mode", NULL},
     {"session_params", NULL},
@@ -101,11 +85,6 @@ static const struct parameter without_messages[] = {
     {"tool_choice", "[\"none\", \"auto\"]"},
     {"tools", NULL},
     {"top_logprobs", "[0]"},
-    {0},
-};
-
-static const struct parameter in_stream_options[] = {
-    {"include_obfuscation", NULL},
     {0},
 };
 
@@ -150,11 +129,8 @@ static bool check(const struct fields *fields, const struct parameter *parameter
 
 bool unsupported_check(const struct fields *fields, bool is_chat)
 {
-    struct fields stream = {json_member(fields->object, "stream_options"), "stream_options.",
-                            fields->problem};
     struct fields outputs = {json_member(fields->object, "structured_outputs"),
                              "structured_outputs.", fields->problem};
-    return check(fields, everywhere, "") && check(&stream, in_stream_options, "") &&
-           check(&outputs, in_structured_outputs, "") &&
+    return check(fields, everywhere, "") && check(&outputs, in_structured_outputs, "") &&
            (is_chat || check(fields, without_messages, " with `prompt`, only with `messages`"));
 }

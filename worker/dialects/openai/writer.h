@@ -14,6 +14,9 @@ struct openai_choice {
     struct buffer calls; /* the elements of `tool_calls` */
     size_t call_start;   /* where the last of those begins */
     struct logprobs logprobs;
+    struct token_list token_ids;
+    struct buffer prompt_logprobs; /* the elements; only a prompt's first choice has them */
+    bool has_shown_prompt;
     struct finish finish;
     uint32_t generated;
 };
@@ -40,6 +43,9 @@ struct openai_writer {
     bool includes_usage;
     bool usage_in_every_chunk;
     bool shows_thought;
+    bool shows_token_ids;
+    bool shows_prompt_logprobs;
+    uint32_t prompt_top_count;
 
     struct buffer opening; /* what every object of the answer starts with, up to its choices */
     struct openai_choice *choices;
@@ -58,11 +64,16 @@ void openai_writer_free(void *context);
 
 enum openai_extras {
     OPENAI_PLAIN = 0,
-    OPENAI_LOGPROBS = 1, /* those that have not been sent */
-    OPENAI_FINISH = 2,   /* the reason, if the choice has finished */
+    OPENAI_DETAILS = 1, /* the log-probabilities and token ids that have not been sent */
+    OPENAI_FINISH = 2,  /* the reason, if the choice has finished */
 };
 
 /* Between these two goes the member with a chunk's content. `extras` are enum openai_extras. */
 void openai_open_chunk(const struct openai_writer *writer, uint32_t index, struct buffer *out);
 void openai_close_chunk(struct openai_writer *writer, uint32_t index, int extras,
                         struct buffer *out);
+
+static inline bool openai_has_details(const struct openai_choice *choice)
+{
+    return choice->logprobs.count > 0 || choice->token_ids.count > 0;
+}

@@ -74,9 +74,6 @@ static bool read_effort(const struct served_model *model, const struct fields *f
     if (level == COUNT_OF(efforts))
         return fields_refuse(fields, "reasoning_effort",
                              "must be none, minimal, low, medium, high, xhigh or max");
-    if (level > 0 && model->style.thinking == REPLY_NO_THINKING)
-        return fields_refuse(fields, "reasoning_effort",
-                             "is not supported by this model, which has no reasoning parser");
     chat_style_set_effort(&model->style, json_to_str(effort), variables);
     return true;
 }

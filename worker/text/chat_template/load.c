@@ -22,6 +22,10 @@ static bool add_template(struct chat_template *chat, enum chat_purpose purpose, 
     if (str_trim(source).length == 0)
         return true;
     jinja_free(chat->templates[purpose]);
+    if (purpose == CHAT_PLAIN) {
+        buffer_truncate(&chat->source, 0);
+        buffer_append(&chat->source, source);
+    }
     chat->templates[purpose] = jinja_compile(origin, source, error);
     /* An editor's last newline is no part of the template. */
     add_to_hash(chat, purpose_names[purpose],
@@ -201,10 +205,16 @@ void chat_template_free(struct chat_template *chat)
         return;
     for (enum chat_purpose purpose = 0; purpose < CHAT_PURPOSE_COUNT; purpose++)
         jinja_free(chat->templates[purpose]);
+    buffer_free(&chat->source);
     json_object_put(chat->tokens);
     json_object_put(chat->defaults);
     json_object_put(chat->control_tokens);
     free(chat);
+}
+
+struct str chat_template_source(const struct chat_template *chat)
+{
+    return buffer_str(&chat->source);
 }
 
 bool chat_template_exists(const struct chat_template *chat)

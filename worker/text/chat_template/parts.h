@@ -12,6 +12,7 @@ enum chat_purpose {
 
 struct chat_template {
     struct jinja_template *templates[CHAT_PURPOSE_COUNT]; /* either may be NULL */
+    struct buffer source;                                 /* of the plain one */
     json_object *tokens;         /* the text of each special token that has a name */
     json_object *defaults;       /* an object of variables, or NULL */
     json_object *control_tokens; /* the config's "chat_control_tokens", or NULL */

@@ -256,6 +256,15 @@ TEST(no_token_if_a_logit_is_not_finite_or_none_is_allowed)
     assert_int_equal(solve_one(problem).token, PLAN_NONE);
 }
 
+static uint32_t count_ahead(const struct problem *problem, uint32_t token)
+{
+    const float *logits = problem->logits;
+    uint32_t ahead = 0;
+    for (uint32_t i = 0; i < problem->vocabulary; i++)
+        ahead += logits[i] > logits[token] || (logits[i] == logits[token] && i < token);
+    return ahead;
+}
+
 static void check_scores(const struct problem *problem, const struct plan_result *result)
 {
     const float *logits = problem->logits;
@@ -263,14 +272,14 @@ static void check_scores(const struct problem *problem, const struct plan_result
     for (size_t i = 0; i < problem->vocabulary; i++)
         total += exp((double)logits[i]);
     assert_near(result->logprob, logits[result->token] - log(total), 2e-6);
+    bool is_given = problem->output.given_token != PLAN_NONE;
+    assert_int_equal(result->rank,
+                     is_given ? count_ahead(problem, (uint32_t)result->token) + 1 : 0);
     assert_int_equal(result->top_count,
                      MIN_OF((uint32_t)problem->output.top_count, problem->vocabulary));
     for (uint32_t place = 0; place < result->top_count; place++) {
         uint32_t token = (uint32_t)result->top_tokens[place];
-        uint32_t ahead = 0;
-        for (uint32_t i = 0; i < problem->vocabulary; i++)
-            ahead += logits[i] > logits[token] || (logits[i] == logits[token] && i < token);
-        assert_int_equal(ahead, place);
+        assert_int_equal(count_ahead(problem, token), place);
         assert_near(result->top_logprobs[place], logits[token] - log(total), 2e-6);
     }
 }
