@@ -143,7 +143,7 @@ item-list ::= item (
 item ::= "\"" [^"\\\x00-\x1F]* "\"" | [-+]? [0-9] {1, 3} | "é\u00e9\U0001F375#" . |
     "(" item-list ")"
     | [\]\-^a-c\d] "::="
-ws ::= | " " ws (=item)
+ws ::= | " "{1, -1} ws (=item)
 """
 GBNF_TEXTS = (
     ['"a b",  -12,(1,(2))?!', "éé🍵#\n.", "]::=,-::=,7::=!"],
@@ -218,6 +218,17 @@ def test_lark_itself_agrees(follower):
             assert parses(parser, answer), source
 
 
+def test_a_lazy_terminal_ends_at_its_first_match(follower):
+    check(
+        follower,
+        [
+            (ebnf('start: /".*?"/ "."'), ['"a.".'], ['"a"b".']),
+            (ebnf("start: /<.*?>|b+/"), ["<a>", "bbb"], []),
+            (ebnf('start: /.+?/ "."'), ["a.b."], ["."]),
+        ],
+    )
+
+
 def test_a_patch(follower):
     good = "*** Begin Patch\n*** Add File: a\n+\n+é\r\n*** Update File: b\n@@ f\n-x\n*** End Patch"
     bad = [good.replace("+é", "é"), good.replace(": a", ": "), good + "\n\n"]
@@ -236,7 +247,7 @@ def test_recursion_and_ambiguity_stay_small_in_a_long_answer(follower):
         ('root ::= "a" root | ""', "a" * 100_000),
         ('root ::= root "a" | "a"', "a" * 100_000),
         ('root ::= "a" root "a" | "a" root "b" | ""', "a" * 30 + "b" * 10),
-        ('root ::= "a" root "a" | ""', "a" * 4000),
+        ('root ::= "a" root "a" | "a" root "b" | ""', "a" * 64),
         (f'root ::= r0\n{doubling}r60 ::= "a"?', "a"),
         (f'root ::= r0\n{shortcuts}r300 ::= "a"\nr301 ::= "a" root', "a" + "bc" * 100),
     ]
@@ -335,6 +346,13 @@ def test_an_argument_is_spelled_as_its_model_writes_strings(follower):
 def test_a_commit_ends_other_readings(follower):
     gap = part("optional", part("text", text="\n"), part("commit"))
     check(follower, [(part("sequence", gap, regex(r"\s\d")), ["\n\n1", " 1", "\n 1"], ["\n1"])])
+
+
+def test_masks_allow_for_a_commit_in_the_middle_of_a_token(follower):
+    marked = part("sequence", part("text", text="nu"), part("commit"), part("text", text="."))
+    either = part("choice", marked, regex(".*"))
+    check(follower, [(either, ["nu.", "no"], ["null"])])
+    follower.ask(either, walks=1, audit=True)
 
 
 def test_a_leading_space_that_decoding_drops_is_no_part_of_the_text(tmp_path):

@@ -272,6 +272,19 @@ static void free_scratch(struct machine *machine)
     machine->visit_capacity = 0;
 }
 
+/* Such a thread could end the one that promised plain text, in the middle of a token. */
+static bool is_near_commit(struct machine *machine)
+{
+    for (size_t i = 0; i < machine->waiting.count; i++) {
+        const struct program_node *node = &machine->nodes[machine->waiting.at[i].node];
+        for (; node->operation == PROGRAM_SYMBOL; machine->work++)
+            node = &machine->nodes[node->next];
+        if (node->operation == PROGRAM_COMMIT)
+            return true;
+    }
+    return false;
+}
+
 /* The state that the pending threads come to rest in. */
 static uint32_t settle(struct machine *machine)
 {
@@ -284,6 +297,7 @@ static uint32_t settle(struct machine *machine)
             run(machine, machine->pending.at[--machine->pending.count], &state);
         enter_rules(machine);
     }
+    state.takes_plain = state.takes_plain && !is_near_commit(machine);
     size_t count = thin_out(machine, machine->waiting.at, machine->waiting.count);
     uint32_t found = find_set(machine, state, machine->waiting.at, count);
     if (machine->visit_capacity > KEPT_VISITS)

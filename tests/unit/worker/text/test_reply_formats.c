@@ -260,6 +260,9 @@ TEST(content_that_a_format_holds_has_no_calls_in_it)
     syntax.has_format = true;
     CHECK_IS_CONTENT(&syntax, "[`[TOOL_CALLS]f[ARGS]{}`]");
     CHECK(&syntax, "[TOOL_CALLS]f[ARGS]{}[TOOL_CALLS]go[ARGS]{}", "||f {}|go {}");
+    CHECK_IS_CONTENT(&syntax, " [TOOL_CALLS]f[ARGS]{}");
+    CHECK_IS_CONTENT(&syntax, "\n[THINK]a[/THINK]");
+    CHECK(&syntax, "[THINK]a[/THINK]\n\n\n b\n", "a|\n b\n");
 }
 
 TEST(harmonys_channels_are_set_apart)

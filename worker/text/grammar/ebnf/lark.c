@@ -96,31 +96,48 @@ static bool is_terminal_name(struct str name)
 
 /* Laziness */
 
-/* Whether a lazy quantifier has more after it, as in ".*?", so that a lexer would stop early. */
-static bool stops_early(const struct regex_node *node, bool is_followed)
+static bool has_more_after_lazy(const struct regex_node *node, bool is_followed)
 {
     if (node->is_lazy && is_followed)
         return true;
     for (const struct regex_node *child = node->last; child; child = child->previous) {
-        if (stops_early(child, is_followed))
+        if (has_more_after_lazy(child, is_followed))
             return true;
         is_followed |= node->kind == REGEX_SEQUENCE;
     }
     return false;
 }
 
+static bool may_end_greedily(const struct regex_node *node)
+{
+    if (node->kind == REGEX_REPEAT && !node->is_lazy && node->min < node->max)
+        return true;
+    for (const struct regex_node *child = node->last; child;
+         child = node->kind == REGEX_CHOICE ? child->previous : NULL) {
+        if (may_end_greedily(child))
+            return true;
+    }
+    return false;
+}
+
+/* Whether a lexer would take the shortest match, as with ".*?". */
+static bool stops_early(const struct regex_node *body)
+{
+    return has_more_after_lazy(body, false) && !may_end_greedily(body);
+}
+
 static void define_terminal(struct reader *reader, struct str name, const char *place,
                             struct regex_node *body)
 {
     uint32_t number = reader_define(reader, name, place, body);
-    reader->rules->at[number].is_shortest = stops_early(body, false);
+    reader->rules->at[number].is_shortest = stops_early(body);
 }
 
 /* A terminal with no name, which needs a rule of its own only to stop early. */
 static struct regex_node *anonymous(struct reader *reader, const char *place,
                                     struct regex_node *body)
 {
-    if (!stops_early(body, false))
+    if (!stops_early(body))
         return body;
     struct buffer name = {0};
     buffer_format(&name, "%%%u", reader->rules->names.count);

@@ -189,7 +189,9 @@ static bool take_quantifier(struct reader *reader, uint32_t *min, uint32_t *max)
     if (reader_take_token(reader, "{")) {
         ok = take_count(reader, min) || reader_sees(reader, ",");
         *max = *min;
-        if (reader_take_token(reader, ",") && !take_count(reader, max))
+        /* xgrammar writes no limit as -1. */
+        if (reader_take_token(reader, ",") &&
+            (reader_take_token(reader, "-1") || !take_count(reader, max)))
             *max = REGEX_UNBOUNDED;
         ok = ok && reader_take_token(reader, "}");
     } else if (reader_take_token(reader, "~")) {
