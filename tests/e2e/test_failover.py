@@ -99,6 +99,7 @@ def test_the_text_pipeline_is_replayed(fleet, pair, path, fields, stream):
 
 FORMAT = {"type": "json_schema", "json_schema": {"schema": WEATHER}}
 STRICT = [{"function": {**tool["function"], "strict": True}} for tool in TOOLS]
+AMBIGUOUS = 'root ::= [a-z] root [a-y] | [a-z] root "z" root | ""'
 # A script's cue, or with none the model babbles; and the request's fields.
 CHATS = {
     "calls": (cue("two"), {"tools": TOOLS, "logprobs": True}),
@@ -109,6 +110,8 @@ CHATS = {
     "required": ("Hi", {"tools": TOOLS, "tool_choice": "required", "n": 2, "max_tokens": 90}),
     "thought and schema": (cue("thought"), {"response_format": FORMAT}),
     "schema": ("Hi", {"response_format": FORMAT, "n": 3, "presence_penalty": 1, "max_tokens": 200}),
+    "thought and regex": (cue("thought"), {"regex": r"It is [é-ë]{9}\d{9}"}),
+    "ambiguous grammar": ("Hi", {"ebnf": AMBIGUOUS, "n": 2, "min_tokens": 90, "max_tokens": 90}),
     "object": (cue("llama"), {"response_format": {"type": "json_object"}}),
     "llama": (cue("llama_two"), {"tools": TOOLS}),
 }

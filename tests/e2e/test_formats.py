@@ -109,6 +109,18 @@ def test_a_format_holds_what_follows_the_thought(family):
     jsonschema.validate(json.loads(choice["content"]), WEATHER)
 
 
+def test_a_regex_or_a_grammar_holds_what_follows_the_thought(family):
+    sunny = said(SUNNY, reasoning=REASONING)
+    assert family.ask("text", regex="(?s).*") == sunny
+    assert family.ask("text", ebnf='root ::= root " " root | [A-Za-z.]+', tools=TOOLS) == sunny
+    assert family.ask("call", regex="(?s).*", tools=TOOLS) == CALL
+    # White space that the format asks for is not taken for that around the thought.
+    for fields in ({"regex": "\n \n[ab]\n"}, {"guided_choice": ["\n \na\n"]}):
+        choice = family.ask("text", **fields)
+        assert re.fullmatch("\n \n[ab]\n", choice["content"]), choice
+        assert choice["reasoning"] == REASONING
+
+
 def test_a_call_that_a_format_quotes_stays_text(families):
     quoted = "It is <function=now></function>"
     assert families["xml"].ask("text", guided_choice=[quoted], tools=TOOLS)["content"] == quoted

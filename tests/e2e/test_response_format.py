@@ -2,6 +2,7 @@
 
 import enum
 import json
+import re
 from typing import Annotated, Literal
 
 import jsonschema
@@ -71,6 +72,32 @@ def test_one_of_several_strings(server):
         assert {choice["content"] for choice in choices} == set(options)
 
 
+PHONE = r"\(\d{3}\) [é-ë]{2}\n"
+PHONE_GBNF = 'root ::= "(" digit{3} ") " [é-ë]{2} "\\n"\r\ndigit ::= [0-9]'
+PHONE_LARK = 'start: "(" DIGIT~3 ") " /[é-ë]{2}/ LF\n%import common (DIGIT, LF)'
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"structured_outputs": {"regex": PHONE, "grammar": None}},
+        {"structured_outputs": {"grammar": PHONE_GBNF}},
+        {"structured_outputs": {"grammar": PHONE_LARK}},
+        {"guided_regex": PHONE},
+        {"guided_grammar": PHONE_LARK},
+        {"regex": PHONE, "ebnf": ""},
+        {"ebnf": PHONE_GBNF},
+    ],
+)
+def test_a_regex_or_a_grammar_under_each_name(server, fields):
+    choices = ask_all(server, "Hi", n=3, **fields)
+    assert choices == ask_all(server, "Hi", n=3, regex=PHONE)
+    completions = server.complete("Hi", seed=1, n=3, max_tokens=50, **fields).json()["choices"]
+    texts = [choice["content"] for choice in choices] + [choice["text"] for choice in completions]
+    assert all(re.fullmatch(PHONE, text) for text in texts) and len(set(texts)) > 2
+    assert {choice["finish"] for choice in choices} == {"stop"}
+
+
 def test_the_cap_cuts_and_min_tokens_cannot_prolong(server):
     whole = ask(server, "Hi", **with_schema(WEATHER))
     cut = ask(server, "Hi", max_tokens=3, **with_schema(WEATHER))
@@ -102,6 +129,11 @@ def test_an_unsupported_keyword_is_a_400_that_names_it(server, stream):
         ({"guided_choice": ["a", 1]}, "guided_choice"),
         ({"guided_choice": ["a"] * 1025}, "guided_choice"),
         ({"structured_outputs": {"regex": "a+)"}}, "structured_outputs.regex"),
+        ({"structured_outputs": {"grammar": "root ::= a"}}, "structured_outputs.grammar"),
+        ({"guided_regex": ["a"]}, "guided_regex"),
+        ({"guided_grammar": "a" * (2**20 + 1)}, "guided_grammar"),
+        ({"regex": "a", "ebnf": 'root ::= "a"'}, "ebnf"),
+        ({"regex": "a", **with_schema(WEATHER)}, "regex"),
     ],
 )
 def test_a_bad_format_is_a_400_that_names_it(server, fields, param):

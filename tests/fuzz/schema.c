@@ -2,109 +2,12 @@
  * A schema, strict and lenient, and then bytes that choose among the tokens that masks allow. No
  * mask may be empty or disagree with a replay, and an answer that ends must be JSON.
  */
-#include <stdlib.h>
-
-#include "common/base/memory.h"
-#include "tests/fuzz/support/fuzz.h"
+#include "tests/fuzz/support/answers.h"
 #include "worker/text/grammar.h"
-#include "worker/text/reply/call_reader.h"
-
-#define VOCAB_SIZE 288
-#define MAX_TOKENS 48
-
-static struct tokenizer *tokenizer;
-static struct grammar_library *library;
-static int32_t eos;
-
-static void load(void)
-{
-    struct error error;
-    char *path = memory_format("%s/tokenizer.json", fuzz_model_folder());
-    tokenizer = tokenizer_load(path, &error);
-    assert(tokenizer);
-    free(path);
-    eos = tokenizer_find(tokenizer, STR("<|im_end|>"));
-    library = grammar_library_create(tokenizer, VOCAB_SIZE, &eos, 1);
-}
-
-static bool replays(struct grammar *grammar, const int32_t *tokens, size_t count)
-{
-    struct error error = {0};
-    struct grammar_matcher *matcher = grammar_matcher_create(grammar, tokens, count, &error);
-    if (!matcher)
-        fuzz_check_error(&error);
-    grammar_matcher_free(matcher);
-    return matcher != NULL;
-}
-
-static void check_json(const int32_t *tokens, size_t count)
-{
-    struct error error;
-    struct buffer text = {0};
-    buffer_append_byte(&text, '[');
-    for (size_t i = 0; i < count; i++)
-        buffer_append(&text, tokenizer_token_bytes(tokenizer, tokens[i]));
-    buffer_append_byte(&text, ']');
-    json_object *value = json_parse(buffer_str(&text), &error);
-    assert(value ? json_count(value) == 1 : strstr(error.message, JSON_NUL_IN_NAME) != NULL);
-    json_object_put(value);
-    buffer_free(&text);
-}
-
-/* A call's reader must take all that the grammar allows. */
-static void check_arguments(const struct grammar_part *part, const int32_t *tokens, size_t count)
-{
-    bool is_xml = part->notation == NOTATION_XML;
-    struct buffer call = {0};
-    buffer_append(&call, is_xml ? STR("<function=f>\n") : STR("call:f"));
-    for (size_t i = 0; i < count; i++)
-        buffer_append(&call, tokenizer_token_bytes(tokenizer, tokens[i]));
-    buffer_append(&call, is_xml ? STR("</function>") : STR(""));
-    struct parameter_types types = parameter_types_find(part->schema);
-    struct call_targets targets = {&(struct str){"f", 1}, &types, 1};
-    struct call_reader reader = {is_xml ? call_read_xml : call_read_gemma, .targets = &targets};
-    for (size_t i = 0; i < call.length; i++)
-        assert(call_reader_take(&reader, call.data[i]) ==
-               (i + 1 < call.length ? JSON_SCAN_MORE : JSON_SCAN_DONE));
-    assert(call_reader_scan_whole(buffer_str(&reader.arguments), NULL));
-    call_reader_free(&reader);
-    parameter_types_free(&types);
-    buffer_free(&call);
-}
-
-static void follow(const struct grammar_part *part, struct grammar *grammar, struct str choices)
-{
-    struct error error;
-    int32_t tokens[MAX_TOKENS];
-    struct grammar_matcher *matcher = grammar_matcher_create(grammar, NULL, 0, &error);
-    for (size_t count = 0; count < MAX_TOKENS; count++) {
-        while (!grammar_matcher_prepare(matcher, &(int64_t){1000}))
-            continue;
-        const struct grammar_mask *mask = grammar_matcher_mask(matcher);
-        assert(mask->allowed_count > 0);
-        int32_t *token = &tokens[count];
-        *token = count < choices.length ? (uint8_t)choices.data[count] : 0;
-        if (count % 16 == 3)
-            assert(replays(grammar, tokens, count + 1) == grammar_mask_allows(mask, *token));
-        while (!grammar_mask_allows(mask, *token))
-            *token = (*token + 1) % VOCAB_SIZE;
-        if (*token == eos) {
-            assert(replays(grammar, tokens, count + 1));
-            if (part->notation == NOTATION_JSON)
-                check_json(tokens, count);
-            else
-                check_arguments(part, tokens, count);
-            break;
-        }
-        grammar_matcher_advance(matcher, *token);
-    }
-    grammar_matcher_free(matcher);
-}
 
 void fuzz_one(struct str input)
 {
-    if (!library)
-        load();
+    load();
     struct error error = {0};
     struct grammar_part part = {GRAMMAR_JSON, .schema = json_parse(fuzz_take_part(&input), &error)};
     part.notation = input.length % 4 < 2    ? NOTATION_JSON
@@ -119,8 +22,13 @@ void fuzz_one(struct str input)
         if (!grammar)
             fuzz_check_error(&error);
     }
-    if (grammar)
-        follow(&part, grammar, input);
+    struct buffer text = {0};
+    bool has_ended = grammar && follow(grammar, input, &text);
+    if (has_ended && part.notation == NOTATION_JSON)
+        check_json(buffer_str(&text));
+    else if (has_ended)
+        check_arguments(&part, buffer_str(&text));
+    buffer_free(&text);
     grammar_release(grammar);
     json_object_put(part.schema);
 }
