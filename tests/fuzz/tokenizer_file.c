@@ -16,6 +16,16 @@ static void use(const struct tokenizer *tokenizer, struct str text)
     for (size_t i = 0; i < tokens.count; i++)
         assert(tokens.ids[i] >= 0 && (uint32_t)tokens.ids[i] < tokenizer_size(tokenizer));
 
+    const struct token_list *second = tokenizer_frames_pairs(tokenizer) ? &tokens : NULL;
+    struct token_list framed = {0};
+    size_t most = tokenizer_frame_length(tokenizer, second != NULL) + 5;
+    size_t typed = tokenizer_frame(tokenizer, &tokens, second,
+                                   (struct tokenizer_truncation){most, true}, &framed);
+    assert(typed <= framed.count && framed.count <= most);
+    for (size_t i = 0; i < framed.count; i++)
+        assert(framed.ids[i] >= 0 && (uint32_t)framed.ids[i] < tokenizer_size(tokenizer));
+    token_list_free(&framed);
+
     for (int32_t id = -1; id < 16; id++)
         token_list_append(&tokens, id);
     struct buffer decoded = {0};

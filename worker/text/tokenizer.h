@@ -27,6 +27,8 @@ struct tokenizer;
  * added tokens. Errors name the file and the part of it.
  */
 struct tokenizer *tokenizer_load(const char *path, struct error *error);
+/* The same, with a first step that puts text in lower case, as sentence-transformers may add. */
+struct tokenizer *tokenizer_load_lower_case(const char *path, struct error *error);
 /* Accepts NULL. */
 void tokenizer_free(struct tokenizer *tokenizer);
 /* Changes with anything in the files that decides ids or text. */

@@ -231,3 +231,15 @@ bool tokenizer_amend(json_object *root, const struct tokenizer_config *config, c
         return error_prefix(error, "%s/" TOKENIZER_CONFIG_FILE, folder);
     return tokenizer_amend_tokens(root, config, folder, error);
 }
+
+void tokenizer_amend_lower_case(json_object *root)
+{
+    json_object *rest = json_member(root, "normalizer");
+    if (!json_object_is_type(root, json_type_object) || tokenizer_settings_find(rest, "Lowercase"))
+        return;
+    json_object *steps =
+        make_part("{\"type\": \"Sequence\", \"normalizers\": [{\"type\": \"Lowercase\"}]}");
+    if (rest)
+        json_object_array_add(json_member(steps, "normalizers"), json_object_get(rest));
+    json_object_object_add(root, "normalizer", steps);
+}

@@ -91,16 +91,18 @@ static bool read_settings(struct tokenizer *tokenizer, const json_object *root,
 }
 
 static bool read_files(struct tokenizer *tokenizer, const struct tokenizer_document *document,
-                       const char *path, struct error *error)
+                       const char *path, bool lower_case, struct error *error)
 {
     const char *slash = strrchr(path, '/');
     char *folder = slash ? memory_copy(path, (size_t)(slash - path)) : memory_format(".");
     struct tokenizer_config config;
     bool ok = tokenizer_config_read(&config, folder, error) &&
-              tokenizer_amend(document->root, &config, folder, error) &&
-              (read_parts(tokenizer, document, error) || error_prefix(error, "%s", path)) &&
-              (read_settings(tokenizer, document->root, &config, error) ||
-               error_prefix(error, "%s/" TOKENIZER_CONFIG_FILE, folder));
+              tokenizer_amend(document->root, &config, folder, error);
+    if (ok && lower_case)
+        tokenizer_amend_lower_case(document->root);
+    ok = ok && (read_parts(tokenizer, document, error) || error_prefix(error, "%s", path)) &&
+         (read_settings(tokenizer, document->root, &config, error) ||
+          error_prefix(error, "%s/" TOKENIZER_CONFIG_FILE, folder));
     tokenizer_config_free(&config);
     free(folder);
     return ok;
@@ -139,18 +141,28 @@ static uint64_t make_hash(const struct tokenizer *tokenizer, struct tokenizer_do
     return hash;
 }
 
-struct tokenizer *tokenizer_load(const char *path, struct error *error)
+static struct tokenizer *load(const char *path, bool lower_case, struct error *error)
 {
     struct tokenizer *tokenizer = memory_alloc(1, sizeof(*tokenizer));
     struct tokenizer_document document;
     bool ok = tokenizer_document_read(&document, path, error) &&
-              read_files(tokenizer, &document, path, error);
+              read_files(tokenizer, &document, path, lower_case, error);
     tokenizer->hash = ok ? make_hash(tokenizer, &document) : 0;
     tokenizer_document_free(&document);
     if (ok)
         return tokenizer;
     tokenizer_free(tokenizer);
     return NULL;
+}
+
+struct tokenizer *tokenizer_load(const char *path, struct error *error)
+{
+    return load(path, false, error);
+}
+
+struct tokenizer *tokenizer_load_lower_case(const char *path, struct error *error)
+{
+    return load(path, true, error);
 }
 
 void tokenizer_free(struct tokenizer *tokenizer)

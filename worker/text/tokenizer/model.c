@@ -213,14 +213,16 @@ static bool read_byte_fallback(struct tokenizer_model *model, const json_object 
     return true;
 }
 
-static bool read_bpe(struct tokenizer_model *model, const json_object *settings,
-                     struct error *error)
+static bool read_bpe(struct tokenizer_model *model, const struct tokenizer_document *document,
+                     const json_object *settings, struct error *error)
 {
     struct str unknown = {0};
     model->has_unknown = json_member(settings, "unk_token") != NULL;
-    if (!tokenizer_settings_flag(settings, "fuse_unk", &model->fuse_unknown, error) ||
+    if (!check_bpe(settings, error) ||
+        !tokenizer_settings_flag(settings, "fuse_unk", &model->fuse_unknown, error) ||
         !tokenizer_settings_flag(settings, "ignore_merges", &model->ignore_merges, error) ||
-        (model->has_unknown && !tokenizer_settings_text(settings, "unk_token", &unknown, error)))
+        (model->has_unknown && !tokenizer_settings_text(settings, "unk_token", &unknown, error)) ||
+        !read_tables(model, document, error))
         return false;
     model->unknown_id = tokenizer_vocabulary_find(&model->vocabulary, unknown);
     index_characters(model);
@@ -289,8 +291,7 @@ bool tokenizer_model_read(struct tokenizer_model *model, const struct tokenizer_
         return error_set(error, "expected an object");
     model->kind = tokenizer_model_kind(settings);
     if (model->kind == TOKENIZER_MODEL_BPE)
-        return check_bpe(settings, error) && read_tables(model, document, error) &&
-               read_bpe(model, settings, error);
+        return read_bpe(model, document, settings, error);
     if (model->kind == TOKENIZER_MODEL_WORDPIECE)
         return (read_tables(model, document, error) && read_wordpiece(model, settings, error)) ||
                error_prefix(error, "WordPiece");
