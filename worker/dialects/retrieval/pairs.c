@@ -1,0 +1,123 @@
+#include "worker/dialects/retrieval/pairs.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/base/memory.h"
+#include "worker/dialects/retrieval/options.h"
+#include "worker/dialects/retrieval/output.h"
+
+/* The queries, or the documents. */
+struct side {
+    const struct input_list *list;
+    const struct model_prompt *prompt;
+    int64_t max_tokens; /* of each; 0 for no limit */
+    struct input input; /* the one at hand */
+};
+
+static bool tokenize(const struct inputs *inputs, struct side *side, size_t index)
+{
+    struct input *input = &side->input;
+    input->may_be_cut = side->max_tokens > 0;
+    if (!inputs_tokenize(inputs, side->prompt, inputs_get(side->list, index, input), input))
+        return false;
+    if (input->may_be_cut)
+        input->tokens.count = MIN_OF(input->tokens.count, (size_t)side->max_tokens);
+    return true;
+}
+
+static bool add_alone(struct inputs *inputs, struct side *side)
+{
+    for (size_t i = 0; i < side->list->count; i++) {
+        if (!tokenize(inputs, side, i) || !inputs_add(inputs, &side->input, NULL))
+            return false;
+    }
+    return true;
+}
+
+static bool add_together(struct inputs *inputs, struct side *queries, struct side *documents)
+{
+    const struct served_model *model = inputs->request->model;
+    if (model->config->output.width != 1)
+        return fields_refuse(inputs->body, "model",
+                             "gives a score for each of %u labels; ranking needs a model with one",
+                             model->config->output.width);
+    if (!tokenizer_frames_pairs(model->tokenizer))
+        return fields_refuse(inputs->body, "model",
+                             "has a tokenizer whose template for a pair is not supported");
+    for (size_t i = 0; i < documents->list->count; i++) {
+        if ((i < queries->list->count && !tokenize(inputs, queries, i)) ||
+            !tokenize(inputs, documents, i) ||
+            !inputs_add(inputs, &queries->input, &documents->input))
+            return false;
+    }
+    return true;
+}
+
+bool pairs_read(struct pairs *pairs, struct request *request, const struct fields *body,
+                const struct input_list *queries, const struct input_list *documents)
+{
+    *pairs = (struct pairs){request, queries->count, documents->count, .activates = true};
+    if (queries->count != 1 && queries->count != documents->count)
+        return fields_refuse(body, queries->name,
+                             "has %zu texts; it needs one, or one for each of the %zu in `%s`",
+                             queries->count, documents->count, documents->name);
+    struct inputs inputs;
+    struct side first = {.list = queries};
+    struct side second = {.list = documents};
+    bool is_raw = false;
+    if (!inputs_start(&inputs, request, body) ||
+        !retrieval_read_activation(body, &pairs->activates) ||
+        !fields_bool(body, "raw_scores", &is_raw) ||
+        !fields_integer(body, "max_tokens_per_query", 0, INT32_MAX, &first.max_tokens) ||
+        !fields_integer(body, "max_tokens_per_doc", 0, INT32_MAX, &second.max_tokens))
+        return false;
+    pairs->activates &= !is_raw;
+
+    const struct model_output *output = &request->model->config->output;
+    bool embeds = output->task == MODEL_EMBEDS;
+    first.prompt = inputs.prompt;
+    second.prompt = embeds ? request->model->prompts.standard : NULL;
+    bool ok = embeds ? add_alone(&inputs, &first) && add_alone(&inputs, &second)
+                     : add_together(&inputs, &first, &second);
+    token_list_free(&first.input.tokens);
+    token_list_free(&second.input.tokens);
+    if (ok)
+        pairs->vectors = memory_alloc((size_t)request->prompt_count * output->width, sizeof(float));
+    return ok;
+}
+
+void pairs_free(struct pairs *pairs)
+{
+    free(pairs->vectors);
+}
+
+void pairs_take(struct pairs *pairs, const struct event *event)
+{
+    const struct model_output *output = &pairs->request->model->config->output;
+    float *kept = pairs->vectors + (size_t)event->choice * output->width;
+    double scale =
+        output->task == MODEL_EMBEDS ? output_inverse_length(event->vector, output->width) : 1;
+    for (size_t i = 0; i < output->width; i++)
+        kept[i] = (float)((double)event->vector[i] * scale);
+}
+
+float pairs_score(const struct pairs *pairs, size_t index)
+{
+    const struct model_output *output = &pairs->request->model->config->output;
+    if (output->task == MODEL_SCORES) {
+        float logit = pairs->vectors[index];
+        if (!pairs->activates || output->score_activation == MODEL_SCORE_IDENTITY)
+            return logit;
+        /* A softmax over one label gives 1. */
+        return output->score_activation == MODEL_SCORE_SIGMOID
+                   ? (float)(1 / (1 + exp(-(double)logit)))
+                   : 1;
+    }
+    const float *query = pairs->vectors + (pairs->query_count > 1 ? index : 0) * output->width;
+    const float *document = pairs->vectors + (pairs->query_count + index) * output->width;
+    double cosine = 0;
+    for (size_t i = 0; i < output->width; i++)
+        cosine += (double)query[i] * (double)document[i];
+    return (float)fmax(-1, fmin(1, cosine));
+}
