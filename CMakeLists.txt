@@ -33,7 +33,7 @@ lockstep_module(worker/rank worker_model)
 lockstep_module(worker/group worker_rank)
 lockstep_module(worker/engine worker_group worker_text common_options)
 lockstep_module(worker/generation worker_engine common_wire)
-lockstep_module(worker/dialects worker_generation)
+lockstep_module(worker/dialects worker_generation OpenSSL::Crypto)
 lockstep_module(worker/server worker_dialects)
 
 lockstep_module(router common_wire common_kube)

@@ -35,6 +35,9 @@ extern const struct dialect dialect_chat;
 extern const struct dialect dialect_completions;
 extern const struct dialect dialect_responses;
 extern const struct dialect dialect_messages;
+extern const struct dialect dialect_embeddings;
+extern const struct dialect dialect_rerank;
+extern const struct dialect dialect_score;
 
 /* Returns the writer, or NULL. Either way, release the request after any writer. */
 void *dialect_open(const struct dialect *dialect, struct request *request, struct str body,

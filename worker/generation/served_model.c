@@ -85,7 +85,8 @@ static bool load(struct served_model *model, const struct engine_settings *setti
         return false;
 
     char *path = memory_format("%s/tokenizer.json", rank->folder);
-    model->tokenizer = tokenizer_load(path, error);
+    model->tokenizer = model->config->output.lower_case ? tokenizer_load_lower_case(path, error)
+                                                        : tokenizer_load(path, error);
     if (model->tokenizer)
         model->chat = chat_template_load(rank->folder, settings->chat_template, error);
     bool ok = model->chat && settle_style(model, settings, error) &&

@@ -12,6 +12,9 @@ static const struct dialect *const dialects[WIRE_ENDPOINT_COUNT] = {
     [WIRE_COMPLETION] = &dialect_completions,
     [WIRE_RESPONSES] = &dialect_responses,
     [WIRE_MESSAGES] = &dialect_messages,
+    [WIRE_EMBEDDINGS] = &dialect_embeddings,
+    [WIRE_RERANK] = &dialect_rerank,
+    [WIRE_SCORE] = &dialect_score,
 };
 
 static const struct {
