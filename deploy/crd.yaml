@@ -163,7 +163,7 @@ spec:
                     maxLength: 8192
                     x-kubernetes-validations:
                       - rule: >-
-                          !self.matches('^--?(model|model.path|revision|served.model.name|device|tp|tp.size|tensor.parallel.size|host|port|api.key|api.key.file|drain.timeout|(?i:shutdown.timeout))(=|$)')
+                          !self.matches('^--?(model|model.path|revision|served.model.name|device|tp|tp.size|tensor.parallel|tensor.parallel.size|hf.token|host|port|api.key|api.key.file|drain.timeout|(?i:shutdown.timeout))(=|$)')
                         message: the operator sets this flag; use the spec's own field
                       - rule: "!self.matches('^--?(ssl.certfile|tls.cert.file)(=|$)')"
                         message: a ModelServer's pods are probed and called in plain HTTP; end TLS at an Ingress

@@ -142,7 +142,7 @@ static bool parse_flag(struct parser *parser, const char *argument, struct error
         return refuse_flag(parser, argument, error);
 
     const struct option_spec *spec = match.entry ? match.entry->spec : NULL;
-    if (spec && spec->positional && parser->has_positional && spec->kind != OPTION_LIST)
+    if (match.entry && spec->positional && parser->has_positional && spec->kind != OPTION_LIST)
         return error_set(error, "%.*s is also given without its flag; keep one of the two",
                          STR_ARG(label));
     parser->previous = spec;
@@ -151,9 +151,9 @@ static bool parse_flag(struct parser *parser, const char *argument, struct error
         return option_table_set(parser->table, match, OPTION_FROM_FLAG, label,
                                 str_from(argument + label.length + 1), error);
     if (is_bare(parser, match))
-        return option_table_set(parser->table, match, OPTION_FROM_FLAG, label,
-                                str_from(spec && spec->bare_value ? spec->bare_value : "true"),
-                                error);
+        return option_table_set(
+            parser->table, match, OPTION_FROM_FLAG, label,
+            str_from(match.entry && spec->bare_value ? spec->bare_value : "true"), error);
     if (!has_value_next(parser))
         return error_set(error, "%.*s needs a value", STR_ARG(label));
     return option_table_set(parser->table, match, OPTION_FROM_FLAG, label,
