@@ -1,12 +1,13 @@
 /*
  * A model's reply, in every format. Whole or a character at a time, it must give the same
  * results, which only ever grow; nothing but markup may be lost; and a call that stands must have
- * JSON as its arguments.
+ * JSON as its arguments. Its events must add up to those results, in the order of event.h.
  */
 #include "worker/text/reply.h"
 #include "common/base/json.h"
 #include "common/base/utf8.h"
 #include "tests/fuzz/support/fuzz.h"
+#include "worker/generation/pieces.h"
 
 /* Short enough that json_parse() takes any nesting in it. */
 #define MAX_CHECKED_ARGUMENTS (2 * JSON_MAX_DEPTH)
@@ -59,7 +60,12 @@ static void check_call(const struct reply *reply, const struct reply_call *call,
     bool is_translated = call_formats[reply->syntax->calls].notation != NOTATION_JSON;
     if (!is_translated && !memchr(arguments.data, '\\', arguments.length) &&
         !memchr(text.data, '\\', text.length)) {
-        assert(str_is(arguments, "{}") || str_find(text, arguments) != STR_NOT_FOUND);
+        /* A token of Harmony's is markup wherever it stands, so it is dropped from arguments too.
+         */
+        bool is_in_text = reply->syntax->calls == REPLY_HARMONY
+                              ? is_drawn_from(arguments, text)
+                              : str_find(text, arguments) != STR_NOT_FOUND;
+        assert(str_is(arguments, "{}") || is_in_text);
         assert(!call->broken || str_find(buffer_str(&reply->content), arguments) != STR_NOT_FOUND);
     }
     if (arguments.length >= MAX_CHECKED_ARGUMENTS)
@@ -82,6 +88,62 @@ static void check_nothing_is_lost(const struct reply *reply, struct str text)
     if ((syntax->thinking == REPLY_NO_THINKING || syntax->thought_is_content) &&
         !reply_has_calls(reply))
         assert(str_equal(buffer_str(&reply->content), text));
+}
+
+struct listener {
+    struct buffer thought;
+    struct buffer text;
+    struct buffer arguments;
+    uint32_t ended_calls;
+    bool is_in_call;
+};
+
+static void hear(void *context, const struct event *event)
+{
+    struct listener *heard = context;
+    fuzz_check_utf8(event->text);
+    assert(event->text.length > 0 || event->kind == EVENT_CALL_END);
+    assert(heard->is_in_call == (event->kind == EVENT_ARGUMENTS || event->kind == EVENT_CALL_END));
+    if (event->kind == EVENT_THOUGHT || event->kind == EVENT_TEXT) {
+        buffer_append(event->kind == EVENT_TEXT ? &heard->text : &heard->thought, event->text);
+        return;
+    }
+    assert(event->call.index == heard->ended_calls);
+    heard->is_in_call = event->kind != EVENT_CALL_END;
+    if (event->kind == EVENT_ARGUMENTS)
+        buffer_append(&heard->arguments, event->text);
+    if (event->kind != EVENT_CALL_END)
+        return;
+    assert(str_equal(event->text, buffer_str(&heard->arguments)));
+    buffer_truncate(&heard->arguments, 0);
+    heard->ended_calls++;
+    struct error error;
+    json_object *parsed = json_parse(event->text, &error);
+    if (event->text.length < MAX_CHECKED_ARGUMENTS &&
+        (parsed || !strstr(error.message, JSON_NUL_IN_NAME)))
+        assert((parsed != NULL) == (event->call.outcome == CALL_WHOLE));
+    json_object_put(parsed);
+}
+
+static void check_events(const struct reply_syntax *syntax, struct str text, bool cut)
+{
+    struct reply reply = {.syntax = syntax};
+    struct pieces told = {0};
+    struct listener heard = {0};
+    for (struct str rest = text; !reply.ended;) {
+        if (rest.length > 0)
+            rest = str_skip(rest, push_some(&reply, rest, 1 + rest.length % 5));
+        if (rest.length == 0 || reply.ended)
+            reply_finish(&reply, cut && !reply.ended);
+        pieces_tell(&told, &reply, "id", (struct event){0}, (struct event_sink){hear, &heard});
+    }
+    assert(!heard.is_in_call && heard.ended_calls == reply.call_count);
+    check_equal(&heard.thought, &reply.reasoning);
+    check_equal(&heard.text, &reply.content);
+    buffer_free(&heard.thought);
+    buffer_free(&heard.text);
+    buffer_free(&heard.arguments);
+    reply_free(&reply);
 }
 
 static void check(const struct reply_syntax *syntax, struct str text)
@@ -137,5 +199,6 @@ void fuzz_one(struct str input)
             .exact = input.length & 2,
         };
         check(&syntax, input);
+        check_events(&syntax, input, input.length % 5 < 3);
     }
 }
