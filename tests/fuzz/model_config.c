@@ -39,6 +39,17 @@ static void check_attention(const struct model_attention *attention, uint32_t ma
     assert(isfinite(rope->attention_factor));
 }
 
+static void check_encoder(const struct model_spec *config)
+{
+    const struct model_attention *attention = &config->attentions[MODEL_FULL_ATTENTION];
+    const struct model_encoder *encoder = &config->encoder;
+    assert(attention->kv_heads == attention->query_heads && isfinite(attention->scale));
+    assert(attention->query_heads * attention->head_size == config->hidden_size);
+    assert((uint32_t)(encoder->padding_token + 1) + config->max_positions ==
+           encoder->position_rows);
+    assert(encoder->type_count >= 1 && config->output.task != MODEL_GENERATES);
+}
+
 static void check_layers(const struct model_spec *config)
 {
     const struct model_experts *experts = &config->experts;
@@ -79,8 +90,10 @@ static void check_config(const struct model_spec *config)
     assert(config->layer_count >= 1 && config->layer_count <= MODEL_MAX_LAYERS);
     assert(config->max_positions >= 1 && config->max_positions <= MODEL_MAX_POSITIONS);
     assert(config->norm_epsilon > 0);
+    if (model_is_encoder(config))
+        check_encoder(config);
     for (enum model_mixer kind = 0; kind < MODEL_ATTENTION_KINDS; kind++) {
-        if (model_has_mixer(config, kind))
+        if (model_has_mixer(config, kind) && !model_is_encoder(config))
             check_attention(&config->attentions[kind], config->max_positions);
     }
     check_layers(config);

@@ -295,8 +295,23 @@ static bool choose_positions(const struct engine_settings *settings, struct engi
 
 static struct model_wish wish_of(const struct engine_settings *settings)
 {
-    (void)settings;
-    return (struct model_wish){0};
+    static const unsigned tasks[] = {
+        [TASK_GENERATE] = 1U << MODEL_GENERATES,
+        [TASK_POOL] = 1U << MODEL_EMBEDS | 1U << MODEL_SCORES,
+        [TASK_EMBED] = 1U << MODEL_EMBEDS,
+        [TASK_SCORE] = 1U << MODEL_SCORES,
+    };
+    static const enum model_pooling poolings[] = {
+        [POOLING_CLS] = MODEL_POOL_FIRST,
+        [POOLING_LAST] = MODEL_POOL_LAST,
+        [POOLING_MEAN] = MODEL_POOL_MEAN,
+    };
+    return (struct model_wish){
+        .tasks = tasks[settings->task],
+        .has_pooling = settings->pooling != POOLING_AUTO,
+        .pooling = poolings[settings->pooling],
+        .activation = settings->pooler_activation,
+    };
 }
 
 static bool fit_model(const struct engine_settings *settings, const struct devices *devices,

@@ -133,7 +133,7 @@ TEST(what_cannot_be_run_is_refused_by_name)
 {
     static const char *const cases[][2] = {
         {"'architectures': ['JambaForCausalLM']", "architecture JambaForCausalLM is not"},
-        {"'architectures': ['LlamaForSequenceClassification']", "LlamaForSequenceClassification"},
+        {"'architectures': ['LlamaForTokenClassification']", "LlamaForTokenClassification"},
         {"'architectures': ['LlamaForCausalLM'], 'model_type': 'gemma'", "model_type gemma is"},
         {"'model_type': null", "neither architectures nor model_type"},
         {"'dtype': 'float8_e4m3fn'", "float8_e4m3fn"},

@@ -174,29 +174,37 @@ TEST(both_ways_to_give_gemma_4_its_heads_agree)
     assert_int_equal(rope->pair_gap, 32);
 }
 
+static void check_names(void)
+{
+    struct model_place place = {0};
+    do {
+        struct model_name names[MODEL_MAX_NAMES];
+        size_t count = model_names_of(&spec, place, names);
+        uint32_t last = model_shape_of(&spec, place).rows - 1;
+        assert_true(count > 0);
+        for (const struct model_name *name = names; name < names + count; name++) {
+            uint32_t row = name->first_row + last / name->run * name->stride + last % name->run;
+            assert_true(row < name->stored_rows);
+            assert_false(model_name_is_spare(&spec, name->text));
+        }
+    } while (model_place_next(&spec, &place));
+}
+
 /* This also shows that no family has more names for a part than MODEL_MAX_NAMES. */
 TEST(every_name_of_every_family_lies_within_its_tensor)
 {
+    const char *decoder = "'layer_types': ['full_attention', 'full_attention', 'full_attention'], "
+                          "'position_embedding_type': 'rope', 'vocab_size_per_layer_input': 100, "
+                          "'shared_intermediate_size': 8";
+    const char *encoder = "'architectures': ['BertForSequenceClassification']";
     for (size_t i = 0; model_families[i]; i++) {
-        bool loaded = load(model_families[i]->model_type,
-                           "'layer_types': ['full_attention', 'full_attention', 'full_attention'], "
-                           "'position_embedding_type': 'rope', 'vocab_size_per_layer_input': 100, "
-                           "'shared_intermediate_size': 8");
-        if (!loaded)
+        const struct model_family *family = model_families[i];
+        if (!load(family->model_type, family->encoder_prefix ? encoder : decoder))
             fail_msg("%s", error.message);
         assert_int_equal(spec.family, i);
-        struct model_place place = {0};
-        do {
-            struct model_name names[MODEL_MAX_NAMES];
-            size_t count = model_names_of(&spec, place, names);
-            uint32_t last = model_shape_of(&spec, place).rows - 1;
-            assert_true(count > 0);
-            for (const struct model_name *name = names; name < names + count; name++) {
-                uint32_t row = name->first_row + last / name->run * name->stride + last % name->run;
-                assert_true(row < name->stored_rows);
-                assert_false(model_name_is_spare(&spec, name->text));
-            }
-        } while (model_place_next(&spec, &place));
+        check_names();
+        model_config_make_embedder(&spec);
+        check_names();
     }
 }
 
