@@ -63,7 +63,10 @@ def write(folder, name="bert", seed=0, dtype=torch.float32, **settings):
                 weight.normal_(0, (4 if "embed" in key else 1.3) / weight.shape[1] ** 0.5)
     model.to(dtype).save_pretrained(folder)
     tokenizer.save(str(folder / "tokenizer.json"))
-    write_json(folder / "tokenizer_config.json", {"tokenizer_class": "TokenizersBackend"})
+    named = {"tokenizer_class": "TokenizersBackend"}
+    if family == "bert":
+        named["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
+    write_json(folder / "tokenizer_config.json", named)
     return folder
 
 

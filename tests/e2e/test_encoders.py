@@ -23,7 +23,7 @@ release = pytest.mark.release
 # Of a vector's length. A decoder's float16 cache accounts for its own.
 ENCODER_TOLERANCE, DECODER_TOLERANCE = 2e-5, 3e-3
 WEIGHTS = "model.safetensors"
-WORDS = [word for word in unicode_text.WORDS if word.isascii() and word.isalpha()]
+WORDS = [word for word in " ".join(unicode_text.WORDS).split() if word.isascii() and word.isalpha()]
 TEXTS = [" ".join(random.Random(count).choices(WORDS, k=count)) for count in (1, 12, 3, 9, 6)]
 
 
@@ -178,7 +178,7 @@ def test_old_names_give_the_same_model(fleet, copy):
     models.write_json(old / "1_Pooling/config.json", {"word_embedding_dimension": 80, **flags})
     workers = [fleet.worker(model=folder) for folder in (new, old)]
     assert torch.equal(*map(embed, workers))
-    assert len({worker.status()["model"]["fingerprint"] for worker in workers}) == 1
+    assert len({worker.status()["fingerprint"] for worker in workers}) == 1
 
 
 def test_an_embedder_whose_config_says_causal_lm(fleet, copy):
@@ -223,7 +223,7 @@ def test_a_dense_module_needs_its_own_weights(fleet, copy):
 
 def test_the_fingerprint_covers_how_a_vector_is_made(fleet, copy):
     def fingerprint(*flags):
-        return fleet.worker(*flags, model=folder).status()["model"]["fingerprint"]
+        return fleet.worker(*flags, model=folder).status()["fingerprint"]
 
     folder = models.add_modules(copy("bert"), denses=[(24, True, "Tanh")])
     seen = [fingerprint()]
