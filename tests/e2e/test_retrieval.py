@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 
+import encoder_checkpoints
 import encoder_tokenizers
 import numpy as np
 import openai
@@ -236,6 +237,7 @@ def test_another_tokenizers_ids_are_refused(embeds, ids):
     assert "check_embedding_ctx_length=False" in refusal(embeds, EMBEDDINGS, input=ids)["message"]
 
 
+@pytest.mark.release
 def test_langchain(embeds, embedder, monkeypatch):
     import langchain_openai
     import tiktoken
@@ -251,9 +253,9 @@ def test_langchain(embeds, embedder, monkeypatch):
     assert np.array(client.embed_query(QUERY)) == close(embedder.embed(QUERY))
 
 
-def test_a_decoder_without_a_frame_takes_ids_only_when_told(fleet, tmp_path, tiny_model):
-    folder = shutil.copytree(tiny_model, tmp_path / "decoder")
-    worker = fleet.worker("--runner=pooling", model=folder)
+def test_a_decoder_without_a_frame_takes_ids_only_when_told(fleet, tmp_path):
+    folder = encoder_checkpoints.write(tmp_path / "decoder", "qwen3")
+    worker = fleet.worker(model=encoder_checkpoints.add_modules(folder, "lasttoken"))
     ids = post(worker, "/tokenize", prompt=QUERY)["tokens"]
     assert "add_special_tokens" in refusal(worker, EMBEDDINGS, input=ids)["message"]
     assert (vectors(worker, ids, add_special_tokens=False) == vectors(worker, QUERY)).all()
@@ -387,6 +389,7 @@ def test_the_wrong_kind_of_model(fleet, embeds, scores, tmp_path):
     assert "3 labels" in refusal(classifier, SCORE, queries="a", documents="b")["message"]
 
 
+@pytest.mark.release
 def test_what_a_small_body_can_ask_for_is_bounded(fleet, tmp_path, embedder):
     config = json.loads((embedder.folder / "config.json").read_text())
     wide = {"hidden_size": 2048, "num_attention_heads": 32, "num_hidden_layers": 1}
@@ -401,7 +404,7 @@ def test_what_a_small_body_can_ask_for_is_bounded(fleet, tmp_path, embedder):
     assert "more than 4194304 tokens" in error["message"]
 
 
-def test_a_router_sends_each_request_to_a_model_that_serves_it(fleet, embeds, scores):
+def test_through_a_router(fleet, embeds, scores):
     for worker, path, body in [
         (embeds, EMBEDDINGS, {"input": TEXTS * 400}),
         (scores, "/v2/rerank", {"query": QUERY, "documents": TEXTS}),
@@ -414,6 +417,18 @@ def test_a_router_sends_each_request_to_a_model_that_serves_it(fleet, embeds, sc
     )
     assert refusal(router, RERANK, query=QUERY, documents=[LONG])["param"] == "documents[0]"
     assert "/v1/embeddings" in refusal(router, EMBEDDINGS, input="a")["message"]
+
+
+def test_a_large_batch_leaves_room_for_a_query(fleet, embedder):
+    """LangChain sends 1,000 texts at once, which is more sequences than the queue has places."""
+    worker = fleet.worker(model=embedder.folder, faulty=True)
+    hold = fleet.inject("hold", worker, phase="attention", layer=1)
+    batch = worker.call(EMBEDDINGS, {"input": ["a"] * 1000, "dimensions": 1})
+    worker.wait_for_sequences(1000)
+    query = worker.call(EMBEDDINGS, {"input": QUERY})
+    worker.wait_for_sequences(1001)
+    hold.unlink()
+    assert (len(batch.json()["data"]), len(query.json()["data"])) == (1000, 1)
 
 
 @pytest.mark.slow
