@@ -10,6 +10,9 @@
 #include "worker/server/backlog.h"
 #include "worker/server/outlet.h"
 
+/* An input takes one step and an answer many, so a batch of inputs must not fill the queue. */
+#define INPUTS_PER_PLACE 32
+
 /* A choice's sequence. Its address is the owner that the engine reports results to. */
 struct strand {
     struct job *job;
@@ -23,6 +26,7 @@ struct job {
     struct outlet outlet;
     int64_t started_ns;
     size_t load;                  /* its share of the worker's */
+    size_t unfinished_count;      /* of its sequences */
     struct stream_record *record; /* NULL unless its tokens are being kept */
     struct backlog *backlog;      /* NULL unless its client is catching up */
 
@@ -46,6 +50,13 @@ static void set_load(struct job *job, size_t load)
 {
     job->worker->load += load - job->load;
     job->load = load;
+}
+
+static void set_unfinished(struct job *job, size_t count)
+{
+    size_t per_place = job->request.kind == REQUEST_POOL ? INPUTS_PER_PLACE : 1;
+    job->unfinished_count = count;
+    set_load(job, (count + per_place - 1) / per_place);
 }
 
 static void destroy(struct job *job)
@@ -277,7 +288,7 @@ static void submit(struct job *job)
             submitted++;
         }
     }
-    set_load(job, submitted);
+    set_unfinished(job, submitted);
     if (submitted == 0)
         finish(job);
 }
@@ -437,8 +448,8 @@ static void on_result(void *owner, uint32_t position, const struct plan_result *
     } else if (step.is_last) {
         engine_release(job->worker->engine, strand->sequence);
         strand->sequence = NULL;
-        set_load(job, job->load - 1);
-        if (job->load == 0)
+        set_unfinished(job, job->unfinished_count - 1);
+        if (job->unfinished_count == 0)
             finish(job);
     }
 }

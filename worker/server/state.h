@@ -60,7 +60,7 @@ struct worker {
     bool announced;
 
     struct list jobs;
-    size_t load; /* their unfinished sequences, and one for each that is being prepared */
+    size_t load; /* the places that they take in the queue: mostly, their unfinished sequences */
     size_t query_count;
     struct loop_timer heartbeat;
     struct request_counts counts;
