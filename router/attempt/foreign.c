@@ -14,6 +14,7 @@
 #define EVENTS_HEAD STR("content-type: text/event-stream\r\n")
 
 static void start_tasks(struct router_foreign *foreign);
+static void start_replay(struct router_foreign *foreign);
 static void end_move(struct foreign_call *call, int status, struct str answer);
 
 void router_foreign_stop(struct router_foreign *foreign)
@@ -101,13 +102,14 @@ static void take_hidden_error(struct foreign_call *call, const struct foreign_er
     if (foreign->is_shown && attempt->ticket.priority != ROUTER_PLAIN && is_workers_fault)
         router_blame_at_once(attempt->thread, &attempt->ticket);
 
-    if (foreign->is_shown && error->is_plain) {
+    /* In a replay the event has another stream's ids, and its clients may not take it for an error.
+     */
+    if (foreign->is_shown && error->is_plain && !foreign->stream.replay) {
         http_stream_write(attempt->exchange, event);
         http_stream_end(attempt->exchange);
         attempt->hooks->finish(attempt, status);
     } else if (!attempt->delivery.started && error->is_wrapped) {
-        http_reply_json(attempt->exchange, error->status, error->json);
-        attempt->hooks->finish(attempt, error->status);
+        foreign_reply_json(attempt, error->status, error->json);
     } else {
         foreign_reply_error(attempt, error);
     }
@@ -128,7 +130,9 @@ static size_t take_continuable(struct foreign_call *call, struct str head, struc
 {
     struct router_foreign *foreign = call->foreign;
     struct foreign_stream *stream = &foreign->stream;
-    struct router_batch batch = foreign_task_take(call->task, bytes, &stream->out);
+    struct router_batch batch = call->task
+                                    ? foreign_task_take(call->task, bytes, &stream->out)
+                                    : foreign_replay_take(stream->replay, bytes, &stream->out);
     if (batch.has_data)
         note_data(call);
     if (batch.has_data && stream->out.length == 0 && !stream->keeps_alive) {
@@ -138,7 +142,8 @@ static size_t take_continuable(struct foreign_call *call, struct str head, struc
     foreign_reply_output(foreign, head);
     if (batch.error.status != 0)
         take_hidden_error(call, &batch.error, batch.error_event);
-    else if (foreign_task_has_misfit(call->task))
+    else if (call->task ? foreign_task_has_misfit(call->task)
+                        : foreign_replay_has_misfit(stream->replay))
         end_move(call, 200, STR(""));
     return batch.length;
 }
@@ -152,12 +157,13 @@ static size_t on_bytes(void *context, struct str bytes)
     if (call->manner == FOREIGN_WHOLE)
         return 0;
     bool are_events = call->manner == FOREIGN_EVENTS;
+    struct foreign_stream *stream = &call->foreign->stream;
     /* The client has nothing yet, so this is the only call. */
-    if (!are_events && call->task) {
-        foreign_stream_give_up(&call->foreign->stream, "it is not a stream of events");
+    if (!are_events && (call->task || stream->replay)) {
+        foreign_stream_give_up(stream, "it is not a stream of events");
         call->task = NULL;
     }
-    if (call->task)
+    if (call->task || stream->replay)
         return take_continuable(call, head, bytes);
     struct router_batch batch =
         are_events ? router_events_take(&call->events, bytes)
@@ -168,6 +174,17 @@ static size_t on_bytes(void *context, struct str bytes)
     if (batch.error.status != 0)
         take_hidden_error(call, &batch.error, batch.error_event);
     return batch.length;
+}
+
+static void end_replay(struct router_foreign *foreign, const struct http_result *result)
+{
+    struct foreign_stream *stream = &foreign->stream;
+    if (!foreign_replay_end(stream->replay, result->body, &stream->out)) {
+        foreign_loss_suffer(foreign, ROUTER_CUT);
+        return;
+    }
+    foreign_reply_output(foreign, result->head);
+    foreign_reply_end(foreign->attempt);
 }
 
 static void take_answer(struct foreign_call *call, const struct http_result *result)
@@ -183,6 +200,8 @@ static void take_answer(struct foreign_call *call, const struct http_result *res
         router_attempt_fail_for_setup(attempt, status);
     } else if (error.status != 0) {
         take_hidden_error(call, &error, STR(""));
+    } else if (foreign->stream.replay && call->manner == FOREIGN_EVENTS) {
+        end_replay(foreign, result);
     } else if (!foreign_call_ends_properly(call, result)) {
         foreign_loss_suffer(foreign, ROUTER_CUT);
     } else if (call->task && call->manner == FOREIGN_EVENTS) {
@@ -276,9 +295,24 @@ static void start_tasks(struct router_foreign *foreign)
         make_move(foreign, task, &move);
     foreign_reply_output(foreign, EVENTS_HEAD);
     if (move.kind == FOREIGN_IMPOSSIBLE)
-        foreign_loss_give_up(foreign, foreign_stream_obstacle(stream));
+        foreign_loss_give_up(foreign, foreign_stream_obstacle(stream, foreign->attempt));
     else if (move.kind == FOREIGN_OVER)
         foreign_reply_end(foreign->attempt);
+}
+
+/* The attempt may be over afterwards. */
+static void start_replay(struct router_foreign *foreign)
+{
+    struct foreign_replay *replay = foreign->stream.replay;
+    if (foreign->goes_on && foreign_replay_obstacle(replay)) {
+        foreign_loss_give_up(foreign, foreign_replay_obstacle(replay));
+        return;
+    }
+    foreign->attempt->thread->shared->stats.regenerations += foreign->goes_on;
+    struct foreign_edit edit = {0};
+    foreign_replay_begin(replay, &edit);
+    send_request(foreign_call_create(foreign, NULL), NULL, edit.count > 0 ? &edit : NULL);
+    foreign_edit_free(&edit);
 }
 
 /* Frees the call. The arguments are how it has ended. The attempt may be over afterwards. */
@@ -288,6 +322,13 @@ static void end_move(struct foreign_call *call, int status, struct str answer)
     struct foreign_task *task = call->task;
     struct foreign_move move = {0};
     foreign_call_destroy(call);
+    if (!task) {
+        if (status == 200)
+            start_replay(foreign);
+        else
+            foreign_loss_give_up(foreign, "the next worker refused the request to go on");
+        return;
+    }
     if (foreign_task_next(task, status, answer, &move, &foreign->stream.out))
         make_move(foreign, task, &move);
     start_tasks(foreign);
@@ -310,7 +351,7 @@ void router_foreign_start(struct router_foreign *foreign)
     foreign->goes_on = foreign->is_shown;
     if (!foreign->goes_on)
         foreign_stream_open(stream, attempt);
-    foreign->shown_before = foreign->goes_on ? foreign_continuation_shown(stream->continuation) : 0;
+    foreign->shown_before = foreign_stream_shown(stream);
     foreign->moved_ms = clock_now_ms();
     if (foreign->goes_on && !foreign_stream_resume(stream, attempt)) {
         if (!foreign_stream_has_other(stream, attempt) ||
@@ -329,6 +370,8 @@ void router_foreign_start(struct router_foreign *foreign)
     loop_timer_start(attempt->thread->loop, &foreign->check, ROUTER_PROBE_INTERVAL_MS);
     if (stream->continuation)
         start_tasks(foreign);
+    else if (stream->replay)
+        start_replay(foreign);
     else
         send_request(foreign_call_create(foreign, NULL), NULL, NULL);
 }

@@ -1,7 +1,8 @@
 /*
  * Attempts that pass a client's request to a worker, and the answer back. Other engines get all
  * their requests so, and Lockstep workers those that generate nothing. A streamed chat or
- * completion goes through a continuation, which can carry it on at another worker.
+ * completion goes through a continuation, and a Responses or Messages stream through a replay.
+ * Either can carry it on at another worker.
  */
 #pragma once
 

@@ -66,6 +66,9 @@ void foreign_call_choose_manner(struct foreign_call *call, struct str head)
 
 bool foreign_call_has_sent_done(const struct foreign_call *call)
 {
+    const struct foreign_replay *replay = call->foreign->stream.replay;
+    if (replay)
+        return foreign_replay_is_over(replay);
     return call->task ? foreign_task_is_stream_done(call->task) : call->events.done;
 }
 

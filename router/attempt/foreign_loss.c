@@ -8,9 +8,7 @@
 /* A worker that fails after the last token has nothing left to give. Returns whether it was so. */
 static bool conclude(struct router_foreign *foreign)
 {
-    struct foreign_stream *stream = &foreign->stream;
-    if (!foreign->is_shown || !stream->continuation ||
-        !foreign_continuation_conclude(stream->continuation, &stream->out))
+    if (!foreign->is_shown || !foreign_stream_conclude(&foreign->stream))
         return false;
     foreign_reply_output(foreign, STR(""));
     foreign_reply_end(foreign->attempt);
@@ -20,8 +18,7 @@ static bool conclude(struct router_foreign *foreign)
 static struct router_outcome outcome_of(const struct router_foreign *foreign,
                                         enum router_setback setback)
 {
-    const struct foreign_continuation *continuation = foreign->stream.continuation;
-    size_t shown = continuation ? foreign_continuation_shown(continuation) : 0;
+    size_t shown = foreign_stream_shown(&foreign->stream);
     return (struct router_outcome){
         .kind = foreign->is_foreign ? ROUTER_FOREIGN : ROUTER_RELAYED,
         .setback = setback,
@@ -30,7 +27,7 @@ static struct router_outcome outcome_of(const struct router_foreign *foreign,
         .lasted_ms = clock_now_ms() - foreign->moved_ms,
         .has_tokens = foreign->is_shown,
         .is_shown = foreign->is_shown,
-        .obstacle = foreign_stream_obstacle(&foreign->stream),
+        .obstacle = foreign_stream_obstacle(&foreign->stream, foreign->attempt),
     };
 }
 
@@ -78,7 +75,8 @@ bool foreign_loss_follow_status(struct foreign_call *call, int status, bool is_h
 
 static void fail_as_stalled(struct router_foreign *foreign)
 {
-    const char *obstacle = foreign->is_shown ? foreign_stream_obstacle(&foreign->stream) : NULL;
+    const char *obstacle =
+        foreign->is_shown ? foreign_stream_obstacle(&foreign->stream, foreign->attempt) : NULL;
     struct http_problem problem;
     http_problem_set(&problem, 504, "worker_stalled", NULL, "the worker has stopped generating%s%s",
                      obstacle ? ", and no other could continue: " : "", obstacle ? obstacle : "");

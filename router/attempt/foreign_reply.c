@@ -38,7 +38,7 @@ void foreign_reply_bytes(struct router_foreign *foreign, struct str head, bool a
     struct router_attempt *attempt = foreign->attempt;
     if (bytes.length == 0)
         return;
-    if (!foreign->is_shown && foreign->stream.continuation)
+    if (!foreign->is_shown && (foreign->stream.continuation || foreign->stream.replay))
         attempt->ticket.fingerprint = foreign->stream.fingerprint;
     foreign->is_shown = true;
     attempt->quiet_since_ms = foreign->moved_ms;
@@ -74,6 +74,27 @@ void foreign_reply_end(struct router_attempt *attempt)
     attempt->hooks->finish(attempt, 200);
 }
 
+/* llama.cpp speaks OpenAI's errors on Anthropic's routes too, and every engine's 404 is its own. */
+static bool is_misshapen(const struct router_attempt *attempt, int status, struct str body)
+{
+    return status >= 400 && http_api_of_path(http_path(attempt->exchange)) == HTTP_API_ANTHROPIC &&
+           !router_skim_is(router_skim_member(router_skim_object(body), STR("type")), STR("error"));
+}
+
+void foreign_reply_json(struct router_attempt *attempt, int status, struct str body)
+{
+    if (is_misshapen(attempt, status, body)) {
+        struct buffer storage = {0};
+        struct str message = router_skim_string(foreign_error_in_body(body).message, &storage);
+        struct http_error error = {status, .message = message.data ? message : str_take(body, KIB)};
+        http_reply_error(attempt->exchange, &error);
+        buffer_free(&storage);
+    } else {
+        http_reply_json(attempt->exchange, status, body);
+    }
+    attempt->hooks->finish(attempt, status);
+}
+
 void foreign_reply_whole(struct router_attempt *attempt, const struct http_result *result)
 {
     if (attempt->delivery.started) {
@@ -87,12 +108,13 @@ void foreign_reply_whole(struct router_attempt *attempt, const struct http_resul
     if (result->status == 200)
         router_attempt_note_first_token(attempt);
     char *type = pass_head(attempt->exchange, result->head);
-    if (strcmp(type, HTTP_JSON) == 0)
-        http_reply_json(attempt->exchange, result->status, result->body);
-    else
+    if (strcmp(type, HTTP_JSON) == 0 || is_misshapen(attempt, result->status, result->body)) {
+        foreign_reply_json(attempt, result->status, result->body);
+    } else {
         http_respond(attempt->exchange, result->status, type, result->body);
+        attempt->hooks->finish(attempt, result->status);
+    }
     free(type);
-    attempt->hooks->finish(attempt, result->status);
 }
 
 void foreign_reply_error(struct router_attempt *attempt, const struct foreign_error *error)

@@ -12,7 +12,7 @@ struct router_foreign {
     /* Of the present attempt. */
     bool is_foreign;
     bool goes_on;        /* with an answer that an earlier attempt began */
-    size_t shown_before; /* by foreign_continuation_shown() */
+    size_t shown_before; /* by foreign_stream_shown() */
     int64_t moved_ms;    /* when a call last began, or brought data */
     struct buffer salted_body;
     struct loop_timer check;

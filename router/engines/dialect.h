@@ -115,6 +115,8 @@ struct foreign_dialect {
     uint32_t default_completion_tokens; /* for a completion with no max_tokens; 0 for no limit */
     /* Members, each with a comma after it, by which no cache could change a probe's answer. */
     const char *uncached;
+    bool seeds_responses; /* /v1/responses obeys a `seed`, if chats do */
+    bool names_responses; /* it takes a `request_id`, and stores the response under that */
 
     /* Returns whether it has asked something. Engines ignore unknown members, so try each way. */
     bool (*probe)(struct foreign_findings *findings, struct foreign_question *question);

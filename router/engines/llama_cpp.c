@@ -486,6 +486,7 @@ static int64_t seed_after(int64_t seed, uint32_t choice, uint32_t tokens)
 const struct foreign_dialect foreign_llama_cpp = {
     .engine = "llama.cpp",
     .uncached = UNCACHED,
+    .seeds_responses = true,
     .probe = probe,
     .prepare = prepare,
     .study = study,

@@ -313,6 +313,7 @@ static void steady_seed(const struct foreign_request *request, uint32_t abilitie
 const struct foreign_dialect foreign_sglang = {
     .engine = "sglang",
     .default_completion_tokens = 16,
+    .names_responses = true,
     .probe = probe,
     .prepare = prepare,
     .study = study,

@@ -489,6 +489,8 @@ static int64_t derive_seed(int64_t seed, uint32_t choice, uint32_t tokens)
 const struct foreign_dialect foreign_vllm = {
     .engine = "vllm",
     .default_completion_tokens = 16,
+    .seeds_responses = true,
+    .names_responses = true,
     .probe = probe,
     .prepare = prepare,
     .study = study,

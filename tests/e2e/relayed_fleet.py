@@ -5,10 +5,12 @@ import urllib.request
 
 from continued import Answer, ask
 from relay import Fault, Relay
+from typed_streams import MESSAGES, RESPONSES, decode, essence
 from waiting import wait_until
 
 # A relay that has lost a stream is out of use for a second, so there must be enough of them.
 RELAY_COUNT = 8
+JSON = {"Content-Type": "application/json"}
 
 
 class PlannedRelay(Relay):
@@ -27,14 +29,13 @@ class PlannedRelay(Relay):
 
 
 class Fleet:
-    def __init__(self, rig, url):
+    def __init__(self, rig, url, *flags):
         self.rig, self.url, self.plan = rig, url, []
         rig.workers += [PlannedRelay(url, self.plan) for _ in range(RELAY_COUNT)]
-        rig.start("--policy=round-robin", "--warm-up=0", "--foreign-stall-timeout=60s")
+        rig.start("--policy=round-robin", "--warm-up=0", "--foreign-stall-timeout=60s", *flags)
 
     def undisturbed(self, path, body):
-        headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(self.url + path, json.dumps(body).encode(), headers)
+        request = urllib.request.Request(self.url + path, json.dumps(body).encode(), JSON)
         with urllib.request.urlopen(request, timeout=60) as response:
             return Answer(response.read())
 
@@ -46,3 +47,45 @@ class Fleet:
         wait_until(lambda: self.rig.metric("workers", routable="true") > len(cuts))
         self.plan[:] = cuts
         return ask(self.rig, path, body | {"user": "test"})
+
+    def cut_typed_stream(self, path, body, *cuts):
+        """For Responses or Messages."""
+        wait_until(lambda: self.rig.metric("workers", routable="true") > len(cuts))
+        self.plan[:] = cuts
+        body = json.dumps(body | {"model": "tiny", "stream": True, "user": "test"})
+        status, stream = self.rig.post(path, body, JSON).result()
+        assert status == 200, stream
+        return stream
+
+    def check_typed_streams(self, thought, calls, tools):
+        """Takes the prompts for an answer that thinks, and one that also calls `tools`."""
+        functions = [{"parameters": {"type": "object"}} | tool["function"] for tool in tools]
+        blocks = [{"name": each["name"], "input_schema": each["parameters"]} for each in functions]
+        functions = [{"type": "function", "strict": False} | each for each in functions]
+        for path, prompt, fields, wanted in [
+            (RESPONSES, thought, {}, b"reasoning_text.delta"),
+            (RESPONSES, calls, {"tools": functions}, b'"function_call"'),
+            (MESSAGES, thought, {}, b"thinking_delta"),
+            (MESSAGES, calls, {"tools": blocks}, b'"tool_use"'),
+        ]:
+            messages = [{"role": "user", "content": prompt}]
+            body = {"input": messages, "max_output_tokens": 200}
+            body = body if path == RESPONSES else {"messages": messages, "max_tokens": 200}
+            body |= fields | {"temperature": 0}
+            undisturbed = self.cut_typed_stream(path, body)
+            assert wanted in undisturbed, undisturbed
+            for cut in range(1, len(decode(undisturbed))):
+                print(path, prompt, "cut after", cut)
+                assert essence(self.cut_typed_stream(path, body, cut)) == essence(undisturbed)
+        assert self.rig.metric("regenerations_total") > 20
+
+    def check_sampled_response(self):
+        """The router's seed makes it repeatable: the last event agrees with the deltas."""
+        body = {"input": "hi", "max_output_tokens": 30, "temperature": 50, "top_k": 20}
+        before = self.rig.metric("regenerations_total")
+        events = decode(self.cut_typed_stream(RESPONSES, body, 14))
+        assert events[-1]["type"] in ("response.completed", "response.incomplete"), events[-2:]
+        parts = [part for item in events[-1]["response"]["output"] for part in item["content"]]
+        text = "".join(event.get("delta", "") for event in events)
+        assert text.strip() == "".join(part["text"] for part in parts).strip()
+        assert self.rig.metric("regenerations_total") == before + 1

@@ -12,6 +12,7 @@ import signal
 
 import jsonschema
 import pytest
+import relayed_fleet
 from gguf_models import write_babbler, write_reciter
 from llama_server import KEY, LlamaServer
 from relay import Relay
@@ -458,3 +459,12 @@ def test_an_answer_goes_on_with_a_copy_of_its_model(start, models, tmp_path):
     fleet = start([models["babbler"]], [shutil.copy(models["babbler"], tmp_path / "copy.gguf")])
     fleet.relays[0].cut(5, **OURS)
     Answer(send(fleet.rig.port, chat())).assert_same(undisturbed(fleet.server, chat()))
+
+
+@pytest.mark.release
+def test_responses_and_messages_survive_a_loss_at_any_event(rig, models, tmp_path):
+    server = LlamaServer(models["reciter"], tmp_path / "server.log", "--threads-http", "256")
+    with contextlib.closing(server):
+        fleet = relayed_fleet.Fleet(rig, server.url, f"--worker-api-key={KEY}")
+        fleet.check_typed_streams(cue("think"), cue("call"), TOOLS)
+        fleet.check_sampled_response()

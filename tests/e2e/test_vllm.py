@@ -9,7 +9,8 @@ import scripted
 from continued import PLAIN, REQUESTS, SCHEMA, chat, completion
 from jsonschema import validate
 from relayed_fleet import Fleet
-from scripted_texts import SCRIPTS, cue
+from scripted_texts import SCRIPTS, TOOLS, cue
+from typed_streams import decode
 
 PARSERS = ["--reasoning-parser=qwen3", "--enable-auto-tool-choice", "--tool-call-parser=hermes"]
 
@@ -68,6 +69,16 @@ def test_a_prompt_of_token_ids_survives(fleet):
         request = completion(prompt)
         fleet.ask(*request, 3, 3).check_equals(fleet.undisturbed(*request))
     assert fleet.rig.metric("resumes_total") >= 2
+
+
+@pytest.mark.release
+def test_responses_and_messages_survive_a_loss_at_any_event(fleet):
+    fleet.check_typed_streams(cue("thought"), cue("calls"), TOOLS)
+    fleet.check_sampled_response()
+    named = fleet.cut_typed_stream("/v1/responses", {"input": cue("story"), "temperature": 0}, 8)
+    posts = [post for relay in fleet.rig.workers for post in relay.posts]
+    last = max(posts, key=lambda post: (b'"user": "test"' in post.body, post.sent_at))
+    assert json.loads(last.body)["request_id"] == decode(named)[0]["response"]["id"]
 
 
 def sendable_text(fleet, ids):
