@@ -147,7 +147,13 @@ static void refuse_route(const struct http_route *routes, size_t route_count,
     struct str method = str_take(http_method(exchange), MAX_QUOTED_BYTES);
     struct str path = str_take(http_path(exchange), MAX_QUOTED_BYTES);
     struct http_problem problem;
-    if (allowed.length == 0) {
+    if (allowed.length == 0 && (str_starts_with(path, STR("/v1/responses/")) ||
+                                str_starts_with(path, STR("/v1/conversations")))) {
+        http_problem_format(&problem, 404, "unknown_url", NULL,
+                            "this server stores no responses or conversations, so it cannot fetch, "
+                            "cancel, compact or delete one; keep each response's `output`, and "
+                            "send it back in `input`");
+    } else if (allowed.length == 0) {
         http_problem_format(&problem, 404, "unknown_url", NULL, "there is no route for %.*s %.*s",
                             STR_ARG(method), STR_ARG(path));
     } else {

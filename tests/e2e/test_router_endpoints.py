@@ -65,6 +65,8 @@ def test_the_wrong_kind_of_model_is_refused_with_what_it_serves(rig):
         assert ask(rig, path, **fields).error()[1]["code"] == "unsupported_endpoint"
     assert ask(rig, EMBEDDINGS, model="x").error()[1]["code"] == "model_not_found"
     assert ask(rig, MESSAGES + "/count_tokens").error()[0] == 400
+    status, error = rig.get("/v1/responses/resp_1").error()
+    assert status == 404 and "stores no responses" in error["message"]
     assert not any(worker.attempts or worker.plain_requests for worker in rig.workers)
 
 
