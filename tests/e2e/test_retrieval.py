@@ -330,7 +330,7 @@ def test_long_pairs(scores, reranker):
     assert scored(scores, LONG, LONG, max_tokens_per_query=1, max_tokens_per_doc=2) == close(
         [reranker.score("the", "the and")]
     )
-    # LangChain's CohereRerank sends this, whatever the model's context.
+    # A client of Cohere knows nothing of this model's shorter context.
     query = "the " * 30
     assert scored(scores, query, LONG, max_tokens_per_doc=4000) == close(
         [reranker.score(query, LONG, truncation="only_second", max_length=CONTEXT)]

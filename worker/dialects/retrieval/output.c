@@ -13,11 +13,35 @@ double output_inverse_length(const float *vector, size_t width)
     return 1 / fmax(sqrt(sum), SHORTEST_LENGTH);
 }
 
+/*
+ * Nine digits tell any two floats apart. An answer may have millions of numbers, and the HTTP loop
+ * writes them, so only the rare ones that need an exponent go through printf, which is far slower.
+ */
 void output_number(struct buffer *out, float value)
 {
-    /* A client that reads "1" as an integer may refuse a list of mixed types. */
-    bool is_whole = value == truncf(value) && fabsf(value) < 1e9F;
-    buffer_format(out, is_whole ? "%.1f" : "%.9g", (double)value);
+    double size = fabs((double)value);
+    if (size < 1e-4 || size >= 1e8) {
+        buffer_format(out, "%.8e", (double)value);
+        return;
+    }
+    /* There is always a decimal: some clients refuse a list in which one number is an integer. */
+    int decimals = 0;
+    for (; size < 1e8; decimals++)
+        size *= 10;
+    uint32_t digits = (uint32_t)lround(size);
+    for (; decimals > 1 && digits % 10 == 0; decimals--)
+        digits /= 10;
+
+    char text[OUTPUT_NUMBER_BYTES];
+    char *start = text + sizeof(text);
+    for (; digits > 0 || decimals >= 0; digits /= 10) {
+        *--start = (char)('0' + digits % 10);
+        if (--decimals == 0)
+            *--start = '.';
+    }
+    if (value < 0)
+        *--start = '-';
+    buffer_append(out, (struct str){start, (size_t)(text + sizeof(text) - start)});
 }
 
 void output_open(struct buffer *out, const struct request *request, const char *id_prefix)
