@@ -211,7 +211,7 @@ def test_lark_itself_agrees(follower):
     texts += [*texts_over("_Fz1# \t\r\n", 2), *itertools.chain(*LARK_TEXTS)]
     terminals = [f"start: {name}\n%import common.{name}" for name in COMMON.split()]
     for source in [LARK, PATCH, *terminals]:
-        parser = lark.Lark(source.replace("/(.*)/", "/(.+)/?"))
+        parser = lark.Lark(source.replace("/(.*)/", "/(.+)/?"), lexer="dynamic_complete")
         reply = follower.ask(ebnf(source), texts=texts, walks=30)
         assert reply["accepted"] == [parses(parser, text) for text in texts], source
         for answer in ended(reply):
@@ -252,6 +252,12 @@ def test_recursion_and_ambiguity_stay_small_in_a_long_answer(follower):
         (f'root ::= r0\n{shortcuts}r300 ::= "a"\nr301 ::= "a" root', "a" + "bc" * 100),
     ]
     check(follower, [(ebnf(source), [text], [text + ")"]) for source, text in cases])
+
+
+@WIDE
+def test_readings_of_each_open_level_do_not_fill_the_memory(follower):
+    source = ebnf('root ::= "(" root ")" | root root root "b"? | root root | "a"')
+    check(follower, [(source, [("(" + "a" * 30) * 1500 + ")" * 1500], [])])
 
 
 def test_an_ambiguous_answer_can_always_finish(follower):

@@ -11,6 +11,8 @@
 #define THREAD_WORK 4
 #define STATE_WORK 40
 #define SORT_WORK 8
+#define WIDE_THREADS 32768  /* past this, fewer readings are kept for each node */
+#define HEAVY_THREADS 32768 /* a frame that keeps so many alive leaves room for only one */
 #define KEPT_VISITS 4096
 
 /* A slot of the table of threads that the state in the making has met. */
@@ -53,12 +55,15 @@ static void make_room(struct machine *machine)
 static void measure_set(const struct machine *machine, struct machine_set *set,
                         const struct machine_thread *threads, size_t count)
 {
-    set->distance = UINT64_MAX;
+    set->distance = UINT32_MAX;
     for (const struct machine_thread *thread = threads; thread < threads + count; thread++) {
         const struct machine_set *frame = &machine->sets[thread->frame];
-        uint64_t distance = machine->distances[machine->nodes[thread->node].next] + frame->distance;
-        set->distance = MIN_OF(set->distance, distance);
-        set->order += random_at(frame->order, (uint64_t)thread->node << 32 | thread->counter);
+        uint64_t distance =
+            (uint64_t)frame->distance + machine->distances[machine->nodes[thread->node].next];
+        set->distance = (uint32_t)MIN_OF(set->distance, distance);
+        set->weight = MAX_OF(set->weight, frame->weight + (uint32_t)count);
+        set->order +=
+            (uint32_t)random_at(frame->order, (uint64_t)thread->node << 32 | thread->counter);
     }
 }
 
@@ -188,7 +193,7 @@ static int compare_readings(const void *left, const void *right, void *context)
     const struct machine_set *sets = ((const struct machine *)context)->sets;
     const struct machine_thread *a = left;
     const struct machine_thread *b = right;
-    const uint64_t keys[][2] = {
+    const uint32_t keys[][2] = {
         {a->node, b->node},
         {sets[a->frame].distance, sets[b->frame].distance},
         {sets[a->frame].order, sets[b->frame].order},
@@ -204,16 +209,25 @@ static int compare_readings(const void *left, const void *right, void *context)
 /* Moves the threads that are kept to the front, and returns how many they are. */
 static size_t thin_out(struct machine *machine, struct machine_thread *threads, size_t count)
 {
-    if (!machine->distances || count <= GRAMMAR_MAX_READINGS)
+    if (!machine->distances)
+        return count;
+    size_t most = GRAMMAR_MAX_READINGS;
+    for (size_t i = 0; i < count; i++)
+        most = machine->sets[threads[i].frame].weight > HEAVY_THREADS ? 1 : most;
+    if (count <= most)
         return count;
     machine->work += SORT_WORK * (int64_t)count;
     qsort_r(threads, count, sizeof(*threads), compare_readings, machine);
-    size_t kept = GRAMMAR_MAX_READINGS;
-    for (size_t i = kept; i < count; i++) {
-        if (threads[i].node != threads[kept - GRAMMAR_MAX_READINGS].node)
-            threads[kept++] = threads[i];
-    }
-    return kept;
+    do {
+        size_t kept = most;
+        for (size_t i = kept; i < count; i++) {
+            if (threads[i].node != threads[kept - most].node)
+                threads[kept++] = threads[i];
+        }
+        count = kept;
+        most /= 2;
+    } while (count > WIDE_THREADS && most > 0);
+    return count;
 }
 
 static int compare_callees(const void *left, const void *right, void *context)

@@ -6,8 +6,8 @@
  * width, however deep they nest. Sets are known by a hash of their contents, which is the same in
  * every machine of a grammar.
  *
- * An ambiguous program can reach one node with ever more frames. Only GRAMMAR_MAX_READINGS of those
- * threads are kept, the nearest to an end, so an answer stays valid and can always finish.
+ * An ambiguous program can reach one node with ever more frames. At most GRAMMAR_MAX_READINGS of
+ * those threads are kept, the nearest to an end, so an answer stays valid and can always finish.
  */
 #pragma once
 
@@ -34,8 +34,9 @@ struct machine_threads {
 
 struct machine_set {
     struct machine_hash hash;
-    uint64_t distance; /* of a frame in an ambiguous program: symbols from a return to the end */
-    uint64_t order;    /* of the same: a hash with no seed, so that all workers break ties alike */
+    uint32_t distance; /* of a frame in an ambiguous program: symbols from a return to the end */
+    uint32_t order;    /* of the same: a hash with no seed, so that all workers break ties alike */
+    uint32_t weight;   /* of the same: the most threads in one chain of frames from it */
     uint32_t first_thread;
     uint32_t thread_count;
     uint32_t *successors; /* by byte, plus one; 0 where unknown. NULL until one is wanted. */

@@ -113,12 +113,13 @@ uint32_t language_compile(struct schema_compiler *compiler, const struct grammar
                   : rules_read_ebnf(&rules, part->text, &compiler->work, &error);
     if (ok)
         rules_inline(&rules);
-    if (!ok || !graph_build(&graph, &rules, &compiler->work, &error))
+    ok = ok && graph_build(&graph, &rules, &compiler->work, &error);
+    if (!ok)
         schema_fail(compiler, "%s", error.message);
     rules_free(&rules);
 
     uint32_t rule = PROGRAM_FAIL;
-    if (schema_spend(compiler, 0))
+    if (ok && schema_spend(compiler, 0))
         rule = part->argument.length > 0 ? arguments_rule(compiler, &graph, part)
                                          : text_rule(compiler, &graph, SPELLING_NO_QUOTES);
     schema_spend(compiler, 0);
