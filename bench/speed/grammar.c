@@ -2,7 +2,7 @@
  * bench-grammar TOKENIZER EOS_TOKEN SCHEMA_FILE ANSWER_FILE
  *
  * Compiles the schema, and follows the answer twice: with no masks known, and then with all.
- * In place of a schema, the file may have ["regex", SOURCE] or ["ebnf", SOURCE].
+ * In place of a schema, the file may have {"regex": SOURCE} or {"ebnf": SOURCE}.
  * Prints one JSON object of processor times and memory, for bench/structured.
  */
 #include <malloc.h>
@@ -62,11 +62,10 @@ int main(int argc, char **argv)
                 file_read(argv[4], GIB, &answer, &error) &&
                 tokenizer_encode(tokenizer, buffer_str(&answer), false, &tokens, &error),
             &error);
-    if (json_count(part.schema) == 2) {
-        bool is_regex = str_is(json_to_str(json_object_array_get_idx(part.schema, 0)), "regex");
-        part.kind = is_regex ? GRAMMAR_REGEX : GRAMMAR_EBNF;
-        part.text = json_to_str(json_object_array_get_idx(part.schema, 1));
-    }
+    const json_object *regex = json_member(part.schema, "regex");
+    part.text = json_to_str(regex ? regex : json_member(part.schema, "ebnf"));
+    if (part.text.data)
+        part.kind = regex ? GRAMMAR_REGEX : GRAMMAR_EBNF;
     int32_t eos = tokenizer_find(tokenizer, str_from(argv[2]));
     token_list_append(&tokens, eos);
     uint32_t size = tokenizer_size(tokenizer);
