@@ -2,6 +2,7 @@
 
 #include "worker/dialects/responses/echo.h"
 #include "worker/generation/parameters.h"
+#include "worker/generation/restrictions.h"
 
 #define SEND_IT_ALL                                                                                \
     "is not supported, since this server stores no responses. Send the whole conversation as "     \
@@ -48,6 +49,7 @@ static bool check_unsupported(const struct fields *body)
     static const char *const names[] = {
         "moderation",         "enable_response_messages", "priority",        "kv_transfer_params",
         "ec_transfer_params", "mm_processor_kwargs",      "media_io_kwargs", "vllm_xargs",
+        "watermarking",
     };
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (!asks_for_nothing(json_member(body->object, names[i])))
@@ -101,13 +103,15 @@ bool response_settings_read(struct response_settings *settings, struct request *
                             const struct fields *body)
 {
     bool store;
+    settings->shows_thought = true;
     return response_check_stateless(body) && check_unsupported(body) &&
            fields_bool(body, "stream", &request->stream) && fields_bool(body, "store", &store) &&
            parameters_read_limit(request, body, "max_tokens", 1) &&
            parameters_read_limit(request, body, "max_completion_tokens", 1) &&
            parameters_read_limit(request, body, "max_output_tokens", 1) &&
            parameters_read_salt(request, body) && parameters_read_sampling(request, body) &&
-           parameters_read_stops(request, body, "stop") &&
+           parameters_read_stops(request, body, "stop") && restrictions_read(request, body) &&
+           fields_bool(body, "include_reasoning", &settings->shows_thought) &&
            fields_bool(body, "include_stop_str_in_output", &request->keep_stop) &&
            fields_bool(body, "skip_special_tokens", &request->skip_special_tokens) &&
            read_summary(settings, body) && read_include(settings, request, body) &&

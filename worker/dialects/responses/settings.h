@@ -5,6 +5,7 @@
 
 /* A zeroed struct is empty. */
 struct response_settings {
+    bool shows_thought;
     bool thought_is_summary; /* and not `content` */
     bool carries_thought;    /* as `encrypted_content` too */
     struct buffer echo;      /* members of the response, each after a comma */

@@ -150,7 +150,8 @@ bool response_writer_write(void *context, const struct event *event, struct buff
             scores_take(&response->scores, response->request, event);
         break;
     case EVENT_THOUGHT:
-        add_thought(writer, event->text);
+        if (response->settings.shows_thought)
+            add_thought(writer, event->text);
         break;
     case EVENT_TEXT:
         add_text(writer, event->text);
