@@ -204,7 +204,8 @@ def test_no_limit_passes_off_part_of_a_call_as_a_call(server):
                 assert item in in_short(whole)
             if item[0] == "function_call" and item[-1] == "incomplete":
                 assert item[2]
-                pytest.raises(ValueError, json.loads, item[2])
+                with pytest.raises(json.JSONDecodeError):
+                    json.loads(item[2])
     assert cut_kinds == {"reasoning_text", "output_text", "function_call"}
 
 

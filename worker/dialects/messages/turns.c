@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "common/base/memory.h"
+#include "worker/dialects/carried_thought.h"
 #include "worker/dialects/messages/blocks.h"
-#include "worker/dialects/messages/signature.h"
 
 /* Claude Code's first line. It differs between requests, so nothing after it would be cached. */
 #define BILLING_HEADER STR("x-anthropic-billing-header:")
@@ -169,7 +169,7 @@ static bool read_thought(struct turns *turns, const struct fields *block)
         return false;
     struct buffer omitted = {0};
     if (text.length == 0)
-        messages_signature_read(&omitted, signature);
+        carried_thought_read(&omitted, signature);
     messages_text_join(&turns->thought, text.length > 0 ? text : buffer_str(&omitted));
     buffer_free(&omitted);
     return true;

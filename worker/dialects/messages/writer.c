@@ -1,6 +1,6 @@
 #include "worker/dialects/messages/writer.h"
 
-#include "worker/dialects/messages/signature.h"
+#include "worker/dialects/carried_thought.h"
 
 /* Stream events */
 
@@ -63,7 +63,7 @@ static void finish_thought(struct messages_writer *writer, struct buffer *out)
 {
     bool is_omitted = writer->display == THOUGHT_OMITTED;
     struct buffer signature = {0};
-    messages_signature_write(&signature, is_omitted ? buffer_str(&writer->held) : STR(""));
+    carried_thought_write(&signature, is_omitted ? buffer_str(&writer->held) : STR(""));
     if (writer->request->stream) {
         write_delta(writer, "signature_delta", "signature", buffer_str(&signature), out);
     } else {

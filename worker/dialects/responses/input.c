@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "worker/dialects/responses/carried_thought.h"
+#include "worker/dialects/carried_thought.h"
 
 #define QUOTED_BYTES 64
 #define BETWEEN_PARTS STR("\n")
@@ -120,8 +120,10 @@ static bool read_reasoning(struct reader *reader, const struct fields *item)
 {
     struct str carried = {0};
     struct buffer thought = {0};
-    bool ok = fields_string(item, "encrypted_content", &carried) &&
-              (carried_thought_read(&thought, carried) || read_text(item, "content", &thought)) &&
+    if (!fields_string(item, "encrypted_content", &carried))
+        return false;
+    carried_thought_read(&thought, carried);
+    bool ok = (thought.length > 0 || read_text(item, "content", &thought)) &&
               (thought.length > 0 || read_text(item, "summary", &thought));
     if (ok && thought.length > 0) {
         enter_turn(reader, STR("assistant"));

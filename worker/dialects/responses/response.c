@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "worker/dialects/responses/carried_thought.h"
+#include "worker/dialects/carried_thought.h"
 
 static const char *const status_names[] = {
     [RESPONSE_IN_PROGRESS] = "in_progress",

@@ -1,13 +1,13 @@
-#include "worker/dialects/messages/signature.h"
+#include "worker/dialects/carried_thought.h"
 
 #include <openssl/evp.h>
 
 #include "common/base/utf8.h"
 
-/* "lockstep1" in base64, with no bits to spare, so that the whole signature is base64 too. */
+/* "lockstep1" in base64, with no bits to spare, so that the whole text is base64 too. */
 #define PREFIX STR("bG9ja3N0ZXAx")
 
-void messages_signature_write(struct buffer *out, struct str thought)
+void carried_thought_write(struct buffer *out, struct str thought)
 {
     buffer_append(out, PREFIX);
     /* The encoder ends with a NUL, as the buffer does. */
@@ -16,11 +16,11 @@ void messages_signature_write(struct buffer *out, struct str thought)
                     (int)thought.length);
 }
 
-void messages_signature_read(struct buffer *thought, struct str signature)
+void carried_thought_read(struct buffer *thought, struct str carried)
 {
-    if (!str_starts_with(signature, PREFIX))
+    if (!str_starts_with(carried, PREFIX))
         return;
-    struct str text = str_skip(signature, PREFIX.length);
+    struct str text = str_skip(carried, PREFIX.length);
     struct buffer bytes = {0};
     int length = EVP_DecodeBlock((unsigned char *)buffer_extend(&bytes, text.length),
                                  (const unsigned char *)text.data, (int)text.length);
