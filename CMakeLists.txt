@@ -21,6 +21,7 @@ lockstep_module(common/options common_base PkgConfig::yaml-0.1)
 lockstep_module(common/metrics common_base)
 lockstep_module(common/http common_options common_metrics PkgConfig::libcurl OpenSSL::Crypto h2o)
 lockstep_module(common/wire common_http PkgConfig::libxxhash)
+lockstep_embed(common_wire common/wire/openapi.yaml)
 lockstep_module(common/kube common_http OpenSSL::Crypto)
 
 lockstep_module(kernels common_base ${CMAKE_DL_LIBS})

@@ -146,6 +146,7 @@ struct router *router_start(const struct router_settings *settings,
     router_tuning_set(&shared->tuning, settings);
     shared->worker_api_key = settings->worker_api_key ? settings->worker_api_key : http->api_key;
     shared->starts_own_workers = settings->starts_own_workers;
+    shared->hides_openapi = http->hides_openapi;
     shared->has_several_keys = http->api_keys.count > 1;
     shared->fleet = router_fleet_create();
     shared->queue = router_queue_create(shared->fleet, &shared->tuning);

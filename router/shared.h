@@ -13,6 +13,7 @@ struct router_shared {
     struct router_tuning tuning;
     const char *worker_api_key;
     bool starts_own_workers;
+    bool hides_openapi;
     bool has_several_keys;          /* for its clients */
     struct buffer worker_authority; /* in PEM; empty for the system's */
     struct router_budget budget;

@@ -9,7 +9,6 @@ static const char *const route_names[ROUTER_ROUTE_COUNT] = {
     [ROUTER_ROUTE_COUNT_TOKENS] = "/v1/messages/count_tokens",
     [ROUTER_ROUTE_INPUT_TOKENS] = "/v1/responses/input_tokens",
     [ROUTER_ROUTE_TOKENIZER_INFO] = "/tokenizer_info",
-    [ROUTER_ROUTE_OPENAPI] = "/openapi.json",
     [ROUTER_ROUTE_OTHER] = "other",
 };
 

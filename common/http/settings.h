@@ -22,6 +22,7 @@ struct http_settings {
     enum log_format log_format; /* --log-format, text */
     enum log_level log_level;   /* --log-level, info */
     bool access_log;            /* --access-log */
+    bool hides_openapi;         /* --disable-openapi */
     int64_t listen_fd; /* --listen-fd, internal: a socket that is already listening, or -1 */
 
     /* Borrowed, once finished: the first key, which is the one that workers are sent; or NULL. */

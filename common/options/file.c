@@ -115,7 +115,7 @@ static bool set_as_json(struct option_table *table, struct option_match match, s
                         yaml_document_t *document, const yaml_node_t *value, struct error *error)
 {
     struct buffer json = {0};
-    bool ok = option_yaml_to_json(document, value, &json, error)
+    bool ok = option_yaml_to_json(document, value, MAX_FILE_BYTES, &json, error)
                   ? option_table_set(table, match, OPTION_FROM_FILE, key, buffer_str(&json), error)
                   : error_set(error, "%.*s %s", STR_ARG(key), error->message);
     buffer_free(&json);

@@ -51,6 +51,7 @@ const struct option_foreign option_foreign_flags[] = {
     SAME_AS("max-model-len", "context-len"),
     SAME_AS("max-waiting-seqs", "max-queued-requests"),
     SAME_AS("access-log", "log-requests enable-log-requests"),
+    SAME_AS("disable-openapi", "disable-fastapi-docs"),
     SAME_AS("drain-timeout", "shutdown-timeout"),
     SAME_AS("worker", "worker-urls"),
 
@@ -61,8 +62,7 @@ const struct option_foreign option_foreign_flags[] = {
     NO_EFFECT(SWITCH, SERVER, "always on", "enable-request-id-headers enable-ssl-refresh"),
     NO_EFFECT(VALUE, SERVER, "streams always get keep-alives", "sse-keep-alive-interval"),
     NO_EFFECT(VALUE, SERVER, "--policy chooses among workers", "load-balance-method"),
-    NO_EFFECT(SWITCH, SERVER, "there are no such pages, only /openapi.json",
-        "disable-fastapi-docs enable-offline-docs"),
+    NO_EFFECT(SWITCH, SERVER, "there are no such pages, only /openapi.json", "enable-offline-docs"),
     NO_EFFECT(SWITCH, ENGINE, no_code, "trust-remote-code"),
     NO_EFFECT(VALUE, ENGINE, no_code, "code-revision model-impl"),
     NO_EFFECT(VALUE, ENGINE, "--restart-after and --startup-timeout bound waits for progress",

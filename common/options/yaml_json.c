@@ -7,10 +7,10 @@
 
 /* Aliases let a small file describe a value that is endless, or huge. */
 #define MAX_DEPTH 32
-#define MAX_JSON_BYTES (64 * KIB)
 
 struct conversion {
     yaml_document_t *document;
+    size_t max_bytes;
     struct buffer *out;
     struct error *error;
 };
@@ -156,8 +156,8 @@ static bool write_node(const struct conversion *conversion, const yaml_node_t *n
 {
     if (depth > MAX_DEPTH)
         return error_set(conversion->error, "is nested more than %d deep", MAX_DEPTH);
-    if (conversion->out->length > MAX_JSON_BYTES)
-        return error_set(conversion->error, "is over %zu bytes as JSON", MAX_JSON_BYTES);
+    if (conversion->out->length > conversion->max_bytes)
+        return error_set(conversion->error, "is over %zu bytes as JSON", conversion->max_bytes);
     if (node->type == YAML_SEQUENCE_NODE)
         return write_sequence(conversion, node, depth + 1);
     if (node->type == YAML_MAPPING_NODE)
@@ -165,8 +165,8 @@ static bool write_node(const struct conversion *conversion, const yaml_node_t *n
     return write_scalar(conversion, node);
 }
 
-bool option_yaml_to_json(yaml_document_t *document, const yaml_node_t *node, struct buffer *out,
-                         struct error *error)
+bool option_yaml_to_json(yaml_document_t *document, const yaml_node_t *node, size_t max_bytes,
+                         struct buffer *out, struct error *error)
 {
-    return write_node(&(struct conversion){document, out, error}, node, 0);
+    return write_node(&(struct conversion){document, max_bytes, out, error}, node, 0);
 }

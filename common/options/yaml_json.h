@@ -1,4 +1,4 @@
-/* Private to this module: what YAML's nodes mean, as far as JSON can say it. */
+/* What YAML's nodes mean, as far as JSON can say it. */
 #pragma once
 
 #include <yaml.h>
@@ -16,5 +16,5 @@ bool option_yaml_is_null(const yaml_node_t *node);
  * their files: `no` is false. The error is the rest of a sentence that starts with an option's
  * name.
  */
-bool option_yaml_to_json(yaml_document_t *document, const yaml_node_t *node, struct buffer *out,
-                         struct error *error);
+bool option_yaml_to_json(yaml_document_t *document, const yaml_node_t *node, size_t max_bytes,
+                         struct buffer *out, struct error *error);

@@ -1,5 +1,6 @@
 #include "router/request/routes.h"
 
+#include "common/wire/openapi.h"
 #include "router/request/engine_routes.h"
 #include "router/request/job.h"
 #include "router/request/models.h"
@@ -50,11 +51,6 @@ static void handle_detokenize(void *context, struct http_exchange *exchange)
 static void handle_tokenizer_info(void *context, struct http_exchange *exchange)
 {
     relay_plain(context, exchange, ROUTER_ROUTE_TOKENIZER_INFO, ROUTER_TASK_TOKENIZE);
-}
-
-static void handle_openapi(void *context, struct http_exchange *exchange)
-{
-    relay_plain(context, exchange, ROUTER_ROUTE_OPENAPI, ROUTER_TASK_ANY);
 }
 
 /* A count is of use only from a worker that would serve the request itself. */
@@ -141,7 +137,6 @@ void router_routes_handle(void *context, struct http_exchange *exchange)
         {"POST", "/tokenize", handle_tokenize},
         {"POST", "/detokenize", handle_detokenize},
         {"GET", "/tokenizer_info", handle_tokenizer_info},
-        {"GET", "/openapi.json", handle_openapi},
         {"GET", "/version", handle_version},
         {"GET", "/", router_page_handle},
         {"GET", "/livez", router_report_live},
@@ -160,6 +155,8 @@ void router_routes_handle(void *context, struct http_exchange *exchange)
         pass_on(thread, exchange, route);
     else if (wire_endpoint_find(http_path(exchange), &endpoint))
         http_route(&endpoint_route, 1, context, exchange);
+    else if (str_is(http_path(exchange), OPENAPI_PATH) && !thread->shared->hides_openapi)
+        openapi_serve(exchange);
     else
         http_route(routes, COUNT_OF(routes), context, exchange);
 }

@@ -222,9 +222,9 @@ class Fleet:
         self.servers.append(kind(command, log_path, environment, **options))
         return self.servers[-1]
 
-    def start_worker(self, *flags, model=None, faulty=False, wrapper=(), **options):
+    def start_worker(self, *flags, model=None, name="tiny", faulty=False, wrapper=(), **options):
         program = tool("lockstep-faulty") if faulty else LOCKSTEP
-        command = [*wrapper, program, "worker", "--served-model-name=tiny", "--device=cpu"]
+        command = [*wrapper, program, "worker", f"--served-model-name={name}", "--device=cpu"]
         return self._start(Worker, [*command, f"--model={model or self.model}", *flags], **options)
 
     def worker(self, *flags, **options):

@@ -145,9 +145,9 @@ def test_questions_about_the_model_are_passed_on(rig):
     for path in ["/v1/messages/count_tokens?beta=true", "/v1/responses/input_tokens"] * 2:
         assert rig.post(path, "{}").json()["path"] == path
     assert len(worker.plain_requests) == 4
-    for path in ["/tokenizer_info", "/openapi.json"]:
-        assert rig.get(path).json()["path"] == path
-        assert rig.metric("requests_total", route=path) == 1
+    assert rig.get("/tokenizer_info").json()["path"] == "/tokenizer_info"
+    assert rig.metric("requests_total", route="/tokenizer_info") == 1
+    assert rig.get("/openapi.json").json()["info"]["title"] == "Lockstep"
     assert rig.get("/version").json()["version"][0].isdigit()
 
 

@@ -1,5 +1,6 @@
 #include "worker/server/endpoints.h"
 
+#include "common/wire/openapi.h"
 #include "worker/server/job.h"
 #include "worker/server/metrics.h"
 #include "worker/server/models.h"
@@ -120,7 +121,7 @@ static void handle_post(void *worker, struct http_exchange *exchange)
         query_start(worker, exchange, find_query(http_path(exchange)));
 }
 
-void endpoints_handle(void *worker, struct http_exchange *exchange)
+void endpoints_handle(void *context, struct http_exchange *exchange)
 {
     static const struct http_route routes[] = {
         {"POST", WIRE_PATH, handle_envelope},
@@ -135,10 +136,13 @@ void endpoints_handle(void *worker, struct http_exchange *exchange)
         {"GET", "/status", status_handle},
         {"GET", "/metrics", worker_metrics_handle},
     };
+    struct worker *worker = context;
     struct str path = http_path(exchange);
     enum wire_endpoint endpoint;
     if ((wire_endpoint_find(path, &endpoint) && dialects[endpoint]) || find_query(path))
         http_route(&(struct http_route){"POST", "*", handle_post}, 1, worker, exchange);
+    else if (str_is(path, OPENAPI_PATH) && !worker->settings->http.hides_openapi)
+        openapi_serve(exchange);
     else
         http_route(routes, COUNT_OF(routes), worker, exchange);
 }
