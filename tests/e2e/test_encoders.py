@@ -14,9 +14,11 @@ import pytest
 import torch
 import unicode_text
 from fake_hub import MODEL, FakeHub
+from family_settings import FAMILIES
 from safetensors.torch import load_file, save_file
 from stub_server import environment, run_lockstep
 from test_serve import Serve
+from tokenizers import Tokenizer
 from waiting import DEADLINE_S, wait_until
 
 release = pytest.mark.release
@@ -122,6 +124,46 @@ def test_the_comparison_sees_every_tensor(original, name):
         tensor.copy_(kept)
     # A key's bias adds the same to all of a query's scores.
     assert all(key.endswith("key.bias") for key in unseen)
+
+
+def test_a_decoders_classifier_passes_over_padding_at_the_end(fleet, copy):
+    folder, end = copy("qwen3-scorer"), "<|im_end|>"
+    padding = Tokenizer.from_file(str(folder / "tokenizer.json")).token_to_id(end)
+    edit(folder / "config.json", pad_token_id=padding)
+    texts = [TEXTS[0] + end * 2, end + TEXTS[0]]
+    expected = torch.cat([models.reference_logits(folder, TEXTS[2], text) for text in texts])
+    actual = score(fleet.worker("--allow-special-tokens", model=folder), text_2=texts)
+    assert (actual - expected.sigmoid()).abs().max() < DECODER_TOLERANCE
+
+
+@release
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_of_decoders_can_embed(fleet, tmp_path, name):
+    folder = checkpoints.write(tmp_path / "model", name, 1)
+    worker = fleet.worker("--is-embedding", "--tp=2", "--max-num-batched-tokens=16", model=folder)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    inputs = [tokenizer.encode(" ".join(TEXTS[:count])).ids for count in range(1, 6)]
+    with torch.no_grad():
+        body = checkpoints.load(folder).model
+        rows = [body(torch.tensor([ids])).last_hidden_state[0, -1] for ids in inputs]
+    expected = torch.nn.functional.normalize(torch.stack(rows))
+    errors = (embed(worker, inputs, add_special_tokens=False) - expected).norm(dim=1)
+    # The median, since rounding decides where two experts nearly tie.
+    assert errors.median() < DECODER_TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("flag", "most"),
+    [
+        ("--quantization=int8", 0.05),
+        pytest.param("--dtype=float16", 0.005, marks=release),
+        pytest.param("--max-model-len=auto", ENCODER_TOLERANCE, marks=release),
+        pytest.param("--load-format=dummy", 2, marks=release),
+    ],
+)
+def test_the_usual_flags_work_on_an_encoder(fleet, copy, flag, most):
+    folder = models.add_modules(copy("bert"), denses=[(24, True, "Tanh")])
+    assert error_of(embed(fleet.worker(flag, "--tp=2", model=folder)), folder) < most
 
 
 def test_robertas_positions_pass_over_padding_and_reach_the_last_row(fleet, original):

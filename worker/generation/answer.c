@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/memory.h"
+#include "worker/model/task.h"
 
 _Static_assert(SEQUENCE_SUSPECT_TOKENS == WIRE_SUSPECT_TOKENS, "routers count the same tokens");
 
@@ -108,7 +109,8 @@ static struct sequence *make_pooled(const struct request *request, const struct 
 {
     return sequence_create_pooled(&(struct sequence_input){
         .tokens = prompt->tokens.ids,
-        .token_count = (uint32_t)prompt->tokens.count,
+        .token_count = model_task_input_length(&request->model->config->output, prompt->tokens.ids,
+                                               (uint32_t)prompt->tokens.count),
         .first_of_type_1 = prompt->first_of_type_1,
         .skipped_count = prompt->skipped_count,
         .root_hash = {request->tenant.low, request->tenant.high},

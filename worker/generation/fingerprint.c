@@ -152,6 +152,8 @@ static void add_vectors(struct buffer *fields, const struct served_model *model)
     for (const struct model_dense *at = output->denses; at < output->denses + output->dense_count;
          at++)
         add_integer(fields, "dense_activation", at->is_activated ? 1 + at->activation : 0);
+    if (output->drops_padding)
+        add_integer(fields, "dropped_token", (uint64_t)output->padding_token);
     add_integer(fields, "skips_prompt", output->skips_prompt);
     add_integer(fields, "lower_case", output->lower_case);
     add_integer(fields, "normalises", output->normalises);

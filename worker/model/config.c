@@ -250,6 +250,8 @@ static void read_classifier(struct model_fields *file, struct model_spec *spec)
         output->denses[output->dense_count++] = (struct model_dense){
             spec->hidden_size, .bias = true, .is_activated = true, .activation = PLAIN_TANH};
     output->denses[output->dense_count++] = (struct model_dense){output->width, .bias = is_encoder};
+    output->padding_token = (int32_t)model_field_number(file, "pad_token_id", -1, -1, INT32_MAX);
+    output->drops_padding = !is_encoder && output->padding_token >= 0;
     spec->tied_embeddings = false;
 }
 

@@ -154,6 +154,8 @@ struct model_output {
     uint32_t usual_positions; /* the author's limit on an input; at most max_positions */
 
     /* The rest is left to whoever makes the input's tokens and takes its vector. */
+    bool drops_padding; /* a decoder's classifier reads the last token that is not this one */
+    int32_t padding_token;
     bool skips_prompt; /* the tokens of a named prompt are left out of the pooling */
     bool lower_case;   /* text is put in lower case before the tokenizer sees it */
     bool normalises;   /* an embedding is scaled to length 1 */

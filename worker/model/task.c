@@ -184,6 +184,14 @@ bool model_task_settle(const char *folder, const struct model_wish *wish, struct
     return true;
 }
 
+uint32_t model_task_input_length(const struct model_output *output, const int32_t *tokens,
+                                 uint32_t count)
+{
+    while (output->drops_padding && count > 1 && tokens[count - 1] == output->padding_token)
+        count--;
+    return count;
+}
+
 char *model_task_describe(const struct model_output *output)
 {
     static const char *const poolings[] = {

@@ -15,6 +15,10 @@ struct model_wish {
 /* Finishes the output of a spec from model_config_load(), with sentence-transformers' files. */
 bool model_task_settle(const char *folder, const struct model_wish *wish, struct model_spec *spec,
                        struct error *error);
+/* How many of an input's tokens, from its start, the model is to run. At least 1. */
+uint32_t model_task_input_length(const struct model_output *output, const int32_t *tokens,
+                                 uint32_t count);
+
 /* What to tell the user about an output that `is_guessed`. */
 #define MODEL_GUESSED_POOLING "the checkpoint has no modules.json that names its pooling"
 #define MODEL_POOLING_ADVICE                                                                       \
