@@ -432,6 +432,7 @@ BEGUN = [HI, assistant("Well")]
             {"output_config": {"format": FORMAT | {"schema": UNENFORCEABLE}}},
             "output_config.format.schema",
         ),
+        ({"output_format": FORMAT | {"schema": UNENFORCEABLE}}, "output_format.schema"),
         ({"messages": BEGUN, "output_format": FORMAT}, "`messages` cannot end with the start"),
         ({"mcp_servers": [{}]}, "`mcp_servers` is not supported"),
         ({"thread": {"type": "create"}}, "stores no conversation"),

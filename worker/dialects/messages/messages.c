@@ -98,8 +98,7 @@ static bool read_format(json_object *conversation, const struct fields *parent, 
     return true;
 }
 
-static bool read_output(struct translation *translation, const struct served_model *model,
-                        const struct fields *body)
+static bool read_output(struct translation *translation, const struct fields *body)
 {
     json_object *conversation = translation->conversation.object;
     struct fields config = {NULL, "output_config.", body->problem};
@@ -107,8 +106,7 @@ static bool read_output(struct translation *translation, const struct served_mod
     if (!fields_typed(body, "output_config", json_type_object, &config.object) ||
         !read_effort(&config, &effort) || !read_thinking(body, &effort, &translation->display))
         return false;
-    /* Claude Code asks every model to think. */
-    if (effort.data && model->style.thinking != REPLY_NO_THINKING)
+    if (effort.data)
         fields_set_string(conversation, "reasoning_effort", effort);
     /* The first is the name that the format had as a beta, which clients still send. */
     return read_format(conversation, body, "output_format", "output_format.") &&
@@ -123,7 +121,7 @@ static bool translate(struct translation *translation, const struct served_model
     *translation = (struct translation){.conversation = {conversation, "", body->problem}};
     json_object_object_add(conversation, "chat_template_kwargs",
                            json_object_get(json_member(body->object, "chat_template_kwargs")));
-    return check_stateless(body) && read_output(translation, model, body) &&
+    return check_stateless(body) && read_output(translation, body) &&
            messages_turns_read(conversation, &translation->toolset, &model->style, body) &&
            messages_toolset_read(&translation->toolset, conversation, body);
 }
@@ -151,7 +149,7 @@ static bool read_request(void *writer, struct request *request, const struct fie
     struct translation translation;
     bool ok = translate(&translation, request->model, body);
     if (ok && !request_read_conversation(request, &translation.conversation)) {
-        messages_problem_rename(body->problem, &translation.toolset);
+        messages_problem_rename(body, &translation.toolset);
         messages_problem_word_overflow(body->problem, request);
         ok = false;
     }
@@ -168,8 +166,8 @@ const struct dialect dialect_messages = {
     .free = messages_writer_free,
 };
 
-static bool count_tokens(const struct served_model *model, const struct translation *translation,
-                         struct buffer *reply)
+static bool count_tokens(const struct served_model *model, const struct fields *body,
+                         const struct translation *translation, struct buffer *reply)
 {
     const struct fields *conversation = &translation->conversation;
     struct prompt prompt = {0};
@@ -180,7 +178,7 @@ static bool count_tokens(const struct served_model *model, const struct translat
     if (ok)
         buffer_format(reply, "{\"input_tokens\":%zu}", prompt.tokens.count);
     else
-        messages_problem_rename(conversation->problem, &translation->toolset);
+        messages_problem_rename(body, &translation->toolset);
     tools_free(&tools);
     prompt_free(&prompt);
     return ok;
@@ -190,7 +188,8 @@ bool dialect_count_tokens(const struct served_model *model, const struct fields 
                           struct buffer *reply)
 {
     struct translation translation;
-    bool ok = translate(&translation, model, body) && count_tokens(model, &translation, reply);
+    bool ok =
+        translate(&translation, model, body) && count_tokens(model, body, &translation, reply);
     translation_free(&translation);
     return ok;
 }

@@ -25,14 +25,17 @@ static bool rename_tool(struct http_problem *problem, size_t index, uint32_t ori
     return rename_field(problem, from, to);
 }
 
-void messages_problem_rename(struct http_problem *problem, const struct toolset *toolset)
+void messages_problem_rename(const struct fields *body, const struct toolset *toolset)
 {
+    struct http_problem *problem = body->problem;
+    bool is_beta = !json_member(json_member(body->object, "output_config"), "format");
     if (strcmp(problem->param, "continue_final_message") == 0)
         http_problem_set(problem, 400, NULL, "messages",
                          "`messages` cannot end with the start of an answer beside "
-                         "`output_config.format` or a `tool_choice` that forces a call, which "
+                         "a format or a `tool_choice` that forces a call, which "
                          "shape an answer from its start");
-    rename_field(problem, "response_format.schema", "output_config.format.schema");
+    rename_field(problem, "response_format.schema",
+                 is_beta ? "output_format.schema" : "output_config.format.schema");
     for (size_t i = 0; i < toolset->count; i++) {
         if (rename_tool(problem, i, toolset->origins[i], "name", "name") ||
             rename_tool(problem, i, toolset->origins[i], "parameters", "input_schema"))

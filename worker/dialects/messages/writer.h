@@ -35,6 +35,6 @@ struct messages_writer {
     struct buffer stop_sequence;
 };
 
-bool messages_writer_write(void *writer, const struct event *event, struct buffer *out,
+bool messages_writer_write(void *context, const struct event *event, struct buffer *out,
                            struct http_problem *problem);
-void messages_writer_free(void *writer);
+void messages_writer_free(void *context);
