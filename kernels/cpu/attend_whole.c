@@ -5,12 +5,15 @@
  */
 #include <assert.h>
 #include <math.h>
+#include <string.h>
 
 #include "kernels/cpu/device.h"
 
 /* Of a score's exp, in multiply-adds. */
 #define WEIGHT_COST 32
 #define KEYS_PER_REPORT (16 * CPU_BAND_KEYS)
+
+typedef float four_floats __attribute__((vector_size(16)));
 
 struct cpu_whole_attention {
     struct cpu_band *bands; /* for each thread */
@@ -49,26 +52,90 @@ static uint32_t run_of_tile(const struct backend *backend, uint32_t tile)
     return run;
 }
 
-/* Spare lanes get zeros, since what an earlier tile left there may be slow to multiply. */
-static void start_band(struct cpu_band *band, const float *queries, size_t stride, float scale)
+/* One head of some rows. They lie too far apart for the processor to see the next one coming. */
+static void prefetch(const float *head, size_t stride, size_t rows, size_t head_size)
 {
-    for (size_t query = 0; query < ROUND_UP(band->query_count, CPU_LANES); query++) {
-        band->best[query] = -INFINITY;
-        band->totals[query] = 0;
-        for (size_t i = 0; i < band->head_size; i++) {
-            band->queries[i][query] =
-                query < band->query_count ? queries[query * stride + i] * scale : 0;
-        }
+    for (size_t row = 0; row < rows; row++) {
+        for (size_t i = 0; i < head_size; i += CPU_LANES)
+            __builtin_prefetch(head + row * stride + i, 0, 2);
     }
 }
 
-static void finish_band(const struct cpu_band *band, float *out, size_t stride)
+/* Two perfect shuffles of four rows transpose them. */
+static void transpose_four(float *to, size_t to_stride, const float *from, size_t from_stride,
+                           float factor)
 {
-    for (size_t query = 0; query < band->query_count; query++) {
-        float factor = 1 / band->totals[query];
-        for (size_t i = 0; i < band->head_size; i++)
-            out[query * stride + i] = band->sums[i][query] * factor;
+    four_floats rows[4];
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++)
+        memcpy(&rows[i], from + i * from_stride, sizeof(rows[i]));
+#pragma GCC unroll 2
+    for (int round = 0; round < 2; round++) {
+        four_floats mixed[] = {__builtin_shufflevector(rows[0], rows[2], 0, 4, 1, 5),
+                               __builtin_shufflevector(rows[0], rows[2], 2, 6, 3, 7),
+                               __builtin_shufflevector(rows[1], rows[3], 0, 4, 1, 5),
+                               __builtin_shufflevector(rows[1], rows[3], 2, 6, 3, 7)};
+        memcpy(rows, mixed, sizeof(rows));
     }
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++) {
+        four_floats scaled = rows[i] * factor;
+        memcpy(to + i * to_stride, &scaled, sizeof(scaled));
+    }
+}
+
+/* to[column][row] = from[row][column] * factor. */
+static void transpose(float *to, size_t to_stride, const float *from, size_t from_stride,
+                      size_t rows, size_t columns, float factor)
+{
+    for (size_t row = 0; row + 4 <= rows; row += 4) {
+        for (size_t column = 0; column + 4 <= columns; column += 4) {
+            transpose_four(to + column * to_stride + row, to_stride,
+                           from + row * from_stride + column, from_stride, factor);
+        }
+    }
+    for (size_t row = 0; row < rows; row++) {
+        for (size_t column = row < rows - rows % 4 ? columns - columns % 4 : 0; column < columns;
+             column++)
+            to[column * to_stride + row] = from[row * from_stride + column] * factor;
+    }
+}
+
+static void start_band(struct cpu_band *band, const float *queries, size_t stride, float scale)
+{
+    size_t lane_count = ROUND_UP(band->query_count, CPU_LANES);
+    for (size_t query = 0; query < lane_count; query++) {
+        band->best[query] = -INFINITY;
+        band->totals[query] = 0;
+    }
+    /* What an earlier tile left in the spare lanes may be slow to multiply. */
+    for (size_t i = 0; i < band->head_size; i++)
+        memset(&band->queries[i][lane_count - CPU_LANES], 0, CPU_LANES * sizeof(float));
+    transpose(band->queries[0], CPU_BAND_QUERIES, queries, stride, band->query_count,
+              band->head_size, scale);
+}
+
+static void finish_band(const struct cpu_path *path, const struct cpu_band *band, float *out,
+                        size_t stride)
+{
+    transpose(out, stride, band->sums[0], CPU_BAND_QUERIES, band->head_size, band->query_count, 1);
+    for (size_t query = 0; query < band->query_count; query++, out += stride)
+        path->scale(out, out, 1 / band->totals[query], band->head_size);
+}
+
+/* Those of a run's rows from `first` on, which it also starts to fetch. */
+static struct cpu_keys fetch_keys(const struct whole_job *job, const struct plan_sequence *run,
+                                  size_t column, uint32_t first)
+{
+    const float *head = cpu_buffer_row(job->qkv, run->first_row + first) + column;
+    struct cpu_keys keys = {.keys = head + job->out->width,
+                            .values = head + 2 * (size_t)job->out->width,
+                            .stride = job->qkv->stride,
+                            .count = MIN_OF(CPU_BAND_KEYS, run->row_count - first),
+                            .are_first = first == 0};
+    prefetch(keys.keys, keys.stride, keys.count, job->layer->head_size);
+    prefetch(keys.values, keys.stride, keys.count, job->layer->head_size);
+    return keys;
 }
 
 static void attend_tile(const void *context, uint32_t tile, uint32_t thread)
@@ -82,27 +149,26 @@ static void attend_tile(const void *context, uint32_t tile, uint32_t thread)
     uint32_t band_count = DIVIDE_UP(run->row_count, CPU_BAND_QUERIES);
     size_t column = (size_t)(index / band_count) * job->layer->head_size;
     uint32_t first_query = index % band_count * CPU_BAND_QUERIES;
+    const float *queries = cpu_buffer_row(job->qkv, run->first_row + first_query) + column;
+    float *out = cpu_buffer_row(job->out, run->first_row + first_query) + column;
 
     struct cpu_band *band = &backend->whole_attention->bands[thread];
     band->query_count = MIN_OF(CPU_BAND_QUERIES, run->row_count - first_query);
     band->head_size = job->layer->head_size;
-    start_band(band, cpu_buffer_row(job->qkv, run->first_row + first_query) + column,
-               job->qkv->stride, job->layer->scale);
-    size_t width = job->out->width;
-    for (uint32_t first = 0; first < run->row_count; first += CPU_BAND_KEYS) {
-        const float *head = cpu_buffer_row(job->qkv, run->first_row + first) + column;
-        struct cpu_keys keys = {.keys = head + width,
-                                .values = head + 2 * width,
-                                .stride = job->qkv->stride,
-                                .count = MIN_OF(CPU_BAND_KEYS, run->row_count - first),
-                                .are_first = first == 0};
+    prefetch(queries, job->qkv->stride, band->query_count, band->head_size);
+    struct cpu_keys keys = fetch_keys(job, run, column, 0);
+    prefetch(out, job->out->stride, band->query_count, band->head_size);
+    start_band(band, queries, job->qkv->stride, job->layer->scale);
+    for (uint32_t next = CPU_BAND_KEYS; next < run->row_count; next += CPU_BAND_KEYS) {
+        struct cpu_keys following = fetch_keys(job, run, column, next);
         backend->path->attend_band(band, &keys);
+        keys = following;
         /* This tile grows with the run, so its parts count as progress too. */
-        if ((first + CPU_BAND_KEYS) % KEYS_PER_REPORT == 0)
+        if (next % KEYS_PER_REPORT == 0)
             PROGRESS_ADVANCE(backend->config.progress->work);
     }
-    finish_band(band, cpu_buffer_row(job->out, run->first_row + first_query) + column,
-                job->out->stride);
+    backend->path->attend_band(band, &keys);
+    finish_band(backend->path, band, out, job->out->stride);
 }
 
 void cpu_attend_whole(struct backend *backend, struct backend_buffer *out,
