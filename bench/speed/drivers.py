@@ -109,7 +109,7 @@ def lockstep(program: Path, model: Path, *flags: str) -> Engine:
 
 
 def vllm(model: Path, eager: bool) -> Peer:
-    folder = install.vllm_environment()
+    folder = install.peer_environment("vllm")
     environment = {
         "LD_PRELOAD": ":".join(map(str, folder.glob("lib/libiomp5.so"))),
         "PATH": f"{folder}/bin:{os.environ['PATH']}",

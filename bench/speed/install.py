@@ -63,7 +63,7 @@ def llama_driver() -> Path:
     return driver
 
 
-def vllm_environment() -> Path:
-    """The one that the tests run."""
-    command = [str(HERE.parents[1] / "scripts/engine-env"), "vllm"]
+def peer_environment(name: str) -> Path:
+    """The one in which the tests run that peer."""
+    command = [str(HERE.parents[1] / "scripts/engine-env"), name]
     return Path(subprocess.check_output(command, text=True, timeout=INSTALL_TIMEOUT_S).strip())
