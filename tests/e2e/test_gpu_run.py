@@ -102,8 +102,9 @@ def play_a_gpu(bundle, name, doctor="exit 1", sweep="exit 1"):
 @pytest.mark.release
 def test_every_stage_passes_and_a_planted_failure_stops_none(bundle):
     write_script(bundle / "kernels" / "racy", "echo wrong sum >&2 && echo 1 failed >&2 && exit 3")
-    # This stage has a longer test of its own.
-    (bundle / "python" / "test_gpu_blocks.py").write_text("def test_reached(): pass")
+    # These stages have longer tests of their own.
+    for stage in "blocks", "encoders":
+        (bundle / "python" / f"test_gpu_{stage}.py").write_text("def test_reached(): pass")
     table, summary = rehearse(bundle, "--time-limit=3000", gpus=1, gpu_name="NVIDIA H100")
 
     failures = {check: detail for check, (result, detail) in table.items() if result != "pass"}
@@ -119,6 +120,7 @@ def test_every_stage_passes_and_a_planted_failure_stops_none(bundle):
         "racecheck: attention",
         "models: matches_transformers[qwen2-bfloat16]",
         "blocks: reached",
+        "encoders: reached",
         "mixture, batch 1, int4",
         "wide: a_full_batch_matches_transformers",
         "nccl: tp2_matches_transformers",
@@ -144,6 +146,13 @@ def test_a_gpu_that_is_wrong_only_in_decode_fails_the_stages_that_compare(bundle
     result, detail = table["wide: a_full_batch_matches_transformers"]
     assert result == "FAIL" and detail.startswith("failed; see wide.out: assert tensor(")
     assert "decode, [ours, theirs]" in archived(bundle)["wide.out"]
+
+
+@pytest.mark.release
+def test_every_case_of_the_encoders_stage_passes(bundle):
+    table, _ = rehearse(bundle, "encoders", "--time-limit=3000", gpus=1)
+    assert "encoders: matches_transformers[heads-of-32]" in table
+    assert list(table.values()) == [("pass", "")] * 4
 
 
 @pytest.mark.release
