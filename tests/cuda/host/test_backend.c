@@ -20,7 +20,7 @@ static struct backend_config make_config(void)
     return (struct backend_config){
         .rank_count = 1,
         .weight_type = ELEMENT_BF16,
-        .limits = {40, 20, 20, 100000, 100000, 100000, 1000},
+        .limits = {40, 20, 20, 100000, 100000, 100000, .mask_words = 1000},
         .progress = &progress,
     };
 }
