@@ -211,6 +211,14 @@ def test_cached_tokens_are_told_only_with_a_salt(worker):
     assert usage["input_tokens"] + usage["cache_read_input_tokens"] == plain["input_tokens"]
 
 
+def test_a_request_for_no_tokens_fills_the_cache(worker):
+    body = request(cue("text") + "Some words. " * 9, cache_salt=next(SALTS))
+    empty = worker.call(MESSAGES, body | {"max_tokens": 0}).json()
+    assert (*said(empty), empty["usage"]["output_tokens"]) == ([], "max_tokens", 0)
+    usage = worker.call(MESSAGES, body).json()["usage"]
+    assert usage["cache_read_input_tokens"] == (empty["usage"]["input_tokens"] - 1) // 16 * 16 > 0
+
+
 # Prompts
 
 

@@ -146,6 +146,9 @@ static bool read_request(void *writer, struct request *request, const struct fie
 {
     if (!read_parameters(request, body))
         return false;
+    /* A prompt is computed, and so cached, only for a token. */
+    bool only_fills_cache = request->max_tokens == 0;
+    request->max_tokens += only_fills_cache;
     struct translation translation;
     bool ok = translate(&translation, request->model, body);
     if (ok && !request_read_conversation(request, &translation.conversation)) {
@@ -153,8 +156,8 @@ static bool read_request(void *writer, struct request *request, const struct fie
         messages_problem_word_overflow(body->problem, request);
         ok = false;
     }
-    *(struct messages_writer *)writer =
-        (struct messages_writer){.request = request, .display = translation.display};
+    *(struct messages_writer *)writer = (struct messages_writer){
+        .request = request, .display = translation.display, .only_fills_cache = only_fills_cache};
     translation_free(&translation);
     return ok;
 }

@@ -158,7 +158,7 @@ static void add_call(struct messages_writer *writer, const struct event *event, 
 static void finish(struct messages_writer *writer, const struct finish *finish, struct buffer *out)
 {
     close_block(writer, out);
-    if (finish->reason == FINISH_LENGTH) {
+    if (finish->reason == FINISH_LENGTH || writer->only_fills_cache) {
         writer->stop_reason =
             finish->fills_context ? "model_context_window_exceeded" : "max_tokens";
     } else if (writer->has_calls) {
@@ -236,6 +236,12 @@ bool messages_writer_write(void *context, const struct event *event, struct buff
                            struct http_problem *problem)
 {
     struct messages_writer *writer = context;
+    struct usage usage = event->usage;
+    if (writer->only_fills_cache) {
+        if (event->kind != EVENT_START && event->kind != EVENT_FINISH && event->kind != EVENT_END)
+            return true;
+        usage.generated_tokens = usage.thought_tokens = 0;
+    }
     switch (event->kind) {
     case EVENT_START:
         if (writer->request->stream)
@@ -261,9 +267,9 @@ bool messages_writer_write(void *context, const struct event *event, struct buff
         break;
     case EVENT_END:
         if (writer->request->stream)
-            end_stream(writer, &event->usage, out);
+            end_stream(writer, &usage, out);
         else
-            write_message(writer, &event->usage, out);
+            write_message(writer, &usage, out);
         break;
     default:
         break;

@@ -20,10 +20,11 @@ enum open_block {
     BLOCK_TEXT
 };
 
-/* Set the first two fields and zero the rest. */
+/* Set the first three fields and zero the rest. */
 struct messages_writer {
     const struct request *request;
     enum thought_display display;
+    bool only_fills_cache; /* the client asked for no token, and is told of none */
 
     enum open_block open;
     uint32_t block_count;    /* of those that have stopped */
