@@ -5,6 +5,7 @@ from typing import Literal
 import openai
 import pydantic
 import pytest
+from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI, OpenAI
@@ -72,6 +73,9 @@ def test_too_long_a_prompt_raises_before_anything_is_streamed(chat):
     with pytest.raises(openai.BadRequestError) as caught:
         next(chat.stream("1 " * 5000))
     assert caught.value.code == "context_length_exceeded"
+    assert isinstance(caught.value, ContextOverflowError)
+    # What LangChain looks for if the error is a stream's event.
+    assert "exceeds the context window" in caught.value.message
 
 
 @pytest.mark.parametrize("method", ["json_schema", "json_mode"])

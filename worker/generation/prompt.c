@@ -13,6 +13,12 @@ void prompt_free(struct prompt *prompt)
     buffer_free(&prompt->text);
 }
 
+/*
+ * Some clients know an overflow only by its words. LangChain and LiteLLM look for "prompt is too
+ * long", and inside a stream LangChain looks for "exceeds the context window".
+ */
+#define OVERFLOW "; the prompt is too long and exceeds the context window"
+
 bool prompt_check_length(const struct served_model *model, const struct fields *fields,
                          const char *name, size_t count, uint32_t room)
 {
@@ -21,11 +27,13 @@ bool prompt_check_length(const struct served_model *model, const struct fields *
         return fields_refuse(fields, name, "comes to no tokens");
     if (count + room > model->context_tokens)
         fields_refuse(fields, name,
-                      "comes to %zu tokens, and this model's maximum context length is %u tokens%s",
+                      "comes to %zu tokens, and this model's maximum context length is %u "
+                      "tokens%s" OVERFLOW,
                       count, model->context_tokens, why);
     else if (count + room > model->cache_tokens)
-        fields_refuse(fields, name, "comes to %zu tokens, and the KV cache holds %u tokens%s",
-                      count, model->cache_tokens, why);
+        fields_refuse(fields, name,
+                      "comes to %zu tokens, and the KV cache holds %u tokens%s" OVERFLOW, count,
+                      model->cache_tokens, why);
     else
         return true;
     fields->problem->code = "context_length_exceeded";
@@ -51,7 +59,7 @@ static bool encode(const struct served_model *model, const struct fields *fields
     if (tokens->count > limit)
         return http_problem_set(fields->problem, 400, "context_length_exceeded", name,
                                 "`%s` comes to more than %zu tokens, and this model's maximum "
-                                "context length is %u tokens",
+                                "context length is %u tokens" OVERFLOW,
                                 name, limit, model->context_tokens);
     for (size_t i = 0; use != PROMPT_TO_COUNT && i < tokens->count; i++) {
         if ((uint32_t)tokens->ids[i] >= model->config->vocab_size)
