@@ -1,5 +1,6 @@
 """One real engine behind relays, which lose its streams at the events that a test chooses."""
 
+import itertools
 import json
 import urllib.request
 
@@ -76,14 +77,18 @@ class Fleet:
             assert wanted in undisturbed, undisturbed
             for cut in range(1, len(decode(undisturbed))):
                 print(path, prompt, "cut after", cut)
-                assert essence(self.cut_typed_stream(path, body, cut)) == essence(undisturbed)
+                disturbed = essence(self.cut_typed_stream(path, body, cut))
+                for events in itertools.zip_longest(disturbed, essence(undisturbed)):
+                    assert events[0] == events[1], events
         assert self.rig.metric("regenerations_total") > 20
 
-    def check_sampled_response(self):
+    def check_sampled_response(self, **sampling):
         """The router's seed makes it repeatable: the last event agrees with the deltas."""
-        body = {"input": "hi", "max_output_tokens": 30, "temperature": 50, "top_k": 20}
+        body = {"input": "hi", "max_output_tokens": 30} | sampling
+        samples = [essence(self.cut_typed_stream(RESPONSES, body)) for _ in range(3)]
+        assert not samples[0] == samples[1] == samples[2]
         before = self.rig.metric("regenerations_total")
-        events = decode(self.cut_typed_stream(RESPONSES, body, 14))
+        events = decode(self.cut_typed_stream(RESPONSES, body, 6))
         assert events[-1]["type"] in ("response.completed", "response.incomplete"), events[-2:]
         parts = [part for item in events[-1]["response"]["output"] for part in item["content"]]
         text = "".join(event.get("delta", "") for event in events)

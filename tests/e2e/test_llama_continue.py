@@ -467,4 +467,4 @@ def test_responses_and_messages_survive_a_loss_at_any_event(rig, models, tmp_pat
     with contextlib.closing(server):
         fleet = relayed_fleet.Fleet(rig, server.url, f"--worker-api-key={KEY}")
         fleet.check_typed_streams(cue("think"), cue("call"), TOOLS)
-        fleet.check_sampled_response()
+        fleet.check_sampled_response(temperature=50, top_k=20, min_p=0, top_p=1, ignore_eos=True)

@@ -74,7 +74,7 @@ def test_a_prompt_of_token_ids_survives(fleet):
 @pytest.mark.release
 def test_responses_and_messages_survive_a_loss_at_any_event(fleet):
     fleet.check_typed_streams(cue("thought"), cue("calls"), TOOLS)
-    fleet.check_sampled_response()
+    fleet.check_sampled_response(temperature=2, ignore_eos=True)
     named = fleet.cut_typed_stream("/v1/responses", {"input": cue("story"), "temperature": 0}, 8)
     posts = [post for relay in fleet.rig.workers for post in relay.posts]
     last = max(posts, key=lambda post: (b'"user": "test"' in post.body, post.sent_at))

@@ -11,6 +11,8 @@ RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
 RANDOM = {"id", "item_id", "call_id", "created_at", "signature"}
 # They depend on the worker's cache, or on the clock.
 VOLATILE = {"completed_at", "timings", "input_tokens_details", "cache_read_input_tokens"}
+# vLLM counts these by its events, and joins tokens into one event when it is busy.
+VOLATILE |= {"reasoning_tokens"}
 
 
 def new_id(prefix):
