@@ -38,7 +38,7 @@ static double follow_us(struct grammar *grammar, const struct token_list *tokens
 {
     struct error error = {"a mask forbids the answer"};
     double start_us = thread_time_us();
-    struct grammar_matcher *matcher = grammar_matcher_create(grammar, NULL, 0, &error);
+    struct grammar_matcher *matcher = grammar_matcher_create(grammar, 1, NULL, 0, &error);
     for (size_t i = 0; i < tokens->count; i++) {
         grammar_matcher_prepare(matcher, &(int64_t){INT64_MAX});
         const struct grammar_mask *mask = grammar_matcher_mask(matcher);

@@ -154,6 +154,16 @@ def test_choices_times_the_width_of_a_schema_is_limited(server, wrap):
     assert len(call(20_000, 128).json()["choices"]) == 128
 
 
+def test_an_answer_that_outgrows_its_format_is_a_400_and_blames_no_worker(server):
+    # Each a opens 900 rules.
+    chain = "".join(f'r{i} ::= r{i + 1} "b"\n' for i in range(900))
+    grammar = f'root ::= r0\n{chain}r900 ::= "a" r0 | "z"'
+    (end,) = server.call("/tokenize", {"prompt": "z", "add_special_tokens": False}).json()["tokens"]
+    call = server.complete("Hi", ebnf=grammar, logit_bias={end: -100}, max_tokens=250)
+    assert call.status == 400 and "outgrew the memory" in call.error()["message"]
+    assert server.metric("lockstep_router_bad_logits_total") == 0
+
+
 class Colour(enum.Enum):
     RED = "red"
     GREEN = "grün"

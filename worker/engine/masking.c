@@ -78,12 +78,14 @@ void masking_plan_output(struct masking *masking, struct plan *plan, struct sequ
         sequence->matcher ? grammar_matcher_mask(sequence->matcher) : NULL;
     int32_t first_word = PLAN_NONE;
     struct grammar_mask own;
+    if (mask && mask->allowed_count == 0)
+        sequence->dead_end = DEAD_END_FORMAT;
     if (rules && (mask || token_rules_ban_more(rules, generated, count))) {
         first_word = (int32_t)plan->header->mask_word_count;
         own = token_rules_narrow(rules, generated, count, mask, plan->mask_words + first_word);
         plan->header->mask_word_count += own.word_count;
         if (own.allowed_count == 0 && (!mask || mask->allowed_count > 0))
-            sequence->is_at_dead_end = true;
+            sequence->dead_end = DEAD_END_RULES;
         mask = &own;
     } else if (rules || mask) {
         mask = mask ? mask : token_rules_mask(rules);

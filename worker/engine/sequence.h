@@ -54,13 +54,19 @@ enum sequence_state {
     SEQUENCE_FINISHED,
 };
 
+/* What left no token that could come next. */
+enum sequence_dead_end {
+    DEAD_END_NONE,
+    DEAD_END_RULES,  /* token rules, alone or with a format */
+    DEAD_END_FORMAT, /* the matcher by itself */
+};
+
 struct sequence {
     struct sampling sampling;
     struct sampling_history history;
     struct grammar_matcher *matcher;
     struct token_rules *rules;
-    /* They left no token that could come next. The consumer may read it with that result. */
-    bool is_at_dead_end;
+    enum sequence_dead_end dead_end; /* the consumer may read it with a result of no token */
     uint32_t choice;
     int32_t *tokens;
     size_t token_capacity;

@@ -70,11 +70,10 @@ static bool start_matchers(struct answer *answer, struct http_problem *problem)
         if (choice_is_finished(choice))
             continue;
         struct error error;
-        choice->matcher = grammar_matcher_create(answer->request->grammar, choice->tokens.ids,
-                                                 choice->tokens.count, &error);
+        choice->matcher = grammar_matcher_create(answer->request->grammar, answer->choice_count,
+                                                 choice->tokens.ids, choice->tokens.count, &error);
         if (!choice->matcher)
-            return http_problem_set(problem, 400, NULL, NULL, "the answer cannot be resumed: %s",
-                                    error.message);
+            return http_problem_set(problem, 400, NULL, NULL, "%s", error.message);
     }
     return true;
 }

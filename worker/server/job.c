@@ -402,11 +402,10 @@ static void fail_for_logits(struct job *job, uint32_t position)
     if (job->request.kind == REQUEST_POOL)
         http_problem_set(&problem, 500, "bad_logits", NULL, "the model's output is not finite");
     else
-        http_problem_set(
-            &problem, 500, "bad_logits", NULL,
-            "no token could be chosen at position %u: the logits are not finite, "
-            "every token is banned, or the answer has outgrown what its format can track",
-            position);
+        http_problem_set(&problem, 500, "bad_logits", NULL,
+                         "no token could be chosen at position %u: the logits are not finite, "
+                         "or every token is banned",
+                         position);
     log_warning("request %s failed: %s", job->envelope.id, problem.error.message);
     job->worker->counts.bad_logits++;
     outlet_fail(&job->outlet, WIRE_BAD_LOGITS, &problem);
@@ -414,14 +413,16 @@ static void fail_for_logits(struct job *job, uint32_t position)
 }
 
 /* That is the request's own doing, so no other worker is tried. */
-static void fail_for_dead_end(struct job *job, uint32_t generated)
+static void fail_for_dead_end(struct job *job, enum sequence_dead_end dead_end, uint32_t generated)
 {
+    static const char *const causes[] = {
+        [DEAD_END_RULES] = "`allowed_token_ids`, `bad_words` and the format left no token that "
+                           "could come next",
+        [DEAD_END_FORMAT] = "the answer outgrew the memory for tracking its format, or the model "
+                            "has no token for what must come next",
+    };
     struct http_problem problem;
-    http_problem_set(
-        &problem, 400, NULL, NULL,
-        "after %u tokens, `allowed_token_ids`, `bad_words` and the format left no token "
-        "that could come next",
-        generated);
+    http_problem_set(&problem, 400, NULL, NULL, "after %u tokens, %s", generated, causes[dead_end]);
     fail(job, &problem);
 }
 
@@ -430,8 +431,9 @@ static void on_result(void *owner, uint32_t position, const struct plan_result *
     struct strand *strand = owner;
     struct job *job = strand->job;
     uint32_t choice = (uint32_t)(strand - job->strands);
-    if (result->token == PLAN_NONE && strand->sequence->is_at_dead_end) {
-        fail_for_dead_end(job, position - strand->sequence->prompt_count);
+    if (result->token == PLAN_NONE && strand->sequence->dead_end != DEAD_END_NONE) {
+        fail_for_dead_end(job, strand->sequence->dead_end,
+                          position - strand->sequence->prompt_count);
         return;
     }
     if (result->token == PLAN_NONE) {

@@ -80,10 +80,14 @@ bool grammar_check_matcher_count(const struct grammar *grammar, size_t count, st
 /* One answer's place in a grammar. One thread at a time may use it. */
 struct grammar_matcher;
 
-/* On any thread. Replays what the answer has generated so far; fails if a mask forbade any of it.
+/*
+ * On any thread. Replays what the answer has generated so far; fails if a mask forbade any of it.
+ * The request's `choice_count` matchers share its memory. One that outgrows its share, or the limit
+ * for one answer, gets an empty mask.
  */
-struct grammar_matcher *grammar_matcher_create(struct grammar *grammar, const int32_t *tokens,
-                                               size_t token_count, struct error *error);
+struct grammar_matcher *grammar_matcher_create(struct grammar *grammar, size_t choice_count,
+                                               const int32_t *tokens, size_t token_count,
+                                               struct error *error);
 /* On any thread. Accepts NULL. */
 void grammar_matcher_free(struct grammar_matcher *matcher);
 

@@ -15,7 +15,9 @@
 #define GRAMMAR_MAX_REPLAY_WORK 1000000000
 #define GRAMMAR_MAX_SEARCH_WORK 20000000     /* for one way to finish an item that is no repeat */
 #define GRAMMAR_MAX_STATE_BYTES (8 * MIB)    /* one answer's place, with all that is open */
+#define GRAMMAR_MAX_WALK_BYTES (32 * MIB)    /* the same, and the places within one token */
 #define GRAMMAR_MAX_CHOICES_BYTES (32 * MIB) /* a request's choices, each at a wide place */
+#define GRAMMAR_MAX_REQUEST_BYTES GIB /* its choices have equal shares of this, as they grow */
 
 #define GRAMMAR_CACHE_BYTES (64 * MIB)
 #define GRAMMAR_MASK_CACHE_BYTES (64 * MIB)

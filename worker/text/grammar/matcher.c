@@ -32,7 +32,9 @@ struct grammar_matcher {
     const struct vocabulary *vocabulary;
     struct machine machine;
     size_t kept_bytes; /* what the machine held when it was last cleared out */
-    int64_t debt;      /* work beyond what it was given */
+    size_t most_at_rest;
+    size_t most_in_walk;
+    int64_t debt; /* work beyond what it was given */
     uint32_t state;
     bool has_ended;    /* with an end token, which is all that may follow */
     struct str unread; /* of the last token */
@@ -67,11 +69,11 @@ static void limit_memory(struct grammar_matcher *matcher, size_t slack, uint32_t
 static void rest(struct grammar_matcher *matcher)
 {
     limit_memory(matcher, RESTING_SLACK_BYTES, &matcher->state, 1);
-    if (matcher->kept_bytes <= GRAMMAR_MAX_STATE_BYTES)
+    if (matcher->kept_bytes <= matcher->most_at_rest)
         return;
     /* That figure may include the states of a walk. */
     clear_out(matcher, &matcher->state, 1);
-    if (matcher->kept_bytes > GRAMMAR_MAX_STATE_BYTES)
+    if (matcher->kept_bytes > matcher->most_at_rest)
         matcher->state = MACHINE_DEAD;
 }
 
@@ -98,7 +100,7 @@ static uint32_t take_distinct_byte(struct grammar_matcher *matcher, uint8_t byte
     uint32_t state = distinct_take_byte(&matcher->distinct, place, matcher->state, byte);
     if (place->level.number == 0)
         *place = (struct distinct_place){0};
-    return distinct_bytes(place) <= GRAMMAR_MAX_STATE_BYTES ? state : MACHINE_DEAD;
+    return distinct_bytes(place) <= matcher->most_at_rest ? state : MACHINE_DEAD;
 }
 
 /* Like walk_trie(), it goes on until the machine's work reaches `limit`. */
@@ -134,12 +136,16 @@ static bool replay(struct grammar_matcher *matcher, const int32_t *tokens, size_
     return true;
 }
 
-struct grammar_matcher *grammar_matcher_create(struct grammar *grammar, const int32_t *tokens,
-                                               size_t token_count, struct error *error)
+struct grammar_matcher *grammar_matcher_create(struct grammar *grammar, size_t choice_count,
+                                               const int32_t *tokens, size_t token_count,
+                                               struct error *error)
 {
     struct grammar_matcher *matcher = memory_alloc(1, sizeof(*matcher));
     atomic_fetch_add(&grammar->holders, 1);
     matcher->grammar = grammar;
+    matcher->most_in_walk =
+        MIN_OF(GRAMMAR_MAX_WALK_BYTES, GRAMMAR_MAX_REQUEST_BYTES / choice_count);
+    matcher->most_at_rest = MIN_OF(GRAMMAR_MAX_STATE_BYTES, matcher->most_in_walk);
     matcher->vocabulary = &grammar->library->vocabulary;
     matcher->state = machine_start(&matcher->machine, &grammar->program, grammar->hash);
     matcher->distinct = (struct distinct){&matcher->machine, .seed = grammar->hash.high};
@@ -173,6 +179,21 @@ void grammar_matcher_advance(struct grammar_matcher *matcher, int32_t token)
 
 /* Masks */
 
+static bool is_walk_too_large(const struct grammar_matcher *matcher)
+{
+    return matcher->walk.path && matcher->kept_bytes > matcher->most_in_walk;
+}
+
+/* What the walk has found so far is no mask, so none of it is kept. */
+static void give_up(struct grammar_matcher *matcher)
+{
+    end_walk(&matcher->walk);
+    masks_release(matcher->unsifted);
+    matcher->unsifted = NULL;
+    matcher->state = MACHINE_DEAD;
+    clear_out(matcher, &matcher->state, 1);
+}
+
 /* Allows all that needs no trie. */
 static void start_walk(struct grammar_matcher *matcher)
 {
@@ -203,7 +224,7 @@ static bool walk_trie(struct grammar_matcher *matcher, int64_t limit)
     struct machine *machine = &matcher->machine;
     struct walk *walk = &matcher->walk;
     while (walk->node < walk->trie->count) {
-        if (machine->work++ >= limit)
+        if (machine->work++ >= limit || is_walk_too_large(matcher))
             return false;
         struct vocabulary_node node = walk->trie->nodes[walk->node];
         limit_memory(matcher, WALKING_SLACK_BYTES, walk->path, node.depth + 1);
@@ -304,7 +325,7 @@ static bool sift(struct grammar_matcher *matcher, int64_t limit)
             walk->node = 0;
             continue;
         }
-        if (matcher->machine.work++ >= limit)
+        if (matcher->machine.work++ >= limit || is_walk_too_large(matcher))
             return false;
         struct vocabulary_node node = walk->trie->nodes[walk->node];
         walk->node = sift_node(matcher, node) ? walk->node + 1 : node.after;
@@ -338,6 +359,10 @@ bool grammar_matcher_prepare(struct grammar_matcher *matcher, int64_t *work)
         return matcher->mask != NULL;
     matcher->machine.work = 0;
     bool is_prepared = prepare(matcher, *work);
+    if (is_walk_too_large(matcher)) {
+        give_up(matcher);
+        is_prepared = prepare(matcher, *work);
+    }
     *work -= matcher->machine.work;
     matcher->debt = MAX_OF(-*work, 0);
     return is_prepared;

@@ -89,7 +89,7 @@ static bool replays(const struct session *session, const struct token_list *toke
 {
     struct error error;
     struct grammar_matcher *matcher =
-        grammar_matcher_create(session->grammar, tokens->ids, tokens->count, &error);
+        grammar_matcher_create(session->grammar, 1, tokens->ids, tokens->count, &error);
     grammar_matcher_free(matcher);
     return matcher != NULL;
 }
@@ -101,7 +101,7 @@ static bool accepts(const struct session *session, struct str text)
     if (!tokenizer_encode(session->tokenizer, text, false, &tokens, &error))
         die(error.message);
     token_list_append(&tokens, session->eos);
-    struct grammar_matcher *matcher = grammar_matcher_create(session->grammar, NULL, 0, &error);
+    struct grammar_matcher *matcher = grammar_matcher_create(session->grammar, 1, NULL, 0, &error);
     size_t count = 0;
     while (count < tokens.count && grammar_mask_allows(next_mask(matcher), tokens.ids[count]))
         grammar_matcher_advance(matcher, tokens.ids[count++]);
@@ -195,7 +195,7 @@ static void walk(struct session *session, bool audits)
     struct error error;
     struct token_list tokens = {0};
     struct buffer text = {0};
-    struct grammar_matcher *matcher = grammar_matcher_create(session->grammar, NULL, 0, &error);
+    struct grammar_matcher *matcher = grammar_matcher_create(session->grammar, 1, NULL, 0, &error);
     int32_t token = -1;
     while (token != session->eos && tokens.count < MAX_WALK_TOKENS) {
         const struct grammar_mask *mask = next_mask(matcher);

@@ -86,7 +86,7 @@ static struct client *submit(const char *schema, struct sampling sampling)
     sampling.repetition_penalty = 1;
     client->sequence = sequence_create(&(struct sequence_spec){
         .sampling = &sampling,
-        .matcher = grammar_matcher_create(grammar, NULL, 0, &error),
+        .matcher = grammar_matcher_create(grammar, 1, NULL, 0, &error),
         .tokens = (const int32_t[]){1, 2, 3},
         .token_count = 3,
         .prompt_count = 3,
@@ -229,25 +229,67 @@ TEST(no_step_is_issued_while_every_sequence_waits_for_its_mask)
     free(schema);
 }
 
-TEST(an_answer_that_takes_too_much_memory_to_track_gets_an_empty_mask)
+static int deepest_nesting(struct grammar *grammar, size_t choice_count)
 {
     struct error error;
+    struct grammar_matcher *matcher =
+        grammar_matcher_create(grammar, choice_count, NULL, 0, &error);
+    int depth = 0;
+    for (; depth < 800 && grammar_matcher_prepare(matcher, &(int64_t){INT64_MAX}) &&
+           grammar_matcher_mask(matcher)->allowed_count > 0;
+         depth++)
+        grammar_matcher_advance(matcher, '[' - FIRST_CHARACTER);
+    grammar_matcher_free(matcher);
+    return depth;
+}
+
+TEST(an_answer_that_takes_too_much_memory_to_track_gets_an_empty_mask)
+{
     struct buffer schema = {0};
     buffer_append(&schema, STR("{\"anyOf\":[false"));
     for (int i = 0; i < 2000; i++)
         buffer_append(&schema, STR(",{\"items\":{\"$ref\":\"#\"}}"));
     buffer_append(&schema, STR("]}"));
     struct grammar *grammar = compile(schema.data);
-    struct grammar_matcher *matcher = grammar_matcher_create(grammar, NULL, 0, &error);
-    int depth = 0;
-    for (; depth < 800 && grammar_matcher_prepare(matcher, &(int64_t){INT64_MAX}) &&
-           grammar_matcher_mask(matcher)->allowed_count > 0;
-         depth++)
-        grammar_matcher_advance(matcher, '[' - FIRST_CHARACTER);
-    assert_in_range(depth, 100, 799);
-    grammar_matcher_free(matcher);
+    assert_in_range(deepest_nesting(grammar, 1), 100, 799);
+    assert_in_range(deepest_nesting(grammar, 1024), 12, 99);
     grammar_release(grammar);
     buffer_free(&schema);
+}
+
+/* Each ~ opens 900 rules, and one token has 100 of them. */
+TEST(so_does_one_that_takes_too_much_within_a_token_and_others_are_not_misled)
+{
+    struct error error;
+    struct buffer text = {0};
+    buffer_append(&text, STR("{\"decoder\":{\"type\":\"ByteLevel\"},\"model\":{\"type\":\"BPE\","
+                             "\"merges\":[],\"vocab\":{\"!\":0,\"~\":1,\""));
+    for (int i = 0; i < 100; i++)
+        buffer_append_byte(&text, '~');
+    buffer_append(&text, STR("\":2}}}"));
+    char *path = unit_write_file("long.json", buffer_str(&text));
+    struct tokenizer *long_tokens = tokenizer_load(path, &error);
+    struct grammar_library *own = grammar_library_create(long_tokens, 4, &(int32_t){3}, 1);
+
+    buffer_truncate(&text, 0);
+    buffer_append(&text, STR("root ::= r0\nr900 ::= \"~\" r0 | \"!\"\n"));
+    for (int i = 0; i < 900; i++)
+        buffer_format(&text, "r%d ::= r%d \"!\"\n", i, i + 1);
+    struct grammar *grammar = grammar_compile(
+        own, &(struct grammar_part){GRAMMAR_EBNF, .text = buffer_str(&text)}, &error);
+    const size_t cases[][2] = {{1024, 0}, {1, 3}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct grammar_matcher *matcher =
+            grammar_matcher_create(grammar, cases[i][0], NULL, 0, &error);
+        assert_true(grammar_matcher_prepare(matcher, &(int64_t){INT64_MAX}));
+        assert_int_equal(grammar_matcher_mask(matcher)->allowed_count, cases[i][1]);
+        grammar_matcher_free(matcher);
+    }
+    grammar_release(grammar);
+    grammar_library_free(own);
+    tokenizer_free(long_tokens);
+    free(path);
+    buffer_free(&text);
 }
 
 TEST(tokens_that_no_mask_allowed_cannot_be_resumed_from)
@@ -260,7 +302,7 @@ TEST(tokens_that_no_mask_allowed_cannot_be_resumed_from)
         {seven, EOS, -1}, {seven, VOCAB_SIZE, EOS}, {seven, VOCAB_SIZE - 1, EOS},
     };
     for (size_t i = 0; i < COUNT_OF(forged); i++) {
-        assert_null(grammar_matcher_create(grammar, forged[i], 3, &error));
+        assert_null(grammar_matcher_create(grammar, 1, forged[i], 3, &error));
         assert_contains(error.message, "cannot be resumed");
     }
     grammar_release(grammar);
@@ -292,7 +334,7 @@ TEST(tenants_share_no_grammar_and_no_mask)
     for (size_t i = 0; i < COUNT_OF(grammars); i++) {
         struct grammar_part part = {GRAMMAR_JSON, .tenant = i == 2};
         grammars[i] = grammar_compile(library, &part, &error);
-        struct grammar_matcher *matcher = grammar_matcher_create(grammars[i], NULL, 0, &error);
+        struct grammar_matcher *matcher = grammar_matcher_create(grammars[i], 1, NULL, 0, &error);
         int64_t work = INT32_MAX;
         assert_true(grammar_matcher_prepare(matcher, &work));
         costs[i] = INT32_MAX - work;
@@ -319,6 +361,7 @@ int main(void)
         WITH_SCHEDULER(a_slow_mask_holds_up_only_its_own_sequence),
         WITH_SCHEDULER(no_step_is_issued_while_every_sequence_waits_for_its_mask),
         WITH_SCHEDULER(an_answer_that_takes_too_much_memory_to_track_gets_an_empty_mask),
+        cmocka_unit_test(so_does_one_that_takes_too_much_within_a_token_and_others_are_not_misled),
         WITH_SCHEDULER(tokens_that_no_mask_allowed_cannot_be_resumed_from),
         WITH_SCHEDULER(grammars_are_kept_until_many_others_have_come),
         WITH_SCHEDULER(tenants_share_no_grammar_and_no_mask),
