@@ -12,6 +12,7 @@ EVENT = pydantic.TypeAdapter(ResponseStreamEvent)
 UNTYPED = {
     "Response": {"store", "presence_penalty", "frequency_penalty"},
     "ResponseCustomToolCall": {"status"},
+    "ResponseErrorEvent": {"error"},
     "Logprob": {"bytes"},
     "LogprobTopLogprob": {"bytes"},
 }
@@ -107,7 +108,7 @@ def of_events(events):
 def anonymous(text):
     """Less the ids and the time, which differ between requests."""
     own_id = re.search(r'"resp_(\w+)"', text)[1]
-    return re.sub(rf'{own_id}|"created_at": ?\d+|call_[0-9a-f]{{24}}', "", text)
+    return re.sub(rf'{own_id}|"created_at": ?\d+|"call_id": ?"\w+"', "", text)
 
 
 def respond(server, items, **fields):

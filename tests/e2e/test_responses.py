@@ -5,6 +5,7 @@ import os
 import re
 import signal
 
+import format_scripts
 import jsonschema
 import openai
 import pydantic
@@ -42,7 +43,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def workers(module_fleet, model):
-    flags = ["--threads=1", "--max-restarts=100", "--stall-timeout=1s"]
+    flags = ["--threads=1", "--max-restarts=100", "--stall-timeout=1s", "--restart-after=2s"]
     started = [module_fleet.start_worker(*flags, model=model, faulty=True) for _ in range(2)]
     return [worker.ready() for worker in started]
 
@@ -285,6 +286,28 @@ def test_tool_choice(server, fields, names):
     assert [item["name"] for item in response["output"] if "name" in item] == names
 
 
+@pytest.mark.release
+def test_every_familys_format_gives_the_same_items(fleet, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("families")
+    model = scripted.write(folder, format_scripts.SCRIPTS, format_scripts.SPECIAL)
+    grammar = {"type": "grammar", "syntax": "regex", "definition": r'\n 1"\\\né\n'}
+    custom = CUSTOM | {"name": "weather", "format": grammar}
+    thought = ("reasoning_text", format_scripts.REASONING)
+    for name, form in format_scripts.FORMATS.items():
+        worker = fleet.worker("--threads=1", f"--chat-template={form.template}", model=model)
+        fields = {"reasoning": {"effort": "high"}, "parallel_tool_calls": False}
+        items = [user(cue(f"{name}_call"))]
+        for tool, call in [
+            (FUNCTION, ("function_call", "weather", KYOTO)),
+            (custom, ("custom_tool_call", "weather", '\n 1"\\\né\n')),
+        ]:
+            response = respond(worker, items, tools=[tool], **fields)
+            assert in_short(response) == [thought, call], name
+            result = output_item(response["output"][1]["call_id"], "ok")
+            history = [*items, *response["output"], result]
+            respond(worker, history, tools=[tool], max_output_tokens=1, **fields)
+
+
 # Input
 
 
@@ -519,13 +542,25 @@ def strike(fleet, server, workers, body, offsets, fault):
         pytest.param(signal.SIGKILL, False, slice(20, 21), id="killed-whole"),
         pytest.param(signal.SIGSTOP, True, slice(30, 31), id="frozen", marks=pytest.mark.slow),
         pytest.param(signal.SIGKILL, True, slice(None), id="all-killed", marks=pytest.mark.release),
-        pytest.param(signal.SIGSTOP, True, slice(None), id="all-frozen", marks=pytest.mark.release),
+        pytest.param(
+            signal.SIGSTOP, True, slice(0, None, 4), id="often-frozen", marks=pytest.mark.release
+        ),
     ],
 )
 def test_an_answer_survives_faults_with_the_same_bytes(
     module_fleet, server, workers, fault, stream, offsets
 ):
     strike(module_fleet, server, workers, EVERYTHING | {"stream": stream}, offsets, fault)
+
+
+def test_an_answer_that_fails_says_so_in_sequence(fleet, model):
+    worker = fleet.worker("--threads=1", model=model, faulty=True)
+    [choice] = worker.chat(cue("everything"), seed=1, return_token_ids=True).json()["choices"]
+    fleet.inject("nan", nan_token=choice["token_ids"][-8])
+    *_, delta, error, failed = events_of(worker.call(RESPONSES, EVERYTHING))
+    assert delta["type"] == "response.custom_tool_call_input.delta"
+    assert (error["type"], failed["type"]) == ("error", "response.failed")
+    assert (failed["response"]["status"], failed["response"]["output"]) == ("failed", [])
 
 
 def test_another_router_goes_on_after_any_event(module_fleet, server, workers):

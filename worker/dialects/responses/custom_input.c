@@ -23,7 +23,7 @@ static bool is_surrogate(int32_t unit, int32_t first)
 static char unescape(char letter)
 {
     static const char letters[] = "bfnrt";
-    const char *found = memchr(letters, letter, strlen(letters));
+    const char *found = memchr(letters, letter, sizeof(letters) - 1);
     if (!found)
         return letter;
     return "\b\f\n\r\t"[found - letters];

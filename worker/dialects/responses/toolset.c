@@ -169,7 +169,7 @@ static bool add_tool(struct toolset *set, const struct fields *tool, bool is_cus
 
 static bool refuse_type(const struct fields *tool, struct str type)
 {
-    if (type.length == 0)
+    if (!type.data)
         return fields_refuse(tool, "type", "must be function, custom or namespace");
     return fields_refuse(
         tool, "type",
