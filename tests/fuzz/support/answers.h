@@ -31,7 +31,7 @@ static void load(void)
 static bool replays(struct grammar *grammar, const int32_t *tokens, size_t count)
 {
     struct error error = {0};
-    struct grammar_matcher *matcher = grammar_matcher_create(grammar, tokens, count, &error);
+    struct grammar_matcher *matcher = grammar_matcher_create(grammar, 1, tokens, count, &error);
     if (!matcher)
         fuzz_check_error(&error);
     grammar_matcher_free(matcher);
@@ -77,7 +77,7 @@ static bool follow(struct grammar *grammar, struct str choices, struct buffer *t
     bool has_ended = false;
     struct error error;
     int32_t tokens[MAX_TOKENS];
-    struct grammar_matcher *matcher = grammar_matcher_create(grammar, NULL, 0, &error);
+    struct grammar_matcher *matcher = grammar_matcher_create(grammar, 1, NULL, 0, &error);
     for (size_t count = 0; count < MAX_TOKENS && !has_ended; count++) {
         while (!grammar_matcher_prepare(matcher, &(int64_t){1000}))
             continue;
