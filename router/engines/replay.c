@@ -50,6 +50,7 @@ struct foreign_replay {
     struct buffer held;
     bool is_calling;
     bool is_finished;
+    bool is_dropped; /* it has finished for no reason, as a request that vLLM aborts does */
     bool has_misfit;
     size_t scanned;
 };
@@ -120,7 +121,7 @@ void foreign_replay_begin(struct foreign_replay *replay, struct foreign_edit *ed
     replay->is_again = replay->is_begun;
     replay->made = (struct mark){.number = replay->shown.number};
     replay->place = replay->scanned = 0;
-    replay->is_calling = replay->is_finished = replay->has_misfit = false;
+    replay->is_calling = replay->is_finished = replay->is_dropped = replay->has_misfit = false;
 
     if (replay->has_own_seed)
         foreign_edit_set(edit, "seed", "%" PRId64, replay->seed);
@@ -288,7 +289,9 @@ static bool take_other(struct foreign_replay *replay, const struct foreign_typed
     bool is_only_idle = kind == FOREIGN_TYPED_IDLE && replay->is_begun && replay->held.length == 0;
     hold(replay, event, (struct foreign_typed_changes){0});
     replay->is_calling |= kind == FOREIGN_TYPED_CALL;
-    replay->is_finished |= kind == FOREIGN_TYPED_FINISH;
+    replay->is_finished |= event->has_stop_reason;
+    replay->is_dropped =
+        !replay->is_finished && (replay->is_dropped || kind == FOREIGN_TYPED_FINISH);
     replay->is_over = kind == FOREIGN_TYPED_END;
     if (kind >= FOREIGN_TYPED_OTHER && !replay->obstacle)
         replay->obstacle = kind == FOREIGN_TYPED_OTHER
@@ -328,6 +331,15 @@ static bool take_event(struct foreign_replay *replay, struct str whole, struct b
     return has_substance;
 }
 
+static struct foreign_error find_error(const struct foreign_replay *replay, struct str event)
+{
+    if (replay->is_over)
+        return (struct foreign_error){0};
+    if (replay->is_dropped && foreign_typed_event_read(event).kind == FOREIGN_TYPED_END)
+        return (struct foreign_error){500, event, .message = STR("\"it gave up the request\"")};
+    return foreign_error_in_event(event);
+}
+
 struct router_batch foreign_replay_take(struct foreign_replay *replay, struct str bytes,
                                         struct buffer *out)
 {
@@ -338,8 +350,7 @@ struct router_batch foreign_replay_take(struct foreign_replay *replay, struct st
             break;
         struct str event = str_skip(str_take(bytes, end), batch.length);
         batch.length = end;
-        if (!replay->is_over)
-            batch.error = foreign_error_in_event(event);
+        batch.error = find_error(replay, event);
         if (batch.error.status != 0) {
             batch.error_event = event;
             break;
@@ -368,7 +379,7 @@ bool foreign_replay_conclude(struct foreign_replay *replay, struct buffer *out)
 bool foreign_replay_end(struct foreign_replay *replay, struct str rest, struct buffer *out)
 {
     bool has_rest = str_trim(rest).length > 0;
-    if (has_rest && !replay->has_misfit &&
+    if (has_rest && !replay->has_misfit && !replay->is_dropped &&
         (foreign_typed_event_read(rest).kind == FOREIGN_TYPED_END || router_event_is_done(rest))) {
         struct buffer event = {0};
         buffer_append(&event, rest);

@@ -177,6 +177,8 @@ struct foreign_typed_event foreign_typed_event_read(struct str whole)
         event.kind = look_up(events, members.type);
     if (event.kind == FOREIGN_TYPED_TEXT || event.kind == FOREIGN_TYPED_FRAME)
         read_subject(&event, &members);
+    else if (event.kind == FOREIGN_TYPED_FINISH)
+        event.has_stop_reason = router_skim_field(members.delta, STR("stop_reason")).length > 0;
     return event;
 }
 

@@ -31,13 +31,14 @@ struct foreign_typed_event {
     struct str response; /* of an opening */
     struct str item_id;  /* of the item that it belongs to */
     bool adds_item;
+    bool has_stop_reason;
     struct str text; /* that it adds */
     struct str logprobs;
     /* A hash of its type and place, and of a frame's text. It leaves out what is random. */
     uint64_t shape;
 };
 
-struct foreign_typed_event foreign_typed_event_read(struct str event);
+struct foreign_typed_event foreign_typed_event_read(struct str whole);
 
 struct foreign_item_id {
     char *known;   /* to the client */

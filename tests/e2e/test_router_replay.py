@@ -118,6 +118,13 @@ def test_a_sample_is_drawn_again_a_few_times(rig, path):
     assert "sampled with no seed" in failure_of(stream) and len(fleet.requests) == 5
 
 
+def test_a_message_that_vllm_has_aborted_goes_on(rig):
+    ending = [{"type": "content_block_stop", "index": 1}]
+    ending += [{"type": "message_delta", "delta": {"stop_reason": None}}, {"type": "message_stop"}]
+    stream = Fleet(rig).ask(MESSAGES, {"count": into_text(MESSAGES), "tail": encode(ending)})
+    assert essence(stream) == whole(MESSAGES)
+
+
 def test_a_sample_waits_for_no_worker_and_a_greedy_answer_does(rig):
     fleet = Fleet(rig, engine_count=1)
     lost = {"count": into_text(MESSAGES)}
