@@ -41,7 +41,7 @@ LOADS = [
     Load("one short text at a time", 48, 1, QUERY_WORDS),
     Load("384 short texts", 1, 384, QUERY_WORDS),
     # With their word pieces they stay within all-MiniLM's 256 tokens, so nothing is cut.
-    Load("96 passages", 1, 96, (120, 160)),
+    Load("64 passages", 1, 64, (120, 160)),
 ]
 
 
