@@ -1712,7 +1712,7 @@ components:
         lifecycle: {const: active}
     WorkerStatus:
       type: object
-      required: [state, load, ranks, incidents]
+      required: [state, load, incidents]
       properties:
         state: {type: string, examples: [loading, ready, stalled, restarting, draining, failed]}
         message: *string
@@ -1727,6 +1727,12 @@ components:
         quantization: *maybe_string
         max_model_len: *maybe_integer
         endpoints: *strings
+        continues:
+          type: object
+          description: How a router would continue another engine's streams
+          properties:
+            chat: &way {enum: [extends, regenerates, regenerates_if_repeatable]}
+            completions: *way
         separates_tenants: *boolean
         stream_store: *count
         restarts: *count

@@ -9,6 +9,7 @@ import signal
 import encoder_checkpoints
 import pytest
 import scripted
+from fake_engine import FakeEngine
 from jsonschema import Draft202012Validator
 from openapi import (
     DOCUMENT,
@@ -328,7 +329,14 @@ def witness_a_fault(witness, fleet):
     waiting.leave()
 
 
-def test_answers_hold_just_the_documented_properties(fleet, worker_for, generator, router):
+def witness_another_engine(witness, rig):
+    rig.workers.append(FakeEngine())
+    rig.start()
+    wait_until(lambda: "continues" in (rig.status()["workers"][0]["status"] or {}))
+    witness.check("/status", Call(rig.port, "/status"))
+
+
+def test_answers_hold_just_the_documented_properties(fleet, rig, worker_for, generator, router):
     witness = Witness()
     for path, body in generations():
         for stream in (False, True):
@@ -343,6 +351,7 @@ def test_answers_hold_just_the_documented_properties(fleet, worker_for, generato
             for name, headers in [("tiny", {}), ("tiny", ANTHROPIC), ("absent", ANTHROPIC)]:
                 witness.check(path, Call(server.port, path.format(name=name), None, headers))
     witness_a_fault(witness, fleet)
+    witness_another_engine(witness, rig)
     needs_gpus = {"gpu", "name", "uuid", "pci_address", "transport", "transport_trials"}
     assert witness.unseen() == needs_gpus | {"commit"}
 

@@ -121,7 +121,7 @@ static void handle_post(void *worker, struct http_exchange *exchange)
         query_start(worker, exchange, find_query(http_path(exchange)));
 }
 
-void endpoints_handle(void *context, struct http_exchange *exchange)
+void endpoints_handle(void *worker, struct http_exchange *exchange)
 {
     static const struct http_route routes[] = {
         {"POST", WIRE_PATH, handle_envelope},
@@ -136,12 +136,12 @@ void endpoints_handle(void *context, struct http_exchange *exchange)
         {"GET", "/status", status_handle},
         {"GET", "/metrics", worker_metrics_handle},
     };
-    struct worker *worker = context;
+    const struct http_settings *settings = &((struct worker *)worker)->settings->http;
     struct str path = http_path(exchange);
     enum wire_endpoint endpoint;
     if ((wire_endpoint_find(path, &endpoint) && dialects[endpoint]) || find_query(path))
         http_route(&(struct http_route){"POST", "*", handle_post}, 1, worker, exchange);
-    else if (str_is(path, OPENAPI_PATH) && !worker->settings->http.hides_openapi)
+    else if (str_is(path, OPENAPI_PATH) && !settings->hides_openapi)
         openapi_serve(exchange);
     else
         http_route(routes, COUNT_OF(routes), worker, exchange);
