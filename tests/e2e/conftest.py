@@ -22,6 +22,14 @@ def scripted_model(tmp_path_factory):
     return scripted.write(tmp_path_factory.mktemp("scripted"), tool_scripts.SCRIPTS)
 
 
+@pytest.fixture(scope="session")
+def agent_models(tmp_path_factory):
+    """The folders of clients_rig's models, by their served names. Tests must not change them."""
+    import clients_rig
+
+    return clients_rig.write_models(tmp_path_factory.mktemp)
+
+
 def _fleet(folder, model):
     fleet = Fleet(folder, model)
     yield fleet
