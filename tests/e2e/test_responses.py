@@ -190,11 +190,12 @@ def test_a_response_repeats_its_request(server):
     assert (response["store"], response["model"]) == (False, "tiny")
 
 
-def test_no_limit_passes_off_part_of_a_call_as_a_call(server):
+@pytest.mark.parametrize("step", [3, pytest.param(1, marks=pytest.mark.release)])
+def test_no_limit_passes_off_part_of_a_call_as_a_call(server, step):
     tools = [FUNCTION, CUSTOM]
     whole = respond(server, cue("everything"), tools=tools)
     cut_kinds = set()
-    for limit in range(1, whole["usage"]["output_tokens"]):
+    for limit in range(1, whole["usage"]["output_tokens"], step):
         response = respond(server, cue("everything"), tools=tools, max_output_tokens=limit)
         assert response["status"] == "incomplete"
         assert response["incomplete_details"] == {"reason": "max_output_tokens"}
