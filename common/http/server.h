@@ -89,6 +89,8 @@ void http_stream_start(struct http_exchange *exchange, const char *content_type)
 void http_stream_write(struct http_exchange *exchange, struct str bytes);
 /* Ends the exchange. What was written is still sent. */
 void http_stream_end(struct http_exchange *exchange);
+/* The same, after last bytes. As with a whole response, their size never gets the client cut. */
+void http_stream_end_with(struct http_exchange *exchange, struct str bytes);
 /*
  * Ends the exchange so that the client sees a failure: what was written is still sent, and then the
  * connection closes with no final chunk. `gone` does not run.

@@ -162,6 +162,16 @@ def test_a_client_that_reads_gets_events_of_any_size(start):
     assert response.body == streamed(4, 6 * MIB)
 
 
+def test_a_large_end_may_wait_behind_what_is_being_sent(start):
+    server = start()
+    client = server.connect()
+    sizes = {"X-Count": 1, "X-Size": 16 * MIB, "X-Last-Size": 64 * MIB}
+    client.request("GET", "/stream", None, sizes)
+    response = client.getresponse()
+    wait_until(lambda: server.stats()["open"] == 0)
+    assert len(response.read()) == 80 * MIB
+
+
 @pytest.mark.parametrize("threads", [1, 4])
 def test_past_the_connection_limit_only_probes_are_served(start, threads):
     server = start("--max-connections=8", f"--threads={threads}")

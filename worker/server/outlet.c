@@ -18,11 +18,12 @@ static bool send_to_router(struct http_exchange *exchange, const struct wire_fra
 {
     struct buffer bytes = {0};
     wire_frame_write(&bytes, frame);
-    http_stream_write(exchange, buffer_str(&bytes));
-    buffer_free(&bytes);
     bool is_last = frame->kind >= WIRE_END;
     if (is_last)
-        http_stream_end(exchange);
+        http_stream_end_with(exchange, buffer_str(&bytes));
+    else
+        http_stream_write(exchange, buffer_str(&bytes));
+    buffer_free(&bytes);
     return is_last;
 }
 

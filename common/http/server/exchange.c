@@ -345,6 +345,13 @@ void http_stream_end(struct http_exchange *exchange)
     flush_soon(exchange);
 }
 
+void http_stream_end_with(struct http_exchange *exchange, struct str bytes)
+{
+    if (!exchange->ended && exchange->backlog != BACKLOG_OVERFLOWED && wants_body(exchange))
+        append_body(exchange, bytes);
+    http_stream_end(exchange);
+}
+
 void http_stream_abort(struct http_exchange *exchange)
 {
     if (exchange->ended)

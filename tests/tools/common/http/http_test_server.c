@@ -61,7 +61,11 @@ static void on_tick(void *context)
 {
     struct later *later = context;
     if (later->remaining-- == 0) {
-        http_stream_end(later->exchange);
+        struct buffer last = {0};
+        size_t size = (size_t)number_in(later->exchange, "x-last-size");
+        memset(buffer_extend(&last, size), '.', size);
+        http_stream_end_with(later->exchange, buffer_str(&last));
+        buffer_free(&last);
         later_free(later);
         return;
     }
