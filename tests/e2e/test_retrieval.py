@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import shutil
 import signal
 
 import encoder_checkpoints
@@ -338,6 +337,17 @@ def test_long_pairs(scores, reranker):
     refusal(scores, RERANK, query=LONG, documents=["a"], max_tokens_per_doc=4000)
 
 
+def test_a_query_within_its_limit_is_not_cut_for_a_long_document(scores):
+    body = {"query": "the " * 20, "documents": ["a", "the " * 40], "max_tokens_per_query": 20}
+    error = refusal(scores, RERANK, **body)
+    assert (error["param"], error["code"]) == ("documents[1]", "context_length_exceeded")
+
+
+def test_a_prompt_does_not_count_towards_the_limit_of_a_query(embeds):
+    cut = scored(embeds, LONG, TEXTS, prompt_name="query", max_tokens_per_query=2)
+    assert (cut == scored(embeds, "the and", TEXTS, prompt_name="query")).all()
+
+
 def test_an_embedding_model_scores_by_cosine(embeds, embedder):
     documents = np.array([embedder.embed(text) for text in TEXTS])
     assert scored(embeds, TEXTS[::-1], TEXTS) == close((documents[::-1] * documents).sum(1))
@@ -389,18 +399,33 @@ def test_the_wrong_kind_of_model(fleet, embeds, scores, tmp_path):
     assert "3 labels" in refusal(classifier, SCORE, queries="a", documents="b")["message"]
 
 
-@pytest.mark.release
-def test_what_a_small_body_can_ask_for_is_bounded(fleet, tmp_path, embedder):
-    config = json.loads((embedder.folder / "config.json").read_text())
-    wide = {"hidden_size": 2048, "num_attention_heads": 32, "num_hidden_layers": 1}
-    folder = shutil.copytree(embedder.folder, tmp_path / "wide")
-    (folder / "1_Pooling/config.json").write_text('{"pooling_mode_mean_tokens": true}')
-    (folder / "config.json").write_text(
-        json.dumps(config | wide | {"max_position_embeddings": 4096})
+@pytest.fixture(scope="module")
+def wide(module_fleet, tmp_path_factory):
+    folder = encoder_checkpoints.write(
+        tmp_path_factory.mktemp("wide"),
+        "qwen3",
+        hidden_size=8192,
+        intermediate_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        max_position_embeddings=4096,
     )
-    worker = fleet.worker("--load-format=dummy", model=folder)
-    assert "room for 1024" in refusal(worker, EMBEDDINGS, input=["a"] * 1025)["message"]
-    error = refusal(worker, RERANK, query="a", documents=["!" * 4000] * 1100)
+    return module_fleet.worker(model=encoder_checkpoints.add_modules(folder, "lasttoken"))
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("encoding_format", ["base64", "float"])
+def test_the_most_inputs_at_4096_dimensions(fleet, wide, encoding_format):
+    fields = {"dimensions": 4096, "encoding_format": encoding_format}
+    every = vectors(fleet.router([wide]), ["a", "b"] * 1024, **fields)
+    assert len(every) == 2048
+    assert (every[-2:] == vectors(wide, ["a", "b"], **fields)).all()
+
+
+@pytest.mark.release
+def test_what_a_small_body_can_ask_for_is_bounded(wide):
+    assert "room for 1024" in refusal(wide, EMBEDDINGS, input=["a"] * 1025)["message"]
+    error = refusal(wide, RERANK, query="a", documents=["1" * 4000] * 1100)
     assert "more than 4194304 tokens" in error["message"]
 
 

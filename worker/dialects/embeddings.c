@@ -10,6 +10,9 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "base64 is of little-endian floats");
 
+/* Room for the most inputs, at 4,096 dimensions, as floats. */
+#define MAX_VECTORS_BYTES ((size_t)WIRE_MAX_INPUTS * 4096 * OUTPUT_NUMBER_BYTES)
+
 struct writer {
     const struct request *request;
     size_t dimensions;
@@ -43,11 +46,11 @@ static bool read_format(struct writer *writer, const struct fields *body, size_t
 
     size_t each = writer->is_base64 ? base64_length(writer->dimensions)
                                     : writer->dimensions * OUTPUT_NUMBER_BYTES;
-    return count <= DIALECT_MAX_HELD_BYTES / each ||
+    return count <= MAX_VECTORS_BYTES / each ||
            fields_refuse(body, "input",
                          "has %zu entries, and an answer has room for %zu such vectors; send "
                          "fewer at once%s",
-                         count, DIALECT_MAX_HELD_BYTES / each,
+                         count, MAX_VECTORS_BYTES / each,
                          writer->is_base64 ? "" : ", or set `encoding_format` to \"base64\"");
 }
 

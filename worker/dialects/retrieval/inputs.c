@@ -99,16 +99,17 @@ bool inputs_tokenize(const struct inputs *inputs, const struct model_prompt *pro
     struct str start = str_from(prompt ? prompt->text : "");
     struct error error;
     input->tokens.count = 0;
-    bool ok = !model->config->output.skips_prompt ||
-              encode(model, start, STR(""), SIZE_MAX, &input->tokens, &error);
+    bool ok = !prompt || encode(model, start, STR(""), SIZE_MAX, &input->tokens, &error);
     input->prompt_length = input->tokens.count;
 
     /* How a pair is cut depends on which text is the longer, so all of each is counted. */
-    bool is_cut = input->may_be_cut || inputs->truncation.max_tokens != SIZE_MAX;
+    bool is_cut = input->max_tokens > 0 || inputs->truncation.max_tokens != SIZE_MAX;
     size_t limit = is_cut ? SIZE_MAX : model->context_tokens + MAX_COUNTED_EXCESS;
     input->tokens.count = 0;
     if (!ok || !encode(model, start, text, limit, &input->tokens, &error))
         return fields_refuse(inputs->body, input->name, "cannot be tokenized: %s", error.message);
+    if (input->max_tokens > 0)
+        input->tokens.count = MIN_OF(input->tokens.count, input->prompt_length + input->max_tokens);
     return input->tokens.count <= limit ||
            refuse_as_too_long(inputs, input, NULL, "more than ", limit);
 }
@@ -139,7 +140,7 @@ static bool finish_prompt(struct inputs *inputs, struct prompt *prompt, size_t l
                                  "has token %d, which the model has no weights for",
                                  tokens->ids[i]);
     }
-    if (first->prompt_length > 0)
+    if (model->config->output.skips_prompt && first->prompt_length > 0)
         prompt->skipped_count = (uint32_t)MIN_OF(lead + first->prompt_length, tokens->count - 1);
 
     size_t most = MAX_OF((size_t)INPUTS_MAX_TOKENS, model->context_tokens);
@@ -148,15 +149,6 @@ static bool finish_prompt(struct inputs *inputs, struct prompt *prompt, size_t l
            fields_refuse(inputs->body, name,
                          "brings the request to more than %zu tokens; send fewer inputs at once",
                          most);
-}
-
-/* Takes the excess from the end of an input that may be cut, if it has that much to spare. */
-static void cut_to_fit(const struct input *input, struct token_list *tokens, size_t *excess)
-{
-    if (input && input->may_be_cut && *excess < tokens->count) {
-        tokens->count -= *excess;
-        *excess = 0;
-    }
 }
 
 bool inputs_add(struct inputs *inputs, const struct input *first, const struct input *second)
@@ -173,11 +165,11 @@ bool inputs_add(struct inputs *inputs, const struct input *first, const struct i
     struct token_list first_tokens = first->tokens;
     struct token_list second_tokens = second ? second->tokens : (struct token_list){0};
     size_t length = frame_length + first_tokens.count + second_tokens.count;
-    if (inputs->truncation.max_tokens == SIZE_MAX && length > model->context_tokens) {
-        size_t excess = length - model->context_tokens;
-        cut_to_fit(second, &second_tokens, &excess);
-        cut_to_fit(first, &first_tokens, &excess);
-    }
+    size_t excess = length - MIN_OF(length, model->context_tokens);
+    const struct input *last = second ? second : first;
+    if (inputs->truncation.max_tokens == SIZE_MAX && last->is_cut_to_fit &&
+        last->prompt_length + excess < last->tokens.count)
+        (second ? &second_tokens : &first_tokens)->count -= excess;
 
     struct prompt *prompt = add_prompt(inputs);
     size_t typed = tokenizer_frame(model->tokenizer, &first_tokens, second ? &second_tokens : NULL,

@@ -22,7 +22,8 @@ struct input {
     char name[INPUT_NAME_SIZE]; /* for messages, such as "documents[3]" */
     struct token_list tokens;
     size_t prompt_length; /* the tokens of the named prompt, when it is tokenized alone */
-    bool may_be_cut;      /* the request has limited its length, and so lets it be cut to fit */
+    size_t max_tokens;    /* to keep after those; 0 for all */
+    bool is_cut_to_fit;   /* it loses its end if the context is short; not as the first of a pair */
 };
 
 /* A member that holds one value, or a list of them. */
@@ -42,7 +43,7 @@ json_object *inputs_get(const struct input_list *list, size_t index, struct inpu
 /* Of a string, or of an object's `text`; data is NULL for anything else. */
 struct str inputs_text(const json_object *value);
 
-/* Tokenizes a text, after `prompt` unless that is NULL. Set the input's name and `may_be_cut`. */
+/* Tokenizes a text, after `prompt` unless that is NULL. Set the input's name and `max_tokens`. */
 bool inputs_tokenize(const struct inputs *inputs, const struct model_prompt *prompt,
                      const json_object *value, struct input *input);
 /* Adds a prompt of one input, or of a pair, within the model's special tokens. */

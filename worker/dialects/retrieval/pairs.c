@@ -11,19 +11,13 @@
 struct side {
     const struct input_list *list;
     const struct model_prompt *prompt;
-    int64_t max_tokens; /* of each; 0 for no limit */
     struct input input; /* the one at hand */
 };
 
 static bool tokenize(const struct inputs *inputs, struct side *side, size_t index)
 {
     struct input *input = &side->input;
-    input->may_be_cut = side->max_tokens > 0;
-    if (!inputs_tokenize(inputs, side->prompt, inputs_get(side->list, index, input), input))
-        return false;
-    if (input->may_be_cut)
-        input->tokens.count = MIN_OF(input->tokens.count, (size_t)side->max_tokens);
-    return true;
+    return inputs_tokenize(inputs, side->prompt, inputs_get(side->list, index, input), input);
 }
 
 static bool add_alone(struct inputs *inputs, struct side *side)
@@ -66,13 +60,19 @@ bool pairs_read(struct pairs *pairs, struct request *request, const struct field
     struct side first = {.list = queries};
     struct side second = {.list = documents};
     bool is_raw = false;
+    int64_t query_tokens = 0;
+    int64_t document_tokens = 0;
     if (!inputs_start(&inputs, request, body) ||
         !retrieval_read_activation(body, &pairs->activates) ||
         !fields_bool(body, "raw_scores", &is_raw) ||
-        !fields_integer(body, "max_tokens_per_query", 0, INT32_MAX, &first.max_tokens) ||
-        !fields_integer(body, "max_tokens_per_doc", 0, INT32_MAX, &second.max_tokens))
+        !fields_integer(body, "max_tokens_per_query", 0, INT32_MAX, &query_tokens) ||
+        !fields_integer(body, "max_tokens_per_doc", 0, INT32_MAX, &document_tokens))
         return false;
     pairs->activates &= !is_raw;
+    first.input.max_tokens = (size_t)query_tokens;
+    second.input.max_tokens = (size_t)document_tokens;
+    /* Cohere's clients send a limit that suits Cohere's models, and expect no refusal. */
+    second.input.is_cut_to_fit = document_tokens > 0;
 
     const struct model_output *output = &request->model->config->output;
     bool embeds = output->task == MODEL_EMBEDS;
