@@ -15,6 +15,15 @@ static struct grammar_matcher *unprepared_matcher(struct list *node)
     return matcher && !grammar_matcher_mask(matcher) ? matcher : NULL;
 }
 
+/* A request's choices are neighbours, and often in one state. Only the first makes its mask. */
+static bool takes_turn(const struct grammar_matcher *matcher, const struct grammar_matcher **last)
+{
+    if (*last && grammar_matcher_can_wait_for(matcher, *last))
+        return false;
+    *last = matcher;
+    return true;
+}
+
 void masking_prepare(struct masking *masking, struct list *running)
 {
     if (masking->has_placed)
@@ -23,22 +32,30 @@ void masking_prepare(struct masking *masking, struct list *running)
 
     int64_t left = SHARED_WORK;
     uint32_t lacking = 0;
+    const struct grammar_matcher *last = NULL;
     LIST_FOR_EACH (node, running) {
         struct grammar_matcher *matcher = unprepared_matcher(node);
+        if (!matcher || !takes_turn(matcher, &last))
+            continue;
         int64_t work = left > -MAX_OVERRUN ? OWN_WORK : 0;
-        lacking += matcher && !grammar_matcher_prepare(matcher, &work);
+        lacking += !grammar_matcher_prepare(matcher, &work);
         left += MIN_OF(work, 0);
     }
 
     masking->unprepared = 0;
-    for (struct list *node = running->next; lacking > 0; node = node->next) {
+    if (lacking == 0)
+        return;
+    last = NULL;
+    LIST_FOR_EACH (node, running) {
         struct grammar_matcher *matcher = unprepared_matcher(node);
-        if (!matcher)
-            continue;
-        int64_t share = left / lacking--;
-        left -= share;
-        masking->unprepared += !grammar_matcher_prepare(matcher, &share);
-        left += share;
+        if (matcher && takes_turn(matcher, &last)) {
+            int64_t share = left / lacking;
+            lacking -= lacking > 1; /* those that waited may come on top */
+            left -= share;
+            grammar_matcher_prepare(matcher, &share);
+            left += share;
+        }
+        masking->unprepared += unprepared_matcher(node) != NULL;
     }
 }
 

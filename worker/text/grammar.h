@@ -109,6 +109,9 @@ struct grammar_mask {
  * `*work` may end up negative; later calls then pay that off before they do anything.
  */
 bool grammar_matcher_prepare(struct grammar_matcher *matcher, int64_t *work);
+/* Whether `other` is in the middle of making the very mask that `matcher` needs next. */
+bool grammar_matcher_can_wait_for(const struct grammar_matcher *matcher,
+                                  const struct grammar_matcher *other);
 /* NULL until it is prepared. Valid until the matcher next advances. */
 const struct grammar_mask *grammar_matcher_mask(const struct grammar_matcher *matcher);
 /* Moves past a token that the prepared mask allows. */

@@ -368,6 +368,16 @@ bool grammar_matcher_prepare(struct grammar_matcher *matcher, int64_t *work)
     return is_prepared;
 }
 
+bool grammar_matcher_can_wait_for(const struct grammar_matcher *matcher,
+                                  const struct grammar_matcher *other)
+{
+    if (!other->walk.path || other->unsifted || matcher->unsifted || matcher->unread.length > 0)
+        return false;
+    struct machine_hash needed = matcher->machine.sets[matcher->state].hash;
+    struct machine_hash made = other->machine.sets[other->state].hash;
+    return needed.low == made.low && needed.high == made.high;
+}
+
 const struct grammar_mask *grammar_matcher_mask(const struct grammar_matcher *matcher)
 {
     return matcher->mask ? &matcher->mask->mask : NULL;

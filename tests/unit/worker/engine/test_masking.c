@@ -78,10 +78,10 @@ static struct grammar *compile(const char *schema)
     return grammar;
 }
 
-static struct client *submit(const char *schema, struct sampling sampling)
+/* Takes the grammar. */
+static struct client *submit_grammar(struct grammar *grammar, struct sampling sampling)
 {
     struct error error;
-    struct grammar *grammar = compile(schema);
     struct client *client = &clients[client_count++];
     sampling.repetition_penalty = 1;
     client->sequence = sequence_create(&(struct sequence_spec){
@@ -97,6 +97,11 @@ static struct client *submit(const char *schema, struct sampling sampling)
     scheduler_add(&scheduler, client->sequence);
     grammar_release(grammar);
     return client;
+}
+
+static struct client *submit(const char *schema, struct sampling sampling)
+{
+    return submit_grammar(compile(schema), sampling);
 }
 
 static int32_t lowest_allowed(const struct plan_output *output)
@@ -227,6 +232,36 @@ TEST(no_step_is_issued_while_every_sequence_waits_for_its_mask)
     assert_int_equal(scheduler.counts.steps, steps);
     assert_answer(slow, "[200000]$");
     free(schema);
+}
+
+/* Each first character opens 900 rules. Tenants share no mask. */
+static int rounds_to_first_mask(int choice_count, uint64_t tenant)
+{
+    struct error error;
+    struct buffer text = {0};
+    buffer_append(&text, STR("root ::= \"!\""));
+    for (int letter = '#'; letter <= 'Z'; letter++)
+        buffer_format(&text, " | \"%c\" r0 \"%c\"", letter, letter);
+    for (int i = 0; i < 900; i++)
+        buffer_format(&text, "\nr%d ::= r%d \"!\"", i, i + 1);
+    buffer_append(&text, STR("\nr900 ::= \"~\" r0 | \"!\""));
+    struct grammar_part part = {GRAMMAR_EBNF, .text = buffer_str(&text), .tenant = tenant};
+    const struct client *last = NULL;
+    for (int i = 0; i < choice_count; i++)
+        last = submit_grammar(grammar_compile(library, &part, &error), usual);
+    int rounds = 0;
+    for (; last->text.length == 0; rounds++)
+        assert_true(step() || scheduler.masking.unprepared > 0);
+    assert_answer(last, "!$");
+    buffer_free(&text);
+    return rounds;
+}
+
+TEST(choices_in_one_state_make_its_mask_once)
+{
+    int alone = rounds_to_first_mask(1, 1);
+    assert_true(alone > 3);
+    assert_in_range(rounds_to_first_mask(MAX_SEQUENCES - 1, 2), alone, 2 * alone - 1);
 }
 
 static int deepest_nesting(struct grammar *grammar, size_t choice_count)
@@ -360,6 +395,7 @@ int main(void)
         WITH_SCHEDULER(a_lost_step_leaves_the_grammar_where_it_was),
         WITH_SCHEDULER(a_slow_mask_holds_up_only_its_own_sequence),
         WITH_SCHEDULER(no_step_is_issued_while_every_sequence_waits_for_its_mask),
+        WITH_SCHEDULER(choices_in_one_state_make_its_mask_once),
         WITH_SCHEDULER(an_answer_that_takes_too_much_memory_to_track_gets_an_empty_mask),
         cmocka_unit_test(so_does_one_that_takes_too_much_within_a_token_and_others_are_not_misled),
         WITH_SCHEDULER(tokens_that_no_mask_allowed_cannot_be_resumed_from),
