@@ -36,7 +36,7 @@ static void on_signal(void *context, uint32_t events)
         return;
     bool is_second = drain_has_begun(drain);
     if (!is_second && worker->load > 0)
-        log_info("draining, with %zu sequences to finish", worker->load);
+        log_info("draining, with %zu sequences to finish", worker->load + worker->deferred_count);
     drain->deadline_ms = clock_now_ms() + (is_second ? 0 : worker->settings->http.drain_timeout_ms);
     http_server_drain(worker->server);
     check(worker);

@@ -26,7 +26,9 @@ struct job {
     struct outlet outlet;
     int64_t started_ns;
     size_t load;                  /* its share of the worker's */
-    size_t unfinished_count;      /* of its sequences */
+    size_t submitted_count;       /* of its sequences, those that the engine has */
+    size_t deferred_count;        /* and those that it is yet to get */
+    uint32_t next_choice;         /* where those start */
     struct stream_record *record; /* NULL unless its tokens are being kept */
     struct backlog *backlog;      /* NULL unless its client is catching up */
 
@@ -52,11 +54,10 @@ static void set_load(struct job *job, size_t load)
     job->load = load;
 }
 
-static void set_unfinished(struct job *job, size_t count)
+static void set_deferred(struct job *job, size_t count)
 {
-    size_t per_place = job->request.kind == REQUEST_POOL ? INPUTS_PER_PLACE : 1;
-    job->unfinished_count = count;
-    set_load(job, (count + per_place - 1) / per_place);
+    job->worker->deferred_count += count - job->deferred_count;
+    job->deferred_count = count;
 }
 
 static void destroy(struct job *job)
@@ -86,6 +87,7 @@ static void close_as(struct job *job, enum request_outcome outcome)
     job->worker->counts.outcomes[outcome]++;
     list_remove(&job->link);
     set_load(job, 0);
+    set_deferred(job, 0);
     if (job->record)
         stream_store_close(job->worker->streams, job->record);
     if (job->preparing)
@@ -266,6 +268,33 @@ static void start_keeping(struct job *job)
         job->backlog = backlog_create(&envelope, job->answer.choice_count);
 }
 
+/*
+ * The engine serves in order, so others would wait for all the choices of a large request. It gets
+ * enough of them to keep its batch full, and half of the queue stays free.
+ */
+static void submit_more(struct job *job)
+{
+    const struct worker *worker = job->worker;
+    bool is_pooled = job->request.kind == REQUEST_POOL;
+    size_t limit = is_pooled ? SIZE_MAX
+                             : worker->model->setup.scheduler.limits.sequences +
+                                   (size_t)worker->settings->engine.max_waiting / 2;
+    /* Only the first of a resumed request's choices had places, and so go before newcomers. */
+    bool is_first = job->next_choice == 0;
+    while (job->deferred_count > 0 && job->submitted_count < limit) {
+        struct strand *strand = &job->strands[job->next_choice++];
+        if (!strand->sequence)
+            continue;
+        strand->sequence->resumed &= is_first;
+        engine_submit(worker->engine, strand->sequence, strand);
+        set_deferred(job, job->deferred_count - 1);
+        job->submitted_count++;
+    }
+    set_load(job, DIVIDE_UP(job->submitted_count, is_pooled ? INPUTS_PER_PLACE : 1));
+    if (job->submitted_count == 0)
+        finish(job);
+}
+
 static void submit(struct job *job)
 {
     struct worker *worker = job->worker;
@@ -280,17 +309,9 @@ static void submit(struct job *job)
                                      .bytes = {(const char *)&fingerprint, sizeof(fingerprint)}});
     worker->counts.resumed += job->envelope.token_count > 0;
 
-    size_t submitted = 0;
-    for (uint32_t i = 0; i < job->answer.choice_count; i++) {
-        struct strand *strand = &job->strands[i];
-        if (strand->sequence) {
-            engine_submit(worker->engine, strand->sequence, strand);
-            submitted++;
-        }
-    }
-    set_unfinished(job, submitted);
-    if (submitted == 0)
-        finish(job);
+    for (uint32_t i = 0; i < job->answer.choice_count; i++)
+        set_deferred(job, job->deferred_count + (job->strands[i].sequence != NULL));
+    submit_more(job);
 }
 
 /* A worker with this fingerprint has accepted the same body, so only its length can be at fault. */
@@ -450,9 +471,8 @@ static void on_result(void *owner, uint32_t position, const struct plan_result *
     } else if (step.is_last) {
         engine_release(job->worker->engine, strand->sequence);
         strand->sequence = NULL;
-        set_unfinished(job, job->unfinished_count - 1);
-        if (job->unfinished_count == 0)
-            finish(job);
+        job->submitted_count--;
+        submit_more(job);
     }
 }
 

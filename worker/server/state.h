@@ -60,7 +60,8 @@ struct worker {
     bool announced;
 
     struct list jobs;
-    size_t load; /* the places that they take in the queue: mostly, their unfinished sequences */
+    size_t load; /* the places that they take in the queue: mostly, their sequences in the engine */
+    size_t deferred_count; /* their sequences that wait outside it */
     size_t query_count;
     struct loop_timer heartbeat;
     struct request_counts counts;
