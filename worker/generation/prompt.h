@@ -19,7 +19,7 @@ void prompt_free(struct prompt *prompt);
 /* How a prompt will be used decides whether it has to fit. */
 enum prompt_use {
     PROMPT_TO_RUN,
-    PROMPT_TO_TRUNCATE, /* and then to run */
+    PROMPT_TO_RUN_UNBOUNDED, /* all of it is tokenized, as for truncating it */
     PROMPT_TO_COUNT,
 };
 

@@ -10,6 +10,7 @@
 /* Each choice has a copy of its prompt. So many may have any prompt that fits the context. */
 #define CHOICES_OF_ANY_LENGTH 128
 #define MAX_COPIED_TOKENS (1 << 25)
+#define MAX_ECHOED_BYTES WIRE_MAX_FRAME_BYTES
 
 void request_start(struct request *request, const struct served_model *model,
                    const struct wire_envelope *envelope)
@@ -93,9 +94,10 @@ static bool read_chat_prompt(struct request *request, const struct fields *field
     request->prompts = memory_alloc(1, sizeof(*request->prompts));
     request->prompt_count = 1;
     request->syntax.thought = model->style.thought;
+    enum prompt_use use =
+        request->counts_overflow ? PROMPT_TO_RUN_UNBOUNDED : truncation_use(truncation);
     if (!syntax_set_calls(&request->syntax, &model->style, fields, tools) ||
-        !prompt_from_messages(model, fields, tools, truncation_use(truncation), request->created_s,
-                              request->prompts))
+        !prompt_from_messages(model, fields, tools, use, request->created_s, request->prompts))
         return false;
     truncation_apply(truncation, model, request->prompts);
     return prompt_check_length(model, fields, "messages", request->prompts->tokens.count, 1);
@@ -117,6 +119,21 @@ static bool check_conflicts(const struct prompt *prompt, const struct fields *fi
                              "unless the last message holds only a thought",
                              tools->required ? "tool_choice" : format->param);
     return true;
+}
+
+static bool check_echo(const struct request *request, const struct fields *fields)
+{
+    size_t bytes = 0;
+    for (uint32_t i = 0; request->echo && i < request->prompt_count; i++) {
+        const struct token_list *tokens = &request->prompts[i].tokens;
+        size_t spelled = 0;
+        for (size_t j = 0; j < tokens->count; j++)
+            spelled += tokenizer_token_bytes(request->model->tokenizer, tokens->ids[j]).length;
+        bytes += MAX_OF(spelled, request->prompts[i].text.length) * request->choices_per_prompt;
+    }
+    return bytes <= MAX_ECHOED_BYTES ||
+           fields_refuse(fields, "echo", "comes to %zu bytes in all choices; the limit is %zu MiB",
+                         bytes, MAX_ECHOED_BYTES / MIB);
 }
 
 static bool check_choice_count(const struct request *request, const struct fields *fields)
@@ -156,7 +173,7 @@ static bool read_prompts_and_grammar(struct request *request, const struct field
         ok = check_conflicts(request->prompts, fields, &format, &tools) &&
              constraint_compile(model->grammars, request->tenant.low, &format, &tools,
                                 &request->syntax, &request->grammar, fields->problem) &&
-             check_choice_count(request, fields);
+             check_choice_count(request, fields) && check_echo(request, fields);
         if (!request->grammar && !request->prompts->begins_answer)
             syntax_allow_late_thought(&request->syntax, &model->style);
     }

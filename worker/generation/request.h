@@ -53,6 +53,7 @@ struct request {
     bool keep_stop;
     bool skip_special_tokens;
     bool reports_cached_tokens;
+    bool counts_overflow; /* a conversation is tokenized to its end, however far that is */
 
     /* With either of these, set sampling.top_count to the alternatives wanted, from 0. */
     bool scores_answer;

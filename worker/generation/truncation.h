@@ -16,5 +16,5 @@ void truncation_apply(struct truncation truncation, const struct served_model *m
 
 static inline enum prompt_use truncation_use(struct truncation truncation)
 {
-    return truncation.limit > 0 ? PROMPT_TO_TRUNCATE : PROMPT_TO_RUN;
+    return truncation.limit > 0 ? PROMPT_TO_RUN_UNBOUNDED : PROMPT_TO_RUN;
 }

@@ -149,6 +149,7 @@ static bool read_request(void *writer, struct request *request, const struct fie
     /* A prompt is computed, and so cached, only for a token. */
     bool only_fills_cache = request->max_tokens == 0;
     request->max_tokens += only_fills_cache;
+    request->counts_overflow = true;
     struct translation translation;
     bool ok = translate(&translation, request->model, body);
     if (ok && !request_read_conversation(request, &translation.conversation)) {
