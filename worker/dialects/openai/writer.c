@@ -16,6 +16,22 @@ void openai_writer_init(struct openai_writer *writer, const struct openai_shape 
     writer->style.tokenizer = request->model->tokenizer;
 }
 
+static void add_id(struct buffer *elements, int32_t token)
+{
+    buffer_format(elements, "%s%d", elements->length > 0 ? "," : "", token);
+}
+
+/* Once, and before the HTTP loop has the request: its choices may show millions of them. */
+static void keep_prompt_ids(struct openai_writer *writer)
+{
+    const struct request *request = writer->request;
+    for (uint32_t i = 0; i < request_choice_count(request); i += request->choices_per_prompt) {
+        const struct token_list *tokens = &request_prompt_of(request, i)->tokens;
+        for (size_t j = 0; j < tokens->count; j++)
+            add_id(&writer->choices[i].prompt_token_ids, tokens->ids[j]);
+    }
+}
+
 void openai_writer_start(struct openai_writer *writer)
 {
     const struct request *request = writer->request;
@@ -29,6 +45,8 @@ void openai_writer_start(struct openai_writer *writer)
     buffer_format(opening, ",\"system_fingerprint\":\"fp_%016" PRIx64 "\",\"choices\":[",
                   request->model->fingerprint);
     writer->choices = memory_alloc(request_choice_count(request), sizeof(*writer->choices));
+    if (writer->shows_token_ids)
+        keep_prompt_ids(writer);
 }
 
 void openai_writer_free(void *context)
@@ -40,7 +58,8 @@ void openai_writer_free(void *context)
         buffer_free(&choice->thought);
         buffer_free(&choice->calls);
         logprobs_free(&choice->logprobs);
-        token_list_free(&choice->token_ids);
+        buffer_free(&choice->token_ids);
+        buffer_free(&choice->prompt_token_ids);
         buffer_free(&choice->prompt_logprobs);
     }
     free(writer->choices);
@@ -70,11 +89,10 @@ static void write_usage(const struct request *request, const struct usage *usage
     buffer_append(out, STR("}}"));
 }
 
-static void write_ids(struct buffer *out, const char *name, const struct token_list *tokens)
+static void write_array(struct buffer *out, const char *name, const struct buffer *elements)
 {
     buffer_format(out, ",\"%s\":[", name);
-    for (size_t i = 0; i < tokens->count; i++)
-        buffer_format(out, "%s%d", i > 0 ? "," : "", tokens->ids[i]);
+    buffer_append(out, buffer_str(elements));
     buffer_append_byte(out, ']');
 }
 
@@ -91,15 +109,12 @@ static void show_prompt(struct openai_writer *writer, uint32_t index, struct buf
     if (writer->choices[index].has_shown_prompt)
         return;
     writer->choices[index].has_shown_prompt = true;
+    const struct openai_choice *first =
+        &writer->choices[index - index % request->choices_per_prompt];
     if (writer->shows_token_ids)
-        write_ids(out, "prompt_token_ids", &request_prompt_of(request, index)->tokens);
-    if (writer->shows_prompt_logprobs) {
-        const struct openai_choice *first =
-            &writer->choices[index - index % request->choices_per_prompt];
-        buffer_append(out, STR(",\"prompt_logprobs\":["));
-        buffer_append(out, buffer_str(&first->prompt_logprobs));
-        buffer_append_byte(out, ']');
-    }
+        write_array(out, "prompt_token_ids", &first->prompt_token_ids);
+    if (writer->shows_prompt_logprobs)
+        write_array(out, "prompt_logprobs", &first->prompt_logprobs);
 }
 
 static bool is_model_end(const struct served_model *model, int32_t token)
@@ -140,8 +155,8 @@ static void close_choice(struct openai_writer *writer, uint32_t index, int extra
     else
         buffer_append(out, STR(",\"finish_reason\":null"));
     if ((extras & OPENAI_DETAILS) && writer->shows_token_ids) {
-        write_ids(out, "token_ids", &choice->token_ids);
-        choice->token_ids.count = 0;
+        write_array(out, "token_ids", &choice->token_ids);
+        buffer_truncate(&choice->token_ids, 0);
     }
     if (is_prompt_in_choice(writer))
         show_prompt(writer, index, out);
@@ -247,7 +262,7 @@ bool openai_write(void *context, const struct event *event, struct buffer *out,
     if (event->kind == EVENT_FINISH)
         choice->finish = event->finish;
     if (event->kind == EVENT_TOKEN && writer->shows_token_ids)
-        token_list_append(&choice->token_ids, event->token);
+        add_id(&choice->token_ids, event->token);
     if (event->kind == EVENT_SCORE)
         return keep_score(writer, event, problem);
     writer->shape->take(writer, event, out);

@@ -14,8 +14,10 @@ struct openai_choice {
     struct buffer calls; /* the elements of `tool_calls` */
     size_t call_start;   /* where the last of those begins */
     struct logprobs logprobs;
-    struct token_list token_ids;
-    struct buffer prompt_logprobs; /* the elements; only a prompt's first choice has them */
+    /* The elements of three arrays. Only a prompt's first choice has the last two. */
+    struct buffer token_ids;
+    struct buffer prompt_token_ids;
+    struct buffer prompt_logprobs;
     bool has_shown_prompt;
     struct finish finish;
     uint32_t generated;
@@ -75,5 +77,5 @@ void openai_close_chunk(struct openai_writer *writer, uint32_t index, int extras
 
 static inline bool openai_has_details(const struct openai_choice *choice)
 {
-    return choice->logprobs.count > 0 || choice->token_ids.count > 0;
+    return choice->logprobs.count > 0 || choice->token_ids.length > 0;
 }
