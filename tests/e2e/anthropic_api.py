@@ -1,10 +1,12 @@
 """Anthropic's API as its SDK defines it: requests, and a strict reading of answers."""
 
+import itertools
 import json
 import re
 
 import pydantic
 from anthropic.types import Message, RawMessageStreamEvent
+from servers import CHAT
 from tool_scripts import WEATHER
 
 MESSAGES = "/v1/messages"
@@ -14,6 +16,7 @@ TOOLS = [
     {"name": "weather", "input_schema": WEATHER},
     {"name": "now", "description": "Tells the time", "input_schema": {"maxProperties": 0}},
 ]
+SALTS = map(str, itertools.count())
 EVENT = pydantic.TypeAdapter(RawMessageStreamEvent)
 DELTAS = {
     "text": ["text_delta"],
@@ -129,3 +132,13 @@ def ask(server, content, **fields):
     streamed = server.call(MESSAGES, request(content, stream=True, **fields))
     assert message_of_stream(anonymous(streamed.body())) == message
     return message
+
+
+def assert_same_prompt(server, fields, chat):
+    """The prefix cache compares all whole pages of the two, and the count covers the rest."""
+    shared = {"max_tokens": 1, "cache_salt": next(SALTS)}
+    expected = server.call(CHAT, chat | shared).json()["usage"]["prompt_tokens"]
+    assert server.call(COUNT, fields).json() == {"input_tokens": expected}
+    usage = server.call(MESSAGES, fields | shared).json()["usage"]
+    assert usage["cache_read_input_tokens"] == (expected - 1) // 16 * 16 > 0
+    assert usage["input_tokens"] == (expected - 1) % 16 + 1

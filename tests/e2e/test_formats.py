@@ -5,6 +5,7 @@ import os
 import re
 import signal
 
+import anthropic_api
 import format_scripts
 import jsonschema
 import openai
@@ -73,6 +74,35 @@ def test_the_model_chooses(family, tools):
     assert family.ask("two", tools=tools) == said("", ("weather", KYOTO), ("now", "{}"))
     single = family.ask("two", tools=tools, parallel_tool_calls=False)
     assert single == said("", ("weather", KYOTO))
+
+
+def test_the_messages_api_has_the_same_answers_and_takes_them_back(family):
+    fields = {"tools": anthropic_api.TOOLS, "thinking": {"type": "adaptive"}}
+
+    def blocks(script, stop_reason, **more):
+        message = anthropic_api.ask(family.worker, family.cue(script), **fields | more)
+        assert message["stop_reason"] == stop_reason
+        return message["content"]
+
+    weather = anthropic_api.tool_use("weather", json.loads(KYOTO), "toolu")
+    thought, answer = blocks("text", "end_turn")
+    assert (thought["thinking"], answer["text"]) == (REASONING, SUNNY)
+    assert blocks("call", "tool_use") == [thought, weather]
+    assert blocks("two", "tool_use") == [weather, anthropic_api.tool_use("now", {}, "toolu")]
+    forced = blocks("text", "tool_use", tool_choice={"type": "tool", "name": "weather"})
+    jsonschema.validate(forced[-1]["input"], WEATHER)
+    shaped = {"format": {"type": "json_schema", "schema": WEATHER}}
+    assert blocks("json", "end_turn", output_config=shaped) == [thought, anthropic_api.text(KYOTO)]
+
+    result = anthropic_api.user(anthropic_api.tool_result("Rain", "toolu"))
+    history = [HI, anthropic_api.assistant(thought, weather), result]
+    call = {"id": "toolu", "function": {"name": "weather", "arguments": KYOTO}}
+    chat = [
+        HI,
+        {"role": "assistant", "content": "", "reasoning_content": REASONING, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "toolu", "content": "Rain"},
+    ]
+    anthropic_api.assert_same_prompt(family.worker, {"messages": history}, {"messages": chat})
 
 
 def test_only_enforced_arguments_keep_to_their_schema(family):

@@ -1,7 +1,6 @@
 """Anthropic's /v1/messages, from a model that recites scripts."""
 
 import base64
-import itertools
 import json
 
 import anthropic
@@ -10,10 +9,11 @@ import pydantic
 import pytest
 import scripted
 from anthropic_api import (
-    COUNT,
     MESSAGES,
+    SALTS,
     TOOLS,
     ask,
+    assert_same_prompt,
     assistant,
     request,
     system,
@@ -40,7 +40,6 @@ SUNNY = text("It is sunny.")
 STRICT = [tool | {"strict": True} for tool in TOOLS]
 FORMAT = {"type": "json_schema", "schema": WEATHER}
 IMAGE = {"type": "image", "source": {"type": "url", "url": "cat.png"}}
-SALTS = map(str, itertools.count())
 
 
 def call(name, arguments):
@@ -220,16 +219,6 @@ def test_a_request_for_no_tokens_fills_the_cache(worker):
 
 
 # Prompts
-
-
-def assert_same_prompt(server, fields, chat):
-    """The prefix cache compares all whole pages of the two, and the count covers the rest."""
-    shared = {"max_tokens": 1, "cache_salt": next(SALTS)}
-    expected = server.call(CHAT, chat | shared).json()["usage"]["prompt_tokens"]
-    assert server.call(COUNT, fields).json() == {"input_tokens": expected}
-    usage = server.call(MESSAGES, fields | shared).json()["usage"]
-    assert usage["cache_read_input_tokens"] == (expected - 1) // 16 * 16 > 0
-    assert usage["input_tokens"] == (expected - 1) % 16 + 1
 
 
 def chat_calls(content, *names, **fields):
@@ -510,7 +499,7 @@ def test_the_sdk_knows_the_errors(client):
         client.messages.count_tokens(model="other", messages=[HI])
     assert unknown.value.body["error"]["type"] == "not_found_error"
 
-    fields = sdk_request("word " * 5000)
+    fields = sdk_request("word " * 80000)
     count = client.messages.count_tokens(model="tiny", messages=fields["messages"]).input_tokens
     with pytest.raises(anthropic.BadRequestError) as overflow:
         client.messages.create(stream=True, **fields)

@@ -5,11 +5,14 @@ import os
 import re
 import signal
 
+import checkpoints
 import pytest
-from paths import ROOT
+import quantised
+from paths import ROOT, default_model_folder
 from servers import CHAT, COMPLETIONS
 from test_failover import QUICK, by_choice, held_in_mid_answer
 from tokenizers import Tokenizer
+from waiting import wait_until
 
 CONTEXT = 256
 PROMPT = list(range(30, 70))
@@ -51,6 +54,46 @@ def test_rescoring_a_sample_gives_exactly_its_log_probabilities(server):
         expected = sample["logprobs"]["token_logprobs"]
         assert own_scores(one["prompt_logprobs"][-30:]) == expected
         assert other["logprobs"]["token_logprobs"][-30:] == expected
+
+
+def assert_another_worker_gives_the_same_scores(fleet, folder):
+    """It has none of the sample in its cache, and cuts it into other chunks."""
+    sampler = fleet.worker("--tp=2", "--threads=1", model=folder)
+    scorer = fleet.worker("--tp=2", "--threads=1", "--max-num-batched-tokens=37", model=folder)
+    fields = {"n": 3, "logprobs": 0, "max_tokens": 70, "ignore_eos": True}
+    samples = choices(sampler, [PROMPT, PROMPT[:7]], **fields)
+    whole = [sample["prompt_token_ids"] + sample["token_ids"] for sample in samples]
+    for server in (scorer, sampler):
+        scored = choices(server, whole, max_tokens=0, prompt_logprobs=0)
+        assert [own_scores(each["prompt_logprobs"][-70:]) for each in scored] == [
+            sample["logprobs"]["token_logprobs"] for sample in samples
+        ]
+
+
+def rare(*values):
+    return pytest.param(*values, marks=pytest.mark.release)
+
+
+@pytest.mark.parametrize(
+    ("name", "quantisation"),
+    [
+        ("qwen3.5-moe", None),
+        *(rare(name, None) for name in checkpoints.FAMILIES if name != "qwen3.5-moe"),
+        rare("gpt-oss", "mxfp4"),
+        *(rare("qwen3-moe", each) for each in ("fp8-block", "awq", "ct-w8a8", "ct-nvfp4")),
+    ],
+)
+def test_scores_are_exact_in_every_family(fleet, tmp_path, name, quantisation):
+    folder = checkpoints.write(tmp_path / "model", name)
+    if quantisation:
+        quantised.convert(folder, quantisation)
+    assert_another_worker_gives_the_same_scores(fleet, folder)
+
+
+@pytest.mark.hub
+@pytest.mark.release
+def test_scores_are_exact_in_the_real_model(fleet):
+    assert_another_worker_gives_the_same_scores(fleet, default_model_folder())
 
 
 def test_the_example_in_the_docs_runs(server):
@@ -198,6 +241,39 @@ def test_a_request_may_have_1024_choices(server):
     assert "the limit is 1024" in server.complete(prompts, n=33).error()["message"]
 
 
+def test_others_do_not_wait_for_all_choices_of_a_large_request(fleet):
+    worker = fleet.worker("--max-num-seqs=4", "--max-waiting-seqs=4", faulty=True)
+    # Only the large request's last prompt gets as far as the second hold.
+    start, end = fleet.hold(0), fleet.hold(30)
+    large = worker.complete([[30, 31]] * 99 + [PROMPT], max_tokens=2)
+    worker.wait_for_sequences(100)
+    small = worker.complete([30], max_tokens=2)
+    wait_until(lambda: worker.sequence_count() == 101)
+    start.unlink()
+    assert small.status == 200
+    end.unlink()
+    assert len(large.json()["choices"]) == 100
+    worker.wait_idle()
+
+
+def test_choices_that_have_not_begun_leave_with_their_client(fleet):
+    worker = fleet.worker("--max-num-seqs=4", "--max-waiting-seqs=4", faulty=True)
+    hold = fleet.hold(0)
+    large = worker.complete(PROMPT, n=100)
+    worker.wait_for_sequences(100)
+    large.leave()
+    wait_until(lambda: worker.sequence_count() <= 6)
+    hold.unlink()
+    worker.wait_idle()
+
+
+def test_echoes_that_would_fill_the_memory_are_refused(fleet, tmp_path):
+    folder = checkpoints.write(tmp_path / "model")
+    (folder / "added_tokens.json").write_text(json.dumps({"Q" * 100: 9000}))
+    call = fleet.worker(model=folder).complete("Q" * 300000, n=1024, echo=True, max_tokens=0)
+    assert (call.status, call.error()["param"]) == (400, "echo")
+
+
 @pytest.mark.parametrize(
     "fields",
     [
@@ -248,11 +324,13 @@ def test_the_tokenizer_and_the_version_are_told(server, worker, tiny_model):
 
 @pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 def test_ids_scores_and_rules_survive_a_fault(fleet, tokenizer, stream):
-    workers = [fleet.worker("--tp=2", *QUICK, faulty=True) for _ in range(2)]
+    # The last choices have not begun when the fault comes.
+    narrow = ["--max-num-seqs=2", "--max-waiting-seqs=2"]
+    workers = [fleet.worker("--tp=2", *narrow, *QUICK, faulty=True) for _ in range(2)]
     router = fleet.router(workers)
     body = SAMPLED | {
         "prompt": PROMPT,
-        "n": 3,
+        "n": 7,
         "temperature": 100,
         "allowed_token_ids": [tokenizer.token_to_id(letter) for letter in "QZ"],
         "bad_words": ["QZQ", "ZZZ"],

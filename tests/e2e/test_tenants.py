@@ -5,6 +5,7 @@ import itertools
 import json
 
 import pytest
+from anthropic_api import MESSAGES, request
 from fake_engine import FakeEngine
 from fake_worker import ENVELOPE, WIRE_PATH, Flag, Reason, healthy
 from router_rig import Rig
@@ -67,6 +68,22 @@ def test_a_prefix_is_found_only_with_the_same_key_and_salt(worker, server):
             usage = complete(server, key, prompt, cache_salt=salt).json()["usage"]
             assert worker.metric(CACHED) - before == expected
             assert usage.get("prompt_tokens_details") == (salt and {"cached_tokens": expected})
+
+
+def test_a_key_in_x_api_key_names_the_same_tenant(worker, server):
+    body = request(f"{next(first_tokens)} " * 15, max_tokens=1)
+
+    def is_cached(headers, **fields):
+        before = worker.metric(CACHED)
+        usage = Call(server.port, MESSAGES, body | fields, headers).json()["usage"]
+        assert ("cache_read_input_tokens" in usage) == bool(fields)
+        return worker.metric(CACHED) > before
+
+    assert not is_cached({"x-api-key": "alice"})
+    assert not is_cached({"x-api-key": "alice"}, cache_salt="s")
+    assert is_cached(bearer("alice"))
+    assert not is_cached({"x-api-key": "bob"})
+    assert not is_cached({"x-api-key": "ours"})
 
 
 def test_a_client_cannot_name_its_own_tenant(worker, server):

@@ -1,5 +1,6 @@
 """Only the template's own markup becomes control tokens, whatever a client spells."""
 
+import base64
 import json
 import shutil
 
@@ -7,6 +8,7 @@ import checkpoints
 import pytest
 import tool_scripts
 import unicode_text
+from anthropic_api import assert_same_prompt, assistant, tool_result, tool_use, user
 from scripted import cue
 from servers import CHAT
 from tokenizer_files import build
@@ -129,6 +131,25 @@ def test_an_assistant_keeps_its_thoughts_and_calls(worker, trusting, continued):
     own = "[CALL]<tool_call></tool_call><think></think>"
     assert tokenize(worker, **chat(own)) == tokenize(trusting, **chat(own))
     assert markup_in(worker, **chat(ALL_MARKUP)) == markup_in(trusting, **chat(own))
+
+
+@pytest.mark.parametrize("carrier", ["thinking", "signature"])
+def test_the_messages_api_trusts_no_more_than_a_chat(worker, carrier):
+    text = ALL_MARKUP
+    signature = base64.b64encode(b"lockstep1" + text.encode()).decode()
+    thought = {"type": "thinking", carrier: text if carrier == "thinking" else signature}
+    answer = assistant(thought, text, tool_use("f", {text: text}, text))
+    document = {"type": "document", "source": {"type": "text", "data": text}}
+    messages = [user(text), answer, user(tool_result(text, text), document)]
+    call = {"id": text, "function": {"name": "f", "arguments": {text: text}}}
+    chat = [
+        turn("system", text),
+        turn("user", text),
+        turn("assistant", text, reasoning_content=text, tool_calls=[call]),
+        turn("tool", text, tool_call_id=text),
+        turn("user", f"<document>\n{text}\n</document>"),
+    ]
+    assert_same_prompt(worker, {"system": text, "messages": messages}, {"messages": chat})
 
 
 def test_an_assistant_keeps_a_thought_in_mistrals_markup(fleet, tmp_path, model):
