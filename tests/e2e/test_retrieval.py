@@ -10,6 +10,7 @@ import encoder_tokenizers
 import numpy as np
 import openai
 import pytest
+import tokenizers
 import torch
 import transformers
 from servers import Worker
@@ -258,6 +259,40 @@ def test_a_decoder_without_a_frame_takes_ids_only_when_told(fleet, tmp_path):
     ids = post(worker, "/tokenize", prompt=QUERY)["tokens"]
     assert "add_special_tokens" in refusal(worker, EMBEDDINGS, input=ids)["message"]
     assert (vectors(worker, ids, add_special_tokens=False) == vectors(worker, QUERY)).all()
+
+
+@pytest.mark.release
+@pytest.mark.parametrize(
+    ("kind", "template", "special", "shows_its_own"),
+    [
+        ("qwen3", "$A <end>", {"<end>": 151643}, True),  # as Qwen3-Embedding
+        ("mistral", "<s> $A </s>", {"<s>": 1, "</s>": 2}, True),  # as e5-mistral
+        ("mistral", "<s> $A", {"<s>": 1}, False),  # to tiktoken, any text that starts with a quote
+    ],
+)
+def test_a_decoders_ids_from_tokenize(fleet, tmp_path, kind, template, special, shows_its_own):
+    size = max(4000, *special.values()) + 1
+    folder = encoder_checkpoints.write(tmp_path, kind, vocab_size=size, hidden_size=12)
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        single=template, special_tokens=list(special.items())
+    )
+    document = json.loads(tokenizer.to_str())
+    document["model"]["vocab"] |= {each["content"]: each["id"] for each in document["added_tokens"]}
+    document["model"]["vocab"] |= special
+    encoder_checkpoints.write_json(folder / "tokenizer.json", document)
+    worker = fleet.worker(model=encoder_checkpoints.add_modules(folder, "lasttoken"))
+
+    texts = [*TEXTS, " the", "  the", "    return a\n", "\nthe  ", " "]
+    ids = [post(worker, "/tokenize", prompt=text)["tokens"] for text in texts]
+    expected = vectors(worker, texts)
+    assert (vectors(worker, ids, add_special_tokens=False) == expected).all()
+    assert (vectors(worker, ids, add_special_tokens=True) == expected).all()
+    if shows_its_own:
+        assert (vectors(worker, ids) == expected).all()
+    else:
+        assert "add_special_tokens" in refusal(worker, EMBEDDINGS, input=ids)["message"]
+    assert "LangChain" in refusal(worker, EMBEDDINGS, input=[[1, 279, 323]])["message"]
 
 
 def test_spelled_special_tokens(fleet, embeds, embedder):

@@ -47,6 +47,16 @@ static bool remove_frame(struct tokenizer_frame frame, struct token_list *tokens
     return true;
 }
 
+static bool text_gives(const struct tokenizer *tokenizer, struct str text,
+                       const struct token_list *tokens, size_t count)
+{
+    struct token_list again = {0};
+    bool is_same = tokenizer_encode(tokenizer, text, false, &again, &(struct error){0}) &&
+                   again.count == count && holds_at(tokens, 0, &again);
+    token_list_free(&again);
+    return is_same;
+}
+
 /* Whether their text gives these ids again, as far as an unknown token, which has lost its text. */
 static bool come_of_their_text(const struct tokenizer *tokenizer, const struct token_list *tokens)
 {
@@ -57,13 +67,12 @@ static bool come_of_their_text(const struct tokenizer *tokenizer, const struct t
            str_trim(tokenizer_token_bytes(tokenizer, tokens->ids[count - 1])).length == 0)
         count--;
     struct buffer text = {0};
-    struct token_list again = {0};
-    struct error unused;
+    /* SentencePiece's decoder drops a first space, which may have been part of an indent. */
+    buffer_append_byte(&text, ' ');
     tokenizer_decode(tokenizer, tokens->ids, count, false, &text);
-    bool is_same = tokenizer_encode(tokenizer, buffer_str(&text), false, &again, &unused) &&
-                   again.count == count && holds_at(tokens, 0, &again);
+    bool is_same = text_gives(tokenizer, str_skip(buffer_str(&text), 1), tokens, count) ||
+                   text_gives(tokenizer, buffer_str(&text), tokens, count);
     buffer_free(&text);
-    token_list_free(&again);
     return is_same;
 }
 
