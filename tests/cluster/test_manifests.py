@@ -3,7 +3,7 @@
 import pytest
 import yaml
 from fake_hub import contents
-from kube import eventually, refusal, run
+from kube import attempt, eventually, refusal, run
 from load import answer
 from paths import ROOT
 from release import ModelServer, small_spec
@@ -75,3 +75,27 @@ def test_examples_are_valid(crd, other_projects_kinds):
 def test_bad_spec_is_refused_at_apply(crd, spec, message):
     manifest = yaml.safe_dump(model_server("bad", spec))
     assert message in refusal("kubectl", "apply", "-f", "-", stdin=manifest)
+
+
+def test_a_stored_spec_outlives_a_stricter_rule(crd, namespace):
+    def apply_crd(text):
+        run("kubectl", "apply", "--server-side", "--force-conflicts", "-f", "-", stdin=text)
+
+    def takes(spec):
+        manifest = yaml.safe_dump(model_server("new", spec))
+        command = ["kubectl", "create", "-n", namespace.name, "--dry-run=server", "-f", "-"]
+        return attempt(*command, stdin=manifest).returncode == 0
+
+    current = (DEPLOY / "crd.yaml").read_text()
+    spec = {"model": "a/b", "replicas": 0, "extraArgs": ["--hf-token=x"]}
+    try:
+        apply_crd(current.replace("|hf.token", ""))
+        eventually(lambda: takes(spec), "the older rule")
+        stored = yaml.safe_dump(model_server("old", spec))
+        run("kubectl", "create", "-n", namespace.name, "-f", "-", stdin=stored)
+    finally:
+        apply_crd(current)
+    eventually(lambda: not takes(spec), "the current rule")
+    patch = ["kubectl", "patch", "-n", namespace.name, "modelserver/old", "--type=merge", "-p"]
+    run(*patch, '{"spec": {"revision": "v2"}}')
+    run(*patch, '{"status": {"observedGeneration": 2}}', "--subresource=status")
