@@ -146,6 +146,8 @@ struct router *router_start(const struct router_settings *settings,
     router_tuning_set(&shared->tuning, settings);
     shared->worker_api_key = settings->worker_api_key ? settings->worker_api_key : http->api_key;
     shared->starts_own_workers = settings->starts_own_workers;
+    shared->has_seed = settings->has_seed;
+    shared->seed = (uint64_t)settings->seed;
     shared->hides_openapi = http->hides_openapi;
     shared->has_several_keys = http->api_keys.count > 1;
     shared->fleet = router_fleet_create();

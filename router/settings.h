@@ -23,6 +23,8 @@ struct router_settings {
     struct option_list worker_names; /* --worker-dns */
     struct option_list services;
     bool starts_own_workers; /* so one that has never answered is still starting */
+    bool has_seed;           /* from which it draws requests' seeds, in their order */
+    int64_t seed;
     bool ready_without_workers;
     char *worker_api_key; /* NULL means the router's own key */
     char *worker_ca_file;

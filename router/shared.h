@@ -23,6 +23,9 @@ struct router_shared {
     struct poison_list *poison;
     struct foreign_kinds kinds; /* the monitor's own */
     struct router_stats stats;
+    bool has_seed;
+    uint64_t seed;
+    _Atomic uint64_t seeds_drawn;
     _Atomic size_t job_count;
     _Atomic bool draining;
     _Atomic uint32_t unlisted_services; /* of which the API server has not yet told */

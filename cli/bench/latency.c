@@ -215,9 +215,12 @@ static bool make_setup(struct latency_settings *settings, struct engine_setup *s
         engine->max_sequences = settings->batch_size;
     engine->prefix_caching = true; /* see batch.h */
 
-    struct model_request request = {
-        engine->model, engine->revision, .weights = engine->load_format != LOAD_DUMMY,
-        .check = engine->load_format != LOAD_DUMMY ? check : NULL, .context = settings};
+    struct model_request request = {engine->model,
+                                    engine->revision,
+                                    .overrides = engine->overrides,
+                                    .weights = engine->load_format != LOAD_DUMMY,
+                                    .check = engine->load_format != LOAD_DUMMY ? check : NULL,
+                                    .context = settings};
     struct model_location location;
     if (!engine_settings_check(engine, error) ||
         !devices_choose(engine, NULL, &settings->devices, error) ||

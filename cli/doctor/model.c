@@ -73,6 +73,7 @@ static void find_and_try(struct trial *trial)
     struct model_request request = {
         .model = settings->model,
         .revision = settings->revision,
+        .overrides = settings->overrides,
         .weights = false,
         .check = settings->load_format == LOAD_DUMMY ? NULL : try_model,
         .context = trial,

@@ -18,6 +18,7 @@ static void *prepare(void *context)
     struct model_request request = {
         .model = model->settings->model,
         .revision = model->settings->revision,
+        .overrides = model->settings->overrides,
         .weights = model->settings->load_format != LOAD_DUMMY,
         .check = model->settings->load_format != LOAD_DUMMY ? check : NULL,
         .context = model,

@@ -51,6 +51,17 @@ static const struct option_spec fleet_specs[] = {
         .maximum = MAX_WORKERS,
         .help = "Workers, each with the whole model on its own ranks",
     },
+    {
+        .name = "seed",
+        .aliases = {"random-seed"},
+        .kind = OPTION_INTEGER,
+        .offset = offsetof(struct serve, routing.seed),
+        .fallback = "-1",
+        .minimum = -1,
+        .maximum = 0x1p53,
+        .help = "Requests that have no seed get theirs from this, in the order in which they come. "
+                "With -1, each gets a random one.",
+    },
     {0},
 };
 
@@ -108,6 +119,7 @@ static bool ensure_router(struct serve *serve, struct error *error)
 {
     if (!serve->router) {
         serve->routing.starts_own_workers = true;
+        serve->routing.has_seed = serve->routing.seed >= 0;
         serve->routing.stall_timeout_ms = serve->engine.stall_timeout_ms;
         serve->router = router_start(&serve->routing, &serve->http, serve->listen_fd, error);
     }

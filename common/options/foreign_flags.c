@@ -29,8 +29,6 @@ static const char several_workers[] = "`lockstep serve --dp N` runs several work
                                       "machines";
 static const char choose_gpus[] = "choose GPUs with CUDA_VISIBLE_DEVICES";
 static const char own_tokenizer[] = "the tokenizer is always the model's tokenizer.json";
-static const char sampling[] = "sampling defaults come from the model's generation_config.json; "
-                               "edit it in a copy of the model's folder";
 static const char thinking[] = "thinking is set by --reasoning-parser and "
                                "--default-chat-template-kwargs";
 static const char in_order[] = "requests are taken in their order, and have no priorities";
@@ -216,8 +214,8 @@ const struct option_foreign option_foreign_flags[] = {
     ONLY("auto hf", ENGINE, "a model is always read from its config.json",
         "config-format model-config-parser"),
     REFUSED(ENGINE, "edit config.json in a copy of the model's folder",
-        "hf-overrides json-model-override-args rope-scaling rope-theta hf-config-path "
-        "disable-sliding-window"),
+        "hf-config-path disable-sliding-window"),
+    REFUSED(ENGINE, "give it as rope_theta in --hf-overrides", "rope-theta"),
     REFUSED(ENGINE, "give the template to --chat-template",
         "hf-chat-template-name completion-template trust-request-chat-template"),
     REFUSED(ENGINE, "use a quantised checkpoint, or --quantization",
@@ -242,9 +240,9 @@ const struct option_foreign option_foreign_flags[] = {
         "training-free-loop mlx-* moe-ascend-* fuseep-mode"),
 
     /* What answers hold */
-    ONLY("auto model", ENGINE, sampling, "generation-config sampling-defaults"),
-    REFUSED(ENGINE, sampling, "override-generation-config preferred-sampling-params"),
-    ONLY("0", ENGINE, "a server has no seed; give `seed` in each request", "seed random-seed"),
+    REFUSED(ENGINE, "use --override-generation-config", "preferred-sampling-params"),
+    ONLY("0", ENGINE, "only `lockstep serve` has a seed; give `seed` in each request",
+        "seed random-seed"),
     ONLY("auto string", ENGINE, "a message's parts are joined into one text",
         "chat-template-content-format"),
     ONLY("assistant", ENGINE, "an answer's role is always assistant", "response-role"),

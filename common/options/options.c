@@ -93,6 +93,7 @@ static void read_sources(struct option_table *table, size_t count_without_genera
     if (table->report.problems.count == 0 && !option_arguments_settle(&given, table, &problem))
         option_report_problem(&table->report, &problem);
     option_table_check_copies(table);
+    option_table_check_members(table);
     option_arguments_free(&given);
 }
 

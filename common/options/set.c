@@ -64,6 +64,17 @@ void option_table_check_copies(struct option_table *table)
     }
 }
 
+void option_table_check_members(struct option_table *table)
+{
+    for (const struct option_entry *entry = table->entries; entry < table->entries + table->count;
+         entry++) {
+        struct error problem;
+        if (entry->is_by_member && entry->spec->check && option_entry_text(entry).length > 0 &&
+            !entry->spec->check(option_entry_text(entry).data, &problem))
+            option_report_problem(&table->report, &problem);
+    }
+}
+
 static bool refuse_repeat(const struct option_spec *spec, struct str label, struct error *error)
 {
     bool is_own_name = str_starts_with(label, STR("--")) && str_is(str_skip(label, 2), spec->name);

@@ -76,6 +76,8 @@ bool option_table_set(struct option_table *table, struct option_match match,
 
 /* Reports the copies that differ from their options. */
 void option_table_check_copies(struct option_table *table);
+/* Runs the checks of objects that were given a member at a time, now that they are whole. */
+void option_table_check_members(struct option_table *table);
 
 /* Sets options from a YAML file of flat `key: value` pairs, and reports its problems. */
 void option_table_read_file(struct option_table *table, const char *path);

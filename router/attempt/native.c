@@ -5,6 +5,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/memory.h"
+#include "common/base/random.h"
 #include "router/attempt/blame.h"
 #include "router/attempt/resumable.h"
 
@@ -354,6 +355,9 @@ struct router_native *router_native_create(struct router_attempt *attempt)
     native->envelope =
         wire_envelope_new(router_attempt_endpoint(attempt), http_body(attempt->exchange));
     native->envelope.tenant = http_tenant(attempt->exchange);
+    struct router_shared *shared = attempt->thread->shared;
+    if (shared->has_seed)
+        native->envelope.seed = random_next(&(struct random){shared->seed, shared->seeds_drawn++});
     if (router_resumable_is_claim(attempt->resumable))
         take_over(native, router_resumable_claimed(attempt->resumable));
     return native;

@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 from transformers import (
     AutoConfig,
     AutoModel,
+    AutoModelForCausalLM,
     AutoModelForMaskedLM,
     AutoModelForSequenceClassification,
 )
@@ -33,6 +34,7 @@ KINDS = {
     "xlm-roberta-scorer": ("xlm-roberta", "xlm-roberta", SCORER, {**ROBERTA, "num_labels": 1}),
     "qwen3": ("qwen3", "qwen2", AutoModel, DECODER),
     "qwen3-scorer": ("qwen3", "qwen2", SCORER, {**DECODER, "num_labels": 1}),
+    "qwen3-generator": ("qwen3", "qwen2", AutoModelForCausalLM, DECODER),
     "mistral": ("mistral", "mistral", AutoModel, {**DECODER, "sliding_window": 20}),
 }
 

@@ -126,7 +126,7 @@ def test_notices_come_in_the_logs_format(fleet):
         ("router --worker http://a:1 --port 1 --port 2", "--port is given twice"),
         ("serve a/b --api-key secret-a secret-\u00e9", "key 2 of 2"),
         ("serve --api-key secret-a secret-b", "put the model first"),
-        ("serve a/b --generation-config vllm", "generation_config.json"),
+        ("serve a/b --generation-config ./other", "auto, model, vllm or openai"),
         ("worker a/b --ssl-cert-reqs 2", "client certificates are not checked"),
     ],
 )

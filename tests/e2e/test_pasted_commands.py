@@ -35,10 +35,17 @@ ACCEPTED = {
     "--tokenizer ./absent --hf-token --dtype half": "--tokenizer",
     "--is-embedding --task score --disable-radix-cache --chunked-prefill-size -1 "
     "--pooler-config.use_activation false --skip-server-warmup": "--skip-server-warmup",
-    "--enable-tokenizer-info-endpoint --logprobs-mode raw_logprobs --seed 0 --max-logprobs 20 "
+    "--enable-tokenizer-info-endpoint --logprobs-mode raw_logprobs --max-logprobs 20 "
     "--distributed-executor-backend mp --generation-config auto": (
-        "--enable-tokenizer-info-endpoint --logprobs-mode --seed --max-logprobs "
-        "--distributed-executor-backend --generation-config"
+        "--enable-tokenizer-info-endpoint --logprobs-mode --max-logprobs "
+        "--distributed-executor-backend"
+    ),
+    "--task embed --hf-overrides '{\"is_matryoshka\": true}' --disable-log-requests": (
+        "--disable-log-requests"
+    ),
+    "--generation-config vllm --override-generation-config "
+    '\'{"max_new_tokens": 16384, "min_p": 0, "presence_penalty": 1.5}\' --trust-remote-code': (
+        "--trust-remote-code"
     ),
 }
 
@@ -63,8 +70,8 @@ def test_one_error_lists_all_that_cannot_be_honoured():
         "-pp 2": "--tensor-parallel-size",
         "--lora-modules a=x b=y": "merge one",
         "--speculative-config.method mtp": "no speculative decoding",
-        '--hf-overrides \'{"rope_parameters": {"factor": 4}}\'': "edit config.json",
-        "--override-generation-config.temperature 0.6": "generation_config.json",
+        "--hf-overrides '{\"quantization_config\": {}}'": "edit config.json",
+        "--override-generation-config.temperature -1": "from 0 to 100",
         "--logprobs-mode processed_logprobs": "raw_logprobs",
         "--enable-sleep-mode": "holds its memory",
         "--worker-extension-cls a.B": "no plugins",
@@ -83,6 +90,11 @@ def test_one_error_lists_all_that_cannot_be_honoured():
         flag = re.split("[ .]", given)[0]
         assert any(flag in each and cause in each for each in problems), given
     assert "secret" not in message
+
+
+def test_a_worker_refuses_a_seed_that_its_router_would_overrule():
+    assert "only `lockstep serve` has a seed" in refusal(run_line("--seed 42", "worker"))
+    assert NOTICE + "--seed" in run_line("--seed 0", "worker").stderr
 
 
 @pytest.mark.parametrize(

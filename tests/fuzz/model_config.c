@@ -110,7 +110,7 @@ void fuzz_one(struct str input)
     fuzz_write_file(MODEL_GENERATION_FILE, input);
     struct model_spec config;
     struct error error = {0};
-    if (model_config_load(fuzz_folder(), &config, &error))
+    if (model_config_load(fuzz_folder(), &(struct model_overrides){0}, &config, &error))
         check_config(&config);
     else
         fuzz_check_error(&error);

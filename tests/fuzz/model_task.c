@@ -64,7 +64,7 @@ void fuzz_one(struct str input)
     for (size_t i = 0; i < COUNT_OF(wishes); i++) {
         struct model_spec spec;
         struct error error = {0};
-        if (model_config_load(fuzz_folder(), &spec, &error) &&
+        if (model_config_load(fuzz_folder(), &(struct model_overrides){0}, &spec, &error) &&
             model_task_settle(fuzz_folder(), &wishes[i], &spec, &error))
             check_output(&spec);
         else

@@ -16,6 +16,9 @@ static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
 static const char *const load_formats[] = {
     "auto",          "safetensors",    "dummy", "fastsafetensors",
     "instanttensor", "runai_streamer", "hf",    NULL};
+/* vLLM's and SGLang's names for the model's defaults, and then for neutral ones. */
+static const char *const sampling_defaults[] = {"auto", "model", "vllm", "openai", NULL};
+#define FIRST_NEUTRAL_DEFAULTS 2
 static const char *const dtypes[] = {"auto",    "bfloat16", "float16", "half",
                                      "float32", "float",    NULL};
 static const char *const tool_call_parsers[] = {
@@ -37,6 +40,19 @@ const struct option_spec engine_settings_specs[] = {
     {"hf-token", {0}, OPTION_TEXT, AT(hub_token), .value_name = "TOKEN", .is_secret = true,
      .bare_value = SAVED_TOKEN,
      .help = "A token for the hub. HF_TOKEN does the same, and keeps it out of the process list."},
+    {"hf-overrides", {"json-model-override-args"}, OPTION_OBJECT, AT(overrides.config),
+     .check = model_overrides_check_config,
+     .help = "Changes to config.json: its architectures, positions and RoPE. With "
+             "classifier_from_token, a text generator scores by the logits of two tokens."},
+    {"rope-scaling", {0}, OPTION_OBJECT, AT(overrides.rope_scaling),
+     .help = "The same as rope_scaling in --hf-overrides."},
+    {"generation-config", {"sampling-defaults"}, OPTION_CHOICE, AT(sampling_defaults), "auto",
+     .choices = sampling_defaults,
+     .help = "With vllm or openai, the sampling defaults in generation_config.json do not count."},
+    {"override-generation-config", {0}, OPTION_OBJECT, AT(overrides.sampling),
+     .check = model_overrides_check_sampling,
+     .help = "Sampling defaults, such as {\"temperature\": 0.6}. Its max_new_tokens also caps "
+             "every answer."},
     {"runner", {0}, OPTION_CHOICE, AT(task_flags.runner), "auto", .choices = engine_runner_names,
      .help = "Whether the model generates, or is pooled into embeddings or scores. With auto, as "
              "its checkpoint says."},
@@ -58,7 +74,8 @@ const struct option_spec engine_settings_specs[] = {
      .help = "A name for the model in the API; answers carry the first. By default, --model as "
              "it was given."},
     {"chat-template", {0}, OPTION_TEXT, AT(chat_template), .value_name = "FILE",
-     .help = "A Jinja file, or its text, to use in place of the model's chat template."},
+     .help = "A Jinja file, or its text, to use in place of the model's chat template. For a "
+             "model that scores, it frames each pair."},
     {"default-chat-template-kwargs", {0}, OPTION_OBJECT, AT(template_variables),
      .help = "Variables for the chat template, such as {\"enable_thinking\": false}. A request's "
              "chat_template_kwargs override them."},
@@ -157,6 +174,8 @@ bool engine_settings_check(struct engine_settings *settings, struct error *error
     if (settings->max_step_tokens == OPTION_AUTO)
         settings->max_step_tokens = 0;
     settings->max_step_tokens = MIN_OF(settings->max_step_tokens, MAX_STEP_TOKENS);
+    settings->overrides.has_neutral_sampling =
+        settings->sampling_defaults >= FIRST_NEUTRAL_DEFAULTS;
     export_hub_flags(settings);
     return engine_settings_read_task(settings, error);
 }

@@ -3,6 +3,7 @@
 
 #include "common/options/options.h"
 #include "kernels/element.h"
+#include "worker/model/overrides.h"
 
 enum device_choice {
     DEVICE_AUTO,
@@ -84,6 +85,8 @@ struct engine_settings {
     char *revision;
     char *download_folder;
     char *hub_token;
+    struct model_overrides overrides;
+    int sampling_defaults; /* engine_settings_check() passes it on to `overrides` */
     struct task_flags task_flags;
     /* engine_settings_check() works these three out from `task_flags`. */
     enum task_choice task;

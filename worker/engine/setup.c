@@ -5,6 +5,7 @@
 #include "common/base/machine.h"
 #include "common/base/random.h"
 #include "worker/engine/gpu_memory.h"
+#include "worker/engine/score_tokens.h"
 #include "worker/engine/support.h"
 #include "worker/model/config.h"
 #include "worker/model/task.h"
@@ -311,6 +312,7 @@ static struct model_wish wish_of(const struct engine_settings *settings)
         .has_pooling = settings->pooling != POOLING_AUTO,
         .pooling = poolings[settings->pooling],
         .activation = settings->pooler_activation,
+        .overrides = settings->overrides,
     };
 }
 
@@ -357,8 +359,9 @@ bool engine_setup_make(const struct engine_settings *settings, const struct devi
     if (!realpath(folder, rank->folder))
         return error_set_errno(error, "cannot open %s", folder);
     struct model_wish wish = wish_of(settings);
-    if (!model_config_load(rank->folder, &rank->model, error) ||
+    if (!model_config_load(rank->folder, &settings->overrides, &rank->model, error) ||
         !model_task_settle(rank->folder, &wish, &rank->model, error) ||
+        !score_tokens_find(rank->folder, &settings->overrides, &rank->model, error) ||
         !fit_model(settings, devices, preview, setup, error)) {
         engine_setup_free(setup);
         return false;

@@ -135,6 +135,9 @@ static void add_generation(struct buffer *fields, const struct served_model *mod
     add_float(fields, "repetition_penalty", sampling->repetition_penalty);
     add_integer(fields, "top_k", sampling->top_k);
     add_integer(fields, "max_tokens", sampling->max_tokens);
+    add_unusual_float(fields, "presence_penalty", sampling->presence_penalty, 0);
+    add_unusual_float(fields, "frequency_penalty", sampling->frequency_penalty, 0);
+    add_unusual(fields, "token_ceiling", sampling->token_ceiling);
     add_integer(fields, "context", model->setup.asked_positions);
     for (uint32_t i = 0; i < model->eos_count; i++)
         add_integer(fields, "eos_token", (uint64_t)model->eos_tokens[i]);
@@ -154,6 +157,9 @@ static void add_vectors(struct buffer *fields, const struct served_model *model)
         add_integer(fields, "dense_activation", at->is_activated ? 1 + at->activation : 0);
     if (output->drops_padding)
         add_integer(fields, "dropped_token", (uint64_t)output->padding_token);
+    add_unusual(fields, "no_token", output->no_token);
+    add_unusual(fields, "yes_token", output->yes_token);
+    add_unusual(fields, "templates_pairs", model->templates_pairs);
     add_integer(fields, "skips_prompt", output->skips_prompt);
     add_integer(fields, "lower_case", output->lower_case);
     add_integer(fields, "normalises", output->normalises);

@@ -126,7 +126,8 @@ bool parameters_read_limit(struct request *request, const struct fields *fields,
     int64_t limit = request->max_tokens;
     if (!fields_integer(fields, name, fewest, INT64_MAX, &limit))
         return false;
-    request->max_tokens = (uint32_t)MIN_OF(limit, MODEL_MAX_POSITIONS);
+    uint32_t ceiling = request->model->config->sampling.token_ceiling;
+    request->max_tokens = (uint32_t)MIN_OF(limit, ceiling > 0 ? ceiling : MODEL_MAX_POSITIONS);
     return true;
 }
 

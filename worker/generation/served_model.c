@@ -65,6 +65,21 @@ static bool settle_style(struct served_model *model, const struct engine_setting
     return true;
 }
 
+/* A checkpoint's own template is often left over from its base model, so only the flag's counts. */
+static bool settle_inputs(struct served_model *model, const struct engine_settings *settings,
+                          struct error *error)
+{
+    const struct model_output *output = &model->config->output;
+    model->templates_pairs = output->task == MODEL_SCORES && settings->chat_template;
+    if (output->token_head && !model->templates_pairs && !model->allows_special_tokens)
+        return error_set(error,
+                         "classifier_from_token needs the prompt that the model was trained on: "
+                         "give --chat-template, or --allow-special-tokens if clients write that "
+                         "prompt themselves");
+    return output->task == MODEL_GENERATES || output->token_head || model->templates_pairs ||
+           model_prompts_load(model->setup.group.setup.folder, &model->prompts, error);
+}
+
 static bool load(struct served_model *model, const struct engine_settings *settings,
                  const struct devices *devices, const struct model_location *location,
                  struct error *error)
@@ -80,8 +95,7 @@ static bool load(struct served_model *model, const struct engine_settings *setti
         MIN_OF(model->context_tokens, model->cache_tokens) < model->setup.asked_positions;
     fingerprint_write_numerics(model, model->numerics);
 
-    if (model->config->output.task != MODEL_GENERATES &&
-        !model_prompts_load(rank->folder, &model->prompts, error))
+    if (!settle_inputs(model, settings, error))
         return false;
 
     char *path = memory_format("%s/tokenizer.json", rank->folder);

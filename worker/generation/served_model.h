@@ -24,6 +24,7 @@ struct served_model {
     struct chat_style style;
     char *markup;                     /* from chat_markup_find() */
     struct grammar_library *grammars; /* which guards its own caches */
+    bool templates_pairs;             /* it scores, and `chat` frames each pair */
     bool reports_cached_tokens;
     bool allows_special_tokens; /* those that a message spells become tokens */
     char *template_variables;   /* the text of a JSON object, or NULL */

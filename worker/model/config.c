@@ -6,6 +6,7 @@
 #include "common/base/file.h"
 #include "worker/model/families/family.h"
 #include "worker/model/folder.h"
+#include "worker/model/sampling.h"
 
 /* The index of the family, or of the first that the wrapper may hold; otherwise -1. */
 static int find_family(const char *name, bool is_architecture)
@@ -167,19 +168,6 @@ static bool read_eos_tokens(struct model_fields *file, struct model_spec *spec)
     return value || model_field_is_null(file, "eos_token_id");
 }
 
-static void read_sampling(struct model_fields *file, struct model_sampling *sampling)
-{
-    sampling->temperature = (float)model_field_number(file, "temperature", 1, 0, 100);
-    sampling->top_p = (float)model_field_number(file, "top_p", 1, 0, 1);
-    sampling->min_p = (float)model_field_number(file, "min_p", 0, 0, 1);
-    sampling->repetition_penalty =
-        (float)model_field_number(file, "repetition_penalty", 1, 0.01, 100);
-    /* Both 0 and -1 are in use for "no limit". */
-    sampling->top_k = (uint32_t)fmax(model_field_number(file, "top_k", 0, -1, INT32_MAX), 0);
-    double max_tokens = model_field_number(file, "max_new_tokens", 0, -1, 1e19);
-    sampling->max_tokens = (uint32_t)fmin(fmax(max_tokens, 0), MODEL_MAX_POSITIONS);
-}
-
 /* A text model that was cut from its wrapper may keep its type, or a stale text_config. */
 static bool is_wrapper(struct model_fields *file, const struct model_wrapper *wrapper)
 {
@@ -255,6 +243,21 @@ static void read_classifier(struct model_fields *file, struct model_spec *spec)
     spec->tied_embeddings = false;
 }
 
+static void make_token_scorer(struct model_fields *file, struct model_spec *spec)
+{
+    if (model_is_encoder(spec))
+        model_fields_fail(file, NULL, "classifier_from_token needs a model that generates text");
+    spec->output = (struct model_output){
+        .task = MODEL_SCORES,
+        .pooling = MODEL_POOL_LAST,
+        .width = 2,
+        .dense_count = 1,
+        .denses = {{.width = 2}},
+        .token_head = spec->tied_embeddings ? MODEL_TOKENS_IN_EMBEDDING : MODEL_TOKENS_IN_HEAD,
+    };
+    spec->tied_embeddings = false;
+}
+
 void model_config_make_embedder(struct model_spec *spec)
 {
     spec->output = (struct model_output){
@@ -268,21 +271,30 @@ void model_config_make_embedder(struct model_spec *spec)
 }
 
 static bool read_files(const char *folder, const json_object *model_json,
-                       const json_object *generation_json, struct model_spec *spec,
-                       struct error *error)
+                       const json_object *generation_json, const struct model_overrides *overrides,
+                       struct model_spec *spec, struct error *error)
 {
     struct model_fields model = {.object = model_json, .error = error};
     bool has_eos = read_model(&model, spec);
-    if (spec->output.task == MODEL_SCORES)
+    json_object *score_tokens = model_overrides_score_tokens(overrides);
+    if (score_tokens)
+        make_token_scorer(&model, spec);
+    else if (spec->output.task == MODEL_SCORES)
         read_classifier(&model, spec);
+    json_object_put(score_tokens);
     if (spec->output.task == MODEL_EMBEDS)
         model_config_make_embedder(spec);
+    if (model.failed && (overrides->config || overrides->rope_scaling))
+        return error_prefix(error, "%s/" MODEL_CONFIG_FILE ", as flags override it", folder);
     if (model.failed)
         return model_fields_locate(&model, folder, MODEL_CONFIG_FILE);
 
     struct model_fields generation = {.object = generation_json, .error = error};
     has_eos |= read_eos_tokens(&generation, spec);
-    read_sampling(&generation, &spec->sampling);
+    spec->sampling = MODEL_NEUTRAL_SAMPLING;
+    if (!overrides->has_neutral_sampling)
+        model_sampling_read(&generation, &spec->sampling);
+    model_overrides_apply_sampling(overrides, &spec->sampling);
     if (generation.failed)
         return model_fields_locate(&generation, folder, MODEL_GENERATION_FILE);
     struct model_fields silent = {.defaults = model_families[spec->family]->defaults};
@@ -291,7 +303,8 @@ static bool read_files(const char *folder, const json_object *model_json,
     return true;
 }
 
-bool model_config_load(const char *folder, struct model_spec *spec, struct error *error)
+bool model_config_load(const char *folder, const struct model_overrides *overrides,
+                       struct model_spec *spec, struct error *error)
 {
     memset(spec, 0, sizeof(*spec));
     if (!file_is_folder(folder))
@@ -301,14 +314,14 @@ bool model_config_load(const char *folder, struct model_spec *spec, struct error
         return error_set(error, "%s has no readable " MODEL_CONFIG_FILE ": %s", folder,
                          advice ? advice : "give the folder of a Hugging Face model");
     }
-    json_object *model = model_folder_read_json(folder, MODEL_CONFIG_FILE, error);
+    json_object *model = model_overrides_read_config(overrides, folder, error);
     json_object *generation = NULL;
     bool ok = model != NULL;
     if (ok && model_folder_has(folder, MODEL_GENERATION_FILE)) {
         generation = model_folder_read_json(folder, MODEL_GENERATION_FILE, error);
         ok = generation != NULL;
     }
-    ok = ok && read_files(folder, model, generation, spec, error);
+    ok = ok && read_files(folder, model, generation, overrides, spec, error);
     json_object_put(generation);
     json_object_put(model);
     return ok;

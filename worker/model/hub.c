@@ -164,7 +164,7 @@ static bool fetch_snapshot(struct fetch *fetch, struct error *error)
     struct model_spec spec;
     if (!require_listed_model(fetch, MODEL_CONFIG_FILE, error) ||
         !fetch_file(fetch, MODEL_CONFIG_FILE, error) ||
-        !model_config_load(fetch->snapshot, &spec, error))
+        !model_config_load(fetch->snapshot, &fetch->request->overrides, &spec, error))
         return false;
     if (needs_weights && !hub_repository_has(&fetch->repository, MODEL_INDEX_FILE) &&
         !require_listed_model(fetch, MODEL_WEIGHTS_FILE, error))
@@ -182,7 +182,8 @@ static bool require_cached(const char *snapshot, const char *name, struct error 
     return model_folder_has(snapshot, name) || error_set(error, "%s lacks %s", snapshot, name);
 }
 
-static bool check_snapshot(const char *snapshot, bool weights, struct error *error)
+static bool check_snapshot(const char *snapshot, const struct model_overrides *overrides,
+                           bool weights, struct error *error)
 {
     if (!require_cached(snapshot, MODEL_CONFIG_FILE, error))
         return false;
@@ -196,7 +197,7 @@ static bool check_snapshot(const char *snapshot, bool weights, struct error *err
     struct model_spec spec;
     struct model_index index;
     /* What is wrong with a config is said when the model loads. */
-    bool has_spec = model_config_load(snapshot, &spec, error);
+    bool has_spec = model_config_load(snapshot, overrides, &spec, error);
     bool ok = model_index_load(snapshot, has_spec ? &spec : NULL, &index, error);
     for (size_t i = 0; ok && i < index.file_count; i++)
         ok = require_cached(snapshot, index.files[i], error);
@@ -212,7 +213,7 @@ static bool locate_cached(const struct fetch *fetch, struct model_location *loca
         return error_set(error, "it is not a folder, and %s has no revision \"%s\" of it",
                          fetch->settings.cache, fetch->revision);
     found.folder = hub_cache_snapshot(&fetch->cache, found.commit);
-    if (!check_snapshot(found.folder, fetch->request->weights, error)) {
+    if (!check_snapshot(found.folder, &fetch->request->overrides, fetch->request->weights, error)) {
         free(found.folder);
         return false;
     }
@@ -227,7 +228,8 @@ static bool locate_cached(const struct fetch *fetch, struct model_location *loca
 static void move_ref(const struct fetch *fetch, const struct model_location *cached)
 {
     struct error error;
-    if (!fetch->request->weights && cached->folder && check_snapshot(cached->folder, true, &error))
+    if (!fetch->request->weights && cached->folder &&
+        check_snapshot(cached->folder, &fetch->request->overrides, true, &error))
         return;
     if (!hub_cache_write_ref(&fetch->cache, fetch->revision, fetch->repository.commit, &error))
         log_warning("%s will not be found offline: %s", fetch->request->model, error.message);
@@ -315,7 +317,8 @@ bool model_locate(const struct model_request *request, struct model_location *lo
     if (ok) {
         struct error unused;
         location->lacks_weights =
-            !request->weights && !check_snapshot(location->folder, true, &unused);
+            !request->weights &&
+            !check_snapshot(location->folder, &request->overrides, true, &unused);
         return true;
     }
     free(location->folder);

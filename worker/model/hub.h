@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "common/base/error.h"
+#include "worker/model/overrides.h"
 
 #define MODEL_COMMIT_SIZE 41
 
@@ -21,6 +22,7 @@ struct model_request {
     const char *model;    /* a folder, or a hub id such as "Qwen/Qwen3-8B" */
     const char *revision; /* a branch, tag or commit; NULL means "main" */
     bool weights;         /* false fetches all but the weights */
+    struct model_overrides overrides;
     /*
      * Optional; runs on the calling thread whenever `file` has moved on, also while another
      * process downloads it. The bytes are those of all the files that were not yet cached; the

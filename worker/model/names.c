@@ -150,9 +150,26 @@ static bool name_in_module(const struct model_spec *spec, struct model_place pla
     return true;
 }
 
+/* A classifier that is two rows of the matrix that gives a text generator's logits. */
+static size_t name_token_rows(const struct model_spec *spec, struct model_name *names)
+{
+    const struct model_output *output = &spec->output;
+    bool is_tied = output->token_head == MODEL_TOKENS_IN_EMBEDDING;
+    struct model_place place = {.part = is_tied ? MODEL_EMBEDDING : MODEL_OUTPUT_HEAD};
+    struct model_name name = whole_tensor(spec, place);
+    name.first_row = MIN_OF(output->no_token, output->yes_token);
+    name.run = 1;
+    name.stride = MAX_OF(output->no_token, output->yes_token) - name.first_row;
+    snprintf(name.text, sizeof(name.text), "%s",
+             without_model(model_part_facts(place.part)->label));
+    return add_homes(spec, place, &name, names, 0);
+}
+
 size_t model_names_of(const struct model_spec *spec, struct model_place place,
                       struct model_name names[MODEL_MAX_NAMES])
 {
+    if (place.part == MODEL_FIRST_DENSE && spec->output.token_head)
+        return name_token_rows(spec, names);
     if (name_in_module(spec, place, names))
         return 1;
     size_t count = 0;
@@ -205,6 +222,7 @@ static bool is_unused_head(const struct model_spec *spec, const char *name)
     static const char *const of_tokens[] = {"lm_head.", "language_model.lm_head.", NULL};
     static const char *const of_labels[] = {"score.", "classifier.", "pooler.", NULL};
     return spec->output.task != MODEL_GENERATES &&
+           spec->output.token_head != MODEL_TOKENS_IN_HEAD &&
            (starts_with_any(name, of_tokens) ||
             (!model_has_classifier(spec) && starts_with_any(name, of_labels)));
 }

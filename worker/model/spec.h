@@ -111,6 +111,10 @@ struct model_sampling {
     float repetition_penalty;
     uint32_t top_k;
     uint32_t max_tokens; /* for a chat that sets no limit of its own; it caps no other */
+    /* Only a flag sets these three. */
+    float presence_penalty;
+    float frequency_penalty;
+    uint32_t token_ceiling; /* on every answer; 0 for none */
 };
 
 enum model_task {
@@ -143,6 +147,13 @@ struct model_dense {
     char module[MODEL_MODULE_SIZE]; /* the folder of its weights; empty for a classifier's */
 };
 
+/* Where a text generator that scores has the rows of its tokens for "no" and "yes". */
+enum model_token_head {
+    MODEL_NO_TOKEN_HEAD,
+    MODEL_TOKENS_IN_HEAD,
+    MODEL_TOKENS_IN_EMBEDDING,
+};
+
 /* What a model gives for an input. Only the task counts in one that generates. */
 struct model_output {
     enum model_task task;
@@ -150,6 +161,9 @@ struct model_output {
     uint32_t width; /* of the vector: its dimensions, or the labels */
     uint32_t dense_count;
     struct model_dense denses[MODEL_MAX_DENSES];
+    /* With one, the vector holds the logits of these two tokens, that of the lower id first. */
+    enum model_token_head token_head;
+    uint32_t no_token, yes_token;
     bool is_guessed;          /* neither the checkpoint nor the user has named the pooling */
     uint32_t usual_positions; /* the author's limit on an input; at most max_positions */
 

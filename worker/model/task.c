@@ -9,19 +9,25 @@
 
 typedef void file_reader(struct model_fields *file, struct model_spec *spec);
 
-/* A file that is absent says nothing. */
-static bool read_file(const char *folder, const char *name, file_reader *read,
-                      struct model_spec *spec, struct error *error)
+/* Releases the file's `object`, which is NULL if it could not be parsed. */
+static bool read_object(json_object *object, const char *folder, const char *name,
+                        file_reader *read, struct model_spec *spec, struct error *error)
 {
-    if (!model_folder_has(folder, name))
-        return true;
-    json_object *object = model_folder_read_json(folder, name, error);
     if (!object)
         return false;
     struct model_fields file = {.object = object, .error = error};
     read(&file, spec);
     json_object_put(object);
     return !file.failed || model_fields_locate(&file, folder, name);
+}
+
+/* A file that is absent says nothing. */
+static bool read_file(const char *folder, const char *name, file_reader *read,
+                      struct model_spec *spec, struct error *error)
+{
+    return !model_folder_has(folder, name) ||
+           read_object(model_folder_read_json(folder, name, error), folder, name, read, spec,
+                       error);
 }
 
 static void read_activation(struct model_fields *file, const char *key, struct model_spec *spec)
@@ -111,13 +117,15 @@ static void read_whole(struct model_fields *file, struct model_spec *spec)
 }
 
 /* Where two files say the same thing, the later one wins, as in sentence-transformers. */
-static bool read_files(const char *folder, struct model_spec *spec, struct error *error)
+static bool read_files(const char *folder, const struct model_overrides *overrides,
+                       struct model_spec *spec, struct error *error)
 {
     struct model_output *output = &spec->output;
     output->usual_positions = spec->max_positions;
     if (output->task == MODEL_SCORES && output->width == 1)
         output->score_activation = MODEL_SCORE_SIGMOID;
-    return read_file(folder, MODEL_CONFIG_FILE, read_config, spec, error) &&
+    return read_object(model_overrides_read_config(overrides, folder, error), folder,
+                       MODEL_CONFIG_FILE, read_config, spec, error) &&
            read_file(folder, "tokenizer_config.json", read_tokenizer, spec, error) &&
            read_file(folder, MODEL_INPUT_FILE, read_input, spec, error) &&
            read_file(folder, MODEL_SENTENCE_FILE, read_whole, spec, error);
@@ -134,9 +142,10 @@ static bool check_task(const struct model_wish *wish, const struct model_spec *s
     if (wish->tasks == TASK_BIT(MODEL_SCORES))
         return error_set(error,
                          "%s cannot score, as it was asked to; that takes a checkpoint whose "
-                         "architecture ends in ForSequenceClassification",
+                         "architecture ends in ForSequenceClassification, or "
+                         "classifier_from_token in --hf-overrides",
                          spec->architecture);
-    return error_set(error, "%s cannot embed, as it was asked to; its modules make a score",
+    return error_set(error, "%s cannot embed, as it was asked to; it makes a score",
                      spec->architecture);
 }
 
@@ -153,13 +162,21 @@ static void grant(const struct model_wish *wish, struct model_output *output)
     else if (wish->activation < 0)
         output->score_activation = MODEL_SCORE_IDENTITY;
     else if (output->score_activation == MODEL_SCORE_IDENTITY)
-        output->score_activation = output->width == 1 ? MODEL_SCORE_SIGMOID : MODEL_SCORE_SOFTMAX;
+        output->score_activation =
+            model_task_label_count(output) == 1 ? MODEL_SCORE_SIGMOID : MODEL_SCORE_SOFTMAX;
 }
 
 bool model_task_settle(const char *folder, const struct model_wish *wish, struct model_spec *spec,
                        struct error *error)
 {
     struct model_output *output = &spec->output;
+    /* Any files of sentence-transformers describe another way to run such a model. */
+    if (output->token_head) {
+        output->usual_positions = spec->max_positions;
+        output->score_activation = MODEL_SCORE_SIGMOID;
+        grant(wish, output);
+        return check_task(wish, spec, error);
+    }
     struct model_modules modules = {0};
     if (wish->tasks != TASK_BIT(MODEL_GENERATES) && !model_modules_list(folder, &modules, error))
         return false;
@@ -175,7 +192,7 @@ bool model_task_settle(const char *folder, const struct model_wish *wish, struct
 
     if (!model_modules_apply(folder, &modules, wish->has_pooling, spec, error) ||
         !read_file(folder, MODEL_SENTENCE_FILE, read_kind, spec, error) ||
-        !check_task(wish, spec, error) || !read_files(folder, spec, error))
+        !check_task(wish, spec, error) || !read_files(folder, &wish->overrides, spec, error))
         return false;
     if (output->task == MODEL_SCORES && output->normalises)
         return error_set(error, "%s/" MODEL_MODULES_FILE ": Normalize is not supported for scores",
@@ -192,6 +209,18 @@ uint32_t model_task_input_length(const struct model_output *output, const int32_
     return count;
 }
 
+uint32_t model_task_label_count(const struct model_output *output)
+{
+    return output->token_head ? 1 : output->width;
+}
+
+float model_task_logit(const struct model_output *output, const float *vector)
+{
+    if (!output->token_head)
+        return vector[0];
+    return output->yes_token > output->no_token ? vector[1] - vector[0] : vector[0] - vector[1];
+}
+
 char *model_task_describe(const struct model_output *output)
 {
     static const char *const poolings[] = {
@@ -203,6 +232,8 @@ char *model_task_describe(const struct model_output *output)
     };
     if (output->task == MODEL_GENERATES)
         return memory_format("generates text");
+    if (output->token_head)
+        return memory_format("scores by the logits of two tokens");
     if (output->task == MODEL_SCORES)
         return memory_format("scores with %u label%s", output->width,
                              output->width == 1 ? "" : "s");

@@ -25,6 +25,7 @@ static void *run(void *context)
     struct model_request request = {
         .model = settings->model,
         .revision = settings->revision,
+        .overrides = settings->overrides,
         .weights = settings->load_format != LOAD_DUMMY,
         .progress = on_progress,
         .check = settings->load_format != LOAD_DUMMY ? check : NULL,

@@ -95,8 +95,6 @@ bool echo_write(struct buffer *out, const struct request *request, const struct 
         {"max_output_tokens", "null"},
         {"max_tool_calls", "null"},
         {"top_logprobs", "0"},
-        {"presence_penalty", "0"},
-        {"frequency_penalty", "0"},
         {"truncation", "\"disabled\""},
         {"metadata", "{}"},
         {"user", "null"},
@@ -110,8 +108,11 @@ bool echo_write(struct buffer *out, const struct request *request, const struct 
     complete_functions(json_member(body->object, "tools"));
     for (size_t i = 0; i < COUNT_OF(members); i++)
         write_value(out, ",", body->object, members[i][0], members[i][1]);
-    write_number(out, body, "temperature", request->model->config->sampling.temperature);
-    write_number(out, body, "top_p", request->model->config->sampling.top_p);
+    const struct model_sampling *defaults = &request->model->config->sampling;
+    write_number(out, body, "temperature", defaults->temperature);
+    write_number(out, body, "top_p", defaults->top_p);
+    write_number(out, body, "presence_penalty", defaults->presence_penalty);
+    write_number(out, body, "frequency_penalty", defaults->frequency_penalty);
     write_text(out, json_member(body->object, "text"));
     write_reasoning(out, json_member(body->object, "reasoning"));
     buffer_append(out, STR(",\"store\":false,\"background\":false,\"previous_response_id\":null,"

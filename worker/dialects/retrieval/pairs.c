@@ -6,18 +6,23 @@
 #include "common/base/memory.h"
 #include "worker/dialects/retrieval/options.h"
 #include "worker/dialects/retrieval/output.h"
+#include "worker/dialects/retrieval/templated.h"
+#include "worker/model/task.h"
 
 /* The queries, or the documents. */
 struct side {
     const struct input_list *list;
     const struct model_prompt *prompt;
     struct input input; /* the one at hand */
+    struct str text;    /* the same */
 };
 
 static bool tokenize(const struct inputs *inputs, struct side *side, size_t index)
 {
     struct input *input = &side->input;
-    return inputs_tokenize(inputs, side->prompt, inputs_get(side->list, index, input), input);
+    const json_object *value = inputs_get(side->list, index, input);
+    side->text = inputs_text(value);
+    return inputs_tokenize(inputs, side->prompt, value, input);
 }
 
 static bool add_alone(struct inputs *inputs, struct side *side)
@@ -29,20 +34,27 @@ static bool add_alone(struct inputs *inputs, struct side *side)
     return true;
 }
 
+static bool add_pair(struct inputs *inputs, const struct side *query, const struct side *document)
+{
+    if (!inputs->request->model->templates_pairs)
+        return inputs_add(inputs, &query->input, &document->input);
+    return templated_add(inputs, (struct templated_text){query->text, &query->input},
+                         (struct templated_text){document->text, &document->input});
+}
+
 static bool add_together(struct inputs *inputs, struct side *queries, struct side *documents)
 {
     const struct served_model *model = inputs->request->model;
-    if (model->config->output.width != 1)
+    if (model_task_label_count(&model->config->output) != 1)
         return fields_refuse(inputs->body, "model",
                              "gives a score for each of %u labels; ranking needs a model with one",
                              model->config->output.width);
-    if (!tokenizer_frames_pairs(model->tokenizer))
+    if (!model->templates_pairs && !tokenizer_frames_pairs(model->tokenizer))
         return fields_refuse(inputs->body, "model",
                              "has a tokenizer whose template for a pair is not supported");
     for (size_t i = 0; i < documents->list->count; i++) {
         if ((i < queries->list->count && !tokenize(inputs, queries, i)) ||
-            !tokenize(inputs, documents, i) ||
-            !inputs_add(inputs, &queries->input, &documents->input))
+            !tokenize(inputs, documents, i) || !add_pair(inputs, queries, documents))
             return false;
     }
     return true;
@@ -106,7 +118,7 @@ float pairs_score(const struct pairs *pairs, size_t index)
 {
     const struct model_output *output = &pairs->request->model->config->output;
     if (output->task == MODEL_SCORES) {
-        float logit = pairs->vectors[index];
+        float logit = model_task_logit(output, pairs->vectors + index * output->width);
         if (!pairs->activates || output->score_activation == MODEL_SCORE_IDENTITY)
             return logit;
         /* A softmax over one label gives 1. */

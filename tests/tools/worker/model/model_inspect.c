@@ -79,7 +79,7 @@ int main(int argc, char **argv)
         return 2;
     struct model_spec config;
     struct error error;
-    bool ok = model_config_load(argv[2], &config, &error);
+    bool ok = model_config_load(argv[2], &(struct model_overrides){0}, &config, &error);
     if (ok && !strcmp(argv[1], "config")) {
         print_config(&config);
     } else if (ok && !strcmp(argv[1], "rope") && argc == 4) {

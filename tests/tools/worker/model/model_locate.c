@@ -37,7 +37,8 @@ int main(int argc, char **argv)
     if (argc < 2)
         return 2;
     struct tally tally = {0};
-    struct model_request request = {argv[1], NULL, true, on_progress, NULL, &tally, &cancelled};
+    struct model_request request = {argv[1], .weights = true, .progress = on_progress,
+                                    .context = &tally, .cancel = &cancelled};
     for (int i = 2; i < argc; i++) {
         if (!strcmp(argv[i], "--no-weights"))
             request.weights = false;

@@ -74,7 +74,7 @@ int main(int argc, char **argv)
     struct model_format *format = NULL;
     struct model_sources *sources = NULL;
     enum element_type type;
-    if (model_config_load(argv[1], &spec, &error))
+    if (model_config_load(argv[1], &(struct model_overrides){0}, &spec, &error))
         format = model_format_load(argv[1], argv[2], &error);
     if (format)
         sources = argc > 3 ? model_sources_dummy(&spec, format, &error)

@@ -307,8 +307,8 @@ TEST(a_flag_of_another_server_gets_advice_where_it_applies)
     assert_refused(WORDS("--speculative-config.method", "none"), "no speculative decoding");
     assert_refused(WORDS(config("tp: 2\nkv_cache_dtype: fp8")),
                    "line 2: kv_cache_dtype may only be auto, float16, bfloat16 or bf16: the KV");
-    assert_refused(WORDS(config("generation-config: vllm")), "generation_config.json");
-    assert_refused(WORDS(config("hf-overrides:\n  rope_theta: 1\n")), "edit config.json");
+    assert_refused(WORDS(config("hf-config-path: a")), "edit config.json");
+    assert_refused(WORDS(config("kv-transfer-config:\n  kv_role: a\n")), "its own prefill");
     assert_refused(WORDS(config("lora-modules: [a=b]\n")), "loads no adapters");
     assert_refused(WORDS("--shutdown-timeout=1"), "--help lists the options");
     assert_refused(WORDS("--enable-metrics"), "--help lists the options");
@@ -320,7 +320,7 @@ TEST(a_flag_of_another_server_is_taken_where_it_changes_no_answer)
                        "--cuda-graph-bs", "1", "2", "--compilation-config.mode", "3"),
                  "--model=m");
     assert_means(WORDS(config("tokenizer-mode: auto\nenable-lora: false\nspeculative-config: None\n"
-                              "device-ids:\nhf-overrides: {}\ncuda-graph-bs: [1, 2]\n"
+                              "device-ids:\nkv-transfer-config: {}\ncuda-graph-bs: [1, 2]\n"
                               "compilation-config:\n  pass_config: {a: true}\n")),
                  "");
     assert_means(WORDS("--worker-urls", "a", "--disable-radix-cache"),
@@ -365,7 +365,7 @@ TEST(a_value_decides_whether_a_flag_asks_for_something)
     assert_means(WORDS("--tokenizer", "m", "-ep", "m", "--ep", "8", "--no-enable-lora",
                        "--no-enable-hicache", "--ignore-patterns", "a", "b",
                        "--structured-outputs-config", "{\"backend\": \"xgrammar\"}",
-                       "--structured-outputs-config.backend=auto", "--hf-overrides", "{ }",
+                       "--structured-outputs-config.backend=auto", "--kv-transfer-config", "{ }",
                        "--exclude-tools-when-tool-choice-none"),
                  "--model=m");
     char *refused[] = {

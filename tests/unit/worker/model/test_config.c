@@ -35,7 +35,7 @@ static bool load(const char *members, const char *generation_members)
     if (!generation_members)
         unlink(path);
     free(path);
-    return model_config_load(unit_folder(), &config, &error);
+    return model_config_load(unit_folder(), &(struct model_overrides){0}, &config, &error);
 }
 
 TEST(absent_settings_take_their_defaults)
@@ -182,14 +182,14 @@ TEST(a_folder_that_is_no_model_is_explained)
 {
     char *path =
         unit_write_file("config.json", STR("version https://git-lfs.github.com/spec/v1\n"));
-    assert_false(model_config_load(unit_folder(), &config, &error));
+    assert_false(model_config_load(unit_folder(), &(struct model_overrides){0}, &config, &error));
     assert_contains(error.message, "config.json is a Git LFS pointer");
-    assert_false(model_config_load(path, &config, &error));
+    assert_false(model_config_load(path, &(struct model_overrides){0}, &config, &error));
     assert_contains(error.message, "is not a folder");
     unlink(path);
     free(path);
     free(unit_write_file("tiny.gguf", STR("GGUF")));
-    assert_false(model_config_load(unit_folder(), &config, &error));
+    assert_false(model_config_load(unit_folder(), &(struct model_overrides){0}, &config, &error));
     assert_contains(error.message, "has no readable config.json: it holds GGUF files");
 }
 

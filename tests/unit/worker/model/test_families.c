@@ -28,7 +28,7 @@ static bool load(const char *model_type, const char *members)
         *quote = '"';
     free(unit_write_file("config.json", str_from(text)));
     free(text);
-    return model_config_load(unit_folder(), &spec, &error);
+    return model_config_load(unit_folder(), &(struct model_overrides){0}, &spec, &error);
 }
 
 /* A model_type, members of its config, and what the refusal says. */

@@ -62,7 +62,7 @@ static bool settle(struct files files)
     write_file("config_sentence_transformers.json", files.sentence);
     write_file("tokenizer_config.json", files.tokenizer);
     struct model_prompts prompts = {0};
-    bool ok = model_config_load(unit_folder(), &spec, &error) &&
+    bool ok = model_config_load(unit_folder(), &(struct model_overrides){0}, &spec, &error) &&
               model_task_settle(unit_folder(), &files.wish, &spec, &error) &&
               model_prompts_load(unit_folder(), &prompts, &error);
     model_prompts_free(&prompts);
