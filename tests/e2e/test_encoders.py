@@ -207,6 +207,34 @@ def test_a_prompt_can_be_left_out_of_the_pooling(fleet, copy, pooling):
     assert error_of(actual, folder, texts, pooling=pooling, skipped=skipped) < ENCODER_TOLERANCE
 
 
+def test_a_query_passes_a_large_batch(fleet, original):
+    flags = ["--allow-special-tokens", "--stall-timeout=10m", "--restart-after=10m"]
+    worker = fleet.worker(*flags, model=original("bert"), faulty=True)
+    expected = embed(worker)
+    [rank] = worker.rank_pids()
+    os.kill(rank, signal.SIGSTOP)
+    hold = fleet.inject("hold", phase="mlp", token=4)
+    batch = request(worker, [*TEXTS * 100, "[MASK]"])
+    worker.wait_for_sequences(501)
+    query = request(worker, TEXTS[:1])
+    worker.wait_for_sequences(502)
+    os.kill(rank, signal.SIGCONT)
+    assert torch.equal(vectors(query), expected[:1])
+    wait_until(worker.is_held)
+    hold.unlink()
+    assert torch.equal(vectors(batch)[:-1], expected.repeat(100, 1))
+
+
+@release
+def test_a_poison_input_fails_only_its_own_request(fleet, original):
+    worker = fleet.worker("--tp=2", "--allow-special-tokens", model=original("bert"), faulty=True)
+    expected = embed(worker)
+    fleet.inject("crash", rank=1, phase="mlp", token=4)
+    bad, good = request(worker, [*TEXTS * 100, "[MASK]", *TEXTS]), request(worker)
+    assert bad.json()["error"]["code"] == "poison_request"
+    assert torch.equal(vectors(good), expected)
+
+
 def rename(folder, change):
     save_file({change(k): v for k, v in load_file(folder / WEIGHTS).items()}, folder / WEIGHTS)
 

@@ -130,10 +130,10 @@ static bool prefix_is_coming(struct scheduler *scheduler, struct sequence *seque
     return false;
 }
 
-static uint32_t step_tokens(const struct scheduler *scheduler)
+uint32_t scheduler_step_tokens(const struct scheduler_config *config)
 {
-    uint32_t whole = scheduler->config.pooling.whole_step_tokens;
-    return whole > 0 ? whole : scheduler->config.limits.tokens;
+    uint32_t whole = config->pooling.whole_step_tokens;
+    return whole > 0 ? whole : config->limits.tokens;
 }
 
 /*
@@ -143,7 +143,7 @@ static uint32_t step_tokens(const struct scheduler *scheduler)
 static void admit(struct scheduler *scheduler)
 {
     const struct plan_limits *limits = &scheduler->config.limits;
-    uint32_t tokens = step_tokens(scheduler);
+    uint32_t tokens = scheduler_step_tokens(&scheduler->config);
     uint64_t backlog = 0;
     LIST_FOR_EACH (node, &scheduler->running)
         backlog += rows_due(SEQUENCE_AT(node));
@@ -222,7 +222,8 @@ static void plan_chunk(struct scheduler *scheduler, struct plan *plan, struct se
     struct plan_header *header = plan->header;
     uint32_t end = sequence_goal(sequence);
     bool is_whole = scheduler->config.pooling.whole_step_tokens > 0;
-    if (is_whole && header->token_count > 0 && header->token_count + end > step_tokens(scheduler))
+    if (is_whole && header->token_count > 0 &&
+        header->token_count + end > scheduler_step_tokens(&scheduler->config))
         return;
     end = MIN_OF(end, sequence->computed + (plan->limits.tokens - header->token_count));
     uint32_t unplanned = next_output(scheduler, sequence, sequence->computed);

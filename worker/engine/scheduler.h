@@ -62,6 +62,9 @@ struct scheduler {
 typedef void scheduler_report(void *context, struct sequence *sequence, uint32_t position,
                               const struct plan_result *result);
 
+/* What a step is filled to. Only one whole input, alone in its step, may have more. */
+uint32_t scheduler_step_tokens(const struct scheduler_config *config);
+
 void scheduler_init(struct scheduler *scheduler, const struct scheduler_config *config);
 /* Does not free the sequences. */
 void scheduler_free(struct scheduler *scheduler);

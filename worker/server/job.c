@@ -12,6 +12,7 @@
 
 /* An input takes one step and an answer many, so a batch of inputs must not fill the queue. */
 #define INPUTS_PER_PLACE 32
+#define POOLED_STEPS_AHEAD 4
 
 /* A choice's sequence. Its address is the owner that the engine reports results to. */
 struct strand {
@@ -27,6 +28,7 @@ struct job {
     int64_t started_ns;
     size_t load;                  /* its share of the worker's */
     size_t submitted_count;       /* of its sequences, those that the engine has */
+    size_t submitted_tokens;      /* in their prompts */
     size_t deferred_count;        /* and those that it is yet to get */
     uint32_t next_choice;         /* where those start */
     struct stream_record *record; /* NULL unless its tokens are being kept */
@@ -270,27 +272,39 @@ static void start_keeping(struct job *job)
 
 /*
  * The engine serves in order, so others would wait for all the choices of a large request. It gets
- * enough of them to keep its batch full, and half of the queue stays free.
+ * enough of them to keep its batch full, and half of the queue stays free. Of inputs to pool, it
+ * gets enough for a few steps.
  */
+static bool has_enough_submitted(const struct job *job)
+{
+    const struct worker *worker = job->worker;
+    const struct scheduler_config *config = &worker->model->setup.scheduler;
+    if (job->request.kind != REQUEST_POOL)
+        return job->submitted_count >=
+               config->limits.sequences + (size_t)worker->settings->engine.max_waiting / 2;
+    return job->submitted_count >= POOLED_STEPS_AHEAD * (size_t)config->limits.sequences ||
+           (job->submitted_count >= POOLED_STEPS_AHEAD &&
+            job->submitted_tokens >= POOLED_STEPS_AHEAD * (size_t)scheduler_step_tokens(config));
+}
+
 static void submit_more(struct job *job)
 {
     const struct worker *worker = job->worker;
-    bool is_pooled = job->request.kind == REQUEST_POOL;
-    size_t limit = is_pooled ? SIZE_MAX
-                             : worker->model->setup.scheduler.limits.sequences +
-                                   (size_t)worker->settings->engine.max_waiting / 2;
     /* Only the first of a resumed request's choices had places, and so go before newcomers. */
     bool is_first = job->next_choice == 0;
-    while (job->deferred_count > 0 && job->submitted_count < limit) {
+    while (job->deferred_count > 0 && !has_enough_submitted(job)) {
         struct strand *strand = &job->strands[job->next_choice++];
         if (!strand->sequence)
             continue;
         strand->sequence->resumed &= is_first;
+        job->submitted_tokens += strand->sequence->prompt_count;
         engine_submit(worker->engine, strand->sequence, strand);
         set_deferred(job, job->deferred_count - 1);
         job->submitted_count++;
     }
-    set_load(job, DIVIDE_UP(job->submitted_count, is_pooled ? INPUTS_PER_PLACE : 1));
+    set_load(job, job->request.kind == REQUEST_POOL
+                      ? DIVIDE_UP(job->submitted_count + job->deferred_count, INPUTS_PER_PLACE)
+                      : job->submitted_count);
     if (job->submitted_count == 0)
         finish(job);
 }
@@ -469,6 +483,7 @@ static void on_result(void *owner, uint32_t position, const struct plan_result *
     if (job->failed) {
         fail(job, &job->problem);
     } else if (step.is_last) {
+        job->submitted_tokens -= strand->sequence->prompt_count;
         engine_release(job->worker->engine, strand->sequence);
         strand->sequence = NULL;
         job->submitted_count--;
