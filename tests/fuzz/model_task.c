@@ -1,4 +1,5 @@
-/* A config.json and the files of sentence-transformers. What loads must keep spec.h's promises. */
+/* A config.json, the files of sentence-transformers and overrides of both flags. What loads must
+ * keep spec.h's promises. */
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -36,7 +37,7 @@ static void check_output(const struct model_spec *spec)
     } while (model_place_next(spec, &place));
 }
 
-static void write_files(struct str input)
+static void write_files(struct str *input)
 {
     static const char *const folders[] = {"1_Pooling", "2_Dense"};
     static const char *const files[] = {
@@ -49,7 +50,22 @@ static void write_files(struct str input)
         free(path);
     }
     for (size_t i = 0; i < COUNT_OF(files); i++)
-        fuzz_write_file(files[i], fuzz_take_part(&input));
+        fuzz_write_file(files[i], fuzz_take_part(input));
+}
+
+/* NULL for a text that its flag would refuse. The caller frees it. */
+static char *take_override(struct str *input, bool (*check)(const char *, struct error *))
+{
+    struct str part = fuzz_take_part(input);
+    char *text = memory_copy(part.data, part.length);
+    struct error error = {0};
+    json_object *value = json_parse(str_from(text), &error);
+    bool passes = json_object_is_type(value, json_type_object) && check(text, &error);
+    json_object_put(value);
+    if (passes)
+        return text;
+    free(text);
+    return NULL;
 }
 
 void fuzz_one(struct str input)
@@ -60,12 +76,16 @@ void fuzz_one(struct str input)
         {1U << MODEL_EMBEDS, .has_pooling = true, .pooling = MODEL_POOL_FIRST},
         {1U << MODEL_EMBEDS | 1U << MODEL_SCORES, .activation = 1},
     };
-    write_files(input);
+    write_files(&input);
+    char *config = take_override(&input, model_overrides_check_config);
+    char *sampling = take_override(&input, model_overrides_check_sampling);
     for (size_t i = 0; i < COUNT_OF(wishes); i++) {
+        struct model_wish wish = wishes[i];
+        wish.overrides = (struct model_overrides){config, .sampling = sampling};
         struct model_spec spec;
         struct error error = {0};
-        if (model_config_load(fuzz_folder(), &(struct model_overrides){0}, &spec, &error) &&
-            model_task_settle(fuzz_folder(), &wishes[i], &spec, &error))
+        if (model_config_load(fuzz_folder(), &wish.overrides, &spec, &error) &&
+            model_task_settle(fuzz_folder(), &wish, &spec, &error))
             check_output(&spec);
         else
             fuzz_check_error(&error);
@@ -75,4 +95,6 @@ void fuzz_one(struct str input)
     if (!model_prompts_load(fuzz_folder(), &prompts, &error))
         fuzz_check_error(&error);
     model_prompts_free(&prompts);
+    free(config);
+    free(sampling);
 }

@@ -49,7 +49,7 @@ TEST(absent_settings_take_their_defaults)
                  config.attentions[0].qk_norm);
     assert_int_equal(config.eos_count, 1);
     assert_int_equal(config.eos_tokens[0], 2);
-    struct model_sampling neutral = {1, 1, 0, 1, 0, 0};
+    struct model_sampling neutral = {1, 1, 0, 1, 0, 0, 0, 0, 0};
     assert_memory_equal(&config.sampling, &neutral, sizeof(neutral));
 }
 
@@ -84,7 +84,7 @@ TEST(sampling_defaults_come_from_the_generation_file)
     assert_true(load("'temperature': 9", "'temperature': 0.5, 'top_p': 0.75, 'min_p': 0.25, "
                                          "'repetition_penalty': 1.5, 'top_k': 20, "
                                          "'max_new_tokens': 2048"));
-    struct model_sampling expected = {0.5f, 0.75f, 0.25f, 1.5f, 20, 2048};
+    struct model_sampling expected = {0.5f, 0.75f, 0.25f, 1.5f, 20, 2048, 0, 0, 0};
     assert_memory_equal(&config.sampling, &expected, sizeof(expected));
     assert_true(load("'a': 1", "'top_k': -1"));
     assert_int_equal(config.sampling.top_k, 0);
