@@ -36,7 +36,7 @@ static void start(struct cache_config cache, uint32_t step_tokens)
     cache.step_tokens = step_tokens;
     cache.prefix_caching = true;
     struct scheduler_config config = {
-        {step_tokens, SEQUENCES, SEQUENCES, .page_entries = 2 * PAGES}, cache};
+        {step_tokens, SEQUENCES, SEQUENCES, .page_entries = 2 * PAGES}, .cache = cache};
     scheduler_init(&scheduler, &config);
     plan = plan_view(memory_alloc(1, plan_size(&config.limits)), &config.limits);
     window_pages_touched = 0;
