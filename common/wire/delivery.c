@@ -52,7 +52,7 @@ static void deliver_error(struct delivery *delivery, const struct http_error *er
     }
     struct buffer events = {0};
     if (is_for(delivery, WIRE_RESPONSES))
-        failure_write_responses(&events, error, &delivery->context, delivery->has_ids);
+        failure_write_responses(&events, error, &delivery->context, delivery->earlier_count);
     else if (is_for(delivery, WIRE_MESSAGES))
         failure_write_messages(&events, error, http_request_id(delivery->exchange));
     else

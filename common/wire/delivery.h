@@ -20,6 +20,7 @@ struct delivery {
     bool streamed;                  /* known from the first WIRE_ACCEPT */
     bool started;                   /* the head has gone out */
     bool has_ids;                   /* its events do */
+    uint32_t earlier_count;         /* events that the client has from another exchange */
     struct failure_context context; /* private */
 };
 

@@ -30,10 +30,10 @@ void failure_context_free(struct failure_context *context)
 }
 
 /* llama.cpp numbers no event. */
-static int64_t next_number(const struct failure_context *context, bool is_resumed)
+static int64_t next_number(const struct failure_context *context, uint32_t earlier_count)
 {
     if (context->last.length == 0)
-        return is_resumed ? NO_NUMBER : 0;
+        return earlier_count;
     json_object *event = json_parse(buffer_str(&context->last), &(struct error){0});
     int64_t number;
     bool is_known = json_to_integer(json_member(event, "sequence_number"), &number) &&
@@ -82,9 +82,9 @@ static void write_response(struct buffer *out, const struct http_error *error,
 }
 
 void failure_write_responses(struct buffer *out, const struct http_error *error,
-                             const struct failure_context *context, bool is_resumed)
+                             const struct failure_context *context, uint32_t earlier_count)
 {
-    int64_t number = next_number(context, is_resumed);
+    int64_t number = next_number(context, earlier_count);
     open_event(out, "error", number);
     json_write_text_member(out, "code", error->code);
     json_write_text_member(out, "param", error->param);

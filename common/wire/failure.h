@@ -21,8 +21,8 @@ struct failure_context {
 void failure_context_note(struct failure_context *context, struct str events);
 void failure_context_free(struct failure_context *context);
 
-/* `is_resumed` says that the client has events from another exchange, which the context lacks. */
+/* The client has `earlier_count` events from another exchange, which the context lacks. */
 void failure_write_responses(struct buffer *out, const struct http_error *error,
-                             const struct failure_context *context, bool is_resumed);
+                             const struct failure_context *context, uint32_t earlier_count);
 void failure_write_messages(struct buffer *out, const struct http_error *error,
                             struct str request_id);

@@ -1,10 +1,12 @@
 #include "router/attempt/resumable.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "common/base/clock.h"
 #include "common/base/memory.h"
 #include "router/attempt/claim.h"
+#include "router/request/skim.h"
 
 #define EVENT_END STR("\n\n")
 
@@ -17,6 +19,7 @@ struct router_resumable {
     bool is_kept;         /* by the last worker that accepted it */
     uint32_t store;       /* that worker's */
     int64_t looked_ms;    /* for a worker to move to */
+    uint32_t shown_count; /* of the events that the client has, if they are numbered */
     struct buffer events;
 
     bool is_claim;
@@ -28,7 +31,24 @@ struct router_resumable {
     bool has_sent_unseen;         /* in the present attempt */
 };
 
-static bool read_headers(const struct router_attempt *attempt, bool *is_asked, struct event_id *id,
+/*
+ * A response's ids end with a dot and the count of its events so far. A router that takes the
+ * stream over needs that to number its own error events.
+ */
+static bool is_numbered(const struct router_attempt *attempt)
+{
+    return router_attempt_endpoint(attempt) == WIRE_RESPONSES;
+}
+
+static bool read_id(struct router_attempt *attempt, struct str text, struct event_id *id)
+{
+    if (!is_numbered(attempt))
+        return event_id_read(text, id);
+    return event_id_read(str_split(&text, '.'), id) &&
+           router_skim_count(text, &attempt->delivery.earlier_count);
+}
+
+static bool read_headers(struct router_attempt *attempt, bool *is_asked, struct event_id *id,
                          bool *has_id, struct http_problem *problem)
 {
     struct str wish = http_header(attempt->exchange, "x-resumable");
@@ -41,7 +61,7 @@ static bool read_headers(const struct router_attempt *attempt, bool *is_asked, s
         return http_problem_set(problem, 400, "not_resumable", NULL,
                                 "Last-Event-ID is only for a request that generates text, with "
                                 "\"stream\": true");
-    if (*has_id && !event_id_read(text, id))
+    if (*has_id && !read_id(attempt, text, id))
         return http_problem_set(problem, 400, "invalid_event_id", NULL,
                                 "Last-Event-ID is not the `id:` of an event of a resumable stream");
     return true;
@@ -59,6 +79,7 @@ bool router_resumable_open(struct router_attempt *attempt, struct http_problem *
     stream->attempt = attempt;
     stream->is_claim = has_id;
     stream->last_id = id;
+    stream->shown_count = attempt->delivery.earlier_count;
     stream->secret = has_id ? id.stream : event_id_new_secret();
     stream->name =
         event_id_stream_name(stream->secret, router_attempt_endpoint(attempt),
@@ -254,6 +275,8 @@ static void write_event(struct router_resumable *stream, struct str event, uint3
     event_id_seal(&id, hash);
     buffer_append(&stream->events, STR("id: "));
     event_id_write(&stream->events, &id);
+    if (is_numbered(stream->attempt))
+        buffer_format(&stream->events, ".%" PRIu32, ++stream->shown_count);
     buffer_append_byte(&stream->events, '\n');
     buffer_append(&stream->events, event);
     stream->attempt->delivery.has_ids = true;

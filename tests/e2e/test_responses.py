@@ -577,4 +577,4 @@ def test_another_router_goes_on_after_any_event(module_fleet, server, workers):
     assert anonymous(b"".join(data for _, data in events).decode()) == expected
     for count, (event_id, _) in enumerate(events[:-1], 1):
         rest = read(other, {"Last-Event-ID": event_id.decode()})
-        assert [data for _, data in rest] == [data for _, data in events[count:]], count
+        assert rest == events[count:], count

@@ -15,7 +15,7 @@ from fake_worker import ENVELOPE, PATIENCE_S, Kind, Reason, frame, healthy
 from router_rig import wait_for_probes
 from waiting import wait_until
 
-CHAT = "/v1/chat/completions"
+CHAT, RESPONSES = "/v1/chat/completions", "/v1/responses"
 BODY = json.dumps({"stream": True, "max_tokens": 8})
 ID_LINE = re.compile(rb"id: (\S+)\n")
 SOME_ID = "A" * 44
@@ -69,7 +69,7 @@ def test_another_engine_gives_no_ids_and_is_never_asked_to_start_again(rig):
     rig.start()
     assert ask(rig).result() == (200, whole_stream(8))
     assert refusal(claim(rig, SOME_ID)) == (410, "stream_gone")
-    assert refusal(claim(rig, SOME_ID, "/v1/responses")) == (410, "stream_gone")
+    assert refusal(claim(rig, SOME_ID + ".1", RESPONSES)) == (410, "stream_gone")
     assert refusal(claim(rig, SOME_ID, "/v1/embeddings")) == (400, "not_resumable")
     assert len(other.attempts) == 1
 
@@ -136,6 +136,36 @@ def test_the_rest_of_a_frame_comes_only_from_the_same_token(rig, offset):
         assert refusal(call) == (503, "stream_unreachable")
     else:
         assert ID_LINE.sub(b"", call.result()[1]) == b"data: b\n\ndata: [DONE]\n\n"
+
+
+def test_a_resumed_response_that_fails_at_once_keeps_its_numbering(rig):
+    def fail(attempt):
+        attempt.accept().error(500, "it broke")
+
+    def number(attempt):
+        attempt.accept()
+        for at in range(8):
+            events = b"".join(b'data: {"sequence_number":%d}\n\n' % (2 * at + i) for i in (0, 1))
+            attempt.send(frame(Kind.DATA, events, [attempt.token(at)[1]]))
+        attempt.last(frame(Kind.END, b"data: {}\n\n"))
+
+    def leave(attempt):
+        new.status["state"] = "restarting"
+        attempt.hand_back(Reason.NOT_READY)
+
+    new = keeper(rig, number)
+    new.status["endpoints"] = [RESPONSES]
+    rig.start()
+    ids = ID_LINE.findall(rig.post(RESPONSES, BODY, {"X-Resumable": "1"}).result()[1])
+    assert [int(each.split(b".")[1]) for each in ids] == list(range(1, 18))
+    for bad in [ids[4][:44], ids[4][:45], ids[4] + b"x", ids[4] + b"0" * 10]:
+        assert refusal(claim(rig, bad, RESPONSES)) == (400, "invalid_event_id")
+
+    new.script = leave
+    call = claim(rig, ids[4], RESPONSES)
+    assert call.response.status == 200
+    new.script, new.status["state"] = fail, "ready"
+    assert re.findall(rb'"sequence_number":(\d+)', call.result()[1]) == [b"5", b"6"]
 
 
 def test_the_sdk_can_read_a_keep_alive_between_events_with_ids(rig):

@@ -51,8 +51,7 @@ void fuzz_one(struct str input)
 
     struct failure_context context = {0};
     failure_context_note(&context, buffer_str(&whole));
-    failure_write_responses(&whole, &(struct http_error){500, .message = STR("lost")}, &context,
-                            false);
+    failure_write_responses(&whole, &(struct http_error){500, .message = STR("lost")}, &context, 0);
     failure_context_free(&context);
     buffer_free(&whole);
     buffer_free(&pieces);
