@@ -94,10 +94,13 @@ bool foreign_call_ends_properly(const struct foreign_call *call, const struct ht
 struct foreign_error foreign_call_find_error(const struct foreign_call *call,
                                              const struct http_result *result)
 {
-    if (result->status != 200 || call->foreign->attempt->ticket.priority == ROUTER_PLAIN)
+    const struct router_attempt *attempt = call->foreign->attempt;
+    if (result->status != 200 || attempt->ticket.priority == ROUTER_PLAIN)
         return (struct foreign_error){0};
     if (call->manner != FOREIGN_EVENTS)
-        return foreign_error_in_body(result->body);
+        return attempt->route == router_route_of(WIRE_MESSAGES)
+                   ? foreign_error_in_message(result->body)
+                   : foreign_error_in_body(result->body);
     /* Clients drop an event that lacks its empty line, and it may be cut short. */
     struct foreign_error error = foreign_error_in_event(result->body);
     error.is_plain = error.is_wrapped = false;

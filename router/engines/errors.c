@@ -52,6 +52,11 @@ static struct foreign_error describe(struct str json, struct str details)
     };
 }
 
+struct foreign_error foreign_error_given_up(struct str json)
+{
+    return (struct foreign_error){500, json, .message = STR("\"it gave up the request\"")};
+}
+
 /* Engines end a choice so when they drop its request, and then send [DONE] as if all were well. */
 static bool has_broken_choice(struct str inside)
 {
@@ -117,10 +122,17 @@ struct foreign_error foreign_error_in_body(struct str json)
         error = describe(json, inside);
     } else if (has_broken_choice(inside) || is_broken_response(inside) ||
                is_broken_response(object_in(inside, STR("response")))) {
-        error = describe(json, STR(""));
-        error.message = STR("\"it gave up the request\"");
+        error = foreign_error_given_up(json);
     }
     return error;
+}
+
+struct foreign_error foreign_error_in_message(struct str json)
+{
+    struct str inside = router_skim_object(json);
+    bool is_broken = router_skim_is(router_skim_member(inside, STR("type")), STR("message")) &&
+                     router_skim_member(inside, STR("stop_reason")).length == 0;
+    return is_broken ? foreign_error_given_up(json) : foreign_error_in_body(json);
 }
 
 /* Clients join an event's data lines. No report can point into the result, so its status must do.

@@ -21,3 +21,7 @@ struct foreign_error {
 struct foreign_error foreign_error_in_body(struct str json);
 /* The same for one whole server-sent event. */
 struct foreign_error foreign_error_in_event(struct str event);
+/* For an unstreamed answer on /v1/messages. One that vLLM has aborted has no `stop_reason`. */
+struct foreign_error foreign_error_in_message(struct str json);
+/* For an answer that ends as one does which its engine has dropped. */
+struct foreign_error foreign_error_given_up(struct str json);

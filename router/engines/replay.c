@@ -50,7 +50,6 @@ struct foreign_replay {
     struct buffer held;
     bool is_calling;
     bool is_finished;
-    bool is_dropped; /* it has finished for no reason, as a request that vLLM aborts does */
     bool has_misfit;
     size_t scanned;
 };
@@ -121,7 +120,7 @@ void foreign_replay_begin(struct foreign_replay *replay, struct foreign_edit *ed
     replay->is_again = replay->is_begun;
     replay->made = (struct mark){.number = replay->shown.number};
     replay->place = replay->scanned = 0;
-    replay->is_calling = replay->is_finished = replay->is_dropped = replay->has_misfit = false;
+    replay->is_calling = replay->is_finished = replay->has_misfit = false;
 
     if (replay->has_own_seed)
         foreign_edit_set(edit, "seed", "%" PRId64, replay->seed);
@@ -290,8 +289,6 @@ static bool take_other(struct foreign_replay *replay, const struct foreign_typed
     hold(replay, event, (struct foreign_typed_changes){0});
     replay->is_calling |= kind == FOREIGN_TYPED_CALL;
     replay->is_finished |= event->has_stop_reason;
-    replay->is_dropped =
-        !replay->is_finished && (replay->is_dropped || kind == FOREIGN_TYPED_FINISH);
     replay->is_over = kind == FOREIGN_TYPED_END;
     if (kind >= FOREIGN_TYPED_OTHER && !replay->obstacle)
         replay->obstacle = kind == FOREIGN_TYPED_OTHER
@@ -331,12 +328,19 @@ static bool take_event(struct foreign_replay *replay, struct str whole, struct b
     return has_substance;
 }
 
+/* A message that vLLM has aborted ends with no `stop_reason`. */
+static bool ends_for_no_reason(const struct foreign_replay *replay, struct str event)
+{
+    return !replay->is_finished && str_find(event, STR("\"message_stop\"")) != STR_NOT_FOUND &&
+           foreign_typed_event_read(event).kind == FOREIGN_TYPED_END;
+}
+
 static struct foreign_error find_error(const struct foreign_replay *replay, struct str event)
 {
     if (replay->is_over)
         return (struct foreign_error){0};
-    if (replay->is_dropped && foreign_typed_event_read(event).kind == FOREIGN_TYPED_END)
-        return (struct foreign_error){500, event, .message = STR("\"it gave up the request\"")};
+    if (ends_for_no_reason(replay, event))
+        return foreign_error_given_up(event);
     return foreign_error_in_event(event);
 }
 
@@ -379,7 +383,7 @@ bool foreign_replay_conclude(struct foreign_replay *replay, struct buffer *out)
 bool foreign_replay_end(struct foreign_replay *replay, struct str rest, struct buffer *out)
 {
     bool has_rest = str_trim(rest).length > 0;
-    if (has_rest && !replay->has_misfit && !replay->is_dropped &&
+    if (has_rest && !replay->has_misfit && !ends_for_no_reason(replay, rest) &&
         (foreign_typed_event_read(rest).kind == FOREIGN_TYPED_END || router_event_is_done(rest))) {
         struct buffer event = {0};
         buffer_append(&event, rest);

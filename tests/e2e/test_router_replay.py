@@ -118,11 +118,19 @@ def test_a_sample_is_drawn_again_a_few_times(rig, path):
     assert "sampled with no seed" in failure_of(stream) and len(fleet.requests) == 5
 
 
-def test_a_message_that_vllm_has_aborted_goes_on(rig):
-    ending = [{"type": "content_block_stop", "index": 1}]
-    ending += [{"type": "message_delta", "delta": {"stop_reason": None}}, {"type": "message_stop"}]
-    stream = Fleet(rig).ask(MESSAGES, {"count": into_text(MESSAGES), "tail": encode(ending)})
-    assert essence(stream) == whole(MESSAGES)
+def test_a_message_that_ends_for_no_reason_goes_on(rig):
+    fleet = Fleet(rig)
+    close, stop = {"type": "content_block_stop", "index": 1}, {"type": "message_stop"}
+    aborted = encode([close, {"type": "message_delta", "delta": {"stop_reason": None}}, stop])
+    for tail in [aborted, aborted[:-2], encode([close, stop]), encode([stop])[:-2]]:
+        stream = fleet.ask(MESSAGES, {"count": into_text(MESSAGES), "tail": tail})
+        assert essence(stream) == whole(MESSAGES)
+
+
+def test_an_unstreamed_message_that_vllm_has_aborted_starts_again(rig):
+    bodies = [b'{"type":"message","content":[]}', b'{"type":"message","stop_reason":"end_turn"}']
+    plan = [{"status": 200, "body": body} for body in bodies]
+    assert Fleet(rig).ask(MESSAGES, *plan, stream=False) == bodies[1]
 
 
 def test_a_sample_waits_for_no_worker_and_a_greedy_answer_does(rig):
