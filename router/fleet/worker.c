@@ -250,9 +250,10 @@ static void note_engine(struct router_worker *worker, const struct router_health
     worker->engine = report->engine;
     worker->is_foreign = !is_ours;
     worker->routes = is_ours ? report->endpoints : ROUTER_ALL_ENDPOINTS | ROUTER_ENGINE_ROUTES;
-    if (is_ours)
+    /* One that has not read its model yet keeps the role that it had, if any. */
+    if (is_ours && (report->ready || report->endpoints != ROUTER_ALL_ENDPOINTS))
         worker->role = role_of(report->endpoints);
-    else if (was_ours)
+    else if (!is_ours && was_ours)
         worker->role = ROUTER_ROLE_UNKNOWN;
 }
 

@@ -152,6 +152,9 @@ bool router_waiting_has_other_model(const struct router_waiting *waiting)
 {
     const struct router_ticket *ticket = &waiting->attempt->ticket;
     const struct router_pools *pools = pools_of(waiting);
+    /* Another model's answer would not describe what /tokenize uses, and does not say so. */
+    if (waiting->attempt->route == ROUTER_ROUTE_TOKENIZER_INFO)
+        return false;
     if (waiting->attempt->body.model != 0) {
         const struct router_pool *listed = router_pools_find_listed(pools, ticket->model);
         return !ticket->needs_listing && listed && !router_pool_has(listed, ticket->worker);

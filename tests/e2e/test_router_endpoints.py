@@ -83,6 +83,31 @@ def test_a_request_waits_for_its_kind_and_holds_up_no_other(rig):
     assert in_vain.error()[1]["code"] == "unsupported_endpoint"
 
 
+def test_an_embedder_does_not_stand_in_for_a_reranker_that_is_loading(rig):
+    embedder = rig.worker(model="e", endpoints=EMBEDDER)
+    reranker = rig.worker(model="r", state="loading")
+    rig.start(routable=1)
+    for role in [None, "other"]:
+        wait_until(lambda: rig.entry(reranker)["state"] == "loading")
+        assert rig.entry(reranker)["role"] == role
+        call = ask(rig, "/rerank")
+        rig.wait_queued(1)
+        reranker.status |= {"state": "ready", "endpoints": RERANKER}
+        assert call.result() == (200, reranker.attempts[-1].answer())
+        reranker.status |= {"state": "loading", "endpoints": None}
+    assert embedder.attempts == []
+
+
+def test_no_other_model_describes_the_tokenizer(rig):
+    def lack_it(handler, _):
+        handler.wfile.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+
+    rig.worker(model="m", endpoints=GENERATOR).plain_script = lack_it
+    embedder = rig.worker(model="e", endpoints=EMBEDDER)
+    rig.start()
+    assert rig.get("/tokenizer_info").result()[0] == 404 and not embedder.plain_requests
+
+
 @pytest.mark.parametrize("path", [RESPONSES, MESSAGES, EMBEDDINGS, "/rerank"])
 def test_it_survives_a_lost_worker_and_never_moves_to_one_that_lacks_it(rig, path):
     stream, lost = path in GENERATOR, []
