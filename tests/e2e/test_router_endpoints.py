@@ -1,7 +1,9 @@
 """Every endpoint through the router, to scripted Lockstep workers, with its own API's errors."""
 
 import json
+import re
 import threading
+from pathlib import Path
 
 import anthropic
 import openai
@@ -52,6 +54,13 @@ def test_each_endpoint_finds_its_kind_of_worker_with_no_model_named(rig):
         assert rig.chat().result()[0] == 200
     assert len(old.attempts) == 2
     assert ask(rig, "/v1/score", model="e").result() == (200, embedder.attempts[-1].answer())
+
+
+def test_the_charts_autoscaler_counts_every_endpoint_as_work():
+    template = Path(__file__).parents[2] / "helm/lockstep/templates/scaledobject.yaml"
+    (pattern,) = re.findall(r'route=~"(.*)"', template.read_text())
+    routes = [*NUMBERS, "/v1/models", MESSAGES + "/count_tokens", "other"]
+    assert [route for route in routes if re.fullmatch(pattern, route)] == list(NUMBERS)
 
 
 def test_the_wrong_kind_of_model_is_refused_with_what_it_serves(rig):

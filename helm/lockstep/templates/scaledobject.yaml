@@ -30,12 +30,12 @@ spec:
         # A Prometheus that has lost the routers must not read as "no load".
         ignoreNullValues: "false"
         # Routers hold requests at zero workers too. Short requests can fall between scrapes, so
-        # the value is 1 if none is held but a completion ended lately.
+        # the value is 1 if none is held but one that ran a model ended lately.
         query: >-
           sum(lockstep_router_requests_queued{ {{- $series -}} }
           + lockstep_router_requests_in_flight{ {{- $series -}} }) > 0
           or sum(increase(lockstep_router_requests_total{ {{- $series }},
-          route=~".*/completions"}[2m])) > bool 0
+          route=~"/v1/(.*completions|responses|messages|embeddings|rerank|score)"}[2m])) > bool 0
         {{- with $settings.authModes }}
         authModes: {{ quote . }}
         {{- end }}
