@@ -2,19 +2,12 @@
  * A body of /v1/messages, which is also counted. If it is accepted, its own bytes are played to its
  * writer as a thought, as text and as a call's arguments, and all that is written must be JSON.
  */
-#include "tests/fuzz/support/fuzz.h"
+#include "tests/fuzz/support/model.h"
 #include "worker/dialects/dialect.h"
 
 static const struct served_model *get_model(bool takes_later_system)
 {
-    static struct served_model *model;
-    if (!model) {
-        const struct engine_settings settings = {
-            .model = "fuzz", .load_format = LOAD_DUMMY, .rank_count = 1, .local_workers = 1};
-        const struct model_location location = {.folder = (char *)fuzz_model_folder()};
-        model = served_model_load(&settings, &(struct devices){0}, &location, &(struct error){0});
-        assert(model);
-    }
+    struct served_model *model = fuzz_model();
     model->style.drops_later_system = !takes_later_system;
     return model;
 }

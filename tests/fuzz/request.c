@@ -1,20 +1,6 @@
 /* A request's body, sent to both endpoints. Whatever is accepted must be safe to give to a rank. */
-#include "tests/fuzz/support/fuzz.h"
+#include "tests/fuzz/support/model.h"
 #include "worker/dialects/dialect.h"
-
-static const struct served_model *get_model(void)
-{
-    static const struct served_model *model;
-    if (!model) {
-        const struct engine_settings settings = {
-            .model = "fuzz", .load_format = LOAD_DUMMY, .rank_count = 1, .local_workers = 1};
-        const struct model_location location = {.folder = (char *)fuzz_model_folder()};
-        struct error error;
-        model = served_model_load(&settings, &(struct devices){0}, &location, &error);
-        assert(model);
-    }
-    return model;
-}
 
 static void check_tokens(const struct served_model *model, const int32_t *ids, size_t count)
 {
@@ -55,7 +41,7 @@ static void check_request(const struct served_model *model, const struct request
 
 void fuzz_one(struct str input)
 {
-    const struct served_model *model = get_model();
+    const struct served_model *model = fuzz_model();
     const struct dialect *const dialects[] = {&dialect_chat, &dialect_completions};
     for (size_t i = 0; i < COUNT_OF(dialects); i++) {
         struct request request;

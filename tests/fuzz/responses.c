@@ -3,7 +3,7 @@
  * tool's call. Whatever is said, a client must get JSON, and no unfinished call as a completed one.
  */
 #include "common/base/utf8.h"
-#include "tests/fuzz/support/fuzz.h"
+#include "tests/fuzz/support/model.h"
 #include "worker/dialects/dialect.h"
 #include "worker/dialects/responses/custom_input.h"
 #include "worker/generation/choice.h"
@@ -13,20 +13,6 @@ struct client {
     struct buffer received;
     bool is_finished;
 };
-
-static const struct served_model *get_model(void)
-{
-    static const struct served_model *model;
-    if (!model) {
-        const struct engine_settings settings = {
-            .model = "fuzz", .load_format = LOAD_DUMMY, .rank_count = 1, .local_workers = 1};
-        const struct model_location location = {.folder = (char *)fuzz_model_folder()};
-        struct error error;
-        model = served_model_load(&settings, &(struct devices){0}, &location, &error);
-        assert(model);
-    }
-    return model;
-}
 
 static void take(void *context, const struct event *event)
 {
@@ -120,7 +106,7 @@ static void check_count(struct str body)
     struct fields fields;
     struct buffer reply = {0};
     if (!fields_parse(&fields, body, &problem) ||
-        !dialect_responses_count(get_model(), &fields, &reply))
+        !dialect_responses_count(fuzz_model(), &fields, &reply))
         check_refusal(&problem);
     json_object_put(fields.object);
     buffer_free(&reply);
@@ -152,7 +138,7 @@ void fuzz_one(struct str input)
     struct str said = fuzz_take_part(&input);
     struct request request;
     struct http_problem problem = {0};
-    request_start(&request, get_model(), &(struct wire_envelope){0});
+    request_start(&request, fuzz_model(), &(struct wire_envelope){0});
     void *writer = dialect_open(&dialect_responses, &request, body, &problem);
     if (writer)
         play(&request, writer, said);

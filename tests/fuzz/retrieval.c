@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "common/base/memory.h"
-#include "tests/fuzz/support/fuzz.h"
+#include "tests/fuzz/support/model.h"
 #include "worker/dialects/dialect.h"
 
 #define WIDTH 8
@@ -16,12 +16,8 @@ static const struct served_model *get_model(void)
     static struct served_model *model;
     if (model)
         return model;
-    const struct engine_settings settings = {
-        .model = "fuzz", .load_format = LOAD_DUMMY, .rank_count = 1, .local_workers = 1};
-    const struct model_location location = {.folder = (char *)fuzz_model_folder()};
     struct error error;
-    model = served_model_load(&settings, &(struct devices){0}, &location, &error);
-    assert(model);
+    model = fuzz_model();
 
     /* The same tokens, within a frame. */
     char *path = memory_format("%s/tokenizer.json", fuzz_model_folder());
