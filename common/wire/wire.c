@@ -170,6 +170,15 @@ struct str wire_stream_header_format(const struct wire_envelope *envelope,
     return str_from(text);
 }
 
+static bool is_hex(struct str text, size_t length)
+{
+    for (size_t i = 0; i < text.length; i++) {
+        if (text.data[i] == '\0' || !strchr("0123456789abcdef", text.data[i]))
+            return false;
+    }
+    return text.length == length;
+}
+
 static uint64_t read_hex(const char *text, size_t length)
 {
     char digits[17] = "";
@@ -181,12 +190,10 @@ bool wire_stream_header_read(struct str text, struct wire_envelope *envelope, st
 {
     if (text.length == 0)
         return true;
-    char digits[WIRE_STREAM_TEXT_SIZE] = "";
-    if (text.length == sizeof(digits) - 1)
-        memcpy(digits, text.data, text.length);
-    if (strspn(digits, "0123456789abcdef") != sizeof(digits) - 1)
-        return error_set(error, WIRE_STREAM_HEADER " is not %zu hexadecimal digits in lower case",
-                         sizeof(digits) - 1);
+    if (!is_hex(text, WIRE_STREAM_TEXT_SIZE - 1))
+        return error_set(error, WIRE_STREAM_HEADER " is not %d hexadecimal digits in lower case",
+                         WIRE_STREAM_TEXT_SIZE - 1);
+    const char *digits = text.data;
     if (digits[40] > '1')
         return error_set(error, WIRE_STREAM_HEADER " must end in 0 or 1");
     uint64_t unseen_count = read_hex(digits + 32, 8);
@@ -197,6 +204,24 @@ bool wire_stream_header_read(struct str text, struct wire_envelope *envelope, st
     envelope->stream = (struct wire_stream){read_hex(digits + 16, 16), read_hex(digits, 16)};
     envelope->unseen_count = unseen_count;
     envelope->is_repeat = digits[40] == '1';
+    return true;
+}
+
+struct str wire_room_header_format(const struct wire_envelope *envelope,
+                                   char text[WIRE_ROOM_TEXT_SIZE])
+{
+    snprintf(text, WIRE_ROOM_TEXT_SIZE, "%08" PRIx32, envelope->room);
+    return envelope->room > 0 ? str_from(text) : STR("");
+}
+
+bool wire_room_header_read(struct str text, struct wire_envelope *envelope, struct error *error)
+{
+    if (text.length == 0)
+        return true;
+    if (!is_hex(text, WIRE_ROOM_TEXT_SIZE - 1))
+        return error_set(error, WIRE_ROOM_HEADER " is not %d hexadecimal digits in lower case",
+                         WIRE_ROOM_TEXT_SIZE - 1);
+    envelope->room = (uint32_t)read_hex(text.data, text.length);
     return true;
 }
 
@@ -260,8 +285,22 @@ int32_t wire_frame_token(const struct wire_frame *frame, uint32_t index)
     return token;
 }
 
+struct wire_frame wire_frame_accept(uint8_t flags, uint64_t fingerprint, uint32_t room,
+                                    char bytes[WIRE_ACCEPT_BYTES])
+{
+    memcpy(bytes, &fingerprint, sizeof(fingerprint));
+    memcpy(bytes + sizeof(fingerprint), &room, sizeof(room));
+    return (struct wire_frame){WIRE_ACCEPT, flags, .bytes = {bytes, WIRE_ACCEPT_BYTES}};
+}
+
 uint64_t wire_frame_fingerprint(const struct wire_frame *frame)
 {
     struct str bytes = frame->bytes;
     return frame->kind == WIRE_ACCEPT && bytes.length >= 8 ? take(&bytes, 8) : 0;
+}
+
+uint32_t wire_frame_room(const struct wire_frame *frame)
+{
+    struct str bytes = str_skip(frame->bytes, 8);
+    return frame->kind == WIRE_ACCEPT && bytes.length >= 4 ? (uint32_t)take(&bytes, 4) : 0;
 }

@@ -10,6 +10,10 @@
  * The header WIRE_TENANT_HEADER has the tenant of the client's key, and the body has the salt. The
  * worker narrows the router's own key by the header, so a holder of another key cannot claim it.
  *
+ * Workers with one fingerprint may have unequal memory, and a prompt may be truncated to fit. So a
+ * worker tells its room in WIRE_ACCEPT, and whoever passes its tokens on, to resume or to answer a
+ * claim, adds that room in WIRE_ROOM_HEADER. The next worker then comes to the same prompt.
+ *
  * For a resumable stream, the header WIRE_STREAM_HEADER has a name under which the worker keeps the
  * envelope and its tokens. Any router can post an event's id (event_id.h) to WIRE_CLAIM_PATH, with
  * the tenant's header. It gets that envelope and header with no body, or a 404; and whichever
@@ -36,6 +40,7 @@
 #define WIRE_CONTENT_TYPE "application/vnd.lockstep.frames"
 #define WIRE_TENANT_HEADER "x-lockstep-tenant"
 #define WIRE_STREAM_HEADER "x-lockstep-stream"
+#define WIRE_ROOM_HEADER "x-lockstep-room"
 #define WIRE_HEARTBEAT_MS 250
 #define WIRE_MAX_FRAME_BYTES (256 * MIB)
 /* How far an envelope may exceed the limit on a client's body. */
@@ -74,6 +79,7 @@ struct wire_envelope {
     size_t token_count;
     struct str body;
     struct tenant tenant; /* without the salt. It travels in a header, not among the bytes. */
+    uint32_t room; /* in tokens, that `tokens`' prompt was fitted to, or 0. In a header too. */
 
     /* These travel in WIRE_STREAM_HEADER. */
     bool is_resumable;
@@ -109,10 +115,18 @@ struct str wire_stream_header_format(const struct wire_envelope *envelope,
 /* Adds that value to an envelope that has been read. An empty one changes nothing. */
 bool wire_stream_header_read(struct str text, struct wire_envelope *envelope, struct error *error);
 
+/* The same two for WIRE_ROOM_HEADER, which is in hexadecimal too, or empty for a room of 0. */
+#define WIRE_ROOM_TEXT_SIZE 9
+struct str wire_room_header_format(const struct wire_envelope *envelope,
+                                   char text[WIRE_ROOM_TEXT_SIZE]);
+bool wire_room_header_read(struct str text, struct wire_envelope *envelope, struct error *error);
+
 enum wire_kind {
     /* Nothing to say; sent when nothing else was for WIRE_HEARTBEAT_MS. */
     WIRE_HEARTBEAT,
-    /* The request is valid and queued. flags: WIRE_STREAMED, WIRE_KEPT. bytes: the u64 fingerprint.
+    /*
+     * The request is valid and queued. flags: WIRE_STREAMED, WIRE_KEPT. bytes: the u64 fingerprint
+     * and the u32 room.
      */
     WIRE_ACCEPT,
     /* number: the choice. Its new tokens (at least one), and any whole events for the client. */
@@ -170,5 +184,11 @@ enum wire_read {
 
 enum wire_read wire_frame_read(struct str *input, struct wire_frame *frame);
 int32_t wire_frame_token(const struct wire_frame *frame, uint32_t index);
+#define WIRE_ACCEPT_BYTES 12
+/* The frame points into `bytes`. */
+struct wire_frame wire_frame_accept(uint8_t flags, uint64_t fingerprint, uint32_t room,
+                                    char bytes[WIRE_ACCEPT_BYTES]);
 /* The fingerprint in a WIRE_ACCEPT frame, or 0 if it has none. */
 uint64_t wire_frame_fingerprint(const struct wire_frame *frame);
+/* Its room, likewise. */
+uint32_t wire_frame_room(const struct wire_frame *frame);

@@ -113,6 +113,7 @@ static bool read_stream(const struct router_claim *claim, const struct http_resu
     envelope->body = (struct str){0};
     if (envelope->fingerprint != 0 && envelope->token_count <= WIRE_MAX_TOKENS &&
         event_id_fits(&claim->id, envelope) &&
+        wire_room_header_read(http_head_field(result->head, WIRE_ROOM_HEADER), envelope, &unused) &&
         wire_stream_header_read(http_head_field(result->head, WIRE_STREAM_HEADER), envelope,
                                 &unused))
         return true;

@@ -16,6 +16,7 @@ struct router_native {
     struct wire_token *tokens;
     size_t token_count; /* past WIRE_MAX_TOKENS they are only counted, and cannot be resumed */
     size_t token_capacity;
+    uint32_t room;         /* that their prompt was fitted to */
     bool has_shown_tokens; /* in events, to the client */
 
     /* Of the present attempt. */
@@ -142,6 +143,7 @@ static void take_accept(struct router_native *native, const struct wire_frame *f
     struct router_attempt *attempt = native->attempt;
     native->accepted_by = wire_frame_fingerprint(frame);
     native->numerics = attempt->ticket.worker->numerics;
+    native->room = wire_frame_room(frame);
     attempt->ticket.needs_lockstep = true;
     delivery_frame(&attempt->delivery, frame);
     router_attempt_keep_alive(attempt, DELIVERY_KEEP_ALIVE_MS);
@@ -303,14 +305,17 @@ void router_native_start(struct router_native *native)
     envelope.token_count = native->token_count;
     if (attempt->resumable)
         router_resumable_prepare(attempt->resumable, &envelope);
+    envelope.room = envelope.fingerprint != 0 ? native->room : 0;
     struct buffer head = {0};
     wire_envelope_write_head(&head, &envelope);
 
     char tenant[TENANT_TEXT_SIZE];
     char stream[WIRE_STREAM_TEXT_SIZE];
+    char room[WIRE_ROOM_TEXT_SIZE];
     const struct http_field fields[] = {
         {WIRE_TENANT_HEADER, tenant_format(envelope.tenant, tenant)},
         {WIRE_STREAM_HEADER, wire_stream_header_format(&envelope, stream)},
+        {WIRE_ROOM_HEADER, wire_room_header_format(&envelope, room)},
     };
     struct http_request request = {
         .content_type = WIRE_CONTENT_TYPE,
@@ -343,6 +348,7 @@ static void take_over(struct router_native *native, struct wire_envelope claimed
     memcpy(native->envelope.id, claimed.id, sizeof(claimed.id));
     native->envelope.seed = claimed.seed;
     native->envelope.created_s = claimed.created_s;
+    native->room = claimed.room;
     native->tokens = memory_copy(claimed.tokens, claimed.token_count * sizeof(*claimed.tokens));
     native->token_count = native->token_capacity = claimed.token_count;
     native->has_shown_tokens = true;

@@ -20,4 +20,9 @@ void fuzz_one(struct str input)
         assert(str_equal(wire_stream_header_format(&envelope, text), input));
     else
         fuzz_check_error(&error);
+
+    if (!wire_room_header_read(input, &envelope, &error))
+        fuzz_check_error(&error);
+    else if (envelope.room > 0)
+        assert(str_equal(wire_room_header_format(&envelope, text), input));
 }

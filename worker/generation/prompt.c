@@ -48,7 +48,9 @@ static bool encode(const struct served_model *model, const struct fields *fields
     struct error error;
     if (!fields_bool(fields, "add_special_tokens", &add_special_tokens))
         return false;
-    size_t limit = use == PROMPT_TO_RUN ? model->context_tokens + MAX_COUNTED_EXCESS : SIZE_MAX;
+    /* Not this worker's own context, since truncation must come out the same on each. */
+    size_t limit =
+        use == PROMPT_TO_RUN ? model->setup.asked_positions + MAX_COUNTED_EXCESS : SIZE_MAX;
     bool ok = text->trust.length > 0
                   ? tokenizer_encode_traced(model->tokenizer, text, model->markup,
                                             add_special_tokens, limit, tokens, &error)

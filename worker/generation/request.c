@@ -20,6 +20,7 @@ void request_start(struct request *request, const struct served_model *model,
         .model = model,
         .created_s = envelope->created_s,
         .tenant = envelope->tenant,
+        .room = envelope->room > 0 ? envelope->room : served_model_room(model),
         .choices_per_prompt = 1,
         .max_tokens = defaults->max_tokens > 0 ? MIN_OF(defaults->max_tokens, MODEL_MAX_POSITIONS)
                                                : MODEL_MAX_POSITIONS,
@@ -165,7 +166,7 @@ static bool read_prompts_and_grammar(struct request *request, const struct field
     bool ok =
         format_read(&format, fields) && tools_read(&tools, fields) &&
         fields_bool(fields, "separate_reasoning", &separate_reasoning) &&
-        truncation_read(&truncation, model, fields, request->max_tokens) &&
+        truncation_read(&truncation, fields, request->room, request->max_tokens) &&
         (request->kind == REQUEST_REPLY ? read_chat_prompt(request, fields, &tools, truncation)
                                         : read_text_prompts(request, fields, truncation));
     if (ok) {

@@ -28,10 +28,11 @@ enum prompt_scoring {
 
 struct request {
     const struct served_model *model;
-    /* These three and the seed are the same on every worker that the request comes to. */
+    /* These four and the seed are the same on every worker that the request comes to. */
     char id[WIRE_ID_SIZE];
     int64_t created_s;
     struct tenant tenant;
+    uint32_t room; /* the tokens that truncation fits a prompt and its answer to */
 
     enum request_kind kind;
     struct prompt *prompts; /* owned */

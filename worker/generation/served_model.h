@@ -56,4 +56,10 @@ bool served_model_check(const struct engine_settings *settings, const struct dev
 /* Accepts NULL. */
 void served_model_free(struct served_model *model);
 
+/* The most tokens that a prompt and its answer can have on this worker. */
+static inline uint32_t served_model_room(const struct served_model *model)
+{
+    return MIN_OF(model->context_tokens, model->cache_tokens);
+}
+
 bool served_model_has_name(const struct served_model *model, struct str name);

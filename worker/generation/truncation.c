@@ -2,8 +2,8 @@
 
 #include "common/base/memory.h"
 
-bool truncation_read(struct truncation *truncation, const struct served_model *model,
-                     const struct fields *fields, uint32_t max_tokens)
+bool truncation_read(struct truncation *truncation, const struct fields *fields, uint32_t room,
+                     uint32_t max_tokens)
 {
     const char *name = "truncate_prompt_tokens";
     int64_t limit = 0;
@@ -15,7 +15,6 @@ bool truncation_read(struct truncation *truncation, const struct served_model *m
         return fields_refuse(fields, name, "must be at least 1, or -1 for as many as fit");
     if (!str_is(side, "left") && !str_is(side, "right"))
         return fields_refuse(fields, "truncation_side", "must be left or right");
-    uint32_t room = MIN_OF(model->context_tokens, model->cache_tokens);
     if (limit == -1)
         limit = room - (max_tokens < room ? max_tokens : 1);
     *truncation = (struct truncation){(uint32_t)MIN_OF(limit, UINT32_MAX), str_is(side, "right")};

@@ -8,9 +8,9 @@ struct truncation {
     bool keeps_start;
 };
 
-/* A limit of -1 leaves room for `max_tokens`, if the context has that, and else for one token. */
-bool truncation_read(struct truncation *truncation, const struct served_model *model,
-                     const struct fields *fields, uint32_t max_tokens);
+/* A limit of -1 leaves `max_tokens` of `room` free, if it has more, and else one token. */
+bool truncation_read(struct truncation *truncation, const struct fields *fields, uint32_t room,
+                     uint32_t max_tokens);
 void truncation_apply(struct truncation truncation, const struct served_model *model,
                       struct prompt *prompt);
 

@@ -66,6 +66,7 @@ static void handle_envelope(void *worker, struct http_exchange *exchange)
     struct wire_envelope envelope;
     struct http_problem problem = {.status = 400};
     if (wire_envelope_read(http_body(exchange), &envelope, &problem.error) &&
+        wire_room_header_read(http_header(exchange, WIRE_ROOM_HEADER), &envelope, &problem.error) &&
         wire_stream_header_read(http_header(exchange, WIRE_STREAM_HEADER), &envelope,
                                 &problem.error) &&
         dialects[envelope.endpoint]) {
@@ -94,6 +95,8 @@ static void handle_claim(void *context, struct http_exchange *exchange)
     wire_envelope_write_head(&reply, kept);
     char text[WIRE_STREAM_TEXT_SIZE];
     http_add_header(exchange, WIRE_STREAM_HEADER, wire_stream_header_format(kept, text));
+    char room[WIRE_ROOM_TEXT_SIZE];
+    http_add_header(exchange, WIRE_ROOM_HEADER, wire_room_header_format(kept, room));
     http_respond(exchange, 200, WIRE_CONTENT_TYPE, buffer_str(&reply));
     buffer_free(&reply);
     worker->counts.claimed++;

@@ -265,6 +265,7 @@ static void start_keeping(struct job *job)
     struct worker *worker = job->worker;
     struct wire_envelope envelope = job->envelope;
     envelope.fingerprint = worker->model->fingerprint;
+    envelope.room = job->request.room;
     job->record = stream_store_open(worker->streams, &envelope, job);
     if (envelope.unseen_count > 0)
         job->backlog = backlog_create(&envelope, job->answer.choice_count);
@@ -317,10 +318,10 @@ static void submit(struct job *job)
         start_keeping(job);
         flags |= WIRE_KEPT;
     }
-    uint64_t fingerprint = htole64(worker->model->fingerprint);
-    outlet_send(&job->outlet,
-                &(struct wire_frame){WIRE_ACCEPT, flags,
-                                     .bytes = {(const char *)&fingerprint, sizeof(fingerprint)}});
+    char terms[WIRE_ACCEPT_BYTES];
+    struct wire_frame accept =
+        wire_frame_accept(flags, worker->model->fingerprint, job->request.room, terms);
+    outlet_send(&job->outlet, &accept);
     worker->counts.resumed += job->envelope.token_count > 0;
 
     for (uint32_t i = 0; i < job->answer.choice_count; i++)

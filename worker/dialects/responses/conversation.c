@@ -92,7 +92,7 @@ static bool is_too_long(const struct served_model *model, const struct fields *b
 }
 
 bool conversation_read(struct conversation *conversation, const struct served_model *model,
-                       const struct fields *body, int64_t now_s, uint32_t max_tokens)
+                       const struct fields *body, int64_t now_s, uint32_t room, uint32_t max_tokens)
 {
     struct str truncation = STR("disabled");
     if (!fields_string(body, "truncation", &truncation) || !build(conversation, body))
@@ -101,7 +101,6 @@ bool conversation_read(struct conversation *conversation, const struct served_mo
         return str_is(truncation, "disabled") ||
                fields_refuse(body, "truncation", "must be auto or disabled");
 
-    size_t room = MIN_OF(model->context_tokens, model->cache_tokens);
     size_t budget = room - MIN_OF(max_tokens, room / ANSWER_SHARE);
     size_t fewest = 0;
     size_t most = truncation_limit(conversation->fields.object);

@@ -11,11 +11,12 @@ struct conversation {
 };
 
 /*
- * With `truncation: auto`, old turns are left out to make room for an answer of `max_tokens`.
+ * With `truncation: auto`, old turns are left out until an answer of `max_tokens` fits `room` too.
  * Whatever the result, release it with conversation_free().
  */
 bool conversation_read(struct conversation *conversation, const struct served_model *model,
-                       const struct fields *body, int64_t now_s, uint32_t max_tokens);
+                       const struct fields *body, int64_t now_s, uint32_t room,
+                       uint32_t max_tokens);
 /* Counts its prompt's tokens. That rewrites it, so it is then good for nothing else. */
 bool conversation_count(const struct conversation *conversation, const struct served_model *model,
                         int64_t now_s, size_t *count);

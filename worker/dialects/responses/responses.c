@@ -14,7 +14,7 @@ static bool read_request(void *context, struct request *request, const struct fi
     response->request = request;
     bool ok = response_settings_read(&response->settings, request, body) &&
               conversation_read(&conversation, request->model, body, request->created_s,
-                                request->max_tokens) &&
+                                request->room, request->max_tokens) &&
               (request_read_conversation(request, &conversation.fields) ||
                conversation_blame(&conversation, body));
     response->tools = conversation.tools;
@@ -38,7 +38,8 @@ bool dialect_responses_count(const struct served_model *model, const struct fiel
     int64_t now_s = clock_wall_ms() / 1000;
     size_t count = 0;
     bool ok = response_check_stateless(body) &&
-              conversation_read(&conversation, model, body, now_s, MODEL_MAX_POSITIONS) &&
+              conversation_read(&conversation, model, body, now_s, served_model_room(model),
+                                MODEL_MAX_POSITIONS) &&
               (conversation_count(&conversation, model, now_s, &count) ||
                conversation_blame(&conversation, body));
     if (ok)

@@ -113,6 +113,25 @@ TEST(a_frame_has_the_fixed_layout)
     buffer_free(&out);
 }
 
+TEST(a_room_travels_in_an_accept_and_in_a_header)
+{
+    char bytes[WIRE_ACCEPT_BYTES];
+    struct wire_frame frame = wire_frame_accept(WIRE_KEPT, 7, 4096, bytes);
+    assert_int_equal(wire_frame_fingerprint(&frame), 7);
+    assert_int_equal(wire_frame_room(&frame), 4096);
+    frame.bytes.length--;
+    assert_int_equal(wire_frame_room(&frame), 0);
+
+    struct wire_envelope envelope = {0};
+    char text[WIRE_ROOM_TEXT_SIZE];
+    assert_int_equal(wire_room_header_format(&envelope, text).length, 0);
+    assert_true(wire_room_header_read(STR("00001000"), &envelope, &error));
+    assert_true(str_is(wire_room_header_format(&envelope, text), "00001000"));
+    assert_int_equal(envelope.room, 4096);
+    assert_false(wire_room_header_read(STR("1000"), &envelope, &error));
+    assert_false(wire_room_header_read(STR("-0000001"), &envelope, &error));
+}
+
 TEST(unknown_kinds_are_skipped_and_a_cut_frame_takes_nothing)
 {
     struct buffer out = {0};
@@ -191,6 +210,7 @@ int main(void)
         cmocka_unit_test(each_bad_field_of_an_envelope_is_named),
         cmocka_unit_test(an_envelope_cut_anywhere_is_refused),
         cmocka_unit_test(a_frame_has_the_fixed_layout),
+        cmocka_unit_test(a_room_travels_in_an_accept_and_in_a_header),
         cmocka_unit_test(unknown_kinds_are_skipped_and_a_cut_frame_takes_nothing),
         cmocka_unit_test(impossible_lengths_are_malformed),
         cmocka_unit_test(whatever_is_read_from_damaged_bytes_writes_the_same_bytes),
