@@ -905,6 +905,7 @@ components:
           type: object
           properties:
             effort: {$ref: '#/components/schemas/ReasoningEffort'}
+        reasoning_effort: {$ref: '#/components/schemas/ReasoningEffort'}
     ResponseRequest:
       description: '`previous_response_id`, `conversation` and `background` are a 400.'
       allOf:
@@ -912,10 +913,16 @@ components:
         - $ref: '#/components/schemas/Sampling'
       properties:
         max_output_tokens: *limit
+        max_completion_tokens: *limit
+        max_tokens: *limit
+        allowed_token_ids: *token_ids
+        bad_words: *strings
+        include_reasoning: {type: boolean, default: true}
         stop: {$ref: '#/components/schemas/Stops'}
         include_stop_str_in_output: *boolean
         skip_special_tokens: {type: boolean, default: true}
         text: {$ref: '#/components/schemas/ResponseText'}
+        response_format: {$ref: '#/components/schemas/ResponseFormat'}
         structured_outputs: {$ref: '#/components/schemas/StructuredOutputs'}
         reasoning:
           type: object
@@ -1000,6 +1007,8 @@ components:
             type: {const: additional_tools}
             tools: {type: array, description: As in the request's `tools`}
     InputText:
+      description: >-
+        An image, audio or a file is a 400. In a call's result, the model gets a notice instead.
       type: [string, array]
       items:
         type: object

@@ -82,7 +82,7 @@ MESSAGE_INPUTS = [
 ]
 
 _RESPONSES = [*RESPONSE_INPUTS, {"input": "Hello", "text": {"format": FORMAT}}]
-_RESPONSES += [{"input": "Hello", "structured_outputs": {}}]
+_RESPONSES += [{"input": "Hello"} | each for each in FORMATS]
 _CHATS = [*CONVERSATIONS, *({"messages": HELLO} | each for each in [*FORMATS, {"logprobs": True}])]
 REQUESTS = {
     "/v1/chat/completions": [each | SHORT for each in _CHATS],
