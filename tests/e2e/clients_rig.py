@@ -139,7 +139,7 @@ class Client:
         self.process.wait()
 
 
-def _token_inside(worker, script):
+def token_inside(worker, script):
     """One from the second half of a script that no prompt can hold."""
     prompt = cue(script) + "\n"
     [choice] = worker.complete(prompt, max_tokens=99, return_token_ids=True).json()["choices"]
@@ -154,7 +154,7 @@ def run_with_kills(fleet, model, client, *call):
     """Kills a rank in the middle of the tool's call, and another in the middle of the report."""
     workers = start_workers(fleet, [("qwen", model)] * 2, faulty=True)
     router = fleet.router(workers)
-    tokens = [_token_inside(workers[0], script) for script in ("call", "report")]
+    tokens = [token_inside(workers[0], script) for script in ("call", "report")]
     holds = [fleet.inject("hold", phase="attention", layer=1, token=token) for token in tokens]
     client.send(*call, server=router)
     for count, hold in enumerate(holds, 1):

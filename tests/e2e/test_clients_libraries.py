@@ -14,6 +14,7 @@ from clients_rig import (
     Client,
     run_with_kills,
     start_workers,
+    token_inside,
 )
 from scripted import cue
 from tool_scripts import KYOTO
@@ -68,6 +69,11 @@ class TestAgentsSdk:
     def test_a_run_survives_killed_ranks(self, client, fleet, agent_models):
         run = run_with_kills(fleet, agent_models["qwen"], client, "run", QUESTION, True)
         assert run == client("run", QUESTION, True)
+
+    def test_an_answer_that_fails_midway_fails_the_run(self, client, fleet, agent_models):
+        [worker] = start_workers(fleet, [("qwen", agent_models["qwen"])], faulty=True)
+        fleet.inject("nan", nan_token=token_inside(worker.ready(), "report"))
+        assert "no token could be chosen" in client("failure", QUESTION, server=worker)
 
 
 @pytest.mark.parametrize(

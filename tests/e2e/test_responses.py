@@ -1,5 +1,6 @@
 """/v1/responses, from a model that recites scripts."""
 
+import base64
 import json
 import os
 import re
@@ -33,6 +34,7 @@ LOOSE = [FUNCTION | {"strict": False}, {"type": "function", "name": "now", "stri
 CUSTOM = {"type": "custom", "name": "note", "description": "Takes a note"}
 SKY = {"type": "namespace", "name": "sky", "description": "About the sky", "tools": [FUNCTION]}
 SCORED = {"include": ["message.output_text.logprobs"], "top_logprobs": 2}
+IMAGE = {"type": "input_image", "image_url": "data:,"}
 NO_THINKING = {"reasoning": {"effort": "none"}}
 
 
@@ -190,7 +192,7 @@ def test_a_response_repeats_its_request(server):
     assert (response["store"], response["model"]) == (False, "tiny")
 
 
-@pytest.mark.parametrize("step", [3, pytest.param(1, marks=pytest.mark.release)])
+@pytest.mark.parametrize("step", [5, pytest.param(1, marks=pytest.mark.release)])
 def test_no_limit_passes_off_part_of_a_call_as_a_call(server, step):
     tools = [FUNCTION, CUSTOM]
     whole = respond(server, cue("everything"), tools=tools)
@@ -343,6 +345,16 @@ def test_items_become_a_templates_turns(mirror):
     ]
 
 
+def test_the_model_is_told_of_a_result_that_it_cannot_read(mirror):
+    parts = [{"type": "input_text", "text": "a"}, IMAGE, {"type": "input_file", "file_id": "f"}]
+    result = shown(mirror, [user("a"), call_item("1"), output_item("1", parts)])[0][-1]
+    assert result["content"].splitlines() == [
+        "a",
+        "[The tool returned an image, which is left out: you can read only text.]",
+        "[The tool returned a file, which is left out: you can read only text.]",
+    ]
+
+
 def test_tools_become_functions(mirror):
     grammar = {"type": "grammar", "syntax": "regex", "definition": "[0-9]+"}
     more = {
@@ -373,6 +385,17 @@ def test_a_users_special_tokens_stay_text(server):
 
     for make in (user, lambda text: output_item("1", text), lambda text: call_item("1", name=text)):
         assert count([make("a" + scripted.END)]) > count([make("a")]) + 2
+
+
+@pytest.mark.parametrize("kept", ["content", "summary", "encrypted_content"])
+def test_a_thought_is_trusted_no_more_than_a_chats(mirror, kept):
+    def count(text):
+        carried = base64.b64encode(b"lockstep1" + text.encode()).decode()
+        thought = {"type": "reasoning", kept: carried if kept == "encrypted_content" else text}
+        body = {"input": [user("a"), thought, call_item("1"), output_item("1", "b")]}
+        return mirror.call(f"{RESPONSES}/input_tokens", body).json()["input_tokens"]
+
+    assert count("a" + scripted.END) > count("a") + 2
 
 
 def test_input_tokens_are_counted_as_a_response_counts_them(server, client):
@@ -408,7 +431,6 @@ def test_truncation_drops_the_fewest_of_the_oldest_turns(mirror, in_a_loop):
     assert mirror.call(RESPONSES, body).error()["code"] == "context_length_exceeded"
 
 
-IMAGE = {"type": "input_image", "image_url": "data:,"}
 REFUSALS = [
     ({"previous_response_id": "resp_1"}, "previous_response_id", "Send the whole conversation"),
     ({"conversation": {"id": "c"}}, "conversation", "Send the whole conversation"),
@@ -425,10 +447,11 @@ REFUSALS = [
     ({"input": [{"type": "web_search_call"}]}, "input[0].type", "web_search_call"),
     ({"input": [{"role": "tool", "content": "a"}]}, "input[0].role", "must be user"),
     ({"input": [user("a"), user([IMAGE])]}, "input[1].content[0]", "only text"),
-    ({"input": [output_item("1", [IMAGE])]}, "input[0].output[0]", "only text"),
+    ({"input": [output_item("1", [{"type": "image"}])]}, "input[0].output[0]", "a text part"),
     ({"input": [call_item(None)]}, "input[0].call_id", "string"),
     ({"input": [call_item("1", arguments={})]}, "input[0].arguments", "string"),
     ({"tools": [CUSTOM, {"type": "web_search"}]}, "tools[1].type", 'web_search = "disabled"'),
+    ({"tools": [{"type": "tool_search"}]}, "tools[0].type", "In Codex, use a model name"),
     ({"tools": [{"type": "mcp"}]}, "tools[0].type", "declare a function"),
     ({"tools": [{"type": "function", "function": {"name": "a"}}]}, "tools[0].name", "string"),
     ({"tools": [SKY, FUNCTION | {"name": "a\n"}]}, "tools[1].name", "control character"),
@@ -539,9 +562,11 @@ def strike(fleet, server, workers, body, offsets, fault):
 @pytest.mark.parametrize(
     ("fault", "stream", "offsets"),
     [
-        pytest.param(signal.SIGKILL, True, slice(2, None, 7), id="killed"),
-        pytest.param(signal.SIGKILL, False, slice(20, 21), id="killed-whole"),
-        pytest.param(signal.SIGSTOP, True, slice(30, 31), id="frozen", marks=pytest.mark.slow),
+        pytest.param(signal.SIGKILL, True, slice(2, None, 19), id="killed"),
+        pytest.param(
+            signal.SIGKILL, False, slice(20, 21), id="killed-whole", marks=pytest.mark.release
+        ),
+        pytest.param(signal.SIGSTOP, True, slice(30, 31), id="frozen", marks=pytest.mark.release),
         pytest.param(signal.SIGKILL, True, slice(None), id="all-killed", marks=pytest.mark.release),
         pytest.param(
             signal.SIGSTOP, True, slice(0, None, 4), id="often-frozen", marks=pytest.mark.release
@@ -562,6 +587,11 @@ def test_an_answer_that_fails_says_so_in_sequence(fleet, model):
     assert delta["type"] == "response.custom_tool_call_input.delta"
     assert (error["type"], failed["type"]) == ("error", "response.failed")
     assert (failed["response"]["status"], failed["response"]["output"]) == ("failed", [])
+    client = openai.OpenAI(base_url=f"{worker.ready().url}/v1", api_key="none", max_retries=0)
+    with pytest.raises(openai.APIError, match="no token could be chosen"):
+        list(
+            client.responses.create(input=cue("everything"), tools=[FUNCTION, CUSTOM], stream=True)
+        )
 
 
 def test_another_router_goes_on_after_any_event(module_fleet, server, workers):

@@ -28,6 +28,13 @@ async def run(question, streamed, typed=False, handed_off=False):
     }
 
 
+async def failure(question):
+    try:
+        return await run(question, streamed=True)
+    except Exception as error:
+        return str(error)
+
+
 def execute(code):
     """What a program prints."""
     with contextlib.redirect_stdout(io.StringIO()) as output:

@@ -63,6 +63,22 @@ static struct str text_of_part(const json_object *part)
                                             : json_to_str(part);
 }
 
+/*
+ * A client keeps a tool's output in its history, so a 400 would end the session. The model is told
+ * instead, and can find another way. The result's data is NULL for any other part.
+ */
+static struct str notice_of_part(const json_object *part)
+{
+    struct str type = json_to_str(json_member(part, "type"));
+    if (str_is(type, "input_image"))
+        return STR("[The tool returned an image, which is left out: you can read only text.]");
+    if (str_is(type, "input_audio"))
+        return STR("[The tool returned audio, which is left out: you can read only text.]");
+    if (str_is(type, "input_file"))
+        return STR("[The tool returned a file, which is left out: you can read only text.]");
+    return (struct str){0};
+}
+
 static bool refuse_part(const struct fields *item, const char *name, size_t index,
                         const json_object *part)
 {
@@ -90,6 +106,8 @@ static bool read_text(const struct fields *item, const char *name, struct buffer
     for (size_t i = 0; i < json_count(value); i++) {
         const json_object *part = json_object_array_get_idx(value, i);
         struct str text = text_of_part(part);
+        if (!text.data && strcmp(name, "output") == 0)
+            text = notice_of_part(part);
         if (!text.data)
             return refuse_part(item, name, i, part);
         buffer_append(out, i > 0 ? BETWEEN_PARTS : STR(""));

@@ -171,13 +171,16 @@ static bool refuse_type(const struct fields *tool, struct str type)
 {
     if (!type.data)
         return fields_refuse(tool, "type", "must be function, custom or namespace");
+    const char *advice = "";
+    if (str_starts_with(type, STR("web_search")))
+        advice = " In Codex, set web_search = \"disabled\".";
+    else if (str_is(type, "tool_search"))
+        advice = " In Codex, use a model name that is not one of OpenAI's.";
     return fields_refuse(
         tool, "type",
         "is %.*s, but this server has no built-in or hosted tools. Leave it out, or "
         "declare a function that your client runs.%s",
-        STR_ARG(str_take(type, QUOTED_BYTES)),
-        str_starts_with(type, STR("web_search")) ? " In Codex, set web_search = \"disabled\"."
-                                                 : "");
+        STR_ARG(str_take(type, QUOTED_BYTES)), advice);
 }
 
 static bool add_list(struct toolset *set, const struct fields *owner, struct tool_space *space,
