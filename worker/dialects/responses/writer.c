@@ -119,12 +119,16 @@ static void finish(struct response_writer *writer, const struct finish *how)
     /* An agent that gets neither a message nor a call asks again. */
     if (!writer->has_answer && response->status == RESPONSE_COMPLETED)
         enter_item(writer, ITEM_MESSAGE, STR(""));
-    end_item(writer, response->is_cut ? RESPONSE_INCOMPLETE : RESPONSE_COMPLETED);
 }
 
+/*
+ * The last item ends only now. Its closing events repeat it three times, and only among a stream's
+ * last bytes does their size never get a slow client cut.
+ */
 static void end(struct response_writer *writer, const struct usage *usage, struct buffer *out)
 {
     struct response *response = &writer->response;
+    end_item(writer, response->is_cut ? RESPONSE_INCOMPLETE : RESPONSE_COMPLETED);
     response->usage = *usage;
     stream_send_response(&writer->stream,
                          response->status == RESPONSE_COMPLETED ? "completed" : "incomplete");
