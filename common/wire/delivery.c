@@ -35,8 +35,8 @@ static void deliver_end(struct delivery *delivery, struct str bytes)
         http_reply_json(delivery->exchange, 200, bytes);
         return;
     }
-    stream(delivery, bytes);
-    http_stream_end(delivery->exchange);
+    stream(delivery, STR(""));
+    http_stream_end_with(delivery->exchange, bytes);
 }
 
 /* `object` is the same error in OpenAI's shape. */

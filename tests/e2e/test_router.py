@@ -365,6 +365,22 @@ def test_a_client_that_never_reads_is_cancelled_and_slows_nobody(rig):
     deaf.leave()
 
 
+def test_the_size_of_a_streams_end_does_not_get_a_slow_client_cut(rig):
+    first, last = (b": " + b"x" * (size << 20) + b"\n\n" for size in (12, 65))
+
+    def long_end(attempt):
+        attempt.accept()
+        attempt.send(frame(Kind.DATA, first, [1]))
+        attempt.send(frame(Kind.END, last))
+
+    worker = rig.worker(long_end)
+    rig.start()
+    slow = rig.chat()
+    wait_until(lambda: worker.attempts)
+    rig.wait_idle()
+    assert len(slow.result()[1]) == len(first) + len(last)
+
+
 def test_a_thousand_mixed_aborts_and_errors_leave_every_count_at_zero(rig):
     seen = set()
 
