@@ -104,9 +104,10 @@ def test_a_worker_refuses_a_seed_that_its_router_would_overrule():
         ("--is-embedding --convert embed --task score", "--convert and --task ask for"),
         ("--pooler-config.pooling_type ALL", "must be CLS, LAST or MEAN"),
         ("--pooler-config.normalize true --disable-normalize-embedding", "both on and off"),
+        ("--rope-scaling.factor 2 --hf-overrides.rope_parameters {}", "both scale RoPE"),
     ],
 )
-def test_flags_for_pooling_must_agree(line, cause):
+def test_flags_must_agree(line, cause):
     assert cause in refusal(run_line(line))
 
 

@@ -177,7 +177,8 @@ bool engine_settings_check(struct engine_settings *settings, struct error *error
     settings->overrides.has_neutral_sampling =
         settings->sampling_defaults >= FIRST_NEUTRAL_DEFAULTS;
     export_hub_flags(settings);
-    return engine_settings_read_task(settings, error);
+    return model_overrides_check_together(&settings->overrides, error) &&
+           engine_settings_read_task(settings, error);
 }
 
 enum element_type engine_settings_dtype(const struct engine_settings *settings,

@@ -67,6 +67,23 @@ bool model_overrides_check_config(const char *text, struct error *error)
     return !fields.failed || error_prefix(error, "--hf-overrides");
 }
 
+static bool has_rope_section(const json_object *changes)
+{
+    return json_member(changes, "rope_scaling") || json_member(changes, "rope_parameters");
+}
+
+bool model_overrides_check_together(const struct model_overrides *overrides, struct error *error)
+{
+    json_object *changes = parse(overrides->config);
+    bool is_twice =
+        overrides->rope_scaling &&
+        (has_rope_section(changes) || has_rope_section(json_member(changes, "text_config")));
+    json_object_put(changes);
+    return !is_twice ||
+           error_set(error,
+                     "--rope-scaling and --hf-overrides both scale RoPE; keep one of the two");
+}
+
 static void read_sampling(struct model_fields *fields, struct model_sampling *sampling)
 {
     model_sampling_read(fields, sampling);

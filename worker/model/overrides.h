@@ -15,6 +15,8 @@ struct model_overrides {
 /* These refuse any member that Lockstep would not act on. */
 bool model_overrides_check_config(const char *text, struct error *error);
 bool model_overrides_check_sampling(const char *text, struct error *error);
+/* Refuses flags of which one would undo another. */
+bool model_overrides_check_together(const struct model_overrides *overrides, struct error *error);
 
 /* The folder's config.json, as the flags leave it. The caller releases it. */
 json_object *model_overrides_read_config(const struct model_overrides *overrides,
