@@ -5,7 +5,7 @@ import random
 import encoder_checkpoints as models
 import pytest
 import torch
-from gpu_machines import needs_emulator
+from gpu_machines import machine, needs_emulator
 from test_cuda_models import BF16, F16, TOLERANCE, graphs_replayed, start
 from tokenizers import Tokenizer
 from transformers import AutoModel
@@ -86,3 +86,12 @@ def test_vectors_match_transformers(fleet, tmp_path, name, pooling, tp, dtype):
     worker = start(fleet, folder, *flags)
     check(worker, folder, pooling, dtype)
     assert not graphs_replayed(worker)
+
+
+@release
+def test_an_encoder_that_does_not_fit_is_told_what_would_help(fleet, tmp_path):
+    folder = write(tmp_path, "bert", "mean", max_position_embeddings=8192)
+    flags = ["--device=cuda", "--gpu-memory-utilization=0.001"]
+    worker = fleet.start_worker(*flags, model=folder, environment=machine(gpus=1))
+    assert worker.exit_code() == 1
+    assert "lower --max-model-len" in worker.log() and "KV cache" not in worker.log()

@@ -98,6 +98,9 @@ bool gpu_memory_split(const struct rank_setup *setup, const struct model_sources
                       const struct cache_demand *demand, uint64_t wanted,
                       struct cache_config *cache, struct error *error)
 {
+    /* A step has room for the longest input, if that cannot be split. */
+    bool is_sized_by_input =
+        model_takes_whole_inputs(&setup->model) && setup->limits.tokens == setup->max_positions;
     struct cache_config least = cache_split(demand, cache_split_least_bytes(demand));
     struct rooms rooms = {.count = setup->rank_count};
     for (uint32_t rank = 0; rank < setup->rank_count; rank++) {
@@ -108,12 +111,13 @@ bool gpu_memory_split(const struct rank_setup *setup, const struct model_sources
         if (needs.weights + needs.working + cache_bytes_on(&needs, &least) > budget)
             return error_set(
                 error,
-                "the model does not fit cuda:%u: weights of %.2f GiB and working "
-                "memory of %.2f GiB leave no KV cache in the %.2f GiB that it may use "
-                "(at most %.2f of %.2f GiB are free); raise --tp or --gpu-memory-utilization, "
-                "lower --max-num-batched-tokens, or end what else uses the GPU",
+                "the model does not fit cuda:%u: weights of %.2f GiB and working memory of %.2f "
+                "GiB %s the %.2f GiB that it may use (at most %.2f of %.2f GiB are free); raise "
+                "--tp or --gpu-memory-utilization, lower %s, or end what else uses the GPU",
                 setup->gpus[rank].index, in_gib(needs.weights), in_gib(needs.working),
-                in_gib(budget), in_gib(memory[rank].free_bytes), in_gib(memory[rank].total_bytes));
+                model_is_encoder(&setup->model) ? "exceed" : "leave no KV cache in", in_gib(budget),
+                in_gib(memory[rank].free_bytes), in_gib(memory[rank].total_bytes),
+                is_sized_by_input ? "--max-model-len" : "--max-num-batched-tokens");
     }
     *cache = cache_split(demand, wanted ? wanted : largest_cache(&rooms, demand));
     uint32_t rank = overfull_rank(&rooms, cache);
