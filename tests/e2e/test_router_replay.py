@@ -177,6 +177,19 @@ def test_an_engines_own_errors_get_the_shape_of_the_api(rig):
     assert "no good" in failure_of(fleet.ask(RESPONSES, {"count": 6, "tail": flat}))
 
 
+@PATHS
+def test_a_regenerated_stream_keeps_its_tenants_salt_and_shows_no_key(rig, path):
+    rig.headers = {"x-api-key": "key-one"}
+    fleet = Fleet(rig, "--api-key=key-one", "--api-key=key-two", "--worker-api-key=w")
+    salts = []
+    for headers in [{"x-api-key": "key-two"}, {"Authorization": "Bearer key-two"}, rig.headers]:
+        rig.headers = headers
+        assert essence(fleet.ask(path, {"count": into_text(path)})) == whole(path)
+        salts += [request.body["cache_salt"] for request in fleet.requests]
+        assert not any("key-" in f"{request.headers}{request.body}" for request in fleet.requests)
+    assert salts == [salts[0]] * 4 + [salts[4]] * 2 and salts[0] != salts[4]
+
+
 def test_a_hung_engine_loses_the_stream(rig):
     fleet = Fleet(rig, "--foreign-stall-timeout=1s", engine_count=2)
 
