@@ -43,11 +43,15 @@ def model(tmp_path_factory):
     return scripted.write(tmp_path_factory.mktemp("responses"), OWN_SCRIPTS)
 
 
+def start_pair(fleet, model):
+    flags = ["--threads=1", "--max-restarts=100", "--stall-timeout=1s", "--restart-after=2s"]
+    started = [fleet.start_worker(*flags, model=model, faulty=True) for _ in range(2)]
+    return [worker.ready() for worker in started]
+
+
 @pytest.fixture(scope="module")
 def workers(module_fleet, model):
-    flags = ["--threads=1", "--max-restarts=100", "--stall-timeout=1s", "--restart-after=2s"]
-    started = [module_fleet.start_worker(*flags, model=model, faulty=True) for _ in range(2)]
-    return [worker.ready() for worker in started]
+    return start_pair(module_fleet, model)
 
 
 @pytest.fixture(scope="module")
@@ -567,16 +571,24 @@ def strike(fleet, server, workers, body, offsets, fault):
             signal.SIGKILL, False, slice(20, 21), id="killed-whole", marks=pytest.mark.release
         ),
         pytest.param(signal.SIGSTOP, True, slice(30, 31), id="frozen", marks=pytest.mark.release),
-        pytest.param(signal.SIGKILL, True, slice(None), id="all-killed", marks=pytest.mark.release),
-        pytest.param(
-            signal.SIGSTOP, True, slice(0, None, 4), id="often-frozen", marks=pytest.mark.release
-        ),
     ],
 )
 def test_an_answer_survives_faults_with_the_same_bytes(
     module_fleet, server, workers, fault, stream, offsets
 ):
     strike(module_fleet, server, workers, EVERYTHING | {"stream": stream}, offsets, fault)
+
+
+@pytest.mark.release
+@pytest.mark.parametrize(
+    ("fault", "first"),
+    [(signal.SIGKILL, first) for first in range(12)] + [(signal.SIGSTOP, at) for at in (0, 4, 8)],
+)
+def test_a_stream_survives_a_fault_at_any_token(fleet, model, fault, first):
+    """Each part has new workers, since restarts come later and later."""
+    workers = start_pair(fleet, model)
+    router = fleet.router(workers, "--max-attempts=100")
+    strike(fleet, router, workers, EVERYTHING, slice(first, None, 12), fault)
 
 
 def test_an_answer_that_fails_says_so_in_sequence(fleet, model):
