@@ -34,6 +34,12 @@ void http_stream_end(struct http_exchange *exchange)
     buffer_append(&exchange->seen, STR("[end]"));
 }
 
+void http_stream_end_with(struct http_exchange *exchange, struct str bytes)
+{
+    http_stream_write(exchange, bytes);
+    http_stream_end(exchange);
+}
+
 struct str http_method(const struct http_exchange *exchange)
 {
     (void)exchange;
