@@ -2,7 +2,7 @@
 
 all_stages := vllm lint unit cpu-paths fuzz spills e2e sanitized-e2e tsan cluster
 quick_stages := quick-lint quick-unit quick-e2e
-release_stages := engines image cuda-builds cuda-image
+release_stages := engines sanitized-apis image cuda-builds cuda-image
 stages := python programs modules sanitized-build $(all_stages) $(quick_stages) $(release_stages)
 
 .PHONY: all quick release $(stages)
@@ -18,7 +18,7 @@ modules: programs
 sanitized-build: python
 unit: sanitized-build
 lint e2e: python modules
-sanitized-e2e: sanitized-build
+sanitized-e2e sanitized-apis: sanitized-build
 tsan vllm: python
 spills cuda-builds cuda-image: modules
 cluster engines image quick-lint quick-e2e: python programs

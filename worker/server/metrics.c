@@ -12,7 +12,8 @@ static void write_request_metrics(struct buffer *out, const struct request_count
         [OUTCOME_REFUSED] = "refused",         [OUTCOME_CANCELLED] = "cancelled",
         [OUTCOME_HANDED_BACK] = "handed_back", [OUTCOME_FAILED] = "failed",
     };
-    metrics_family(out, "lockstep_requests_total", "counter", "Completion requests, by outcome.");
+    metrics_family(out, "lockstep_requests_total", "counter",
+                   "Requests that run the model, by outcome.");
     for (size_t i = 0; i < OUTCOME_COUNT; i++)
         metrics_sample(out, "lockstep_requests_total", LABELS("outcome", outcomes[i]),
                        (double)counts->outcomes[i]);
