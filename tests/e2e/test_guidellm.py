@@ -7,7 +7,7 @@ import pytest
 from paths import LOCKSTEP, ROOT
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_guidellm_and_bench_serve_count_the_same(fleet):
     worker = fleet.worker("--stall-timeout=1m")
     load = ["--requests=12", "--concurrency=3", "--input=64", "--output=16", "--rounds=1"]
