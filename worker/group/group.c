@@ -18,7 +18,6 @@
 #define STEP_RECHECK_MS 1000
 
 struct group {
-    struct observation seen; /* the group thread's own; first, for its alignment */
     struct group_config config;
     struct channel channel;
     pthread_t thread;
@@ -37,6 +36,7 @@ struct group {
     uint64_t suspected_step;
 
     /* The group thread's own. */
+    struct observation *seen;
     struct rank_processes processes;
     struct watchdog watchdog;
     struct restarts restarts;
@@ -55,7 +55,7 @@ static void set_state(struct group *group, enum group_state state)
 
 static void observe(struct group *group)
 {
-    struct observation *seen = &group->seen;
+    struct observation *seen = group->seen;
     processes_observe(&group->processes, watchdog_wants_activity(&group->watchdog), seen);
     seen->starting = group->ready_since_ms == 0;
     seen->has_work = atomic_load(&group->work) > 0;
@@ -74,7 +74,7 @@ static void publish_ranks(struct group *group, int64_t now_ms)
 {
     pthread_mutex_lock(&group->lock);
     for (uint32_t rank = 0; rank < group->status.rank_count; rank++) {
-        const struct progress_record *progress = &group->seen.ranks[rank].progress;
+        const struct progress_record *progress = &group->seen->ranks[rank].progress;
         bool alive = rank < group->processes.count && !group->processes.ranks[rank].exited;
         group->status.ranks[rank] = (struct group_rank_status){
             .pid = alive ? group->processes.ranks[rank].pid : 0,
@@ -95,11 +95,11 @@ static void report(struct group *group, struct verdict verdict, enum group_state
     /* A stall that ends in a death is one failure, for the requests in it. */
     verdict.suspects_step &= status->state == GROUP_READY;
     if (verdict.suspects_step)
-        group->suspected_step = group->seen.step;
+        group->suspected_step = group->seen->step;
     group->incident = (struct group_incident){
         .wall_ms = clock_wall_ms(),
         .verdict = verdict,
-        .step = group->seen.step,
+        .step = group->seen->step,
         .step_was_alone = group->step_is_alone,
     };
     status->incidents[status->incident_count++ % GROUP_KEPT_INCIDENTS] = group->incident;
@@ -143,7 +143,7 @@ static void become_ready(struct group *group, int64_t now_ms)
 /* Returns false when this set of ranks has to go. */
 static bool tick(struct group *group)
 {
-    const struct observation *seen = &group->seen;
+    const struct observation *seen = group->seen;
     int64_t now_ms = clock_now_ms();
     observe(group);
     enum watchdog_call call = watchdog_tick(&group->watchdog, seen, now_ms);
@@ -246,13 +246,15 @@ static void *supervise(void *context)
 
 struct group *group_start(const struct group_config *config, struct error *error)
 {
-    struct group *group = memory_alloc_aligned(sizeof(*group), _Alignof(struct group));
+    struct group *group = memory_alloc(1, sizeof(*group));
+    group->seen = memory_alloc_aligned(sizeof(*group->seen), _Alignof(struct observation));
     group->config = *config;
     group->restarts.budget = config->max_restarts;
-    group->seen.setup = &group->config.setup;
-    group->seen.device = config->device;
+    group->seen->setup = &group->config.setup;
+    group->seen->device = config->device;
     group->status.rank_count = config->setup.rank_count;
     if (!channel_create(&group->channel, &config->setup, error)) {
+        free(group->seen);
         free(group);
         return NULL;
     }
@@ -281,6 +283,7 @@ void group_destroy(struct group *group)
         close(group->stop_fd);
     channel_close(&group->channel);
     pthread_mutex_destroy(&group->lock);
+    free(group->seen);
     free(group);
 }
 
