@@ -29,7 +29,7 @@ static struct model_spec spec_of(uint32_t vocab_size, uint32_t hidden_size, uint
     return spec;
 }
 
-/* Its three layers have every part between them. */
+/* Its three layers have every part of a decoder's between them. */
 static struct model_spec spec_with_every_part(void)
 {
     struct model_spec spec = spec_of(7, 2, 7, 3, 2);
@@ -43,6 +43,22 @@ static struct model_spec spec_with_every_part(void)
         .count = 3, .chosen = 2, .units = 7, .bias = true, .shared_gate = true, .own_norms = true};
     spec.layer_input_size = 3;
     spec.output_norms = spec.layer_scales = true;
+    return spec;
+}
+
+/* A cross-encoder, which has the other parts. */
+static struct model_spec encoder_spec(void)
+{
+    struct model_spec spec = spec_of(7, 2 * HEADS, 7, 1, 2);
+    spec.attentions[MODEL_FULL_ATTENTION].kv_heads = HEADS;
+    spec.attentions[MODEL_FULL_ATTENTION].qk_norm = false;
+    spec.encoder = (struct model_encoder){.position_rows = 5, .type_count = 2, .padding_token = -1};
+    spec.output = (struct model_output){
+        .task = MODEL_SCORES,
+        .width = 3,
+        .dense_count = 2,
+        .denses = {{.width = 2 * HEADS, .bias = true}, {.width = 3, .bias = true}},
+    };
     return spec;
 }
 
@@ -205,11 +221,9 @@ TEST(rows_that_are_hashed_in_blocks_count_alike_too)
     }
 }
 
-TEST(both_ends_of_every_part_count_alike_at_every_tp_size)
+static void flip_both_ends_of_each_part(struct model_spec spec, bool was_met[MODEL_PART_COUNT])
 {
-    struct model_spec spec = spec_with_every_part();
     uint64_t previous = hash_of(draft_model(&spec, MODEL_PART_COUNT), &spec);
-    bool was_met[MODEL_PART_COUNT] = {0};
     uint32_t turn = 0;
     struct model_place place = {0};
     do {
@@ -224,6 +238,13 @@ TEST(both_ends_of_every_part_count_alike_at_every_tp_size)
         }
         was_met[place.part] = true;
     } while (model_place_next(&spec, &place));
+}
+
+TEST(both_ends_of_every_part_count_alike_at_every_tp_size)
+{
+    bool was_met[MODEL_PART_COUNT] = {0};
+    flip_both_ends_of_each_part(spec_with_every_part(), was_met);
+    flip_both_ends_of_each_part(encoder_spec(), was_met);
     assert_null(memchr(was_met, false, sizeof(was_met)));
 }
 
