@@ -145,6 +145,10 @@ def essence(stream):
             return [rename(each) for each in value]
         if not isinstance(value, dict):
             return value
+        # A message's input_tokens leaves out what the worker's cache happened to hold.
+        if "input_tokens" in value:
+            cached = value.get("cache_read_input_tokens") or 0
+            value = value | {"input_tokens": value["input_tokens"] + cached}
         return {
             key: seen.setdefault(each, len(seen)) if key in RANDOM else rename(each)
             for key, each in value.items()
