@@ -101,13 +101,19 @@ struct option_match option_table_find(const struct option_table *table, struct s
     return option_is_known(match) ? match : find_name(table, name, true);
 }
 
-/* The letters to add, drop, change or swap with a neighbour to turn one name into the other. */
-static size_t edit_distance(struct str a, struct str b)
+/*
+ * The letters to add, drop, change or swap with a neighbour to turn one name into the other. Most
+ * names are far apart, so this stops with SIZE_MAX once it is plain that they are more than `most`.
+ */
+static size_t edit_distance(struct str a, struct str b, size_t most)
 {
     a = str_take(a, MAX_COMPARED_BYTES);
     b = str_take(b, MAX_COMPARED_BYTES);
+    if (a.length > b.length + most || b.length > a.length + most)
+        return SIZE_MAX;
     uint8_t cost[MAX_COMPARED_BYTES + 1][MAX_COMPARED_BYTES + 1] = {0};
     for (size_t i = 0; i <= a.length; i++) {
+        size_t least = i;
         for (size_t j = 0; j <= b.length; j++) {
             if (i == 0 || j == 0) {
                 cost[i][j] = (uint8_t)(i + j);
@@ -120,7 +126,10 @@ static size_t edit_distance(struct str a, struct str b)
                 option_fold(a.data[i - 2]) == option_fold(b.data[j - 1]))
                 best = MIN_OF(best, cost[i - 2][j - 2] + 1);
             cost[i][j] = (uint8_t)best;
+            least = MIN_OF(least, (size_t)best);
         }
+        if (least > most)
+            return SIZE_MAX;
     }
     return cost[a.length][b.length];
 }
@@ -132,10 +141,10 @@ struct suggestion {
 
 static void consider(struct suggestion *best, struct str typed, struct str known)
 {
-    size_t distance = edit_distance(typed, known);
-    bool is_close = distance <= MAX_OF(typed.length / 4, 1) ||
-                    (typed.length >= 3 && option_has_prefix(known, typed));
-    if (is_close && distance < best->distance)
+    bool is_start = typed.length >= 3 && option_has_prefix(known, typed);
+    size_t most = is_start ? known.length : MAX_OF(typed.length / 4, 1);
+    size_t distance = edit_distance(typed, known, MIN_OF(most, best->distance));
+    if (distance <= most && distance < best->distance)
         *best = (struct suggestion){known, distance};
 }
 
