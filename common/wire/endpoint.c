@@ -37,16 +37,6 @@ const char *wire_endpoint_path(enum wire_endpoint endpoint)
     return endpoints[endpoint].paths[0];
 }
 
-const char *const *wire_endpoint_paths(enum wire_endpoint endpoint)
-{
-    return endpoints[endpoint].paths;
-}
-
-enum http_api wire_endpoint_api(enum wire_endpoint endpoint)
-{
-    return http_api_of_path(str_from(wire_endpoint_path(endpoint)));
-}
-
 bool wire_endpoint_generates(enum wire_endpoint endpoint)
 {
     return endpoints[endpoint].generates;

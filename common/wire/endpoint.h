@@ -28,9 +28,5 @@ enum wire_endpoint {
 bool wire_endpoint_find(struct str path, enum wire_endpoint *endpoint);
 /* Its usual path, which is also its name in metrics, in /status and in messages. */
 const char *wire_endpoint_path(enum wire_endpoint endpoint);
-/* The usual path, then the aliases, then NULL. */
-const char *const *wire_endpoint_paths(enum wire_endpoint endpoint);
-/* The API whose errors it speaks. */
-enum http_api wire_endpoint_api(enum wire_endpoint endpoint);
 /* Whether it makes tokens, and so can stream. The others read their inputs once. */
 bool wire_endpoint_generates(enum wire_endpoint endpoint);

@@ -94,7 +94,7 @@ void choice_start(struct choice *choice, const struct request *request, uint32_t
 {
     const struct served_model *model = request->model;
     const struct prompt *prompt = request_prompt_of(request, index);
-    uint32_t room = MIN_OF(model->context_tokens, model->cache_tokens);
+    uint32_t room = served_model_room(model);
     *choice = (struct choice){
         .request = request,
         .prompt = prompt,

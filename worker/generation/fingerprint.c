@@ -213,8 +213,7 @@ void fingerprint_write_numerics(const struct served_model *model,
     enum element_type arithmetic = rank->on_gpu ? rank->weight_type : ELEMENT_F32;
     char limit[24] = "";
     if (model->is_short_of_room)
-        snprintf(limit, sizeof(limit), "/max%u",
-                 MIN_OF(model->context_tokens, model->cache_tokens));
+        snprintf(limit, sizeof(limit), "/max%u", served_model_room(model));
     snprintf(numerics, SERVED_MODEL_NUMERICS_SIZE, "%s/%s/tp%u/v%s%s", model->setup.group.device,
              element_name(arithmetic), rank->rank_count, LOCKSTEP_VERSION, limit);
 }

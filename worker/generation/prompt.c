@@ -201,3 +201,16 @@ bool prompt_from_messages(const struct served_model *model, const struct fields 
     traced_text_free(&text);
     return ok;
 }
+
+bool prompt_count_conversation(const struct served_model *model, const struct fields *fields,
+                               enum prompt_use use, int64_t now_s, size_t *count)
+{
+    struct tools tools;
+    struct prompt prompt = {0};
+    bool ok = tools_read(&tools, fields) &&
+              prompt_from_messages(model, fields, &tools, use, now_s, &prompt);
+    *count = prompt.tokens.count;
+    tools_free(&tools);
+    prompt_free(&prompt);
+    return ok;
+}

@@ -28,6 +28,9 @@ enum prompt_use {
 bool prompt_from_messages(const struct served_model *model, const struct fields *fields,
                           const struct tools *tools, enum prompt_use use, int64_t now_s,
                           struct prompt *prompt);
+/* The length of that prompt, with the conversation's own `tools`. */
+bool prompt_count_conversation(const struct served_model *model, const struct fields *fields,
+                               enum prompt_use use, int64_t now_s, size_t *count);
 /* `value` is a string or an array of token ids, from the member `prompt`. */
 bool prompt_from_value(const struct served_model *model, const struct fields *fields,
                        enum prompt_use use, json_object *value, struct prompt *prompt);

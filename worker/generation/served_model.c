@@ -91,8 +91,7 @@ static bool load(struct served_model *model, const struct engine_settings *setti
     model->config = &rank->model;
     model->context_tokens = rank->max_positions;
     model->cache_tokens = engine_setup_cache_tokens(&model->setup);
-    model->is_short_of_room =
-        MIN_OF(model->context_tokens, model->cache_tokens) < model->setup.asked_positions;
+    model->is_short_of_room = served_model_room(model) < model->setup.asked_positions;
     fingerprint_write_numerics(model, model->numerics);
 
     if (!settle_inputs(model, settings, error))

@@ -68,8 +68,7 @@ static void handle_envelope(void *worker, struct http_exchange *exchange)
     if (wire_envelope_read(http_body(exchange), &envelope, &problem.error) &&
         wire_room_header_read(http_header(exchange, WIRE_ROOM_HEADER), &envelope, &problem.error) &&
         wire_stream_header_read(http_header(exchange, WIRE_STREAM_HEADER), &envelope,
-                                &problem.error) &&
-        dialects[envelope.endpoint]) {
+                                &problem.error)) {
         start_job(worker, exchange, envelope, true);
         return;
     }
@@ -142,7 +141,7 @@ void endpoints_handle(void *worker, struct http_exchange *exchange)
     const struct http_settings *settings = &((struct worker *)worker)->settings->http;
     struct str path = http_path(exchange);
     enum wire_endpoint endpoint;
-    if ((wire_endpoint_find(path, &endpoint) && dialects[endpoint]) || find_query(path))
+    if (wire_endpoint_find(path, &endpoint) || find_query(path))
         http_route(&(struct http_route){"POST", "*", handle_post}, 1, worker, exchange);
     else if (str_is(path, OPENAPI_PATH) && !settings->hides_openapi)
         openapi_serve(exchange);

@@ -30,8 +30,7 @@ static char *describe_work(const struct served_model *model)
         return memory_format("context of %u tokens, KV cache of %u", model->context_tokens,
                              model->cache_tokens);
     char *task = model_task_describe(output);
-    char *text = memory_format("it %s; inputs of up to %u tokens", task,
-                               MIN_OF(model->context_tokens, model->cache_tokens));
+    char *text = memory_format("it %s; inputs of up to %u tokens", task, served_model_room(model));
     free(task);
     return text;
 }

@@ -173,18 +173,13 @@ const struct dialect dialect_messages = {
 static bool count_tokens(const struct served_model *model, const struct fields *body,
                          const struct translation *translation, struct buffer *reply)
 {
-    const struct fields *conversation = &translation->conversation;
-    struct prompt prompt = {0};
-    struct tools tools;
-    bool ok = tools_read(&tools, conversation) &&
-              prompt_from_messages(model, conversation, &tools, PROMPT_TO_COUNT,
-                                   clock_wall_ms() / 1000, &prompt);
+    size_t count;
+    bool ok = prompt_count_conversation(model, &translation->conversation, PROMPT_TO_COUNT,
+                                        clock_wall_ms() / 1000, &count);
     if (ok)
-        buffer_format(reply, "{\"input_tokens\":%zu}", prompt.tokens.count);
+        buffer_format(reply, "{\"input_tokens\":%zu}", count);
     else
         messages_problem_rename(body, &translation->toolset);
-    tools_free(&tools);
-    prompt_free(&prompt);
     return ok;
 }
 

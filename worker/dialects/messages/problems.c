@@ -50,6 +50,5 @@ void messages_problem_word_overflow(struct http_problem *problem, const struct r
         return;
     const struct served_model *model = request->model;
     error_set(&problem->error, "prompt is too long: %zu tokens > %u maximum",
-              request->prompts->tokens.count,
-              MIN_OF(model->context_tokens, model->cache_tokens) - 1);
+              request->prompts->tokens.count, served_model_room(model) - 1);
 }

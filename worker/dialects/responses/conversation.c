@@ -57,23 +57,10 @@ static bool build(struct conversation *conversation, const struct fields *body)
            toolset_read_choice(&conversation->tools, body, object) && read_format(body, object);
 }
 
-static bool count_tokens(const struct conversation *conversation, const struct served_model *model,
-                         enum prompt_use use, int64_t now_s, size_t *count)
-{
-    struct tools tools;
-    struct prompt prompt = {0};
-    bool ok = tools_read(&tools, &conversation->fields) &&
-              prompt_from_messages(model, &conversation->fields, &tools, use, now_s, &prompt);
-    *count = prompt.tokens.count;
-    tools_free(&tools);
-    prompt_free(&prompt);
-    return ok;
-}
-
 bool conversation_count(const struct conversation *conversation, const struct served_model *model,
                         int64_t now_s, size_t *count)
 {
-    return count_tokens(conversation, model, PROMPT_TO_COUNT, now_s, count);
+    return prompt_count_conversation(model, &conversation->fields, PROMPT_TO_COUNT, now_s, count);
 }
 
 /* A conversation with any other fault is left as it is, to be refused for that. */
@@ -85,7 +72,7 @@ static bool is_too_long(const struct served_model *model, const struct fields *b
     size_t count = 0;
     if (build(&trial, &(struct fields){body->object, "", &problem})) {
         truncation_drop(trial.fields.object, dropped);
-        count_tokens(&trial, model, PROMPT_TO_RUN, now_s, &count);
+        prompt_count_conversation(model, &trial.fields, PROMPT_TO_RUN, now_s, &count);
     }
     conversation_free(&trial);
     return count > budget || str_is(str_from(problem.code), "context_length_exceeded");
