@@ -163,6 +163,8 @@ enum wire_flag {
     WIRE_BAD_LOGITS = 8,
     /* The worker has read WIRE_STREAM_HEADER. */
     WIRE_KEPT = 16,
+    /* On a heartbeat: none of the request's sequences has joined the batch yet. */
+    WIRE_QUEUED = 32,
 };
 
 struct wire_frame {

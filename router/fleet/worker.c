@@ -23,6 +23,7 @@ struct router_worker *router_worker_create(const char *url)
     worker->hash = XXH3_64bits(url, strlen(url));
     worker->limit = ROUTER_NO_LIMIT;
     worker->routes = ROUTER_ALL_ENDPOINTS | ROUTER_ENGINE_ROUTES;
+    worker->slowdown = 1;
     worker->holders = 1;
     pthread_mutex_init(&worker->mutex, NULL);
     snprintf(worker->state, sizeof(worker->state), "unknown");

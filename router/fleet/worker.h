@@ -52,7 +52,8 @@ struct router_worker {
     _Atomic uint32_t in_flight;    /* kept by the queue */
     _Atomic uint32_t limit;        /* how many in flight it is believed to have room for */
     _Atomic int64_t joined_ms;     /* when its warm-up began */
-    const char *_Atomic engine;    /* a literal; NULL while unknown */
+    _Atomic float slowdown;     /* how many times as long as it should its work takes; 1 if sound */
+    const char *_Atomic engine; /* a literal; NULL while unknown */
     struct router_penalty penalty; /* changed under the mutex */
 
     /* private */

@@ -21,14 +21,18 @@ const char *verdict_reason_name(enum verdict_reason reason)
         [VERDICT_GROUP_STALLED] = "group_stalled",
         [VERDICT_SCHEDULER_STALLED] = "scheduler_stalled",
         [VERDICT_WEIGHTS_CHANGED] = "weights_changed",
+        [VERDICT_RANK_SLOW] = "rank_slow",
+        [VERDICT_WRONG_VALUES] = "wrong_values",
     };
     return names[reason];
 }
 
 bool verdict_can_name(enum verdict_reason reason, int32_t rank)
 {
-    bool names_one = reason == VERDICT_RANK_STALLED || reason == VERDICT_RANK_DIED;
-    return reason == VERDICT_COLLECTIVE_MISMATCH || names_one == (rank != VERDICT_NO_RANK);
+    bool names_one = reason == VERDICT_RANK_STALLED || reason == VERDICT_RANK_DIED ||
+                     reason == VERDICT_RANK_SLOW;
+    bool may_name_one = reason == VERDICT_COLLECTIVE_MISMATCH || reason == VERDICT_WRONG_VALUES;
+    return may_name_one || names_one == (rank != VERDICT_NO_RANK);
 }
 
 static void write_ranks(struct buffer *text, const struct rank_set *set)

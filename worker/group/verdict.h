@@ -13,6 +13,8 @@ enum verdict_reason {
     VERDICT_GROUP_STALLED,
     VERDICT_SCHEDULER_STALLED,
     VERDICT_WEIGHTS_CHANGED,
+    VERDICT_RANK_SLOW,
+    VERDICT_WRONG_VALUES,
     VERDICT_REASON_COUNT,
 };
 
@@ -21,6 +23,7 @@ struct verdict {
     int32_t rank; /* VERDICT_NO_RANK if the evidence singles nobody out */
     /* A step was running and nothing outside explains its failure: its requests are suspects. */
     bool suspects_step;
+    double factor; /* for VERDICT_RANK_SLOW: how many times as long as usual its work takes */
     struct error text;
 };
 
