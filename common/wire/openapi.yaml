@@ -1800,6 +1800,7 @@ components:
               suspected: *boolean
               in_flight: *count
               warmth: *number
+              slowdown: *number
               state: *string
               message: *maybe_string
               engine: *maybe_string

@@ -73,6 +73,8 @@ static void read_status(struct router_health *report, const json_object *status)
     struct str numerics = json_to_str(json_member(status, "numerics"));
     report->numerics = numerics.data ? XXH3_64bits(numerics.data, numerics.length) | 1 : 0;
     report->stream_store = (uint32_t)number_up_to(status, "stream_store", UINT32_MAX);
+    double slowdown = number_up_to(status, "slowdown", ROUTER_MAX_SLOWDOWN);
+    report->slowdown = (float)MAX_OF(slowdown, 1);
 
     const json_object *load = json_member(status, "load");
     report->reading.running = (uint32_t)number_up_to(load, "running", MAX_REQUEST_COUNT);

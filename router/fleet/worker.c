@@ -268,6 +268,8 @@ void router_worker_end_probe(struct router_worker *worker, struct router_probe_s
         worker->status = report->status;
         worker->stream_store = report->stream_store;
     }
+    if (report->slowdown > 0)
+        worker->slowdown = report->slowdown;
     if (report->engine)
         note_engine(worker, report);
     bool outdated = report->ready && start.failure_count != worker->failure_count;
@@ -347,6 +349,7 @@ void router_worker_write(struct buffer *out, struct router_worker *worker, doubl
     buffer_format(out, ",\"routable\":%s,\"suspected\":%s,\"in_flight\":%u,\"warmth\":%.2f",
                   worker->routable ? "true" : "false", worker->suspected ? "true" : "false",
                   (unsigned)worker->in_flight, warmth);
+    buffer_format(out, ",\"slowdown\":%.3g", (double)worker->slowdown);
     bool is_penalised = worker->penalty.is_running && strcmp(worker->state, "ready") == 0;
     json_write_text_member(out, "state", is_penalised ? "penalised" : worker->state);
     json_write_text_member(

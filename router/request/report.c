@@ -95,6 +95,12 @@ static void write_worker_counts(struct buffer *out, struct router_fleet *fleet)
     metrics_gauge(out, "lockstep_router_workers_suspected",
                   "Workers of other engines that seem to have stopped generating.", NULL,
                   (double)suspected);
+    name = "lockstep_router_worker_slowdown";
+    metrics_family(out, name, "gauge",
+                   "How many times as long as it should a worker's work takes; 1 if it is sound.");
+    for (size_t i = 0; i < set->count; i++)
+        metrics_sample(out, name, LABELS("worker", set->workers[i]->url),
+                       (double)set->workers[i]->slowdown);
     router_snapshot_release(set);
 }
 

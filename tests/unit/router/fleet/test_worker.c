@@ -37,6 +37,24 @@ TEST(only_a_probe_begun_after_a_failure_readmits)
     router_worker_release(worker);
 }
 
+TEST(a_workers_slowdown_is_kept_in_range)
+{
+    static const struct {
+        const char *body;
+        float slowdown;
+    } cases[] = {
+        {READY "\"slowdown\":3.5}", 3.5F},   {IDLE, 1},
+        {READY "\"slowdown\":1e9}", 1000},   {READY "\"slowdown\":0.1}", 1},
+        {READY "\"slowdown\":\"much\"}", 1},
+    };
+    struct router_worker *worker = router_worker_create("http://w");
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        probe(worker, cases[i].body);
+        assert_true(worker->slowdown == cases[i].slowdown);
+    }
+    router_worker_release(worker);
+}
+
 TEST(anything_but_a_ready_status_is_unroutable)
 {
     static const char *const bodies[] = {
@@ -119,6 +137,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_a_probe_begun_after_a_failure_readmits),
+        cmocka_unit_test(a_workers_slowdown_is_kept_in_range),
         cmocka_unit_test(anything_but_a_ready_status_is_unroutable),
         cmocka_unit_test(our_own_requests_are_not_counted_twice),
         cmocka_unit_test(a_full_workers_limit_recovers_step_by_step),
