@@ -1750,6 +1750,7 @@ components:
           properties:
             running: *count
             waiting: *count
+            prompt_tokens: *count
             kv_usage: *number
         ranks:
           type: array

@@ -94,6 +94,15 @@ static void take_inbox(struct engine *engine)
     }
 }
 
+/* Under the lock, for a sequence in the inbox. */
+static void count_arrival(struct engine *engine, const struct sequence *sequence)
+{
+    if (sequence->released)
+        return;
+    engine->counts.waiting++;
+    engine->counts.tokens_due += sequence_waiting_tokens(sequence);
+}
+
 static void publish(struct engine *engine)
 {
     struct scheduler_counts counts = scheduler_count(&engine->scheduler);
@@ -104,7 +113,7 @@ static void publish(struct engine *engine)
     pthread_mutex_lock(&engine->lock);
     engine->counts = counts;
     LIST_FOR_EACH (node, &engine->inbox)
-        engine->counts.waiting += !CONTAINER_OF(node, struct sequence, inbox)->released;
+        count_arrival(engine, CONTAINER_OF(node, struct sequence, inbox));
     for (size_t i = 0; i < engine->pending.count; i++)
         push_event(&engine->outbox, &engine->pending.events[i]);
     pthread_mutex_unlock(&engine->lock);
@@ -243,7 +252,7 @@ static void post(struct engine *engine, struct sequence *sequence, bool released
 {
     pthread_mutex_lock(&engine->lock);
     sequence->released = released;
-    engine->counts.waiting += !released;
+    count_arrival(engine, sequence);
     if (list_is_empty(&sequence->inbox))
         list_append(&engine->inbox, &sequence->inbox);
     pthread_mutex_unlock(&engine->lock);

@@ -27,11 +27,20 @@ void scheduler_free(struct scheduler *scheduler)
     free(scheduler->chunks);
 }
 
+static uint32_t rows_due(const struct sequence *sequence)
+{
+    return sequence_goal(sequence) - sequence->computed;
+}
+
 struct scheduler_counts scheduler_count(const struct scheduler *scheduler)
 {
     struct scheduler_counts counts = scheduler->counts;
     for (size_t kind = 0; kind < CACHE_KINDS; kind++)
         counts.held[kind] = cache_held(&scheduler->cache, kind);
+    LIST_FOR_EACH (node, &scheduler->running) {
+        uint32_t rows = rows_due(SEQUENCE_AT(node));
+        counts.tokens_due += rows > 1 ? rows : 0;
+    }
     return counts;
 }
 
@@ -50,6 +59,10 @@ static void move_to(struct scheduler *scheduler, struct sequence *sequence,
     struct scheduler_counts *counts = &scheduler->counts;
     counts->waiting += (state == SEQUENCE_WAITING) - (sequence->state == SEQUENCE_WAITING);
     counts->running += (state == SEQUENCE_RUNNING) - (sequence->state == SEQUENCE_RUNNING);
+    if (sequence->state == SEQUENCE_WAITING)
+        counts->tokens_due -= sequence_waiting_tokens(sequence);
+    if (state == SEQUENCE_WAITING)
+        counts->tokens_due += sequence_waiting_tokens(sequence);
     list_remove(&sequence->queue);
     sequence->state = state;
     if (state == SEQUENCE_FINISHED)
@@ -108,11 +121,6 @@ static bool grow_running(struct scheduler *scheduler)
         }
     }
     return preempted;
-}
-
-static uint32_t rows_due(const struct sequence *sequence)
-{
-    return sequence_goal(sequence) - sequence->computed;
 }
 
 /*

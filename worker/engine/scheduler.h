@@ -29,6 +29,7 @@ struct scheduler_counts {
     uint32_t running;
     uint32_t waiting;
     uint32_t held[CACHE_KINDS]; /* only scheduler_count() fills these in */
+    uint64_t tokens_due;        /* of prompts, running or waiting, that are still to compute */
     uint64_t steps;
     uint64_t preemptions;
     uint64_t prompt_tokens; /* of the sequences admitted, each counted once */

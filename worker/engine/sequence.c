@@ -77,3 +77,8 @@ bool sequence_append(struct sequence *sequence, int32_t token)
     return sequence->token_count == sequence->token_limit ||
            sampling_stops_at(&sequence->sampling, token);
 }
+
+uint32_t sequence_waiting_tokens(const struct sequence *sequence)
+{
+    return sequence->token_count - (sequence->choice > 0 ? sequence->prompt_count : 0);
+}

@@ -89,9 +89,9 @@ struct sequence {
     enum sequence_state state;
     struct list queue;
     uint64_t arrival;
-    bool was_admitted;
-    uint32_t cached_tokens; /* of its prompt, when it was first admitted */
-    uint32_t computed;      /* positions that the cache holds for it */
+    _Atomic bool was_admitted; /* the consumer may read it */
+    uint32_t cached_tokens;    /* of its prompt, when it was first admitted */
+    uint32_t computed;         /* positions that the cache holds for it */
     struct cache_holding held;
 
     /* The engine's. */
@@ -106,6 +106,9 @@ struct sequence *sequence_create_pooled(const struct sequence_input *input);
 void sequence_destroy(struct sequence *sequence);
 /* Adds a sampled token, and returns whether it is the last. */
 bool sequence_append(struct sequence *sequence, int32_t token);
+
+/* What it adds to the work ahead while it waits. A prompt counts once, with its first choice. */
+uint32_t sequence_waiting_tokens(const struct sequence *sequence);
 
 /* The positions to compute before it can go on: the last token's only if one follows it. */
 static inline uint32_t sequence_goal(const struct sequence *sequence)

@@ -26,6 +26,7 @@ struct job {
     struct list link;
     struct outlet outlet;
     int64_t started_ns;
+    bool has_begun;               /* one of its sequences has joined the batch */
     size_t load;                  /* its share of the worker's */
     size_t submitted_count;       /* of its sequences, those that the engine has */
     size_t submitted_tokens;      /* in their prompts */
@@ -467,6 +468,7 @@ static void on_result(void *owner, uint32_t position, const struct plan_result *
     struct strand *strand = owner;
     struct job *job = strand->job;
     uint32_t choice = (uint32_t)(strand - job->strands);
+    job->has_begun = true;
     if (result->token == PLAN_NONE && strand->sequence->dead_end != DEAD_END_NONE) {
         fail_for_dead_end(job, strand->sequence->dead_end,
                           position - strand->sequence->prompt_count);
@@ -499,12 +501,21 @@ void job_take_results(void *context)
         engine_take_results(worker->engine, on_result);
 }
 
+static bool is_queued(struct job *job)
+{
+    for (uint32_t i = 0; !job->preparing && !job->has_begun && i < job->answer.choice_count; i++)
+        job->has_begun = job->strands[i].sequence && job->strands[i].sequence->was_admitted;
+    return !job->has_begun;
+}
+
 void job_send_heartbeats(void *context)
 {
     struct worker *worker = context;
     int64_t now_ms = clock_now_ms();
-    LIST_FOR_EACH (node, &worker->jobs)
-        outlet_tick(&CONTAINER_OF(node, struct job, link)->outlet, now_ms);
+    LIST_FOR_EACH (node, &worker->jobs) {
+        struct job *job = CONTAINER_OF(node, struct job, link);
+        outlet_tick(&job->outlet, now_ms, is_queued(job));
+    }
     if (!list_is_empty(&worker->jobs))
         loop_timer_start(worker->loop, &worker->heartbeat, OUTLET_TICK_MS);
 }

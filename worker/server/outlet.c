@@ -56,11 +56,12 @@ void outlet_hand_back(struct outlet *outlet, enum wire_reason reason, uint8_t fl
         outlet_fail(outlet, 0, problem);
 }
 
-void outlet_tick(struct outlet *outlet, int64_t now_ms)
+void outlet_tick(struct outlet *outlet, int64_t now_ms, bool is_queued)
 {
     int64_t silent_ms = now_ms - outlet->sent_ms;
     if (outlet->routed && silent_ms >= OUTLET_TICK_MS) {
-        outlet_send(outlet, &(struct wire_frame){.kind = WIRE_HEARTBEAT});
+        outlet_send(outlet,
+                    &(struct wire_frame){WIRE_HEARTBEAT, .flags = is_queued ? WIRE_QUEUED : 0});
     } else if (!outlet->routed && silent_ms >= DELIVERY_KEEP_ALIVE_MS) {
         delivery_keep_alive(&outlet->delivery);
         outlet->sent_ms = now_ms;

@@ -163,9 +163,10 @@ void status_handle(void *context, struct http_exchange *exchange)
     write_message(&body, worker, state);
     buffer_format(&body,
                   ",\"restarts\":%" PRIu64
-                  ",\"load\":{\"running\":%u,\"waiting\":%u,\"kv_usage\":%.6g},\"ranks\":[",
+                  ",\"load\":{\"running\":%u,\"waiting\":%u,\"prompt_tokens\":%" PRIu64
+                  ",\"kv_usage\":%.6g},\"ranks\":[",
                   worker->group.restart_count, load.counts.running, load.counts.waiting,
-                  load.kv_usage);
+                  load.counts.tokens_due, load.kv_usage);
     write_ranks(&body, worker);
     buffer_append(&body, STR("],\"incidents\":["));
     write_incidents(&body, &worker->group);
