@@ -241,3 +241,8 @@ void log_event(const char *message, struct str fields)
 {
     emit_line("info", str_from(message), fields);
 }
+
+void log_error_with(const char *message, struct str fields)
+{
+    emit_line("error", str_from(message), state.format == LOG_JSON ? fields : STR(""));
+}

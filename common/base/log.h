@@ -51,5 +51,7 @@ void log_field(struct buffer *fields, const char *key, struct str value);
 /* `format` must yield a JSON number. */
 void log_field_number(struct buffer *fields, const char *key, const char *format, ...)
     PRINTF_LIKE(3, 4);
+/* An error whose `fields` repeat its message for programs, and so are left out of a text line. */
+void log_error_with(const char *message, struct str fields);
 /* An info line that ends in those fields. */
 void log_event(const char *message, struct str fields);

@@ -87,6 +87,16 @@ static void publish_ranks(struct group *group, int64_t now_ms)
     pthread_mutex_unlock(&group->lock);
 }
 
+static void log_verdict(const struct verdict *verdict)
+{
+    struct buffer fields = {0};
+    log_field(&fields, "reason", str_from(verdict_reason_name(verdict->reason)));
+    if (verdict->rank != VERDICT_NO_RANK)
+        log_field_number(&fields, "rank", "%d", verdict->rank);
+    log_error_with(verdict->text.message, buffer_str(&fields));
+    buffer_free(&fields);
+}
+
 /* The incident and the state that follows from it become visible together. */
 static void report(struct group *group, struct verdict verdict, enum group_state state)
 {
@@ -109,7 +119,7 @@ static void report(struct group *group, struct verdict verdict, enum group_state
 
     /* A first start that fails ends the worker, whose last line is this verdict. */
     if (state != GROUP_LOADING)
-        log_error("%s", verdict.text.message);
+        log_verdict(&verdict);
     group->config.changed(group->config.context);
 }
 
