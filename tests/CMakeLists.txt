@@ -36,13 +36,14 @@ foreach(source ${tool_sources})
   add_dependencies(test_programs ${name})
 endforeach()
 
-# The real program, with the wrappers of tests/faults linked in front of three of its functions.
-lockstep_module(tests/faults worker_engine)
+# The real program, with the wrappers of tests/faults linked in front of a few of its functions.
+lockstep_module(tests/faults worker_engine worker_server)
 add_executable(lockstep-faulty ${PROJECT_SOURCE_DIR}/cli/main.c)
 target_link_libraries(lockstep-faulty PRIVATE
                       -Wl,--whole-archive tests_faults -Wl,--no-whole-archive cli)
 target_link_options(lockstep-faulty PRIVATE
-                    LINKER:--wrap=rank_run,--wrap=scheduler_plan,--wrap=kill)
+                    LINKER:--wrap=rank_run,--wrap=scheduler_plan,--wrap=kill
+                    LINKER:--wrap=outlet_send,--wrap=outlet_close)
 
 add_subdirectory(fuzz)
 

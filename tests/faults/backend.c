@@ -6,7 +6,7 @@
  *   spin, block   for ever, or for `ms`, with no progress
  *   hold          while the file exists, showing progress: a healthy, endless step.
  *                 It makes the file PID.held, to say that the rank has got there
- *   slow          takes `ms` longer, showing progress
+ *   slow          takes `ms` longer, showing progress every `nap_ms` (1)
  *   crash, exit   dies of SIGSEGV, or with code 3
  *   fail          the operation in hand fails, as when memory runs out
  * At an all-reduce (in a layer):
@@ -26,6 +26,7 @@
 #include "common/base/file.h"
 #include "common/base/memory.h"
 #include "tests/faults/rules.h"
+#include "tests/faults/witness.h"
 #include "worker/model/layout.h"
 #include "worker/model/rope.h"
 #include "worker/rank/rank.h"
@@ -60,7 +61,7 @@ static void pass_time(const struct rule *rule, struct str action)
         if (is_healthy)
             PROGRESS_ADVANCE(state.progress->work);
         if (!str_is(action, "spin"))
-            clock_sleep_ms(1);
+            clock_sleep_ms(rule_number(rule, "nap_ms", 1));
     }
 }
 
@@ -228,6 +229,7 @@ __typeof__(rank_run) __real_rank_run, __wrap_rank_run;
 
 void __wrap_rank_run(const struct backend_ops *ops, struct channel *channel, uint32_t rank)
 {
+    witness_rank(rank);
     state.real = ops;
     state.setup = &channel->header->setup;
     state.rank = rank;

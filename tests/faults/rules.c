@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/base/memory.h"
+#include "tests/faults/witness.h"
 
 struct str rule_text(const struct rule *rule, const char *key)
 {
@@ -19,7 +20,10 @@ int64_t rule_number(const struct rule *rule, const char *key, int64_t fallback)
 
 bool rule_claim(const struct rule *rule)
 {
-    return !json_object_get_boolean(json_member(rule->json, "once")) || unlink(rule->path) == 0;
+    if (json_object_get_boolean(json_member(rule->json, "once")) && unlink(rule->path) != 0)
+        return false;
+    witness_fault(rule);
+    return true;
 }
 
 const struct rule *rules_claim(const struct rules *rules, const char *action)

@@ -13,6 +13,7 @@
  *   position    in a step that computes this position, or a later one
  *   ms          a duration, for the actions that take one
  *   once        the first process to act on it deletes the file
+ *   name        for the witness; see witness.h
  */
 #pragma once
 
