@@ -17,10 +17,14 @@
 /* Eligible workers, and points, that a walk round the ring looks at. */
 #define CONVERSATION_WORKERS 8
 #define MAX_STEPS 64
+/* A backlog costs a worker its turn, or its prefix, if another is this many times less loaded. */
+#define BACKLOG_RATIO 2
+#define BACKLOG_CHOICES 16
 
 enum standing {
     WANTED,
     COLD,
+    BURDENED, /* it is slow or has a backlog, and another would serve the request much better */
     SHUNNED
 };
 
@@ -29,6 +33,9 @@ struct sample {
     struct router_candidate candidates[SAMPLE_SIZE];
     size_t count;
     int64_t oldest_age_ms;
+    /* Of those that are not shunned. */
+    double least_cost;
+    bool has_idle; /* and sound */
 };
 
 double router_policy_warmth(int64_t age_ms, int64_t oldest_age_ms, int64_t warm_up_ms)
@@ -46,25 +53,56 @@ static double warmth_of(const struct router_question *question, const struct sam
     return router_policy_warmth(candidate->age_ms, sample->oldest_age_ms, question->warm_up_ms);
 }
 
-/* A worker that is warming up stands aside for all but a growing share of the `lot`s. */
-static enum standing standing_of(const struct router_candidate *candidate, double warmth,
-                                 uint64_t lot)
+uint32_t router_policy_sequences(const struct router_candidate *candidate)
 {
-    if (candidate->shunned)
-        return SHUNNED;
-    return warmth < 1 && random_unit(random_at(lot, 1)) >= warmth ? COLD : WANTED;
+    return candidate->in_flight + candidate->load.extra_choices + candidate->load.others;
 }
 
 /*
- * The worker's requests, with the new one. Those that wait count twice, since they show that it is
+ * The worker's sequences, with the new one. Those that wait count twice, since they show that it is
  * saturated. A cache that fills up makes the whole count for up to double, since it will preempt.
  */
-static double cost_of(const struct router_candidate *candidate, double warmth)
+static double crowding_of(const struct router_candidate *candidate, double warmth, double more)
 {
     const struct router_load *load = &candidate->load;
-    double requests = (double)candidate->in_flight + load->others + load->waiting;
+    double requests = (double)router_policy_sequences(candidate) + load->waiting + more;
     double pressure = MAX_OF(0, load->kv_usage - KV_COMFORT) / (1 - KV_COMFORT);
     return (1 + requests / warmth) * (1 + pressure);
+}
+
+static double cost_of(const struct router_candidate *candidate, double warmth)
+{
+    double prompts = (double)candidate->load.prompt_tokens / ROUTER_TOKENS_PER_REQUEST;
+    return crowding_of(candidate, warmth, prompts) * MAX_OF(candidate->slowdown, 1);
+}
+
+double router_policy_cost(const struct router_candidate *candidate)
+{
+    return cost_of(candidate, 1);
+}
+
+/* A request does well to wait behind as many prompt tokens as the worker's cache may spare it. */
+static bool is_burdened(const struct sample *sample, const struct router_candidate *candidate,
+                        uint32_t spared_tokens)
+{
+    const struct router_load *load = &candidate->load;
+    if (candidate->slowdown > 1)
+        return sample->has_idle || cost_of(candidate, 1) > sample->least_cost;
+    bool has_backlog = load->waiting > 0 || load->extra_choices >= BACKLOG_CHOICES ||
+                       load->prompt_tokens >= (uint64_t)spared_tokens + ROUTER_TOKENS_PER_REQUEST;
+    return has_backlog && cost_of(candidate, 1) > BACKLOG_RATIO * sample->least_cost;
+}
+
+/* A worker that is warming up stands aside for all but a growing share of the `lot`s. */
+static enum standing standing_of(const struct sample *sample,
+                                 const struct router_candidate *candidate, double warmth,
+                                 uint64_t lot, uint32_t spared_tokens)
+{
+    if (candidate->shunned)
+        return SHUNNED;
+    if (is_burdened(sample, candidate, spared_tokens))
+        return BURDENED;
+    return warmth < 1 && random_unit(random_at(lot, 1)) >= warmth ? COLD : WANTED;
 }
 
 /* Returns whether it added a worker that is not shunned. A full sample loses its last. */
@@ -77,7 +115,12 @@ static bool consider(const struct router_question *question, struct sample *samp
     sample->indexes[at] = index;
     sample->candidates[at] = candidate;
     sample->oldest_age_ms = MAX_OF(sample->oldest_age_ms, candidate.age_ms);
-    return !candidate.shunned;
+    if (candidate.shunned)
+        return false;
+    double cost = cost_of(&candidate, 1);
+    sample->least_cost = MIN_OF(sample->least_cost, cost);
+    sample->has_idle |= candidate.slowdown <= 1 && router_policy_sequences(&candidate) == 0;
+    return true;
 }
 
 /* All of a small set. Of a large one, a random few, and if none of them will do, any that will. */
@@ -87,6 +130,8 @@ static void take_sample(const struct router_question *question, struct sample *s
     bool found = false;
     sample->count = 0;
     sample->oldest_age_ms = 0;
+    sample->least_cost = INFINITY;
+    sample->has_idle = false;
     for (size_t i = 0; i < MIN_OF(count, SAMPLE_SIZE); i++) {
         uint64_t bits = random_at(question->turn * SAMPLE_SIZE + i, 0) >> 32;
         found |= consider(question, sample, count <= SAMPLE_SIZE ? i : (bits * count) >> 32);
@@ -108,7 +153,7 @@ static size_t choose_least_loaded(const struct router_question *question,
     for (size_t i = 0; i < sample->count; i++) {
         const struct router_candidate *candidate = &sample->candidates[i];
         double warmth = warmth_of(question, sample, candidate);
-        enum standing standing = standing_of(candidate, warmth, question->turn);
+        enum standing standing = standing_of(sample, candidate, warmth, question->turn, 0);
         double cost = cost_of(candidate, warmth);
         if (standing < best || (standing == best && cost < least)) {
             best = standing;
@@ -129,7 +174,7 @@ static struct router_choice choose_next(const struct router_question *question,
         struct router_candidate candidate = question->look(question->context, index);
         double warmth = warmth_of(question, sample, &candidate);
         if (candidate.eligible &&
-            standing_of(&candidate, warmth, question->turn + skipped) == WANTED)
+            standing_of(sample, &candidate, warmth, question->turn + skipped, 0) == WANTED)
             return (struct router_choice){index, skipped};
     }
     return (struct router_choice){choose_least_loaded(question, sample), 0};
@@ -139,7 +184,7 @@ static double find_bound(const struct sample *sample)
 {
     double total = 0;
     for (size_t i = 0; i < sample->count; i++)
-        total += cost_of(&sample->candidates[i], 1) - 1;
+        total += crowding_of(&sample->candidates[i], 1, 0) - 1;
     return ceil(LOAD_BOUND * (total + 1) / (double)sample->count) + 1;
 }
 
@@ -161,9 +206,13 @@ static size_t walk(const struct router_question *question, const struct sample *
             continue;
         struct router_candidate candidate = question->look(question->context, index);
         double warmth = warmth_of(question, sample, &candidate);
-        if (!candidate.eligible || standing_of(&candidate, warmth, key) != WANTED)
+        enum standing standing =
+            standing_of(sample, &candidate, warmth, key, question->prompt_tokens);
+        /* One with a backlog counts as full. A slow one's keys pass on, as an absent one's do. */
+        bool is_full = standing == BURDENED && candidate.slowdown <= 1;
+        if (!candidate.eligible || (standing != WANTED && !is_full))
             continue;
-        if (cost_of(&candidate, warmth) <= bound)
+        if (!is_full && crowding_of(&candidate, warmth, 0) <= bound)
             return index;
         full[full_count++] = index;
     }

@@ -9,6 +9,8 @@
 #include "router/dispatch/ring.h"
 
 #define ROUTER_NO_CHOICE SIZE_MAX
+/* So many prompt tokens that are still to compute weigh as much as one running request. */
+#define ROUTER_TOKENS_PER_REQUEST 256
 
 enum router_policy {
     ROUTER_LEAST_LOAD,
@@ -16,11 +18,13 @@ enum router_policy {
     ROUTER_CACHE_AWARE,
 };
 
-/* What a worker last said of itself. */
+/* What a worker last said of itself, and what this router has added since. */
 struct router_load {
-    uint32_t others;  /* its requests that did not come from this router */
-    uint32_t waiting; /* its requests, whoever sent them, that it has no room to run yet */
-    float kv_usage;   /* from 0 to 1 */
+    uint32_t others;        /* its requests that did not come from this router */
+    uint32_t waiting;       /* its requests, whoever sent them, that it has no room to run yet */
+    float kv_usage;         /* from 0 to 1 */
+    uint32_t extra_choices; /* of this router's requests there, beyond the first of each */
+    uint32_t prompt_tokens; /* still to compute, whoever sent them */
 };
 
 struct router_candidate {
@@ -29,12 +33,14 @@ struct router_candidate {
     uint32_t in_flight; /* this router's requests there, now */
     struct router_load load;
     int64_t age_ms; /* since it joined */
+    float slowdown; /* it is sound unless this is over 1 */
 };
 
-/* Both are 0 for a prompt that is too short for a cache to matter. */
+/* All are 0 for a prompt that is too short for a cache to matter. */
 struct router_affinity {
-    uint64_t prefix;       /* of what the request has most to gain by finding in a cache */
-    uint64_t conversation; /* the same in all its turns, and different from other users' */
+    uint64_t prefix;        /* of what the request has most to gain by finding in a cache */
+    uint64_t conversation;  /* the same in all its turns, and different from other users' */
+    uint32_t prefix_tokens; /* roughly how many `prefix` stands for */
 };
 
 struct router_question {
@@ -47,6 +53,7 @@ struct router_question {
     /* Grows with each choice. By it, equally good workers take turns. */
     uint64_t turn;
     int64_t warm_up_ms;
+    uint32_t prompt_tokens; /* of the request */
 };
 
 struct router_choice {
@@ -56,6 +63,11 @@ struct router_choice {
 };
 
 struct router_choice router_policy_choose(const struct router_question *question);
+
+/* How badly the worker would serve one more request: 1 if it is idle and sound, and else more. */
+double router_policy_cost(const struct router_candidate *candidate);
+/* The choices that it runs or holds, whoever sent them. */
+uint32_t router_policy_sequences(const struct router_candidate *candidate);
 
 /*
  * The share of a full load, from 0.1 to 1, that suits a worker of this age beside the oldest.

@@ -192,6 +192,15 @@ const char *foreign_continuation_obstacle(const struct foreign_continuation *con
     return continuation->failures[REGENERATE] ? continuation->failures[REGENERATE] : obstacle;
 }
 
+bool foreign_continuation_extends_exactly(const struct foreign_continuation *continuation)
+{
+    const struct foreign_answer *answer = &continuation->course.answer;
+    /* An engine's sampler starts afresh, which a client that gave a seed could tell. */
+    bool is_seeded = answer->request.has_seed && !continuation->course.has_own_seed;
+    return choose_way(continuation) == EXTEND && answer->reading.has_ids &&
+           !prefers_to_regenerate(answer) && (answer->request.is_greedy || !is_seeded);
+}
+
 void foreign_continuation_rewind(struct foreign_continuation *continuation, uint32_t context_tokens)
 {
     end_tasks(continuation);

@@ -46,6 +46,9 @@ void foreign_continuation_rewind(struct foreign_continuation *continuation,
 bool foreign_continuation_conclude(struct foreign_continuation *continuation, struct buffer *out);
 /* Why the answer could not go on from what the client has, as a clause; or NULL. */
 const char *foreign_continuation_obstacle(const struct foreign_continuation *continuation);
+/* Whether another worker would go on from its very tokens, to an answer that this one could give.
+ */
+bool foreign_continuation_extends_exactly(const struct foreign_continuation *continuation);
 
 /* Whether the client has been given any of the answer. */
 bool foreign_continuation_is_begun(const struct foreign_continuation *continuation);

@@ -80,6 +80,7 @@ static void read_status(struct router_health *report, const json_object *status)
     report->reading.running = (uint32_t)number_up_to(load, "running", MAX_REQUEST_COUNT);
     report->reading.waiting = (uint32_t)number_up_to(load, "waiting", MAX_REQUEST_COUNT);
     report->reading.kv_usage = (float)number_up_to(load, "kv_usage", 1);
+    report->reading.prompt_tokens = (uint32_t)number_up_to(load, "prompt_tokens", INT32_MAX);
 }
 
 struct router_health router_health_failure(const struct http_result *result, const char *path)

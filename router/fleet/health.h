@@ -17,6 +17,7 @@ struct router_reading {
     uint32_t running;
     uint32_t waiting;
     float kv_usage;
+    uint32_t prompt_tokens; /* still to compute; 0 if it does not say */
 };
 
 struct router_health {

@@ -49,7 +49,9 @@ void router_worker_release(struct router_worker *worker)
 
 struct router_load router_worker_load(const struct router_worker *worker)
 {
-    return (struct router_load){worker->others, worker->waiting, worker->kv_usage};
+    uint64_t prompt_tokens = worker->prompt_tokens + worker->other_prompt_tokens;
+    return (struct router_load){worker->others, worker->waiting, worker->kv_usage,
+                                worker->extra_choices, (uint32_t)MIN_OF(prompt_tokens, INT32_MAX)};
 }
 
 static bool means_starting(const char *state)
@@ -199,19 +201,32 @@ static void log_new_incidents(const struct router_worker *worker, const json_obj
 struct router_probe_start router_worker_begin_probe(struct router_worker *worker)
 {
     pthread_mutex_lock(&worker->mutex);
-    struct router_probe_start start = {worker->failure_count, worker->in_flight};
+    struct router_probe_start start = {worker->failure_count, worker->in_flight,
+                                       worker->extra_choices, worker->prompt_tokens};
     pthread_mutex_unlock(&worker->mutex);
     return start;
+}
+
+/* The worker counted at some moment of the probe; what is ours must not count twice. */
+static uint32_t beyond_ours(uint32_t all, uint64_t ours_before, uint64_t ours_after)
+{
+    uint64_t ours = MAX_OF(ours_before, ours_after);
+    return all > ours ? (uint32_t)(all - ours) : 0;
 }
 
 void router_worker_note_load(struct router_worker *worker, struct router_probe_start start,
                              struct router_reading reading, uint32_t allowed_waiting)
 {
-    /* The worker counted at some moment of the probe; our own requests must not count twice. */
     uint32_t ours = worker->in_flight;
     ours = MAX_OF(ours, start.in_flight);
     uint32_t all = reading.running + reading.waiting;
-    worker->others = all > ours ? all - ours : 0;
+    worker->others = beyond_ours(all, ours + start.extra_choices, ours + worker->extra_choices);
+    worker->other_prompt_tokens =
+        beyond_ours(reading.prompt_tokens, start.prompt_tokens, worker->prompt_tokens);
+    if (reading.waiting > 0)
+        worker->full_at = reading.running;
+    else if (reading.running > worker->full_at)
+        worker->full_at = 0;
     worker->waiting = reading.waiting;
     worker->kv_usage = reading.kv_usage;
 

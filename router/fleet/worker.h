@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "router/dispatch/policy.h"
+#include "router/dispatch/prefixes.h"
 #include "router/engines/habits.h"
 #include "router/fleet/health.h"
 #include "router/fleet/penalty.h"
@@ -44,14 +44,16 @@ struct router_worker {
     _Atomic bool is_unprobed; /* it is foreign, and a stream begun there now could not move */
     _Atomic bool holds_salted_prompt; /* in a cache that knows no salts */
 
-    _Atomic uint64_t fingerprint;  /* 0 while unknown */
-    _Atomic uint64_t numerics;     /* a hash of them; 0 while unknown */
-    _Atomic uint32_t stream_store; /* as in its last /status; 0 if it keeps no streams */
-    _Atomic uint32_t routes;       /* that it may serve, as in health.h */
-    _Atomic uint32_t abilities;    /* of another engine, as enum foreign_ability */
-    _Atomic uint32_t in_flight;    /* kept by the queue */
-    _Atomic uint32_t limit;        /* how many in flight it is believed to have room for */
-    _Atomic int64_t joined_ms;     /* when its warm-up began */
+    _Atomic uint64_t fingerprint;   /* 0 while unknown */
+    _Atomic uint64_t numerics;      /* a hash of them; 0 while unknown */
+    _Atomic uint32_t stream_store;  /* as in its last /status; 0 if it keeps no streams */
+    _Atomic uint32_t routes;        /* that it may serve, as in health.h */
+    _Atomic uint32_t abilities;     /* of another engine, as enum foreign_ability */
+    _Atomic uint32_t in_flight;     /* kept by the queue, as are the next two */
+    _Atomic uint32_t extra_choices; /* of those requests, beyond the first of each */
+    _Atomic uint64_t prompt_tokens; /* that it has yet to compute for them */
+    _Atomic uint32_t limit;         /* how many in flight it is believed to have room for */
+    _Atomic int64_t joined_ms;      /* when its warm-up began */
     _Atomic float slowdown;     /* how many times as long as it should its work takes; 1 if sound */
     const char *_Atomic engine; /* a literal; NULL while unknown */
     struct router_penalty penalty; /* changed under the mutex */
@@ -61,7 +63,10 @@ struct router_worker {
     _Atomic uint32_t others;
     _Atomic uint32_t waiting;
     _Atomic float kv_usage;
+    _Atomic uint32_t other_prompt_tokens;
 
+    _Atomic uint32_t full_at;  /* how many it ran when others last had to wait; 0 if not known */
+    _Atomic int64_t booked_ms; /* as in dispatch/move.h */
     struct foreign_traffic traffic;
     struct router_probe *probe; /* the monitor's own */
 
@@ -76,12 +81,16 @@ struct router_worker {
     struct router_roster roster;
     struct foreign_habits habits;
     int64_t routable_ms; /* when it last was, or 0 */
+
+    struct router_prefixes prefixes; /* needs no mutex; last, because it is large */
 };
 
 /* How things stood when a probe began. */
 struct router_probe_start {
     uint64_t failure_count;
     uint32_t in_flight;
+    uint32_t extra_choices;
+    uint64_t prompt_tokens;
 };
 
 /* The caller holds the result. */

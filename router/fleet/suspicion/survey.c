@@ -178,7 +178,7 @@ static void on_metrics(void *context, const struct http_result *result)
     survey->gauges_ms = clock_now_ms();
 
     struct router_reading reading = {(uint32_t)gauges.running, (uint32_t)gauges.waiting,
-                                     (float)MAX_OF(gauges.kv_usage, 0)};
+                                     (float)MAX_OF(gauges.kv_usage, 0), 0};
     uint32_t allowed = router_queue_allowed_waiting(link->shared->queue, reading.running);
     router_worker_note_load(link->worker, survey->metrics.start, reading,
                             MIN_OF(allowed, MAX_WAITING));

@@ -37,7 +37,7 @@ static void make_fleet(enum router_policy policy, size_t count)
 static size_t choose_for(uint64_t prefix, uint64_t conversation)
 {
     question.affinity =
-        (struct router_affinity){prefix ? random_at(1, prefix) : 0, random_at(2, conversation)};
+        (struct router_affinity){prefix ? random_at(1, prefix) : 0, random_at(2, conversation), 0};
     struct router_choice choice = router_policy_choose(&question);
     question.turn += 1 + choice.skipped_turns;
     return choice.index;

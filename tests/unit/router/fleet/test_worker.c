@@ -113,11 +113,11 @@ TEST(a_long_queue_at_a_worker_is_cut_by_our_share_of_it)
     struct router_worker *worker = router_worker_create("http://w");
     worker->in_flight = 50;
     struct router_probe_start start = router_worker_begin_probe(worker);
-    router_worker_note_load(worker, start, (struct router_reading){16, 84, 0}, 4);
+    router_worker_note_load(worker, start, (struct router_reading){16, 84, 0, 0}, 4);
     assert_int_equal(worker->limit, 10);
-    router_worker_note_load(worker, start, (struct router_reading){16, 4, 0}, 4);
+    router_worker_note_load(worker, start, (struct router_reading){16, 4, 0, 0}, 4);
     assert_int_equal(worker->limit, 10);
-    router_worker_note_load(worker, start, (struct router_reading){16, 0, 0}, 4);
+    router_worker_note_load(worker, start, (struct router_reading){16, 0, 0, 0}, 4);
     assert_int_equal(worker->limit, 11);
     router_worker_release(worker);
 }
