@@ -14,6 +14,7 @@
 #include "kernels/element.h"
 #include "kernels/plan.h"
 #include "kernels/progress.h"
+#include "kernels/slices.h"
 #include "kernels/weight_format.h"
 
 #define BACKEND_MAX_RANKS 128
@@ -118,6 +119,23 @@ struct backend_ops {
      */
     bool (*prepare)(struct backend *backend, backend_forward *forward, void *context,
                     struct error *error);
+
+    /* Hashes (kernels/hash.h). Those of different back ends cannot be compared. */
+
+    /*
+     * The memory of all matrices, experts, constants and rotations so far, in the order of their
+     * making. The list lasts as long as the back end, and only grows.
+     */
+    const struct slice_list *(*slices)(const struct backend *backend);
+    /* Between steps. Waits for the hash of what one of them holds, after all writes so far. */
+    bool (*hash_slice)(struct backend *backend, struct slice slice, uint64_t *hash,
+                       struct error *error);
+    /*
+     * Waits for all that is enqueued, and for the hash of the first rows of a buffer of either
+     * kind. Call it between steps, or within a `forward` that prepare() is not recording.
+     */
+    bool (*hash_buffer)(struct backend *backend, const struct backend_buffer *buffer, uint32_t rows,
+                        uint64_t *hash, struct error *error);
 
     /*
      * Runs one step: resets the progress record's trail, takes the plan, has `forward` enqueue the

@@ -17,6 +17,7 @@ static void close_backend(struct backend *backend)
     cpu_arena_free(&backend->window_caches.arena);
     cpu_arena_free(&backend->memory);
     free(backend->sequence_of_row);
+    free(backend->slices.all);
     free(backend);
 }
 
@@ -65,10 +66,11 @@ static struct backend_constant *constant_create(struct backend *backend, const v
 {
     const char *purpose = "a table of constants";
     struct backend_constant *constant =
-        cpu_arena_take(&backend->memory, 1, sizeof(*constant), purpose, error);
+        cpu_take_read_only(backend, &backend->memory, 1, sizeof(*constant), purpose, error);
     /* A vector may be read from any element, as from the start of an expert's biases. */
     size_t padded = bytes + CPU_LANES * sizeof(float);
-    void *copy = constant ? cpu_arena_take(&backend->memory, padded, 1, purpose, error) : NULL;
+    void *copy =
+        constant ? cpu_take_read_only(backend, &backend->memory, padded, 1, purpose, error) : NULL;
     if (!copy)
         return NULL;
     if (bytes > 0)
@@ -156,6 +158,9 @@ const struct backend_ops cpu_backend = {
     .buffer_create = buffer_create,
     .cache_create = cpu_cache_create,
     .state_create = cpu_state_create,
+    .slices = cpu_slices,
+    .hash_slice = cpu_hash_slice,
+    .hash_buffer = cpu_hash_buffer,
     .run = run,
     .mark = mark,
     .embed = cpu_embed,

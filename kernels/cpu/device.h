@@ -31,6 +31,7 @@ struct backend {
     struct cpu_cache_memory caches;
     struct cpu_cache_memory window_caches;
     struct cpu_arena memory; /* everything else, in small pages: much of it may never be touched */
+    struct slice_list slices;
     struct cpu_attention *attention;
     struct cpu_whole_attention *whole_attention;
     struct cpu_reordered *reordered; /* for each thread, once a matrix needs it (matmul.c) */
@@ -97,6 +98,12 @@ char *cpu_cache_page(const struct backend_cache *cache, const struct plan *plan,
 void cpu_each_row(struct backend *backend, uint32_t rows, uint64_t row_cost,
                   void (*run_row)(const void *context, uint32_t row), const void *context);
 
+/* Adds memory that no step writes to the slices. */
+void cpu_note_read_only(struct backend *backend, const void *memory, size_t bytes);
+/* cpu_arena_take(), and then that. */
+void *cpu_take_read_only(struct backend *backend, struct cpu_arena *arena, size_t count,
+                         size_t size, const char *purpose, struct error *error);
+
 /* Working memory, made at start-up so that a step allocates nothing. */
 struct cpu_attention *cpu_attention_create(struct backend *backend, struct error *error);
 struct cpu_whole_attention *cpu_whole_attention_create(struct backend *backend,
@@ -118,6 +125,12 @@ struct backend_cache *cpu_cache_create(struct backend *backend, bool windowed, u
                                        uint32_t kv_heads, uint32_t head_size, struct error *error);
 struct backend_state *cpu_state_create(struct backend *backend, uint32_t slot_count,
                                        const struct delta_layer *layer, struct error *error);
+
+const struct slice_list *cpu_slices(const struct backend *backend);
+bool cpu_hash_slice(struct backend *backend, struct slice slice, uint64_t *hash,
+                    struct error *error);
+bool cpu_hash_buffer(struct backend *backend, const struct backend_buffer *buffer, uint32_t rows,
+                     uint64_t *hash, struct error *error);
 
 void cpu_embed(struct backend *backend, struct backend_buffer *out,
                const struct backend_matrix *table, uint32_t first_token, uint32_t rows);

@@ -60,7 +60,8 @@ struct backend_experts *cpu_experts_create(struct backend *backend,
         }
     }
     size_t bytes = sizeof(struct backend_experts) + count * sizeof(struct backend_matrix *);
-    struct backend_experts *experts = cpu_arena_take(&backend->memory, 1, bytes, "experts", error);
+    struct backend_experts *experts =
+        cpu_take_read_only(backend, &backend->memory, 1, bytes, "experts", error);
     if (!experts)
         return NULL;
     experts->count = count;

@@ -23,14 +23,15 @@ struct backend_matrix *cpu_matrix_create(struct backend *backend, uint32_t rows,
 {
     const char *purpose = "weights";
     struct backend_matrix *matrix =
-        cpu_arena_take(&backend->memory, 1, sizeof(*matrix), purpose, error);
+        cpu_take_read_only(backend, &backend->memory, 1, sizeof(*matrix), purpose, error);
     if (!matrix)
         return NULL;
     matrix->rows = rows;
     matrix->columns = columns;
     matrix->panel_bytes = element_size(backend->config.weight_type) * CPU_LANES * columns;
-    matrix->panels = cpu_arena_take(&backend->weights, DIVIDE_UP((size_t)rows, CPU_LANES),
-                                    matrix->panel_bytes, purpose, error);
+    matrix->panels =
+        cpu_take_read_only(backend, &backend->weights, DIVIDE_UP((size_t)rows, CPU_LANES),
+                           matrix->panel_bytes, purpose, error);
     return matrix->panels ? matrix : NULL;
 }
 

@@ -33,7 +33,8 @@ static bool sort_columns(struct backend *backend, struct cpu_coding *coding,
                          const struct weight_shape *shape, struct error *error)
 {
     struct cpu_arena *arena = &backend->memory;
-    uint32_t *ends = cpu_arena_take(arena, shape->group_count, sizeof(*ends), PURPOSE, error);
+    uint32_t *ends =
+        cpu_take_read_only(backend, arena, shape->group_count, sizeof(*ends), PURPOSE, error);
     if (!ends)
         return false;
     coding->group_ends = ends;
@@ -52,7 +53,8 @@ static bool sort_columns(struct backend *backend, struct cpu_coding *coding,
     if (is_sorted)
         return true;
 
-    uint32_t *order = cpu_arena_take(arena, shape->columns, sizeof(*order), PURPOSE, error);
+    uint32_t *order =
+        cpu_take_read_only(backend, arena, shape->columns, sizeof(*order), PURPOSE, error);
     if (!order || !cpu_matmul_allow_reordering(backend, error))
         return false;
     coding->order = order;
@@ -74,9 +76,10 @@ struct backend_matrix *cpu_quantised_create(struct backend *backend,
         return NULL;
     }
     struct backend_matrix *matrix =
-        cpu_arena_take(&backend->memory, 1, sizeof(*matrix), PURPOSE, error);
+        cpu_take_read_only(backend, &backend->memory, 1, sizeof(*matrix), PURPOSE, error);
     struct cpu_coding *coding =
-        matrix ? cpu_arena_take(&backend->memory, 1, sizeof(*coding), PURPOSE, error) : NULL;
+        matrix ? cpu_take_read_only(backend, &backend->memory, 1, sizeof(*coding), PURPOSE, error)
+               : NULL;
     if (!coding || !sort_columns(backend, coding, shape, error))
         return NULL;
     coding->format = format;
@@ -91,8 +94,9 @@ struct backend_matrix *cpu_quantised_create(struct backend *backend,
     matrix->columns = shape->columns;
     matrix->coding = coding;
     matrix->panel_bytes = ROUND_UP(coding->codes_at + row_bytes * CPU_LANES, PANEL_ALIGNMENT);
-    matrix->panels = cpu_arena_take(&backend->weights, DIVIDE_UP((size_t)shape->rows, CPU_LANES),
-                                    matrix->panel_bytes, PURPOSE, error);
+    matrix->panels =
+        cpu_take_read_only(backend, &backend->weights, DIVIDE_UP((size_t)shape->rows, CPU_LANES),
+                           matrix->panel_bytes, PURPOSE, error);
     return matrix->panels ? matrix : NULL;
 }
 

@@ -12,7 +12,7 @@ struct backend_rotations {
     struct rotation rotation;
     float frequencies[BLOCK_MAX_HEAD_SIZE / 2];
     float *rows;        /* [row][2 * pairs] */
-    uint64_t run_count; /* the back end's, when they were filled */
+    uint64_t run_count; /* the back end's, when they were filled. Steps write only this member */
 };
 
 struct rope_job {
@@ -34,6 +34,7 @@ struct backend_rotations *cpu_rotations_create(struct backend *backend, struct r
     memcpy(rotations->frequencies, rotation.frequencies, rotation.pairs * sizeof(float));
     rotations->rotation =
         (struct rotation){rotation.pairs, rotation.factor, rotations->frequencies};
+    cpu_note_read_only(backend, rotations, offsetof(struct backend_rotations, run_count));
     /* A vector may be read from any element. */
     size_t floats = (size_t)backend->config.limits.tokens * 2 * rotation.pairs + CPU_LANES;
     rotations->rows = cpu_arena_take(&backend->memory, floats, sizeof(float), purpose, error);

@@ -28,7 +28,10 @@ struct backend_matrix *cuda_matrix_create(struct backend *backend, uint32_t rows
     struct weight_shape shape = {.rows = rows, .columns = columns};
     struct backend_matrix matrix = {
         .weights = {.values = allocate(backend, &shape, error), .rows = rows, .columns = columns}};
-    return matrix.weights.values ? cuda_keep_handle(backend, &matrix, sizeof(matrix)) : NULL;
+    if (!matrix.weights.values)
+        return NULL;
+    cuda_note_read_only(backend, matrix.weights.values, (size_t)rows * columns * sizeof(uint16_t));
+    return cuda_keep_handle(backend, &matrix, sizeof(matrix));
 }
 
 struct backend_matrix *cuda_quantised_create(struct backend *backend,
@@ -54,6 +57,8 @@ struct backend_matrix *cuda_quantised_create(struct backend *backend,
                     gpu_row_layout_of(shape), shape->rows, shape->columns},
         .group_count = shape->group_count,
     };
+    cuda_note_read_only(backend, memory,
+                        map_bytes + (size_t)shape->rows * matrix.weights.layout.bytes);
     return cuda_keep_handle(backend, &matrix, sizeof(matrix));
 }
 

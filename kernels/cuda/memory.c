@@ -32,8 +32,10 @@ struct backend_constant *cuda_constant_create(struct backend *backend, const voi
 {
     struct backend_constant *constant =
         create(backend, (struct cuda_array){0}, bytes, "a table of constants", error);
-    bool ok = constant && cuda_upload(backend, constant->array.values, values, bytes, error);
-    return ok ? constant : NULL;
+    if (!constant || !cuda_upload(backend, constant->array.values, values, bytes, error))
+        return NULL;
+    cuda_note_read_only(backend, constant->array.values, bytes);
+    return constant;
 }
 
 struct backend_rotations *cuda_rotations_create(struct backend *backend, struct rotation rotation,
@@ -42,7 +44,11 @@ struct backend_rotations *cuda_rotations_create(struct backend *backend, struct 
     uint32_t width = 2 * rotation.pairs;
     struct backend_rotations *rotations =
         create_dense(backend, ELEMENT_F32, position_count, width, "the rotations", error);
-    for (uint32_t first = 0; rotations && first < position_count; first += ROTATION_BATCH) {
+    if (!rotations)
+        return NULL;
+    cuda_note_read_only(backend, rotations->array.values,
+                        (size_t)position_count * width * sizeof(float));
+    for (uint32_t first = 0; first < position_count; first += ROTATION_BATCH) {
         uint32_t count = MIN_OF(position_count - first, ROTATION_BATCH);
         float *rows = cuda_stage(backend, (float *)rotations->array.values + (size_t)first * width,
                                  (size_t)count * width * sizeof(float), error);

@@ -29,6 +29,7 @@ static void close_backend(struct backend *backend)
     free(backend->attention_kinds);
     free(backend->products);
     free(backend->summed);
+    free(backend->slices.all);
     free(backend);
 }
 
@@ -73,6 +74,9 @@ static const struct backend_ops ops = {
     .cache_create = cuda_cache_create,
     .state_create = cuda_state_create,
     .prepare = cuda_prepare,
+    .slices = cuda_slices,
+    .hash_slice = cuda_hash_slice,
+    .hash_buffer = cuda_hash_buffer,
     .run = cuda_run,
     .mark = cuda_mark,
     .embed = cuda_embed,

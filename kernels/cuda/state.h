@@ -95,6 +95,8 @@ struct backend {
         size_t bytes_left;
     } reserved;           /* for matrices */
     size_t widened_bytes; /* of the largest quantised matrix, up to GPU_WIDENED_BYTES */
+    struct slice_list slices;
+    uint64_t *pinned_hash;
 
     struct plan pinned_plan;
     void *pinned_outputs; /* their results, or their vectors */
@@ -176,6 +178,16 @@ struct backend_state *cuda_state_create(struct backend *backend, uint32_t slot_c
 /* Makes zeroed scratch memory, unless it already has this size. */
 bool cuda_scratch_reserve(struct backend *backend, struct cuda_scratch *scratch, size_t bytes,
                           const char *purpose, struct error *error);
+
+/* hash.c */
+
+/* Adds device memory that no step writes to the slices. */
+void cuda_note_read_only(struct backend *backend, const void *memory, size_t bytes);
+const struct slice_list *cuda_slices(const struct backend *backend);
+bool cuda_hash_slice(struct backend *backend, struct slice slice, uint64_t *hash,
+                     struct error *error);
+bool cuda_hash_buffer(struct backend *backend, const struct backend_buffer *buffer, uint32_t rows,
+                      uint64_t *hash, struct error *error);
 
 /* step.c */
 

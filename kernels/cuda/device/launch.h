@@ -225,6 +225,11 @@ cudaError_t cuda_launch_pool(const struct cuda_step *step, void *out, enum eleme
 cudaError_t cuda_launch_emit(const struct cuda_step *step, float *vectors, const void *in,
                              enum element_type type, uint32_t width, uint32_t rows);
 
+/* The hash of kernels/hash.h. `hash` is only written, so it may be host-mapped.
+ */
+cudaError_t cuda_launch_hash(const struct cuda_step *step, uint64_t *hash, const void *memory,
+                             size_t bytes);
+
 struct cuda_copy {
     void *target;
     const void *source;

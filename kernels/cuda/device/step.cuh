@@ -17,6 +17,8 @@ struct alignas(16) tables_header {
     step_state state;
     unsigned long long work; /* apart, since many blocks may count at once */
     uint32_t tile_count;
+    uint32_t hash_arrivals; /* these two are 0 between launches */
+    unsigned long long hash_sum;
 };
 
 struct alignas(16) row_place {

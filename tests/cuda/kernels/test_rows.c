@@ -1,4 +1,5 @@
 /* The kernels that work row by row, against doubles. */
+#include "kernels/hash.h"
 #include "tests/cuda/kernels/rig.h"
 #include "tests/support/reference.h"
 
@@ -353,6 +354,27 @@ TEST(sum_words_reads_each_word_once)
     rig_close(&rig);
 }
 
+static void hash_has_a_term_for_each_word_of_any_length(void **state)
+{
+    (void)state;
+    struct rig rig;
+    rig_open(&rig, ELEMENT_BF16, (struct plan_limits){.tokens = 1, .sequences = 1, .outputs = 1});
+    const size_t lengths[] = {0, 2, 8, 14, 16, 4102, 100 * KIB + 10, 20};
+    uint8_t *bytes = rig_host(&rig, 101 * KIB);
+    for (size_t i = 0; i < 101 * KIB; i++)
+        bytes[i] = (uint8_t)random_next(&rig.random);
+    uint64_t *hash = rig_filled(&rig, 0xFF, sizeof(*hash));
+    const void *device = rig_upload(&rig, bytes, 101 * KIB);
+    for (size_t i = 0; i < COUNT_OF(lengths); i++) {
+        uint64_t expected = 0;
+        for (size_t at = 0; at < lengths[i]; at += 8)
+            expected += hash_last_term(bytes + at, MIN_OF(lengths[i] - at, 8), at / 8);
+        assert_cuda(cuda_launch_hash(&rig.step, hash, device, lengths[i]));
+        assert_int_equal(*(uint64_t *)rig_download(&rig, hash, sizeof(*hash)), expected);
+    }
+    rig_close(&rig);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -369,6 +391,7 @@ int main(void)
         cmocka_unit_test(packing_neither_hides_nor_makes_a_logit_that_is_not_finite),
         cmocka_unit_test(packing_neither_makes_nor_breaks_a_tie_for_the_best_logit),
         cmocka_unit_test(sum_words_reads_each_word_once),
+        cmocka_unit_test(hash_has_a_term_for_each_word_of_any_length),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
