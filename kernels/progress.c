@@ -1,5 +1,19 @@
 #include "kernels/progress.h"
 
+int64_t progress_waited_ns(const struct progress_record *progress)
+{
+    int64_t present_ns = PROGRESS_LOAD(progress->inside_ns) - PROGRESS_LOAD(progress->absent_ns);
+    return PROGRESS_LOAD(progress->waited_ns) + (present_ns > 0 ? present_ns : 0);
+}
+
+void progress_reset_times(struct progress_record *progress)
+{
+    PROGRESS_STORE(progress->waited_ns, 0);
+    PROGRESS_STORE(progress->inside_ns, 0);
+    PROGRESS_STORE(progress->absent_ns, 0);
+    PROGRESS_STORE(progress->paced_ns, 0);
+}
+
 const char *progress_phase_name(uint32_t phase)
 {
     static const char *const names[PHASE_COUNT] = {

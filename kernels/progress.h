@@ -54,6 +54,17 @@ struct progress_record {
     uint32_t collectives_left;
     int32_t layer; /* -1 outside the layers */
     uint32_t phase;
+
+    /* Times within this step, which the rank resets before it stores `step`. */
+    /* How long it has waited for peers that had not yet come to a collective. */
+    int64_t waited_ns;
+    /* A GPU cannot see its peers arrive. It counts all its time in collectives, by its own clock.
+     */
+    int64_t inside_ns;
+    /* How long a GPU's host was kept from running. That much of `inside_ns` is its own doing. */
+    int64_t absent_ns;
+    /* A delay that is meant, and so counts as usual work. Injected faults pace steps with it. */
+    int64_t paced_ns;
 } __attribute__((aligned(128)));
 
 #define PROGRESS_LOAD(field) __atomic_load_n(&(field), __ATOMIC_ACQUIRE)
@@ -84,6 +95,10 @@ PROGRESS_INLINE uint64_t progress_trail_add(uint64_t trail, struct collective_ta
     hash = ((hash ^ hash >> 32) + elements) * odd;
     return (uint64_t)(progress_trail_count(trail) + 1) << 48 | hash >> 16;
 }
+
+/* The part of this step that is not the rank's own time, but its peers'. */
+int64_t progress_waited_ns(const struct progress_record *progress);
+void progress_reset_times(struct progress_record *progress);
 
 /* "attention", "all_reduce" and so on, as /status shows them. */
 const char *progress_phase_name(uint32_t phase);

@@ -6,12 +6,10 @@
  *   spin, block   for ever, or for `ms`, with no progress
  *   hold          while the file exists, showing progress: a healthy, endless step.
  *                 It makes the file PID.held, to say that the rank has got there
- *   slow          takes `ms` longer, showing progress every `nap_ms` (1)
- *   crash, exit   dies of SIGSEGV, or with code 3
- *   fail          the operation in hand fails, as when memory runs out
- * At an all-reduce (in a layer):
- *   skip, repeat, resize
- * In every step:
+ *   slow          takes `ms` longer, showing progress: a healthy step of a larger model every
+ * `nap_ms` (1) crash, exit   dies of SIGSEGV, or with code 3 fail          the operation in hand
+ * fails, as when memory runs out At an all-reduce (in a layer): skip, repeat, resize In every step:
+ *   throttle      the rank's own work, `slow` included, takes `factor` times as long
  *   nan           the embedding of `nan_token` is NaN
  *   bad_rope      positions turn 1% too fast
  *   bad_heads     query heads are mapped to KV heads as if shards were even
@@ -26,6 +24,7 @@
 #include "common/base/file.h"
 #include "common/base/memory.h"
 #include "tests/faults/rules.h"
+#include "tests/faults/throttle.h"
 #include "tests/faults/witness.h"
 #include "worker/model/layout.h"
 #include "worker/model/rope.h"
@@ -57,11 +56,20 @@ static void pass_time(const struct rule *rule, struct str action)
     bool is_healthy = str_is(action, "hold") || str_is(action, "slow");
     if (str_is(action, "hold"))
         announce_hold();
+    int64_t nap_ms = rule_number(rule, "nap_ms", 1);
+    int64_t counted_to_ns = clock_now_ns();
     while (clock_now_ms() < end_ms && (!str_is(action, "hold") || file_exists(rule->path))) {
         if (is_healthy)
             PROGRESS_ADVANCE(state.progress->work);
         if (!str_is(action, "spin"))
-            clock_sleep_ms(rule_number(rule, "nap_ms", 1));
+            clock_sleep_ms(nap_ms);
+        /* Neither makes the rank look slow. A signal that stops it during `slow` still does. */
+        int64_t passed_ns = clock_now_ns() - counted_to_ns;
+        counted_to_ns += passed_ns;
+        if (str_is(action, "hold"))
+            PROGRESS_ADD(state.progress->waited_ns, passed_ns);
+        else if (is_healthy)
+            PROGRESS_ADD(state.progress->paced_ns, MIN_OF(passed_ns, (nap_ms + 1) * NS_PER_MS));
     }
 }
 
@@ -146,8 +154,10 @@ static bool faulty_run(struct backend *backend, const struct plan *plan, backend
         state.bad_rotations = make_bad_rotations(backend, error);
     if (!state.bad_head_map && rules_claim(&state.rules, "bad_heads"))
         state.bad_head_map = make_bad_head_map(backend, error);
-    return state.real->run(backend, plan, forward, context, results, error) &&
-           (!state.failed || error_set(error, "the device is lost (injected)"));
+    throttle_begin_step(&state.rules);
+    bool ok = state.real->run(backend, plan, forward, context, results, error);
+    throttle_end_step(state.progress);
+    return ok && (!state.failed || error_set(error, "the device is lost (injected)"));
 }
 
 static void faulty_mark(struct backend *backend, int32_t layer, enum progress_phase phase)
@@ -156,6 +166,9 @@ static void faulty_mark(struct backend *backend, int32_t layer, enum progress_ph
         return;
     state.real->mark(backend, layer, phase);
     act_at(phase, layer);
+    /* A GPU's host runs ahead of its device, so what it owes is known only at the step's end. */
+    if (!state.setup->on_gpu)
+        throttle_catch_up(state.progress);
 }
 
 static void faulty_embed(struct backend *backend, struct backend_buffer *out,

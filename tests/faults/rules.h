@@ -12,6 +12,7 @@
  *   rows        in a step of exactly this many rows
  *   position    in a step that computes this position, or a later one
  *   ms          a duration, for the actions that take one
+ *   factor      for `throttle`
  *   once        the first process to act on it deletes the file
  *   name        for the witness; see witness.h
  */

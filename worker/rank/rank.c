@@ -135,6 +135,7 @@ static void serve(struct network *network, struct channel *channel, struct error
         /* In this order, so that the last step's trail is never taken for this one's. */
         PROGRESS_STORE(progress->trail, 0);
         PROGRESS_STORE(progress->collectives_left, 0);
+        progress_reset_times(progress);
         PROGRESS_STORE(progress->step, step);
         if (!network->ops->run(network->backend, &channel->plan, forward_enqueue, network,
                                channel->results, error))

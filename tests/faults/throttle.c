@@ -1,0 +1,51 @@
+#include "tests/faults/throttle.h"
+
+#include <time.h>
+
+#include "common/base/clock.h"
+
+#define MIN_SLEEP_NS 200000
+#define MAX_SLEEP_NS (10 * NS_PER_MS)
+
+static struct {
+    double factor; /* 0 without the fault */
+    int64_t began_ns;
+    int64_t slept_ns;   /* in this step */
+    int64_t carried_ns; /* from earlier ones */
+} state;
+
+void throttle_begin_step(const struct rules *rules)
+{
+    const struct rule *rule = rules_claim(rules, "throttle");
+    state.factor = rule ? json_object_get_double(json_member(rule->json, "factor")) : 0;
+    state.began_ns = clock_now_ns();
+    state.slept_ns = 0;
+}
+
+static int64_t owed_ns(const struct progress_record *progress)
+{
+    if (state.factor <= 1)
+        return 0;
+    int64_t own_ns = clock_now_ns() - state.began_ns - progress_waited_ns(progress);
+    return (int64_t)((state.factor - 1) * (double)(own_ns - state.slept_ns)) - state.slept_ns +
+           state.carried_ns;
+}
+
+void throttle_catch_up(struct progress_record *progress)
+{
+    for (int64_t left_ns = owed_ns(progress); left_ns >= MIN_SLEEP_NS;) {
+        int64_t before_ns = clock_now_ns();
+        nanosleep(&(struct timespec){.tv_nsec = MIN_OF(left_ns, MAX_SLEEP_NS)}, NULL);
+        PROGRESS_ADVANCE(progress->work);
+        int64_t slept_ns = clock_now_ns() - before_ns;
+        state.slept_ns += slept_ns;
+        left_ns -= slept_ns;
+    }
+}
+
+void throttle_end_step(struct progress_record *progress)
+{
+    throttle_catch_up(progress);
+    int64_t left_ns = owed_ns(progress);
+    state.carried_ns = MAX_OF(left_ns, -MAX_SLEEP_NS);
+}
