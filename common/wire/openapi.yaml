@@ -1770,6 +1770,13 @@ components:
               layer: *maybe_integer
               phase: *string
               idle_s: *number
+              weights:
+                type: object
+                description: How far the rank has checked its weights. Absent until it has loaded some
+                properties:
+                  bytes: *count
+                  passes: *count
+                  age_s: *number
         transport: {type: string, description: Between several GPUs}
         transport_trials: {type: array, items: *object}
         incidents:

@@ -6,16 +6,19 @@
  *   spin, block   for ever, or for `ms`, with no progress
  *   hold          while the file exists, showing progress: a healthy, endless step.
  *                 It makes the file PID.held, to say that the rank has got there
- *   slow          takes `ms` longer, showing progress: a healthy step of a larger model every
- * `nap_ms` (1) crash, exit   dies of SIGSEGV, or with code 3 fail          the operation in hand
- * fails, as when memory runs out At an all-reduce (in a layer): skip, repeat, resize In every step:
+ *   slow          takes `ms` longer, showing progress every `nap_ms` (1): a healthy step of a
+ *                 larger model
+ *   crash, exit   dies of SIGSEGV, or with code 3
+ *   fail          the operation in hand fails, as when memory runs out
+ * At an all-reduce (in a layer):
+ *   skip, repeat, resize
+ * In every step:
  *   throttle      the rank's own work, `slow` included, takes `factor` times as long
- *   nan           the embedding of `nan_token` is NaN
+ *   nan, flip_weight   see weights.h
  *   bad_rope      positions turn 1% too fast
  *   bad_heads     query heads are mapped to KV heads as if shards were even
  */
 #include <fcntl.h>
-#include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -25,6 +28,7 @@
 #include "common/base/memory.h"
 #include "tests/faults/rules.h"
 #include "tests/faults/throttle.h"
+#include "tests/faults/weights.h"
 #include "tests/faults/witness.h"
 #include "worker/model/layout.h"
 #include "worker/model/rope.h"
@@ -37,6 +41,7 @@ static struct {
     struct progress_record *progress;
     struct rules rules;
     bool failed;
+    const struct backend_matrix *embedding;
     struct backend_rotations *bad_rotations;
     struct backend_constant *bad_head_map;
 } state;
@@ -150,6 +155,7 @@ static bool faulty_run(struct backend *backend, const struct plan *plan, backend
 {
     if (!survive(plan, error))
         return false;
+    weights_flip(state.real, backend, &state.rules);
     if (!state.bad_rotations && rules_claim(&state.rules, "bad_rope"))
         state.bad_rotations = make_bad_rotations(backend, error);
     if (!state.bad_head_map && rules_claim(&state.rules, "bad_heads"))
@@ -174,18 +180,16 @@ static void faulty_mark(struct backend *backend, int32_t layer, enum progress_ph
 static void faulty_embed(struct backend *backend, struct backend_buffer *out,
                          const struct backend_matrix *table, uint32_t first_token, uint32_t rows)
 {
-    const struct model_spec *model = &state.setup->model;
-    const struct rule *rule = rules_claim(&state.rules, "nan");
-    int64_t row = rule ? rule_number(rule, "nan_token", 0) - first_token : -1;
-    if (row >= 0 && row < own_count(AXIS_VOCAB)) {
-        float *values = memory_alloc(model->hidden_size, sizeof(float));
-        values[0] = NAN;
-        struct error unused;
-        state.real->matrix_write(backend, (struct backend_matrix *)table, (uint32_t)row, 1, values,
-                                 ELEMENT_F32, model->hidden_size, &unused);
-        free(values);
-    }
     state.real->embed(backend, out, table, first_token, rows);
+    /* A model may look its tokens up in a second table, of another width. */
+    state.embedding = state.embedding ? state.embedding : table;
+    for (size_t i = 0; table == state.embedding && i < state.rules.count; i++) {
+        const struct rule *rule = &state.rules.all[i];
+        int64_t token = rule_number(rule, "nan_token", 0);
+        if (str_is(rule_text(rule, "action"), "nan") && token >= first_token &&
+            token - first_token < own_count(AXIS_VOCAB) && rule_claim(rule))
+            weights_spoil_embedding(state.real, backend, state.setup, out, (uint32_t)token, rows);
+    }
 }
 
 static void faulty_rope_store(struct backend *backend, struct backend_buffer *qkv,

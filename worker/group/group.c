@@ -82,6 +82,8 @@ static void publish_ranks(struct group *group, int64_t now_ms)
             .layer = progress->phase > PHASE_IDLE ? progress->layer : -1,
             .phase = progress->phase,
             .idle_ms = now_ms - group->watchdog.ranks[rank].moved_ms,
+            .coverage = alive ? coverage_of(&group->channel.header->records[rank], now_ms)
+                              : (struct coverage){0},
         };
     }
     pthread_mutex_unlock(&group->lock);
@@ -165,7 +167,8 @@ static bool tick(struct group *group)
     const uint64_t *expected = group->status.has_been_ready ? &group->status.weights_hash : NULL;
     uint64_t weights_hash = 0;
     if (verdict_on_weights(seen, expected, &weights_hash, &verdict) ||
-        verdict_on_death(seen, &verdict) || verdict_on_collectives(seen, &verdict)) {
+        verdict_on_death(seen, &verdict) || verdict_on_collectives(seen, &verdict) ||
+        coverage_verdict(group->channel.header, &verdict)) {
         report(group, verdict, after_failure);
         return false;
     }

@@ -13,6 +13,7 @@
 
 #include <sys/types.h>
 
+#include "worker/group/coverage.h"
 #include "worker/group/transport.h"
 #include "worker/group/verdict.h"
 
@@ -58,6 +59,7 @@ struct group_rank_status {
     int32_t layer;
     uint32_t phase;
     int64_t idle_ms; /* since its last progress */
+    struct coverage coverage;
 };
 
 struct group_status {

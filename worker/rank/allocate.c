@@ -119,5 +119,6 @@ bool network_allocate(struct network *network, struct error *error)
     if (model_is_encoder(network->shard.spec))
         return allocate_buffers(network, error);
     return allocate_buffers(network, error) && allocate_attention(network, error) &&
-           allocate_delta_nets(network, error);
+           allocate_delta_nets(network, error) &&
+           rehash_add(network->rehash, "the rotations or a table of heads", error);
 }

@@ -11,6 +11,7 @@
 #include "kernels/gpu.h"
 #include "worker/model/digest.h"
 #include "worker/model/sources.h"
+#include "worker/rank/rehash.h"
 
 #define RANK_DESCRIPTION_SIZE 192
 
@@ -73,6 +74,7 @@ struct rank_record {
     struct error error;
     char description[RANK_DESCRIPTION_SIZE]; /* of the device; written before `ready` */
     struct rank_reading reading;
+    struct rehash_record rehash;
     struct rank_findings findings;
     uint32_t device; /* where the rank found its GPU, which may not be the setup's index any more */
 };

@@ -56,6 +56,7 @@ static void load_experts(struct loader *loader, struct network_product *product)
         product->experts =
             network->ops->experts_create(network->backend, matrices, count, loader->error);
     loader->failed = !product->experts;
+    loader_note(loader, "a list of experts");
 }
 
 static bool load_product(void *context, struct network_product *product)

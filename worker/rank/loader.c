@@ -1,5 +1,6 @@
 #include "worker/rank/loader.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/base/memory.h"
@@ -28,6 +29,20 @@ static void hash_whole(struct loader *loader, struct model_place place, const ch
     if (loader->network->sources)
         model_digest_add_whole(&loader->reading->digest, loader->network->shard, place, type,
                                (struct str){bytes, length});
+}
+
+void loader_note(struct loader *loader, const char *name)
+{
+    loader->failed = loader->failed || !rehash_add(loader->network->rehash, name, loader->error);
+}
+
+static void note_parts(struct loader *loader, struct model_place first, uint32_t part_count)
+{
+    char label[MODEL_LABEL_SIZE];
+    char name[REHASH_NAME_SIZE];
+    snprintf(name, sizeof(name), "%s%s", model_place_label(first, label),
+             part_count > 1 ? " or a tensor joined to it" : "");
+    loader_note(loader, name);
 }
 
 /* Back ends pack whole panels fastest, and the digest hashes short rows in such blocks. */
@@ -118,6 +133,8 @@ struct backend_matrix *loader_matrix(struct loader *loader, const struct network
         copy_part(loader, matrix, row, place);
         row += model_shard_rows(network->shard, place).count;
     }
+    place.part = product->first.part;
+    note_parts(loader, place, product->part_count);
     return loader->failed ? NULL : matrix;
 }
 
@@ -144,7 +161,7 @@ struct loader_numbers loader_read(struct loader *loader, struct model_place firs
                                   uint32_t part_count)
 {
     const struct model_spec *spec = loader->network->shard.spec;
-    struct loader_numbers numbers = {0};
+    struct loader_numbers numbers = {.first = first, .part_count = part_count};
     size_t capacity = 0;
     if (!model_has_part(spec, first.part, first.layer))
         return numbers;
@@ -164,6 +181,8 @@ const struct backend_constant *loader_upload(struct loader *loader, struct loade
         constant = network->ops->constant_create(network->backend, numbers.values,
                                                  numbers.count * sizeof(float), loader->error);
         loader->failed = !constant;
+        note_parts(loader, numbers.first,
+                   numbers.part_count * model_part_copies(network->shard.spec, numbers.first.part));
     }
     free(numbers.values);
     return constant;

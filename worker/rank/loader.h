@@ -21,6 +21,8 @@ struct loader {
 struct loader_numbers {
     float *values;
     size_t count;
+    struct model_place first;
+    uint32_t part_count;
 };
 
 /* The product's matrix for one expert, or for expert 0 outside the experts. */
@@ -32,5 +34,7 @@ struct backend_matrix *loader_matrix(struct loader *loader, const struct network
  */
 struct loader_numbers loader_read(struct loader *loader, struct model_place first,
                                   uint32_t part_count);
+/* For what the caller has made on the device by itself. */
+void loader_note(struct loader *loader, const char *name);
 /* Frees the numbers. NULL if there are none. */
 const struct backend_constant *loader_upload(struct loader *loader, struct loader_numbers numbers);

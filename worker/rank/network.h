@@ -89,6 +89,7 @@ struct network {
     struct model_shard shard;
     const struct backend_ops *ops;
     struct backend *backend;
+    struct rehash *rehash; /* which learns of all that is loaded; freed with the network */
     /* While set, the forward pass leaves the start-up phase showing in the progress record. */
     bool warming_up;
 
@@ -126,8 +127,8 @@ struct weight_shape network_product_shape(const struct network *network,
                                           const struct network_product *product, uint32_t expert);
 
 /*
- * Once `ops` and `backend` are set, these fill the network in, in this order. All that they make
- * belongs to the back end.
+ * Once `ops`, `backend` and `rehash` are set, these fill the network in, in this order. All that
+ * they make belongs to the back end.
  */
 bool network_load_weights(struct network *network, struct rank_reading *reading,
                           struct error *error);

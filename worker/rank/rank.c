@@ -12,6 +12,7 @@
 #include "worker/rank/network.h"
 
 #define IDLE_WAIT_MS 60000
+#define REHASH_INTERVAL_MS 15000
 /* Long enough for a busy engine to plan the next step. */
 #define NEXT_STEP_NS 300000
 
@@ -83,6 +84,8 @@ static bool start(struct network *network, struct channel *channel, struct error
              network->ops->describe(network->backend));
 
     rank_enter_phase(progress, PHASE_LOAD_WEIGHTS);
+    network->rehash =
+        rehash_create(network->ops, network->backend, &record->rehash, REHASH_INTERVAL_MS);
     if (!network_load_weights(network, &record->reading, error))
         return false;
     rank_enter_phase(progress, PHASE_ALLOCATE_CACHE);
@@ -94,18 +97,25 @@ static bool start(struct network *network, struct channel *channel, struct error
             network->ops->prepare(network->backend, forward_enqueue, network, error));
 }
 
-static uint64_t await_step(struct channel_header *header, uint64_t last_step)
+/* Moves `*step` on to the next. */
+static bool await_step(struct channel_header *header, struct rehash *rehash, uint64_t *step,
+                       struct error *error)
 {
+    uint64_t last_step = *step;
     /* A rank that sleeps between steps is slow to wake, and may wake on its own thread's core. */
     int64_t end_ns = clock_now_ns() + NEXT_STEP_NS;
     while (atomic_load(&header->step) == last_step && clock_now_ns() < end_ns)
         sched_yield();
     for (;;) {
         uint32_t issued = atomic_load(&header->issued);
-        uint64_t step = atomic_load(&header->step);
-        if (step != last_step)
-            return step;
-        futex_wait(&header->issued, issued, IDLE_WAIT_MS);
+        *step = atomic_load(&header->step);
+        if (*step != last_step)
+            return true;
+        int64_t wait_ns = rehash_due_ns(rehash) - clock_now_ns();
+        if (wait_ns > 0)
+            futex_wait(&header->issued, issued, MIN_OF(wait_ns / NS_PER_MS + 1, IDLE_WAIT_MS));
+        else if (!rehash_while_waiting(rehash, &header->step, last_step, error))
+            return false;
     }
 }
 
@@ -130,8 +140,8 @@ static void serve(struct network *network, struct channel *channel, struct error
 
     rank_enter_phase(progress, PHASE_IDLE);
     atomic_store(&record->ready, true);
-    for (;;) {
-        step = await_step(header, step);
+    while (await_step(header, network->rehash, &step, error)) {
+        int64_t start_ns = clock_now_ns();
         /* In this order, so that the last step's trail is never taken for this one's. */
         PROGRESS_STORE(progress->trail, 0);
         PROGRESS_STORE(progress->collectives_left, 0);
@@ -145,6 +155,8 @@ static void serve(struct network *network, struct channel *channel, struct error
         rank_enter_phase(progress, PHASE_IDLE);
         atomic_store(&record->finished_step, step);
         futex_signal(&header->finished);
+        if (!rehash_after_step(network->rehash, true, start_ns, error))
+            return;
     }
 }
 

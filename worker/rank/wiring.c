@@ -286,6 +286,7 @@ void network_free(struct network *network)
         next = buffer->next;
         free(buffer);
     }
+    rehash_free(network->rehash);
     free(network);
 }
 

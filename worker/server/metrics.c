@@ -96,6 +96,18 @@ static void write_engine_metrics(struct buffer *out, const struct worker_load *l
                     (double)counts->preemptions);
 }
 
+static void write_coverage_metrics(struct buffer *out, const struct group_status *group)
+{
+    metrics_family(out, "lockstep_weights_check_age_seconds", "gauge",
+                   "Time since the start of each rank's last whole check of its weights.");
+    for (uint32_t i = 0; i < group->rank_count; i++) {
+        char rank[16];
+        snprintf(rank, sizeof(rank), "%u", i);
+        metrics_sample(out, "lockstep_weights_check_age_seconds", LABELS("rank", rank),
+                       (double)group->ranks[i].coverage.age_ms / 1000);
+    }
+}
+
 static void write_group_metrics(struct buffer *out, const struct group_status *group)
 {
     char rank[16];
@@ -141,6 +153,7 @@ void worker_metrics_handle(void *context, struct http_exchange *exchange)
     write_stream_metrics(&body, worker);
     write_engine_metrics(&body, &load, served_model_name(&worker->settings->engine));
     write_group_metrics(&body, &worker->group);
+    write_coverage_metrics(&body, &worker->group);
     if (worker->model)
         report_gpu_metrics(&body, &worker->model->setup);
     http_respond(exchange, 200, METRICS_CONTENT_TYPE, buffer_str(&body));

@@ -75,6 +75,14 @@ static void write_optional(struct buffer *out, const char *key, int value, bool 
         buffer_format(out, ",\"%s\":null", key);
 }
 
+static void write_coverage(struct buffer *out, const struct coverage *coverage)
+{
+    if (coverage->bytes > 0)
+        buffer_format(out,
+                      ",\"weights\":{\"bytes\":%" PRIu64 ",\"passes\":%" PRIu64 ",\"age_s\":%.2f}",
+                      coverage->bytes, coverage->passes, (double)coverage->age_ms / 1000);
+}
+
 static void write_ranks(struct buffer *out, const struct worker *worker)
 {
     const struct group_status *group = &worker->group;
@@ -85,6 +93,7 @@ static void write_ranks(struct buffer *out, const struct worker *worker)
         report_rank_device(out, &worker->model->setup.group, i);
         buffer_format(out, ",\"step\":%" PRIu64, rank->step);
         write_optional(out, "layer", rank->layer, rank->layer >= 0);
+        write_coverage(out, &rank->coverage);
         buffer_format(out, ",\"phase\":\"%s\",\"idle_s\":%.2f}", progress_phase_name(rank->phase),
                       (double)rank->idle_ms / 1000);
     }

@@ -102,14 +102,24 @@ static struct backend_experts *make_experts(struct backend *backend,
     return (struct backend_experts *)failure;
 }
 
+static const struct slice_list *no_slices(const struct backend *backend)
+{
+    (void)backend;
+    static const struct slice_list none;
+    return &none;
+}
+
 static void load_rank(uint32_t rank)
 {
     static const struct backend_ops ops = {.matrix_create = make_matrix,
                                            .matrix_write = write_matrix,
                                            .experts_create = make_experts,
-                                           .constant_create = make_constant};
+                                           .constant_create = make_constant,
+                                           .slices = no_slices};
     struct network *network = network_wire(&setup, sources, rank);
+    struct rehash_record record = {0};
     network->ops = &ops;
+    network->rehash = rehash_create(&ops, NULL, &record, 1000);
     readings[rank] = (struct rank_reading){0};
     bool ok = network_load_weights(network, &readings[rank], &error);
     network_free(network);

@@ -1,0 +1,16 @@
+/* What a supervisor makes of its ranks' re-hashing (worker/rank/rehash.h). */
+#pragma once
+
+#include "worker/group/verdict.h"
+
+/* All zero for a rank that has yet to load anything. */
+struct coverage {
+    uint64_t bytes;
+    uint64_t passes;
+    int64_t age_ms; /* a change that is older than this would have been found */
+    int64_t spent_ns;
+};
+
+struct coverage coverage_of(const struct rank_record *record, int64_t now_ms);
+/* False unless a rank has found that its memory no longer holds what it loaded. */
+bool coverage_verdict(const struct channel_header *header, struct verdict *verdict);
