@@ -2,12 +2,15 @@
 
 #include "common/base/random.h"
 
-/* Each sequence has enough of its own to find a known mask. Those that need more share the rest,
- * which also covers whatever any of them overruns. */
+/* Each sequence has enough of its own to find a known mask. Those that need more share the rest. */
 #define OWN_WORK (20 * GRAMMAR_WORK_PER_US)
 #define SHARED_WORK (1000 * GRAMMAR_WORK_PER_US)
 /* After so much, the step goes ahead with the masks that there are. */
 #define MAX_OVERRUN (20000 * GRAMMAR_WORK_PER_US)
+/* One byte's work cannot be split. When that overruns, all ponderous grammars sit out a step for
+ * each so much of it, so that many of them cannot stall one step after another. */
+#define REPAID_WORK (2000 * GRAMMAR_WORK_PER_US)
+#define REQUEST_WEIGHT 1024
 
 static struct grammar_matcher *unprepared_matcher(struct list *node)
 {
@@ -24,36 +27,66 @@ static bool takes_turn(const struct grammar_matcher *matcher, const struct gramm
     return true;
 }
 
+/* Requests weigh the same, however many choices they have. */
+static int64_t weight_of(const struct grammar_matcher *matcher)
+{
+    return DIVIDE_UP(REQUEST_WEIGHT, (int64_t)grammar_matcher_choice_count(matcher));
+}
+
+static bool must_sit_out(const struct masking *masking, const struct grammar_matcher *matcher)
+{
+    return masking->overrun > MAX_OVERRUN ||
+           (grammar_matcher_is_ponderous(matcher) && masking->debt > REPAID_WORK);
+}
+
+/* Returns the work that it left. An overrun is not taken from the others in this step. */
+static int64_t give_work(struct masking *masking, struct grammar_matcher *matcher, int64_t work)
+{
+    grammar_matcher_prepare(matcher, &work);
+    if (work < 0 && grammar_matcher_is_ponderous(matcher))
+        masking->debt -= work;
+    masking->overrun -= MIN_OF(work, 0);
+    return MAX_OF(work, 0);
+}
+
+/* Returns the weight of those that need more. */
+static int64_t give_own_work(struct masking *masking, struct list *running, bool to_ponderous)
+{
+    int64_t weight = 0;
+    const struct grammar_matcher *last = NULL;
+    LIST_FOR_EACH (node, running) {
+        struct grammar_matcher *matcher = unprepared_matcher(node);
+        if (!matcher || grammar_matcher_is_ponderous(matcher) != to_ponderous ||
+            must_sit_out(masking, matcher) || !takes_turn(matcher, &last))
+            continue;
+        give_work(masking, matcher, OWN_WORK);
+        if (!grammar_matcher_mask(matcher) && !must_sit_out(masking, matcher))
+            weight += weight_of(matcher);
+    }
+    return weight;
+}
+
 void masking_prepare(struct masking *masking, struct list *running)
 {
     if (masking->has_placed)
         memset(masking->placed, 0, sizeof(masking->placed));
     masking->has_placed = false;
+    masking->debt = MAX_OF(masking->debt - REPAID_WORK, 0);
+    masking->overrun = 0;
 
+    int64_t weight = give_own_work(masking, running, false);
+    weight += give_own_work(masking, running, true);
     int64_t left = SHARED_WORK;
-    uint32_t lacking = 0;
     const struct grammar_matcher *last = NULL;
-    LIST_FOR_EACH (node, running) {
-        struct grammar_matcher *matcher = unprepared_matcher(node);
-        if (!matcher || !takes_turn(matcher, &last))
-            continue;
-        int64_t work = left > -MAX_OVERRUN ? OWN_WORK : 0;
-        lacking += !grammar_matcher_prepare(matcher, &work);
-        left += MIN_OF(work, 0);
-    }
-
     masking->unprepared = 0;
-    if (lacking == 0)
-        return;
-    last = NULL;
     LIST_FOR_EACH (node, running) {
         struct grammar_matcher *matcher = unprepared_matcher(node);
-        if (matcher && takes_turn(matcher, &last)) {
-            int64_t share = left / lacking;
-            lacking -= lacking > 1; /* those that waited may come on top */
-            left -= share;
-            grammar_matcher_prepare(matcher, &share);
-            left += share;
+        if (matcher && !must_sit_out(masking, matcher) && takes_turn(matcher, &last)) {
+            /* Those that waited for a neighbour may come on top of the weight. */
+            int64_t own = weight_of(matcher);
+            int64_t share = left * own / MAX_OF(weight, own);
+            weight -= own;
+            left += give_work(masking, matcher, share) - share;
         }
         masking->unprepared += unprepared_matcher(node) != NULL;
     }
@@ -96,7 +129,8 @@ void masking_plan_output(struct masking *masking, struct plan *plan, struct sequ
     int32_t first_word = PLAN_NONE;
     struct grammar_mask own;
     if (mask && mask->allowed_count == 0)
-        sequence->dead_end = DEAD_END_FORMAT;
+        sequence->dead_end =
+            grammar_matcher_was_crowded_out(sequence->matcher) ? DEAD_END_CROWDED : DEAD_END_FORMAT;
     if (rules && (mask || token_rules_ban_more(rules, generated, count))) {
         first_word = (int32_t)plan->header->mask_word_count;
         own = token_rules_narrow(rules, generated, count, mask, plan->mask_words + first_word);

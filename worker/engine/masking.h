@@ -9,6 +9,8 @@
 /* A zeroed struct is ready. */
 struct masking {
     uint32_t unprepared; /* sequences that still lacked a mask after the last masking_prepare() */
+    int64_t overrun;     /* work beyond what was given, for the plan in hand */
+    int64_t debt;        /* the overruns of ponderous grammars, less what steps have repaid */
     /* Masks that the plan in hand holds, so that sequences in the same state share one. */
     bool has_placed;
     struct {

@@ -57,8 +57,9 @@ enum sequence_state {
 /* What left no token that could come next. */
 enum sequence_dead_end {
     DEAD_END_NONE,
-    DEAD_END_RULES,  /* token rules, alone or with a format */
-    DEAD_END_FORMAT, /* the matcher by itself */
+    DEAD_END_RULES,   /* token rules, alone or with a format */
+    DEAD_END_FORMAT,  /* the matcher by itself */
+    DEAD_END_CROWDED, /* the memory that all matchers take */
 };
 
 struct sequence {

@@ -150,9 +150,15 @@ static bool check_choice_count(const struct request *request, const struct field
             "times the prompts' tokens comes to %zu; with more than %d choices the "
             "limit is %d",
             copied, CHOICES_OF_ANY_LENGTH, MAX_COPIED_TOKENS);
-    return !request->grammar || grammar_check_matcher_count(request->grammar, count, &error) ||
-           fields_refuse(fields, request->choices_per_prompt > 1 ? "n" : "prompt",
-                         "asks for too many choices: %s", error.message);
+    if (!request->grammar)
+        return true;
+    if (!grammar_check_matcher_count(request->grammar, count, &error))
+        return fields_refuse(fields, request->choices_per_prompt > 1 ? "n" : "prompt",
+                             "asks for too many choices: %s", error.message);
+    return grammar_has_room(request->grammar, count) ||
+           http_problem_set(
+               fields->problem, 429, "overloaded", NULL,
+               "the worker has no memory to spare for so large a format; try again later");
 }
 
 /* The grammar depends on the prompt, which may have opened or closed the model's thinking. */

@@ -1,5 +1,6 @@
 #include "worker/generation/restrictions.h"
 
+#include "common/base/effort.h"
 #include "common/base/memory.h"
 
 static bool read_allowed(struct request *request, const struct fields *fields,
@@ -46,6 +47,8 @@ static bool ban_word(struct request *request, const struct fields *fields, struc
 {
     if (word.length == 0)
         return fields_refuse(fields, "bad_words", "must hold strings that are not empty");
+    if (!effort_check())
+        return fields_refuse(fields, "bad_words", "were given up");
     bool is_blank = str_trim(word).length == 0;
     while (!is_blank && word.data[0] == ' ')
         word = str_skip(word, 1);

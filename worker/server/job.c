@@ -343,6 +343,9 @@ static void on_prepared(void *context)
     job->preparing = false;
     if (atomic_load(&job->task.abandoned))
         destroy(job);
+    else if (job_pool_was_refused(&job->task, &job->problem) ||
+             (job->failed && job->problem.status == 429))
+        refuse(job, WIRE_FULL, &job->problem);
     else if (job->failed && is_too_long_for_us(job))
         refuse(job, WIRE_OTHER_MODEL, &job->problem);
     else if (job->failed)
@@ -455,11 +458,14 @@ static void fail_for_dead_end(struct job *job, enum sequence_dead_end dead_end, 
     static const char *const causes[] = {
         [DEAD_END_RULES] = "`allowed_token_ids`, `bad_words` and the format left no token that "
                            "could come next",
-        [DEAD_END_FORMAT] = "the answer outgrew the memory for tracking its format, or the model "
-                            "has no token for what must come next",
+        [DEAD_END_FORMAT] = "the answer outgrew the memory or the steps for tracking its format, "
+                            "or the model has no token for what must come next",
+        [DEAD_END_CROWDED] = "the worker ran short of memory for tracking formats; try again later",
     };
     struct http_problem problem;
-    http_problem_set(&problem, 400, NULL, NULL, "after %u tokens, %s", generated, causes[dead_end]);
+    bool is_load = dead_end == DEAD_END_CROWDED;
+    http_problem_set(&problem, is_load ? 429 : 400, is_load ? "overloaded" : NULL, NULL,
+                     "after %u tokens, %s", generated, causes[dead_end]);
     fail(job, &problem);
 }
 

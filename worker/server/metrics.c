@@ -46,6 +46,33 @@ static void write_stream_metrics(struct buffer *out, const struct worker *worker
                     (double)worker->counts.claimed);
 }
 
+static void write_preparing_metrics(struct buffer *out, const struct worker *worker)
+{
+    struct job_pool_counts pool = job_pool_counts(worker->pool);
+    metrics_gauge(out, "lockstep_preparing_paused_requests",
+                  "Requests that proved costly to prepare, and wait for a turn.", NULL,
+                  (double)pool.paused);
+    metrics_counter(out, "lockstep_preparing_refusals_total",
+                    "Those that got a 429, since too many waited or they waited too long.", NULL,
+                    (double)pool.refused);
+    metrics_counter(out, "lockstep_preparing_costly_seconds_total",
+                    "Processor time that such requests took after their first turn.", NULL,
+                    (double)pool.costly_ns / 1e9);
+
+    struct grammar_counts grammars = worker->model && worker->model->grammars
+                                         ? grammar_library_counts(worker->model->grammars)
+                                         : (struct grammar_counts){0};
+    metrics_family(out, "lockstep_grammars_total", "counter",
+                   "Grammars that were accepted or refused, by where the answer came from.");
+    metrics_sample(out, "lockstep_grammars_total", LABELS("source", "compiled"),
+                   (double)grammars.compiled);
+    metrics_sample(out, "lockstep_grammars_total", LABELS("source", "cache"),
+                   (double)grammars.recalled);
+    metrics_gauge(out, "lockstep_grammar_bytes",
+                  "The memory of grammars, and of answers' places in them.", NULL,
+                  (double)grammars.bytes);
+}
+
 static void write_cache_parts(struct buffer *out, const char *name, const char *help,
                               const double bytes[CACHE_KINDS])
 {
@@ -151,6 +178,7 @@ void worker_metrics_handle(void *context, struct http_exchange *exchange)
                        i == state);
     write_request_metrics(&body, &worker->counts);
     write_stream_metrics(&body, worker);
+    write_preparing_metrics(&body, worker);
     write_engine_metrics(&body, &load, served_model_name(&worker->settings->engine));
     write_group_metrics(&body, &worker->group);
     write_coverage_metrics(&body, &worker->group);

@@ -31,6 +31,8 @@ static void finish(void *context)
 {
     struct query *query = context;
     bool client_waits = !atomic_load(&query->task.abandoned);
+    if (job_pool_was_refused(&query->task, &query->problem))
+        query->ok = false;
     if (client_waits && query->ok)
         http_reply_json(query->exchange, 200, buffer_str(&query->reply));
     else if (client_waits)

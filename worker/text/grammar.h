@@ -65,10 +65,22 @@ struct grammar_library *grammar_library_create(const struct tokenizer *tokenizer
 /* Accepts NULL. */
 void grammar_library_free(struct grammar_library *library);
 
+struct grammar_counts {
+    uint64_t compiled; /* to the end, whether accepted or refused */
+    uint64_t recalled; /* from the cache, likewise */
+    size_t bytes;      /* of grammars and matchers */
+};
+
+/* On any thread. */
+struct grammar_counts grammar_library_counts(struct grammar_library *library);
+
 /* It never changes, so any thread may use it. */
 struct grammar;
 
-/* On any thread. An error is the request's fault, and names the keyword and its place. */
+/*
+ * On any thread. An error is the request's fault, and names the keyword and its place; unless the
+ * thread's owner gave the work up (effort.h). Equal grammars, and their refusals, are made once.
+ */
 struct grammar *grammar_compile(struct grammar_library *library, const struct grammar_part *root,
                                 struct error *error);
 /* Accepts NULL. Matchers keep their grammar alive. */
@@ -76,6 +88,9 @@ void grammar_release(struct grammar *grammar);
 
 /* Fails, stating the limit, if so many matchers would take more memory than one request may. */
 bool grammar_check_matcher_count(const struct grammar *grammar, size_t count, struct error *error);
+/* Whether the worker can spare the memory for the grammar and so many matchers just now. Urgent
+ * work (effort.h) always has room. */
+bool grammar_has_room(const struct grammar *grammar, size_t count);
 
 /* One answer's place in a grammar. One thread at a time may use it. */
 struct grammar_matcher;
@@ -106,9 +121,14 @@ struct grammar_mask {
 /*
  * Works towards the next token's mask, and takes what that cost from `*work`. Returns false if the
  * work ran out first; the next call goes on from there. One byte's work cannot be split, so
- * `*work` may end up negative; later calls then pay that off before they do anything.
+ * `*work` may end up negative; the grammar's matchers then pay that off before they do anything.
  */
 bool grammar_matcher_prepare(struct grammar_matcher *matcher, int64_t *work);
+/* Whether one byte of its grammar has taken milliseconds, or looks as if it will. */
+bool grammar_matcher_is_ponderous(const struct grammar_matcher *matcher);
+size_t grammar_matcher_choice_count(const struct grammar_matcher *matcher);
+/* Whether its mask is empty because the worker's matchers together took too much memory. */
+bool grammar_matcher_was_crowded_out(const struct grammar_matcher *matcher);
 /* Whether `other` is in the middle of making the very mask that `matcher` needs next. */
 bool grammar_matcher_can_wait_for(const struct grammar_matcher *matcher,
                                   const struct grammar_matcher *other);

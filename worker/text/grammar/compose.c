@@ -39,6 +39,9 @@ static bool describe(struct description *description, const struct grammar_part 
                            schema.length,     part->notation,    part->argument.length};
     buffer_append(description->out, INTERN_KEY(head));
     buffer_append(description->out, part->text);
+    /* A refusal is cached with its message, which has the name. */
+    const char *name = part->name ? part->name : "";
+    buffer_append(description->out, (struct str){name, strlen(name) + 1});
     buffer_append(description->out, part->argument);
     buffer_append(description->out, schema);
     for (size_t i = 0; i < part->part_count; i++) {

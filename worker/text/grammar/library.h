@@ -12,11 +12,18 @@ struct grammar_library {
     uint64_t secret;
     struct masks masks; /* the engine thread's own */
 
+    _Atomic size_t used_bytes; /* by grammars, cached or not, and by matchers */
+    _Atomic size_t matcher_count;
+
     pthread_mutex_t lock; /* guards the rest */
     bool is_indexed;
     struct list grammars; /* the least recently used first; the list holds them */
     size_t grammar_count;
     size_t grammar_bytes;
+    struct list refusals; /* likewise */
+    size_t refusal_count;
+    struct list flights; /* the grammars that are being compiled */
+    struct grammar_counts counts;
 };
 
 struct grammar {
@@ -26,4 +33,8 @@ struct grammar {
     _Atomic uint32_t holders;
     size_t wide_state_bytes; /* at its start or its widest fork, whichever takes more */
     struct list link;
+
+    /* The engine thread's own. */
+    int64_t debt;      /* work that its matchers did beyond what they were given */
+    bool is_ponderous; /* see grammar_matcher_is_ponderous() */
 };

@@ -13,11 +13,18 @@
 #define GRAMMAR_MAX_READINGS 32   /* of an answer so far, that lead to one place in EBNF */
 #define GRAMMAR_MAX_COMPILE_WORK 50000000
 #define GRAMMAR_MAX_REPLAY_WORK 1000000000
+#define GRAMMAR_MAX_MASK_WORK 1000000000     /* for one token of one answer */
 #define GRAMMAR_MAX_SEARCH_WORK 20000000     /* for one way to finish an item that is no repeat */
 #define GRAMMAR_MAX_STATE_BYTES (8 * MIB)    /* one answer's place, with all that is open */
 #define GRAMMAR_MAX_WALK_BYTES (32 * MIB)    /* the same, and the places within one token */
 #define GRAMMAR_MAX_CHOICES_BYTES (32 * MIB) /* a request's choices, each at a wide place */
 #define GRAMMAR_MAX_REQUEST_BYTES GIB /* its choices have equal shares of this, as they grow */
+
+/* Of all a worker's grammars and matchers. Past the first, only small and resumed ones are taken
+ * on. Past the second, a matcher with more than an equal share of it is ended. */
+#define GRAMMAR_CROWDED_BYTES GIB
+#define GRAMMAR_FULL_BYTES (2 * GIB)
+#define GRAMMAR_SMALL_BYTES MIB
 
 #define GRAMMAR_CACHE_BYTES (64 * MIB)
 #define GRAMMAR_MASK_CACHE_BYTES (64 * MIB)

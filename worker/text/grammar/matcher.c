@@ -9,6 +9,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "common/base/effort.h"
 #include "common/base/memory.h"
 #include "worker/text/grammar/distinct.h"
 #include "worker/text/grammar/library.h"
@@ -18,6 +19,8 @@
 #define RESTING_SLACK_BYTES (128 * KIB)
 #define WALKING_SLACK_BYTES (2 * MIB)
 #define LOOKUP_WORK 20
+#define WORK_PER_CHECK 1000
+#define PONDEROUS_WORK (2000 * GRAMMAR_WORK_PER_US)
 
 struct walk {
     uint32_t *words;
@@ -34,7 +37,10 @@ struct grammar_matcher {
     size_t kept_bytes; /* what the machine held when it was last cleared out */
     size_t most_at_rest;
     size_t most_in_walk;
-    int64_t debt; /* work beyond what it was given */
+    size_t choice_count;
+    size_t counted_bytes; /* its part of the library's `used_bytes` */
+    bool was_crowded_out;
+    int64_t mask_work; /* on the next token's mask, so far */
     uint32_t state;
     bool has_ended;    /* with an end token, which is all that may follow */
     struct str unread; /* of the last token */
@@ -75,6 +81,17 @@ static void rest(struct grammar_matcher *matcher)
     clear_out(matcher, &matcher->state, 1);
     if (matcher->kept_bytes > matcher->most_at_rest)
         matcher->state = MACHINE_DEAD;
+}
+
+static void count_bytes(struct grammar_matcher *matcher, size_t bytes)
+{
+    atomic_fetch_add(&matcher->grammar->library->used_bytes, bytes - matcher->counted_bytes);
+    matcher->counted_bytes = bytes;
+}
+
+static void count_memory(struct grammar_matcher *matcher)
+{
+    count_bytes(matcher, matcher->machine.bytes + distinct_bytes(&matcher->place));
 }
 
 /* Tokens */
@@ -123,6 +140,8 @@ static bool replay(struct grammar_matcher *matcher, const int32_t *tokens, size_
                    struct error *error)
 {
     for (size_t i = 0; i < count; i++) {
+        if (!effort_check())
+            return error_set(error, "replaying it was given up");
         take_token(matcher, tokens[i]);
         if (!read_bytes(matcher, GRAMMAR_MAX_REPLAY_WORK))
             return error_set(error, "its grammar is too complex to replay %zu tokens", count);
@@ -142,15 +161,22 @@ struct grammar_matcher *grammar_matcher_create(struct grammar *grammar, size_t c
 {
     struct grammar_matcher *matcher = memory_alloc(1, sizeof(*matcher));
     atomic_fetch_add(&grammar->holders, 1);
+    atomic_fetch_add(&grammar->library->matcher_count, 1);
     matcher->grammar = grammar;
+    matcher->choice_count = choice_count;
     matcher->most_in_walk =
         MIN_OF(GRAMMAR_MAX_WALK_BYTES, GRAMMAR_MAX_REQUEST_BYTES / choice_count);
     matcher->most_at_rest = MIN_OF(GRAMMAR_MAX_STATE_BYTES, matcher->most_in_walk);
     matcher->vocabulary = &grammar->library->vocabulary;
     matcher->state = machine_start(&matcher->machine, &grammar->program, grammar->hash);
     matcher->distinct = (struct distinct){&matcher->machine, .seed = grammar->hash.high};
-    if (replay(matcher, tokens, token_count, error))
+    /* A wide start is costly, and each choice has one. */
+    for (int64_t work = matcher->machine.work; work > 0 && effort_check();)
+        work -= WORK_PER_CHECK;
+    if (replay(matcher, tokens, token_count, error)) {
+        count_memory(matcher);
         return matcher;
+    }
     error_prefix(error, "the answer cannot be resumed");
     grammar_matcher_free(matcher);
     return NULL;
@@ -165,6 +191,8 @@ void grammar_matcher_free(struct grammar_matcher *matcher)
     end_walk(&matcher->walk);
     distinct_free(&matcher->distinct);
     machine_free(&matcher->machine);
+    count_bytes(matcher, 0);
+    atomic_fetch_sub(&matcher->grammar->library->matcher_count, 1);
     grammar_release(matcher->grammar);
     free(matcher);
 }
@@ -350,22 +378,56 @@ static bool prepare(struct grammar_matcher *matcher, int64_t limit)
     return true;
 }
 
+static bool takes_others_memory(const struct grammar_matcher *matcher)
+{
+    struct grammar_library *library = matcher->grammar->library;
+    size_t share = GRAMMAR_FULL_BYTES / atomic_load(&library->matcher_count);
+    return atomic_load(&library->used_bytes) > GRAMMAR_FULL_BYTES &&
+           matcher->kept_bytes > MAX_OF(share, GRAMMAR_SMALL_BYTES);
+}
+
+/* The debt is the grammar's, or each choice of a request could overrun in turn. */
 bool grammar_matcher_prepare(struct grammar_matcher *matcher, int64_t *work)
 {
-    int64_t payment = MIN_OF(matcher->debt, MAX_OF(*work, 0));
-    matcher->debt -= payment;
+    struct grammar *grammar = matcher->grammar;
+    int64_t payment = MIN_OF(grammar->debt, MAX_OF(*work, 0));
+    grammar->debt -= payment;
     *work -= payment;
     if (matcher->mask || *work <= 0)
         return matcher->mask != NULL;
+
+    int64_t limit = MIN_OF(*work, GRAMMAR_MAX_MASK_WORK - matcher->mask_work);
     matcher->machine.work = 0;
-    bool is_prepared = prepare(matcher, *work);
-    if (is_walk_too_large(matcher)) {
+    matcher->was_crowded_out |= takes_others_memory(matcher);
+    bool is_prepared = !matcher->was_crowded_out && prepare(matcher, limit);
+    matcher->mask_work += matcher->machine.work;
+    if (!is_prepared && (matcher->was_crowded_out || is_walk_too_large(matcher) ||
+                         matcher->mask_work >= GRAMMAR_MAX_MASK_WORK)) {
         give_up(matcher);
-        is_prepared = prepare(matcher, *work);
+        is_prepared = prepare(matcher, INT64_MAX);
     }
+    if (is_prepared)
+        matcher->mask_work = 0;
+    count_memory(matcher);
     *work -= matcher->machine.work;
-    matcher->debt = MAX_OF(-*work, 0);
+    grammar->debt = MAX_OF(-*work, 0);
+    grammar->is_ponderous |= grammar->debt > PONDEROUS_WORK;
     return is_prepared;
+}
+
+bool grammar_matcher_is_ponderous(const struct grammar_matcher *matcher)
+{
+    return matcher->grammar->is_ponderous;
+}
+
+size_t grammar_matcher_choice_count(const struct grammar_matcher *matcher)
+{
+    return matcher->choice_count;
+}
+
+bool grammar_matcher_was_crowded_out(const struct grammar_matcher *matcher)
+{
+    return matcher->was_crowded_out;
 }
 
 bool grammar_matcher_can_wait_for(const struct grammar_matcher *matcher,

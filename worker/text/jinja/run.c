@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "common/base/effort.h"
 #include "common/base/memory.h"
 #include "common/base/utf8.h"
 
@@ -61,6 +62,8 @@ void jinja_spend(struct jinja_run *run, uint64_t steps)
                    run->limits.steps);
     }
     run->used.steps += steps;
+    if (!effort_check())
+        jinja_fail(run, "rendering was given up");
 }
 
 void jinja_spend_bytes(struct jinja_run *run, size_t bytes)

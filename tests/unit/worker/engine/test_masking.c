@@ -4,8 +4,11 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "common/base/effort.h"
 #include "common/base/memory.h"
 #include "worker/engine/scheduler.h"
+#include "worker/text/grammar/library.h"
+#include "worker/text/grammar/limits.h"
 
 /* A token for each printable character, and then the end. */
 #define FIRST_CHARACTER '!'
@@ -383,6 +386,123 @@ TEST(tenants_share_no_grammar_and_no_mask)
         grammar_release(grammars[i]);
 }
 
+TEST(a_refusal_is_kept_for_its_tenant_and_its_name)
+{
+    const struct {
+        const char *name;
+        uint64_t tenant;
+        uint64_t compiled;
+    } cases[] = {{"one", 0, 1}, {"one", 0, 1}, {"one", 1, 2}, {"other", 0, 3}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct error error = {0};
+        struct grammar_part part = {GRAMMAR_REGEX, STR("(?<=b)c"), .name = cases[i].name,
+                                    .tenant = cases[i].tenant};
+        assert_null(grammar_compile(library, &part, &error));
+        assert_contains(error.message, cases[i].name);
+        assert_contains(error.message, "look-behind");
+        assert_int_equal(grammar_library_counts(library).compiled, cases[i].compiled);
+    }
+}
+
+static int questions_left;
+
+static bool has_time(struct effort_owner *owner)
+{
+    (void)owner;
+    return questions_left-- > 0;
+}
+
+static bool give_up(struct effort_owner *owner, const _Atomic bool *event)
+{
+    (void)owner, (void)event;
+    return false;
+}
+
+/* A lenient schema that runs out of steps is passed over, which a stop must not pass for. */
+TEST(compiling_that_is_stopped_anywhere_leaves_nothing_behind)
+{
+    struct error error;
+    json_object *schema =
+        json_parse(STR("{\"properties\":{\"a\":{\"pattern\":\"^(?=a)(a|b)*a(a|b){4}$\"},\"b\":{"
+                       "\"maximum\":7.5},"
+                       "\"c\":{\"oneOf\":[{\"enum\":[1,2]},{\"multipleOf\":2}]}}}"),
+                   &error);
+    const struct grammar_part parts[] = {
+        {GRAMMAR_JSON, .schema = schema, .lenient = true},
+        {GRAMMAR_EBNF, .text = STR("root ::= root [a-f]{2,60} root | \"(\" [ab]* \"a\" [ab]{4}")},
+    };
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        struct grammar *grammar = NULL;
+        int allowed = 0;
+        for (; !grammar; allowed++) {
+            assert_int_equal(grammar_library_counts(library).compiled, i);
+            questions_left = allowed;
+            effort_set_owner(&(struct effort_owner){has_time, .wait = give_up});
+            grammar = grammar_compile(library, &parts[i], &error);
+            effort_set_owner(NULL);
+        }
+        assert_true(allowed > 5 && questions_left >= 0);
+        grammar_release(grammar);
+    }
+    json_object_put(schema);
+}
+
+TEST(a_worker_that_is_short_of_memory_ends_only_large_answers)
+{
+    struct error error;
+    struct buffer text = {0};
+    buffer_append(&text, STR("{\"anyOf\":[false"));
+    for (int i = 0; i < 2000; i++)
+        buffer_append(&text, STR(",{\"items\":{\"$ref\":\"#\"}}"));
+    buffer_append(&text, STR("]}"));
+    struct grammar *large = compile(text.data);
+    struct grammar *small = compile("{\"type\":\"array\"}");
+    size_t at_rest = grammar_library_counts(library).bytes;
+    int usual_depth = deepest_nesting(large, 1);
+    assert_true(grammar_has_room(large, 1024));
+
+    library->used_bytes += GRAMMAR_FULL_BYTES;
+    library->matcher_count += 2048;
+    assert_false(grammar_has_room(large, 1024));
+    assert_true(grammar_has_room(small, 1));
+    assert_in_range(deepest_nesting(large, 1), 1, usual_depth / 2);
+    assert_int_equal(deepest_nesting(small, 1), 800);
+    effort_set_owner(&(struct effort_owner){.is_urgent = true});
+    assert_true(grammar_has_room(large, 1024));
+    effort_set_owner(NULL);
+
+    grammar_matcher_free(grammar_matcher_create(large, 1, NULL, 0, &error));
+    assert_int_equal(grammar_library_counts(library).bytes, at_rest + GRAMMAR_FULL_BYTES);
+    grammar_release(large);
+    grammar_release(small);
+    buffer_free(&text);
+}
+
+TEST(wide_grammars_do_not_stall_one_step_after_another)
+{
+    for (int i = 1; i < MAX_SEQUENCES; i++) {
+        struct buffer schema = {0};
+        buffer_append(&schema, STR("{\"anyOf\":[false"));
+        for (int j = 0; j < 40000; j++)
+            buffer_format(&schema, ",{\"const\":[%d]}", i * 100000 + j);
+        buffer_append(&schema, STR("]}"));
+        submit(schema.data, usual);
+        buffer_free(&schema);
+    }
+    const struct client *quick = submit("{\"const\":\"abcdefghi\"}", usual);
+    int64_t overrun = 0;
+    int64_t longest = 0;
+    for (size_t count = 1; count <= 12; count++) {
+        assert_true(step());
+        assert_int_equal(quick->text.length, count);
+        overrun += scheduler.masking.overrun;
+        longest = MAX_OF(longest, scheduler.masking.overrun);
+    }
+    assert_true(longest > 2000 * GRAMMAR_WORK_PER_US);
+    assert_true(overrun <= longest + 12 * 2000 * GRAMMAR_WORK_PER_US);
+    assert_answer(&clients[2], "[300000]$");
+}
+
 #define WITH_SCHEDULER(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -401,6 +521,10 @@ int main(void)
         WITH_SCHEDULER(tokens_that_no_mask_allowed_cannot_be_resumed_from),
         WITH_SCHEDULER(grammars_are_kept_until_many_others_have_come),
         WITH_SCHEDULER(tenants_share_no_grammar_and_no_mask),
+        WITH_SCHEDULER(a_refusal_is_kept_for_its_tenant_and_its_name),
+        WITH_SCHEDULER(compiling_that_is_stopped_anywhere_leaves_nothing_behind),
+        WITH_SCHEDULER(a_worker_that_is_short_of_memory_ends_only_large_answers),
+        WITH_SCHEDULER(wide_grammars_do_not_stall_one_step_after_another),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,6 +7,7 @@
 #include "worker/text/grammar/automata/charset.h"
 #include "worker/text/grammar/intern.h"
 #include "worker/text/grammar/limits.h"
+#include "worker/text/grammar/work.h"
 
 #define FIRST_SURROGATE 0xD800
 #define LAST_SURROGATE 0xDFFF
@@ -106,13 +107,13 @@ struct dfa dfa_explore(struct str start, dfa_expand *expand, void *context, int6
         dfa->states[dfa->state_count] = (struct dfa_state){builder.edge_count, 0, DFA_NONE};
         buffer_truncate(&key, 0);
         buffer_append(&key, intern_key(&builder.keys, dfa->state_count));
-        if (*work >= 0 && expand(&builder, context, buffer_str(&key)))
+        if (work_remains(work) && expand(&builder, context, buffer_str(&key)))
             dfa->states[dfa->state_count].distance = 0;
         if (builder.keys.count > GRAMMAR_MAX_STATES)
             *work = -1;
-    } while (++dfa->state_count < builder.keys.count && *work >= 0);
+    } while (++dfa->state_count < builder.keys.count && work_remains(work));
 
-    if (*work >= 0) {
+    if (work_remains(work)) {
         measure_distances(dfa, builder.edge_count);
         drop_dead_ends(dfa);
     } else {
@@ -300,7 +301,8 @@ uint32_t dfa_count(const struct dfa *dfa, uint32_t min, uint32_t max, uint32_t e
     uint64_t total = 0;
     ways[0] = 1;
     bool goes_on = true;
-    for (uint64_t length = 0; goes_on && length <= max && total < enough && *work >= 0; length++) {
+    for (uint64_t length = 0; goes_on && length <= max && total < enough && work_remains(work);
+         length++) {
         uint64_t *longer = memory_alloc(dfa->state_count, sizeof(*longer));
         *work -= EDGE_WORK + dfa->state_count;
         goes_on = false;

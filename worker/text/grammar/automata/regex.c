@@ -11,6 +11,7 @@
 #include "common/base/memory.h"
 #include "worker/text/grammar/automata/regex_syntax.h"
 #include "worker/text/grammar/intern.h"
+#include "worker/text/grammar/work.h"
 
 #define STEP_WORK 32
 
@@ -120,7 +121,7 @@ static bool expand_subset(struct dfa_builder *builder, void *context, struct str
     struct numbers *borders = &nfa->borders;
     borders->count = 0;
     push(borders, 0);
-    for (size_t i = 1; i < end && *nfa->work >= 0; i++) {
+    for (size_t i = 1; i < end && work_remains(nfa->work); i++) {
         struct charset set = nfa->steps[members[i]].set;
         *nfa->work -= 16 * (int64_t)set.count;
         for (size_t j = 0; j < set.count; j++) {
@@ -129,7 +130,7 @@ static bool expand_subset(struct dfa_builder *builder, void *context, struct str
         }
     }
     qsort(borders->at, borders->count, sizeof(uint32_t), compare_numbers);
-    for (size_t i = 0; i + 1 < borders->count && *nfa->work >= 0; i++) {
+    for (size_t i = 0; i + 1 < borders->count && work_remains(nfa->work); i++) {
         if (borders->at[i] == borders->at[i + 1])
             continue;
         *nfa->work -= (int64_t)end;
@@ -155,7 +156,7 @@ static bool expand_step(struct dfa_builder *builder, void *context, struct str k
     const uint32_t *place = (const uint32_t *)key.data;
     push(&nfa->pending, place[0] * 2);
     close_over(nfa, place[1]);
-    for (size_t i = 1; i < nfa->key.count && *nfa->work >= 0; i++) {
+    for (size_t i = 1; i < nfa->key.count && work_remains(nfa->work); i++) {
         const struct step *step = &nfa->steps[nfa->key.at[i]];
         const uint32_t next[] = {step->next, false};
         for (size_t j = 0; j < step->set.count; j++)
@@ -193,7 +194,7 @@ static uint32_t embed(struct nfa *nfa, const struct dfa *dfa)
     for (uint32_t i = 0; i < dfa->state_count; i++)
         add_fork(nfa, STEP_FAIL, dfa->states[i].distance == 0 ? finish : STEP_FAIL);
     uint32_t *by_target = memory_alloc(dfa->state_count, sizeof(*by_target));
-    for (uint32_t i = 0; i < dfa->state_count && *nfa->work >= 0; i++) {
+    for (uint32_t i = 0; i < dfa->state_count && work_remains(nfa->work); i++) {
         size_t first_own = nfa->count;
         uint32_t ways = STEP_FAIL;
         for (uint32_t j = 0; j < dfa->states[i].edge_count; j++) {
@@ -241,17 +242,18 @@ static uint32_t build_repeat(struct nfa *nfa, const struct regex_node *node, uin
         nfa->open_loops--;
         nfa->steps[entry].next = body;
     } else {
-        for (uint32_t i = node->min; i < node->max && *nfa->work >= 0; i++)
+        for (uint32_t i = node->min; i < node->max && work_remains(nfa->work); i++)
             entry = add_fork(nfa, build(nfa, node->last, entry), next);
     }
-    for (uint32_t i = 0; i < node->min && *nfa->work >= 0; i++)
+    for (uint32_t i = 0; i < node->min && work_remains(nfa->work); i++)
         entry = build(nfa, node->last, entry);
     return entry;
 }
 
 static uint32_t build(struct nfa *nfa, const struct regex_node *node, uint32_t next)
 {
-    if (--*nfa->work < 0)
+    --*nfa->work;
+    if (!work_remains(nfa->work))
         return STEP_FAIL;
     uint32_t ways = STEP_FAIL;
     switch (node->kind) {

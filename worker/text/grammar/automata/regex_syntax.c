@@ -10,6 +10,7 @@
 #include "common/base/memory.h"
 #include "common/base/utf8.h"
 #include "worker/text/grammar/limits.h"
+#include "worker/text/grammar/work.h"
 
 #define NO_POINT (-1)
 #define NODE_WORK 32
@@ -225,7 +226,7 @@ static int32_t take_python_escape(struct parser *parser, bool is_in_class)
 static int32_t take_member(struct parser *parser, struct charset *set, bool is_in_class)
 {
     begin(parser);
-    if (*parser->work < 0)
+    if (!work_remains(parser->work))
         fail(parser, "it is too large");
     if (!take(parser, "\\"))
         return take_point(parser);
@@ -297,7 +298,7 @@ struct regex_node *regex_node_create(enum regex_kind kind, int64_t *work)
 static struct regex_node *new_node(struct parser *parser, enum regex_kind kind)
 {
     struct regex_node *node = regex_node_create(kind, parser->work);
-    if (*parser->work < 0)
+    if (!work_remains(parser->work))
         fail(parser, "it is too large");
     return node;
 }

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 
 #include "common/base/memory.h"
+#include "worker/text/grammar/work.h"
 
 #define STATE_WORK 20
 #define EDGE_WORK 8
@@ -161,7 +162,7 @@ uint32_t emit_graph(struct spelling *spelling, const struct rule_graph *graph,
     uint32_t start = call_rule(&emitter, graph->root, close);
     if (graph->rules[graph->root].may_be_empty)
         start = program_fork(program, start, close);
-    for (uint32_t i = 0; i < emitter.queued && *work >= 0 && !program->is_full; i++)
+    for (uint32_t i = 0; i < emitter.queued && work_remains(work) && !program->is_full; i++)
         emit_rule(&emitter, emitter.queue[i]);
     free(emitter.rules);
     free(emitter.queue);

@@ -4,6 +4,7 @@
 
 #include "common/base/memory.h"
 #include "worker/text/grammar/limits.h"
+#include "worker/text/grammar/work.h"
 
 #define RULE_WORK 200
 
@@ -40,7 +41,7 @@ static void build_automata(struct rule_graph *graph, const struct rules *rules, 
     uint32_t queued = 0;
     queue[queued++] = graph->root;
     is_queued[graph->root] = true;
-    for (uint32_t i = 0; i < queued && *work >= 0; i++) {
+    for (uint32_t i = 0; i < queued && work_remains(work); i++) {
         struct graph_rule *rule = &graph->rules[queue[i]];
         *work -= RULE_WORK;
         rule->automaton =
@@ -191,7 +192,7 @@ bool graph_build(struct rule_graph *graph, const struct rules *rules, int64_t *w
     for (uint32_t i = 0; i < graph->count; i++)
         graph->rules[i].circle = graph->rules[i].whole_of = GRAPH_NONE;
     build_automata(graph, rules, work);
-    if (*work < 0)
+    if (!work_remains(work))
         return true;
     find_initial_states(graph);
     return find_circles(graph) ||

@@ -4,6 +4,7 @@
 
 #include "common/base/utf8.h"
 #include "worker/text/grammar/limits.h"
+#include "worker/text/grammar/work.h"
 
 #define MAX_SHOWN_NAME 64
 
@@ -132,7 +133,7 @@ uint32_t reader_take_character(struct reader *reader)
 struct regex_node *reader_node(struct reader *reader, enum regex_kind kind)
 {
     struct regex_node *node = regex_node_create(kind, reader->work);
-    if (*reader->work < 0)
+    if (!work_remains(reader->work))
         reader_fail(reader, reader->rest.data, "it is too large");
     return node;
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "common/base/macros.h"
+#include "worker/text/grammar/work.h"
 
 #define MAX_REPEAT_WORK 100 /* to tell that an `enum` repeats a `const` */
 
@@ -185,7 +186,7 @@ bool keyword_equal(const json_object *a, const json_object *b, int64_t *work)
                            json_number_text(b).length);
     if (keyword_number(a, &amount))
         return keyword_number(b, &amount) && keyword_compare(a, b) == 0;
-    if (*work < 0 || json_object_get_type(a) != json_object_get_type(b) ||
+    if (!work_remains(work) || json_object_get_type(a) != json_object_get_type(b) ||
         json_count(a) != json_count(b))
         return false;
     if (json_object_is_type(a, json_type_object)) {
@@ -357,7 +358,7 @@ bool keyword_lists(const json_object *schema, const json_object *value, int64_t 
     if (has_const(schema) && !keyword_equal(json_member(schema, "const"), value, work))
         return false;
     const json_object *list = keyword_get(schema, KEYWORD_ENUM);
-    for (size_t i = 0; i < json_count(list) && *work >= 0; i++) {
+    for (size_t i = 0; i < json_count(list) && work_remains(work); i++) {
         if (keyword_equal(json_object_array_get_idx(list, i), value, work))
             return true;
     }

@@ -3,6 +3,7 @@
 
 #include "common/base/utf8.h"
 #include "worker/text/grammar/limits.h"
+#include "worker/text/grammar/work.h"
 
 #define MEMBER_WORK 40
 #define MAX_SHOWN_PATH 300
@@ -25,7 +26,7 @@ void schema_fail(struct schema_compiler *compiler, const char *format, ...)
 bool schema_spend(struct schema_compiler *compiler, size_t work)
 {
     compiler->work -= (int64_t)work;
-    if (compiler->work < 0 || compiler->program->is_full)
+    if (!work_remains(&compiler->work) || compiler->program->is_full)
         schema_fail(compiler,
                     "it is too complex: a grammar may have %d nodes, one string or number %d "
                     "states, and compiling %d steps",

@@ -1,0 +1,121 @@
+#include "tests/support/unit.h"
+
+#include "common/base/clock.h"
+#include "worker/server/turns.h"
+
+#define START_NS (100 * NS_PER_S)
+
+static struct turns turns;
+
+static void run(struct turn *turn, enum turn_lane lane)
+{
+    assert_ptr_equal(turns_next(&turns, lane), turn);
+    turns_begin(&turns, turn);
+}
+
+static void move_down(struct turn *turn, enum turn_lane lane)
+{
+    assert_true(turns_has_room(&turns, turn));
+    turns_pause(&turns, turn, START_NS);
+    turns_queue(&turns, turn, lane, START_NS);
+}
+
+static void start(struct turn *turn)
+{
+    assert_true(turns_add(&turns, turn, START_NS));
+    run(turn, LANE_QUICK);
+}
+
+static void prove_costly(struct turn *turn)
+{
+    start(turn);
+    move_down(turn, LANE_SHORT);
+    run(turn, LANE_SHORT);
+    move_down(turn, LANE_LONG);
+}
+
+TEST(an_urgent_task_passes_costly_ones_and_has_no_deadline)
+{
+    struct turn costly[2] = {0};
+    struct turn urgent = {.urgent = true};
+    turns_init(&turns, 2);
+    prove_costly(&costly[0]);
+    run(&costly[0], LANE_LONG);
+    prove_costly(&costly[1]);
+    assert_null(turns_next(&turns, LANE_LONG));
+    prove_costly(&urgent);
+
+    int64_t deadline_ns = START_NS + TURNS_MAX_WAIT_S * NS_PER_S;
+    assert_false(turns_is_overdue(&costly[1], deadline_ns - 1));
+    assert_true(turns_is_overdue(&costly[1], deadline_ns));
+    assert_false(turns_is_overdue(&urgent, deadline_ns));
+    run(&urgent, LANE_LONG);
+}
+
+TEST(when_too_many_wait_the_last_costly_task_makes_room)
+{
+    static struct turn costly[TURNS_MAX_PAUSED];
+    turns_init(&turns, 2);
+    for (size_t i = 0; i < COUNT_OF(costly); i++)
+        prove_costly(&costly[i]);
+    struct turn cheap = {0};
+    start(&cheap);
+    assert_false(turns_has_room(&turns, &cheap));
+    assert_true(turns_has_room(&turns, &(struct turn){.urgent = true}));
+    assert_null(turns_choose_refused(&turns, &(struct turn){.lane = LANE_SHORT}));
+    struct turn *refused = turns_choose_refused(&turns, &cheap);
+    assert_ptr_equal(refused, &costly[TURNS_MAX_PAUSED - 1]);
+    turns_drop(&turns, refused);
+    assert_true(turns_has_room(&turns, &cheap));
+}
+
+TEST(a_small_task_overtakes_a_larger_one_but_not_for_ever)
+{
+    struct turn larger = {.bytes = 100 * KIB};
+    struct turn soon = {.bytes = 100};
+    struct turn late = {.bytes = 100};
+    turns_init(&turns, 8);
+    assert_true(turns_add(&turns, &larger, START_NS));
+    assert_true(turns_add(&turns, &soon, START_NS + NS_PER_MS));
+    assert_true(turns_add(&turns, &late, START_NS + NS_PER_S));
+    run(&soon, LANE_QUICK);
+    run(&larger, LANE_QUICK);
+    run(&late, LANE_QUICK);
+}
+
+TEST(large_tasks_leave_a_place_free)
+{
+    struct turn large[2] = {{.bytes = MIB}, {.bytes = MIB}};
+    turns_init(&turns, 2);
+    start(&large[0]);
+    assert_true(turns_add(&turns, &large[1], START_NS));
+    assert_null(turns_next(&turns, LANE_QUICK));
+    start(&(struct turn){0});
+}
+
+TEST(costly_work_keeps_to_its_share)
+{
+    turns_init(&turns, 2);
+    int64_t now_ns = START_NS;
+    assert_int_equal(turns_charge(&turns, &(struct turn){0}, NS_PER_S, now_ns), 0);
+    for (int i = 0; i < 10000; i++) {
+        now_ns += NS_PER_MS;
+        int64_t rest_ns =
+            turns_charge(&turns, &(struct turn){.lane = LANE_LONG}, NS_PER_MS, now_ns);
+        assert_true(i > 200 || rest_ns == 0);
+        now_ns += rest_ns;
+    }
+    assert_in_range(now_ns - START_NS, 19 * NS_PER_S, 20 * NS_PER_S);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_urgent_task_passes_costly_ones_and_has_no_deadline),
+        cmocka_unit_test(when_too_many_wait_the_last_costly_task_makes_room),
+        cmocka_unit_test(a_small_task_overtakes_a_larger_one_but_not_for_ever),
+        cmocka_unit_test(large_tasks_leave_a_place_free),
+        cmocka_unit_test(costly_work_keeps_to_its_share),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
