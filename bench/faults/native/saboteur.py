@@ -1,110 +1,106 @@
-"""Strikes a rank or a worker, and checks the verdict that follows."""
+"""Chooses the faults: on most of the workers at once, and often several on one."""
 
-import json
-import os
+import asyncio
 import random
-import signal
-import time
-from collections import Counter, defaultdict
-from datetime import datetime
-from pathlib import Path
+from collections.abc import Sequence
 
-from faults.polling import Json, status_of, wait_for
+from routing.rig import BenchError
 
-# What is done to a rank, and the verdict that must follow.
-RANK_FAULTS = {
-    "rank frozen": "rank_stalled",
-    "rank frozen, then thawed": "rank_stalled",
-    "rank spins": "rank_stalled",
-    "rank killed": "rank_died",
-    "rank crashes": "rank_died",
-    "rank skips a collective": "collective_mismatch",
-}
-INJECTED = {"rank spins": "spin", "rank crashes": "crash", "rank skips a collective": "skip"}
-WORKER_FAULTS = ["supervisor frozen", "worker frozen", "worker killed"]
+from faults.native import kinds
+from faults.native.fleet import Fleet, Worker
+from faults.native.kinds import Kind
+from faults.native.ledger import State
+from faults.native.strikes import PATIENCE_S, Strike, kill_router
+
+# The chances that a fault is followed by another while it lasts, or as the next ranks start.
+DURING = 0.15
+DURING_A_DRAIN = 0.5
+AT_THE_NEXT_START = 0.15
+# These have no weight of their own, since there is no load to strike at other times.
+LOADING_WEIGHTS = {kinds.BLOCKS_LOADING: 8.0, kinds.CRASHES_LOADING: 16.0}
 
 
 class Saboteur:
-    def __init__(self, url: str, folder: Path, seed: int) -> None:
-        self.url = url
-        self.folder = folder
+    def __init__(self, fleet: Fleet, count: int, seed: int, allowed: Sequence[Kind]) -> None:
+        self.fleet = fleet
+        self.left = count
+        self.done = 0
         self.random = random.Random(seed)
-        self.delays: dict[str, list[float]] = defaultdict(list)
-        self.right: Counter[str] = Counter()
-        self.incidents: set[tuple[str, str]] = set()
+        self.allowed = allowed
+        self.stall_s = fleet.ledger.timeouts.stall_timeout
+        # Each model keeps a worker or more that is not being struck, though it may be recovering.
+        dp = fleet.arguments.dp
+        self.turns = {tp: asyncio.Semaphore(max(1, dp * 3 // 4)) for tp in fleet.arguments.tp}
 
-    def workers(self) -> list[Json]:
-        workers: list[Json] = status_of(self.url)["workers"]
-        return workers
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for worker in self.fleet.workers:
+                group.create_task(self.harass(worker))
 
-    def is_whole(self) -> bool:
-        """Also notes every incident, so that those which no fault explains are counted."""
-        workers = self.workers()
-        for worker in workers:
-            for incident in (worker["status"] or {}).get("incidents", []):
-                self.incidents.add((worker["url"], incident["time"]))
-        return all(worker["routable"] for worker in workers)
-
-    def busy_worker(self) -> tuple[str, Json] | None:
-        url = self.random.choice(self.workers())["url"]
-        status = status_of(url)
-        return (url, status) if status["state"] == "ready" and status["load"]["running"] else None
-
-    def inject(self, rule: Json) -> None:
-        """Returns when a rank has acted on it. See tests/faults/rules.h."""
-        draft = self.folder / "draft"
-        draft.write_text(json.dumps(rule | {"once": True}))
-        path = draft.rename(self.folder / "next.fault")
-        wait_for("the fault to strike", lambda: not path.exists())
-
-    def strike_rank(self, fault: str, url: str, status: Json) -> None:
-        rank = self.random.choice(status["ranks"])
-        if fault in INJECTED:
-            rule = {"action": INJECTED[fault], "worker": status["pid"], "rank": rank["rank"]}
-            phase = self.random.choice(["attention", "mlp", "all_reduce"])
-            place = {"layer": self.random.randrange(3)}
-            self.inject(rule | place | ({} if rule["action"] == "skip" else {"phase": phase}))
-        else:
-            os.kill(rank["pid"], signal.SIGKILL if fault == "rank killed" else signal.SIGSTOP)
-        struck = time.time()
-
-        def verdict() -> Json | None:
-            time.sleep(0.02)
-            return next(
-                (i for i in status_of(url)["incidents"] if i not in status["incidents"]), None
+    async def harass(self, worker: Worker) -> None:
+        def is_serving() -> bool:
+            life = worker.life
+            return (
+                worker.process.is_alive and life.state.latest is State.READY and life.is_busy.latest
             )
 
-        incident = wait_for("a verdict", verdict)
-        self.delays[fault].append(
-            max(0, datetime.fromisoformat(incident["time"]).timestamp() - struck)
-        )
-        self.right[fault] += (incident["reason"], incident["rank"]) == (
-            RANK_FAULTS[fault],
-            rank["rank"],
-        )
-        self.incidents.add((url, incident["time"]))
-        if fault == "rank frozen, then thawed":
-            os.kill(rank["pid"], signal.SIGCONT)
-        wait_for("the group to recover", lambda: status_of(url)["state"] == "ready")
+        while self.left > 0:
+            if not await worker.until(lambda: is_serving() or self.left == 0, 4 * PATIENCE_S):
+                raise BenchError(f"{worker.life.name} has not gone back to serving")
+            await asyncio.sleep(self.random.uniform(0, self.stall_s / 2))
+            async with self.turns[worker.tp]:
+                if is_serving():
+                    (worker.folder / "watched").unlink(missing_ok=True)
+                    await self.strike(worker, is_loading=False)
+        for each in self.fleet.workers:
+            each.pulse()
 
-    def strike_worker(self, fault: str, url: str, status: Json) -> None:
-        """The verdict here is the router's: that this worker, and no other, is unroutable."""
-        send = os.killpg if fault == "worker frozen" else os.kill
-        send(status["pid"], signal.SIGKILL if fault == "worker killed" else signal.SIGSTOP)
-        struck = time.time()
-        lost = wait_for(
-            "the router", lambda: [w["url"] for w in self.workers() if not w["routable"]]
-        )
-        self.delays[fault].append(time.time() - struck)
-        self.right[fault] += lost == [url]
-        if fault != "worker killed":
-            time.sleep(self.random.uniform(0, 1.5))
-            send(status["pid"], signal.SIGCONT)
+    def choose(self, worker: Worker, is_loading: bool) -> Kind | None:
+        extra = LOADING_WEIGHTS if is_loading else {}
+        weights = [
+            0 if kind is kinds.SKIPS and worker.tp == 1 else extra.get(kind, kind.weight)
+            for kind in self.allowed
+        ]
+        return self.random.choices(self.allowed, weights)[0] if any(weights) else None
 
-    def strike(self) -> str:
-        fault = self.random.choice([*RANK_FAULTS, *WORKER_FAULTS])
-        time.sleep(self.random.uniform(0.1, 0.5))
-        strike = self.strike_rank if fault in RANK_FAULTS else self.strike_worker
-        strike(fault, *wait_for("a busy worker", self.busy_worker))
-        wait_for("the fleet to recover", self.is_whole)
-        return fault
+    async def strike(self, worker: Worker, is_loading: bool) -> None:
+        """Returns when this fault is over, and all that followed it."""
+        kind = self.choose(worker, is_loading)
+        if self.left == 0 or not kind:
+            return
+        self.left -= 1
+        if kind is kinds.ROUTER_KILLED:
+            self.count(kill_router(self.random.choice(self.fleet.routers)))
+            return
+        async with asyncio.TaskGroup() as group:
+            first = group.create_task(Strike(kind, worker, self.random).run())
+            if self.random.random() < (DURING_A_DRAIN if kind is kinds.DRAINED else DURING):
+                group.create_task(self.strike_during(worker))
+            if self.random.random() < AT_THE_NEXT_START:
+                group.create_task(self.strike_next_start(worker, first))
+            self.count(await first)
+            worker.pulse()
+
+    def count(self, has_struck: bool) -> None:
+        self.done += has_struck
+        self.left += not has_struck
+
+    async def strike_during(self, worker: Worker) -> None:
+        await asyncio.sleep(self.random.uniform(0, self.stall_s))
+        if worker.ranks:
+            await self.strike(worker, is_loading=False)
+
+    async def strike_next_start(self, worker: Worker, first: asyncio.Task[bool]) -> None:
+        old = set(worker.ranks.values())
+
+        def has_new_ranks() -> bool:
+            return len(set(worker.ranks.values()) - old) == worker.tp
+
+        def has_got_over_it() -> bool:
+            return (
+                first.done() and worker.life.state.latest is State.READY and worker.process.is_alive
+            )
+
+        await worker.until(lambda: has_new_ranks() or has_got_over_it(), 4 * PATIENCE_S)
+        if has_new_ranks():
+            await self.strike(worker, is_loading=True)

@@ -1,0 +1,136 @@
+"""What follows from the ledger about one fault or verdict. Nothing here has I/O or a clock."""
+
+import itertools
+import math
+
+from faults.native import kinds
+from faults.native.kinds import Clock
+from faults.native.ledger import Fault, Ledger, Life, State, Verdict
+
+# How long after a condition has ended a verdict on it may still be on its way.
+LAG_S = 0.5
+
+
+def end_of(fault: Fault, worker: Life) -> float:
+    """A rank's fault ends when it is healed, or when another process takes the rank's place."""
+    end = min(fault.healed, worker.ended)
+    if fault.rank is None or fault.kind is kinds.STAYS_WRONG:
+        return end
+    return min([end, *(at for at in worker.rank_starts[fault.rank] if at > fault.began)])
+
+
+def faults_during(worker: Life, start: float, end: float) -> list[Fault]:
+    return [f for f in worker.faults if f.began <= end and start <= end_of(f, worker)]
+
+
+def is_frozen(worker: Life, start: float, end: float) -> bool:
+    return any(fault.kind in kinds.FREEZES for fault in faults_during(worker, start, end))
+
+
+def exposure(fault: Fault, worker: Life, until: float) -> float:
+    """For how long the fault could be noticed, by its kind's clock."""
+    start, end = fault.began, max(fault.began, min(until, end_of(fault, worker)))
+    clock = fault.kind.clock
+    if clock is Clock.WALL:
+        return end - start
+    masks = [
+        (other.began, end_of(other, worker))
+        for other in faults_during(worker, start, end)
+        if other.kind in kinds.FREEZES or (other.kind.halts and clock in (Clock.BUSY, Clock.READY))
+    ]
+
+    def counts(moment: float) -> bool:
+        state = worker.state.at(moment)
+        is_busy = state is State.READY and worker.is_busy.at(moment)
+        return (
+            not any(first <= moment < last for first, last in masks)
+            and {
+                Clock.WATCHED: state is not State.DOWN,
+                Clock.NEEDED: is_busy or state is State.STARTING,
+                Clock.BUSY: is_busy,
+                Clock.READY: state is State.READY,
+            }[clock]
+        )
+
+    edges = {start, end, *worker.state.changes(start, end), *worker.is_busy.changes(start, end)}
+    edges |= {edge for mask in masks for edge in mask if start < edge < end}
+    return sum(last - first for first, last in itertools.pairwise(sorted(edges)) if counts(first))
+
+
+def limit(fault: Fault, worker: Life, ledger: Ledger) -> float:
+    """The exposure by which the verdict is due."""
+    if fault.kind.halts and worker.state.at(fault.began) is State.STARTING:
+        return ledger.timeouts.startup_timeout + ledger.margin
+    return fault.kind.promise(ledger.timeouts) + ledger.margin
+
+
+def explains(fault: Fault, verdict: Verdict, worker: Life) -> bool:
+    """Whether the fault is of the verdict's kind, on its rank, and at its time."""
+    if verdict.reason not in fault.kind.due + fault.kind.allowed:
+        return False
+    end = end_of(fault, worker)
+    # A worker's verdict on one rank's process says nothing of the next.
+    lag = LAG_S if verdict.router or end == fault.healed else 0
+    if not fault.began <= verdict.at <= end + lag:
+        return False
+    if verdict.reason == "group_stalled":
+        stalled = faults_during(worker, verdict.at - LAG_S, verdict.at)
+        return len({f.rank for f in stalled if "rank_stalled" in f.kind.due + f.kind.allowed}) > 1
+    may_name_none = verdict.router or verdict.reason == "wrong_values"
+    return verdict.rank == fault.rank or bool(may_name_none and verdict.rank is None)
+
+
+def first_verdict(fault: Fault, worker: Life, router: Life | None = None) -> Verdict | None:
+    """The first that is due to the fault: from that router, or else from anyone."""
+    fitting = (
+        verdict
+        for verdict in worker.verdicts
+        if verdict.reason in fault.kind.due
+        and (router is None or verdict.router is router)
+        and (explains(fault, verdict, worker) or is_news_of_end(fault, verdict))
+    )
+    return min(fitting, key=lambda verdict: verdict.at, default=None)
+
+
+def is_news_of_end(fault: Fault, verdict: Verdict) -> bool:
+    """A router can find a worker gone for as long as its place stays empty."""
+    ends_worker = fault.kind in (kinds.WORKER_KILLED, kinds.DRAINED)
+    return ends_worker and verdict.reason == "router_lost" and verdict.at >= fault.began
+
+
+def routers_to_notice(fault: Fault, worker: Life, ledger: Ledger) -> list[Life]:
+    """Those that could reach the worker when it was struck, and lived until the limit."""
+    deadline = fault.began + limit(fault, worker, ledger)
+    return [
+        router
+        for router in ledger.routers
+        if router.began < fault.began
+        and min([router.ended, *(f.began for f in router.faults)]) > deadline
+        and router.views[worker.place].at(fault.began) not in ("unknown", "unreachable")
+    ]
+
+
+def caught_at(fault: Fault, worker: Life, ledger: Ledger) -> float:
+    """When the fault had its verdict, or infinity. A whole worker's needs that of every router."""
+    judges: list[Life | None] = []
+    if not fault.kind.on_rank:
+        judges += routers_to_notice(fault, worker, ledger)
+    verdicts = [first_verdict(fault, worker, judge) for judge in judges or [None]]
+    return max(verdict.at if verdict else math.inf for verdict in verdicts)
+
+
+def was_lately(worker: Life, at: float, states: tuple[State, ...]) -> bool:
+    """Whether news of one of these states could reach a router then. A freeze holds news up."""
+    start = at - LAG_S
+    for fault in reversed(worker.faults):
+        if fault.kind in kinds.FREEZES and fault.began <= at and start <= end_of(fault, worker):
+            start = min(start, fault.began - LAG_S)
+    moments = [start, *worker.state.changes(start, at)]
+    return any(worker.state.at(moment) in states for moment in moments)
+
+
+def was_absent(worker: Life, at: float) -> bool:
+    """Whether it had exited, or had only just taken the place of one that had."""
+    first_rank = min((starts[0] for starts in worker.rank_starts.values() if starts), default=at)
+    has_failed = worker.exit_status == 1 and at >= worker.ended - LAG_S
+    return at <= first_rank + LAG_S or at >= worker.ended or has_failed

@@ -1,0 +1,110 @@
+"""Enters the servers' JSON logs, and their witness's lines, in the ledger."""
+
+import re
+from datetime import datetime
+
+from faults.native.ledger import Ledger, Life, State, Verdict
+from faults.polling import Json
+
+READY_LINES = ("ready at ", "the restarted ranks are ready", "progress has returned")
+STALLS = ("rank_stalled", "group_stalled")
+# A first start that fails ends the worker, whose last line is the verdict's bare text.
+LAST_VERDICTS = {
+    r"rank (\d+) \S+ made no progress": "rank_stalled",
+    r"ranks [^(]+\S+ made no progress()": "group_stalled",
+    r"rank (\d+) \S+ skipped, repeated or resized": "collective_mismatch",
+    r"rank (\d+) \S+ (?:was killed|exited|failed|died)": "rank_died",
+}
+# What a router says of a worker, by how it begins. No fault explains any other line.
+ROUTER_LINES = {
+    r"is (ready|loading|no longer)|had an incident": None,
+    r"is (unreachable: .*(timed out|nothing for|silen)|set aside: a stream fell silent)": (
+        "router_silent"
+    ),
+    r"is (unreachable|set aside: (a stream was cut|a request could not reach it))": "router_lost",
+    r"is (draining|set aside: it is shutting down)": "router_draining",
+    r"is set aside: it was not ready": "router_unready",
+    r"is (stalled|restarting|failed|set_aside|set aside: its group failed)": "router_relayed",
+    r"is penalised": "router_penalised",
+    r"is slow": "router_slow",
+    r"is outvoted": "router_outvoted",
+}
+ABOUT_A_WORKER = re.compile(r"worker (http://\S+) (.*)")
+ROUTER_STATE = re.compile(
+    r"is (ready|loading|unreachable|set.aside|draining|stalled|restarting|failed)"
+)
+
+
+def time_of(line: Json) -> float:
+    at: float = line.get("at") or datetime.fromisoformat(line["time"]).timestamp()
+    return at
+
+
+def read_worker_line(worker: Life, at: float, line: Json) -> None:
+    text = line["message"]
+    if "reason" in line:
+        enter_verdict(worker, Verdict(at, line["reason"], line.get("rank"), text))
+    elif text.startswith(READY_LINES):
+        worker.state.set(at, State.READY)
+    elif text.startswith("killed the ranks"):
+        cause = next((v for v in reversed(worker.verdicts) if not v.router), None)
+        rank = cause.rank if cause and cause.reason == "rank_stalled" else None
+        worker.verdicts.append(Verdict(at, "restart", rank, text))
+        worker.state.set(at, State.DOWN)
+    elif line["level"] == "error":
+        worker.last_error = text
+        for pattern, reason in LAST_VERDICTS.items():
+            if found := re.match(pattern, text):
+                enter_verdict(
+                    worker, Verdict(at, reason, int(found[1]) if found[1] else None, text)
+                )
+        worker.state.set(at, State.DOWN)
+
+
+def enter_verdict(worker: Life, verdict: Verdict) -> None:
+    worker.verdicts.append(verdict)
+    if verdict.reason in STALLS and worker.state.at(verdict.at) is not State.STARTING:
+        worker.state.set(verdict.at, State.STALLED)
+    elif verdict.reason != "rank_slow":
+        worker.state.set(verdict.at, State.DOWN)
+
+
+def read_router_line(router: Life, worker: Life, at: float, text: str) -> None:
+    """`text` follows the worker's URL. `worker` is the latest in its place."""
+    while worker.previous and worker.began > at:
+        worker = worker.previous
+    if state := ROUTER_STATE.match(text):
+        router.views[worker.place].set(at, state[1])
+    reasons = (reason for pattern, reason in ROUTER_LINES.items() if re.match(pattern, text))
+    if reason := next(reasons, "router_other"):
+        worker.verdicts.append(Verdict(at, reason, None, text, router))
+
+
+class Witness:
+    """For one worker. See tests/faults/witness.h."""
+
+    def __init__(self, worker: Life, ledger: Ledger) -> None:
+        self.worker = worker
+        self.ledger = ledger
+        self.jobs: set[int] = set()
+        # When each injected fault first acted, by its rule's name.
+        self.acted: dict[str, float] = {}
+
+    def read(self, at: float, line: Json) -> None:
+        worker, request = self.worker, self.ledger.requests.get(line["of"])
+        match line["seen"]:
+            case "sent" if request:
+                request.sent.append((at, worker))
+            case "accepted":
+                self.jobs.add(line["job"])
+                if request:
+                    request.accepted.append((at, worker))
+            case "closed":
+                self.jobs.discard(line["job"])
+            case "rank":
+                worker.rank_starts[int(line["of"])].append(at)
+                worker.state.set(at, State.STARTING)
+            case "fault":
+                self.acted.setdefault(line["of"], at)
+        if worker.is_busy.latest != bool(self.jobs):
+            worker.is_busy.set(at, bool(self.jobs))
