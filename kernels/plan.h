@@ -25,6 +25,11 @@ struct plan_limits {
     uint32_t vector_width; /* not 0 if outputs are vectors, and nothing is sampled */
 };
 
+enum plan_kind {
+    PLAN_SERVE,
+    PLAN_PROBE, /* worker/rank/probe.h */
+};
+
 struct plan_header {
     uint64_t step; /* from 1; 0 is the warm-up */
     uint32_t token_count;
@@ -35,6 +40,7 @@ struct plan_header {
     uint32_t adjustment_count;
     uint32_t mask_word_count;
     uint32_t place_count;
+    enum plan_kind kind;
 };
 
 /* The rows of an encoder's two small tables that are added to a token's embedding. */

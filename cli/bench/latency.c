@@ -189,9 +189,10 @@ static bool check_shape(struct batch_shape shape, const struct rank_setup *rank,
     int64_t pages = DIVIDE_UP(length, PLAN_PAGE_TOKENS);
     int64_t window_pages =
         cache_pages_behind(rank->model.attentions[MODEL_WINDOW_ATTENTION].window) + 2;
-    if (shape.size * pages > rank->page_count ||
+    int64_t probe_pages = probe_page_count(rank);
+    if (shape.size * pages + probe_pages > rank->page_count ||
         (rank->window_page_count > 0 &&
-         shape.size * MIN_OF(pages, window_pages) > rank->window_page_count))
+         shape.size * MIN_OF(pages, window_pages) + probe_pages > rank->window_page_count))
         return error_set(error, "the batch does not fit in the KV cache; raise --kv-cache-size");
     return true;
 }

@@ -1723,7 +1723,9 @@ components:
       type: object
       required: [state, load, incidents]
       properties:
-        state: {type: string, examples: [loading, ready, stalled, restarting, draining, failed]}
+        state:
+          type: string
+          examples: [loading, ready, stalled, restarting, set_aside, draining, failed]
         message: *string
         pid: *count
         version: *string
@@ -1745,6 +1747,14 @@ components:
         separates_tenants: *boolean
         stream_store: *count
         restarts: *count
+        probe:
+          type: object
+          description: The check of the worker's values against a known answer
+          properties:
+            answer: *maybe_string
+            class: *maybe_string
+            passed: *count
+            age_s: {type: [number, "null"]}
         load:
           type: object
           properties:

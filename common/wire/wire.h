@@ -37,6 +37,7 @@
 #define WIRE_VERSION 1
 #define WIRE_PATH "/internal/v1/generate"
 #define WIRE_CLAIM_PATH "/internal/v1/claim"
+#define WIRE_DISPUTE_PATH "/internal/v1/dispute"
 #define WIRE_CONTENT_TYPE "application/vnd.lockstep.frames"
 #define WIRE_TENANT_HEADER "x-lockstep-tenant"
 #define WIRE_STREAM_HEADER "x-lockstep-stream"
@@ -151,6 +152,7 @@ enum wire_reason {
     WIRE_OTHER_MODEL,  /* its fingerprint is not the envelope's, or the answer is too long for it */
     WIRE_GROUP_FAILED, /* a rank stalled or died */
     WIRE_DRAINED,      /* it is about to exit */
+    WIRE_WRONG_VALUES, /* it has been computing wrong values, so its last tokens may be wrong */
 };
 
 enum wire_flag {

@@ -56,8 +56,8 @@ struct router_load router_worker_load(const struct router_worker *worker)
 
 static bool means_starting(const char *state)
 {
-    static const char *const states[] = {"loading",   "restarting",  "stalled",
-                                         "unhealthy", "unavailable", "suspected"};
+    static const char *const states[] = {"loading",     "restarting", "stalled",  "unhealthy",
+                                         "unavailable", "suspected",  "set_aside"};
     for (size_t i = 0; i < COUNT_OF(states); i++)
         if (strcmp(state, states[i]) == 0)
             return true;

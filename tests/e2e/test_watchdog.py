@@ -166,7 +166,7 @@ def test_a_scheduler_that_comes_back_rejoins(fleet):
 
 def test_a_group_that_fails_every_request_does_not_live_on(fleet):
     worker = fleet.worker("--max-restarts=1", faulty=True)
-    fleet.inject("crash", phase="mlp")
+    fleet.inject("crash", phase="mlp", probes=False)
     assert worker.complete("first").status == 422
     assert worker.ready().complete("second").status == 503
     assert worker.exit_code() == 1

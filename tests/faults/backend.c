@@ -26,6 +26,7 @@
 #include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/memory.h"
+#include "tests/faults/miscompute.h"
 #include "tests/faults/rules.h"
 #include "tests/faults/throttle.h"
 #include "tests/faults/weights.h"
@@ -265,6 +266,7 @@ void __wrap_rank_run(const struct backend_ops *ops, struct channel *channel, uin
     faulty.attend = faulty_attend;
     faulty.all_reduce = faulty_all_reduce;
     faulty.gather = faulty_gather;
+    miscompute_install(&faulty, &state.rules);
     __real_rank_run(&faulty, channel, rank);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -35,8 +35,20 @@ const struct rule *rules_claim(const struct rules *rules, const char *action)
     return NULL;
 }
 
+static bool acts_in_probes(const struct rule *rule)
+{
+    json_object *wish = json_member(rule->json, "probes");
+    if (wish)
+        return json_object_get_boolean(wish);
+    return !str_is(rule_text(rule, "action"), "hold") && !json_member(rule->json, "token") &&
+           !json_member(rule->json, "rows") && !json_member(rule->json, "position") &&
+           !(json_member(rule->json, "once") && json_member(rule->json, "phase"));
+}
+
 static bool suits_plan(const struct rule *rule, const struct plan *plan)
 {
+    if (plan && plan->header->kind == PLAN_PROBE && !acts_in_probes(rule))
+        return false;
     int64_t token = rule_number(rule, "token", -1);
     int64_t position = rule_number(rule, "position", -1);
     bool has_token = token < 0;

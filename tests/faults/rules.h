@@ -15,6 +15,8 @@
  *   factor      for `throttle`
  *   once        the first process to act on it deletes the file
  *   name        for the witness; see witness.h
+ *   probes      whether it acts in a probe's steps. By default it does, unless it is aimed at a
+ *               request: it is a `hold`, has a token, rows or a position, or is once at a phase
  */
 #pragma once
 

@@ -3,9 +3,11 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "common/base/clock.h"
 #include "common/base/futex.h"
 #include "common/base/memory.h"
 #include "common/base/thread.h"
+#include "worker/engine/prober.h"
 
 #define IDLE_WAIT_MS 60000
 #define JOIN_TIMEOUT_S 2
@@ -16,6 +18,7 @@ struct event {
     struct sequence *sequence;
     uint32_t position;
     struct plan_result result;
+    uint32_t generation; /* of the ranks that computed it */
 };
 
 /* Bounded by the tokens that the admitted sequences may still produce. */
@@ -34,7 +37,7 @@ struct engine {
 
     /*
      * Guards the next three, and each sequence's `inbox` and `released`. It is never held while
-     * scheduling, so a scheduler that sticks takes neither the probes nor the watchdog with it.
+     * scheduling, so a scheduler that sticks takes neither /livez nor the watchdog with it.
      */
     pthread_mutex_t lock;
     struct list inbox;
@@ -43,7 +46,9 @@ struct engine {
 
     /* The engine thread's own. */
     struct scheduler scheduler;
+    struct prober prober;
     struct event_list pending;
+    uint64_t step; /* the last one's number, which probes take too */
     uint32_t generation;
     uint32_t unfinished; /* as the group was last told */
 
@@ -63,7 +68,8 @@ static void push_result(void *context, struct sequence *sequence, uint32_t posit
     struct engine *engine = context;
     if (sequence->is_pooled)
         sequence->vector = group_copy_vector(engine->group, result);
-    push_event(&engine->pending, &(struct event){sequence, position, *result});
+    engine->prober.is_alarmed |= result->token == PLAN_NONE && sequence->dead_end == DEAD_END_NONE;
+    push_event(&engine->pending, &(struct event){sequence, position, *result, engine->generation});
 }
 
 static struct sequence *pop_inbox(struct engine *engine, bool *released)
@@ -133,10 +139,14 @@ static bool plan_step(struct engine *engine)
         scheduler_restart(scheduler);
     engine->generation = generation;
 
-    if (!scheduler_plan(scheduler, group_plan(engine->group)))
+    /* Before the last step's results go out, so that a verdict comes before its bad logits. */
+    struct plan *plan = group_plan(engine->group);
+    if (!prober_check(&engine->prober, generation, &engine->step) ||
+        !scheduler_plan(scheduler, plan))
         return false;
+    plan->header->step = ++engine->step;
     for (uint32_t i = 0; i < scheduler->chunk_count; i++)
-        atomic_store(&scheduler->chunks[i].sequence->last_step, scheduler->counts.steps);
+        atomic_store(&scheduler->chunks[i].sequence->last_step, engine->step);
     return true;
 }
 
@@ -145,6 +155,7 @@ static void run_step(struct engine *engine)
     struct scheduler *scheduler = &engine->scheduler;
     enum step_outcome outcome =
         group_run_step(engine->group, engine->generation, scheduler->step_is_alone);
+    prober_note_step(&engine->prober, clock_now_ns());
     if (outcome == STEP_DONE)
         scheduler_commit(scheduler, group_results(engine->group), push_result, engine);
     else
@@ -158,9 +169,18 @@ static bool is_making_masks(struct engine *engine)
            scheduler->masking.unprepared > 0;
 }
 
+static int64_t idle_wait_ms(struct engine *engine)
+{
+    if (group_generation(engine->group) == 0)
+        return IDLE_WAIT_MS;
+    int64_t left_ms = DIVIDE_UP(prober_due_ns(&engine->prober) - clock_now_ns(), NS_PER_MS);
+    return MIN_OF(MAX_OF(left_ms, 1), IDLE_WAIT_MS);
+}
+
 static void *run(void *context)
 {
     struct engine *engine = context;
+    prober_init(&engine->prober, engine->group);
     for (;;) {
         uint32_t wake = atomic_load(&engine->wake);
         bool stopping = atomic_load(&engine->stopping);
@@ -174,7 +194,7 @@ static void *run(void *context)
         else if (is_making_masks(engine))
             group_note_progress(engine->group);
         else
-            futex_wait(&engine->wake, wake, IDLE_WAIT_MS);
+            futex_wait(&engine->wake, wake, idle_wait_ms(engine));
     }
 }
 
@@ -283,7 +303,8 @@ void engine_take_results(struct engine *engine, engine_result *deliver)
         const struct event *event = &waiting.events[i];
         if (event->position == POSITION_RELEASED)
             sequence_destroy(event->sequence);
-        else if (deliver && event->sequence->owner)
+        else if (deliver && event->sequence->owner &&
+                 !trust_is_convicted(engine->group, event->generation))
             deliver(event->sequence->owner, event->position, &event->result);
     }
     waiting.count = 0;

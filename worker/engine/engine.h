@@ -38,5 +38,8 @@ struct scheduler_counts engine_counts(struct engine *engine);
 void engine_submit(struct engine *engine, struct sequence *sequence, void *owner);
 /* Cancels what is left of it. None of its results is delivered after this. */
 void engine_release(struct engine *engine, struct sequence *sequence);
-/* Delivers the results that are waiting. `deliver` may submit and release. */
+/*
+ * Delivers the results that are waiting. `deliver` may submit and release. Those of ranks that have
+ * been found wrong are dropped, so on that verdict the consumer must release every sequence.
+ */
 void engine_take_results(struct engine *engine, engine_result *deliver);

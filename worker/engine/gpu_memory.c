@@ -32,7 +32,7 @@ struct gpu_memory_needs gpu_memory_needs_of(const struct rank_setup *setup,
             MAX_OF(workload.query_heads, model_shard_range(shard, AXIS_QUERY_HEADS, layer).count);
         workload.head_size = MAX_OF(workload.head_size, model_attention_of(spec, layer)->head_size);
     }
-    return (struct gpu_memory_needs){
+    struct gpu_memory_needs all = {
         .weights = needs.gpu_matrix_bytes,
         .working = needs.activations * HALF_BYTES + needs.floats * sizeof(float) +
                    gpu_overhead_bytes(&workload),
@@ -40,6 +40,10 @@ struct gpu_memory_needs gpu_memory_needs_of(const struct rank_setup *setup,
                   [CACHE_WINDOW_PAGES] = model_shard_cache_bytes(shard, MODEL_WINDOW_ATTENTION),
                   [CACHE_SLOTS] = model_shard_cache_bytes(shard, MODEL_DELTA_NET)},
     };
+    all.working +=
+        all.units[CACHE_SLOTS] +
+        probe_page_count(setup) * (all.units[CACHE_FULL_PAGES] + all.units[CACHE_WINDOW_PAGES]);
+    return all;
 }
 
 static uint64_t budget_of(const struct rank_setup *setup, struct ladder_memory memory, double share)

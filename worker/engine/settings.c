@@ -141,6 +141,9 @@ const struct option_spec engine_settings_specs[] = {
      .help = "How long starting ranks may make no progress. Loading itself may take any time."},
     {"transport-timeout", {0}, OPTION_DURATION, AT(transport_timeout_ms), "30s", 500, HOUR_MS,
      .help = "How long the trial of a transport between GPUs may make no progress."},
+    {"probe-interval", {0}, OPTION_DURATION, AT(probe_interval_ms), "15s", 50, 24 * HOUR_MS,
+     .help = "How often a worker checks its values against a known answer. A busy one checks less "
+             "often if that would take over 1% of its time."},
     {"max-restarts", {0}, OPTION_INTEGER, AT(max_restarts), "5", 0, 1000000,
      .help = "Restarts of the ranks, with no healthy minute between, before the worker exits."},
     {"resumable-timeout", {0}, OPTION_DURATION, AT(resumable_timeout_ms), "5m", 500, HOUR_MS,

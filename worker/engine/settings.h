@@ -118,6 +118,7 @@ struct engine_settings {
     int64_t startup_timeout_ms;
     int64_t transport_timeout_ms;
     int64_t max_restarts;
+    int64_t probe_interval_ms;
     int64_t resumable_timeout_ms;
     int64_t resumable_bytes;
     /* Internal: how many workers share this machine, which divides the automatic sizes. */

@@ -222,6 +222,11 @@ static bool size_cpu_cache(const struct engine_settings *settings, struct engine
     return true;
 }
 
+static uint32_t with_probe(uint32_t scheduled_count, uint32_t probe_count)
+{
+    return scheduled_count > 0 ? scheduled_count + probe_count : 0;
+}
+
 /* Sets all that depends on the length of the context. */
 static bool size_for_context(const struct engine_settings *settings, const struct devices *devices,
                              uint32_t positions, struct engine_setup *setup, struct error *error)
@@ -237,9 +242,9 @@ static bool size_for_context(const struct engine_settings *settings, const struc
         return false;
 
     const struct cache_config *cache = &setup->scheduler.cache;
-    rank->page_count = cache->counts[CACHE_FULL_PAGES];
-    rank->window_page_count = cache->counts[CACHE_WINDOW_PAGES];
-    rank->state_slots = cache->counts[CACHE_SLOTS];
+    rank->page_count = with_probe(cache->counts[CACHE_FULL_PAGES], probe_page_count(rank));
+    rank->window_page_count = with_probe(cache->counts[CACHE_WINDOW_PAGES], probe_page_count(rank));
+    rank->state_slots = with_probe(cache->counts[CACHE_SLOTS], 1);
     rank->limits.sequences = cache_split_sequences(&setup->demand, cache);
     return true;
 }
@@ -352,6 +357,7 @@ bool engine_setup_make(const struct engine_settings *settings, const struct devi
     struct rank_setup *rank = &setup->group.setup;
     uint32_t all_ranks = (uint32_t)(settings->rank_count * settings->local_workers);
     rank->dummy_weights = settings->load_format == LOAD_DUMMY;
+    rank->probe_interval_ms = settings->probe_interval_ms;
     devices_place(devices, settings, rank);
     rank->thread_count = settings->thread_count ? (uint32_t)settings->thread_count
                                                 : MAX_OF(1, machine_cpu_count() / all_ranks);

@@ -10,40 +10,9 @@
 #include "common/base/log.h"
 #include "common/base/memory.h"
 #include "common/base/thread.h"
-#include "worker/group/processes.h"
-#include "worker/group/restarts.h"
-#include "worker/rank/forward.h"
+#include "worker/group/shared.h"
 
 #define STARTING_TICK_MS 5
-#define STEP_RECHECK_MS 1000
-
-struct group {
-    struct group_config config;
-    struct channel channel;
-    pthread_t thread;
-    int stop_fd;
-    _Atomic bool stopping;
-    _Atomic int64_t work;
-    _Atomic uint64_t scheduler_progress;
-    _Atomic uint32_t generation;
-    _Atomic bool has_finished_step;
-
-    pthread_mutex_t lock; /* guards the next five */
-    struct group_status status;
-    uint64_t step;
-    struct step_shape shape;
-    bool step_is_alone;
-    uint64_t suspected_step;
-
-    /* The group thread's own. */
-    struct observation *seen;
-    struct rank_processes processes;
-    struct watchdog watchdog;
-    struct restarts restarts;
-    uint32_t generations_started;
-    int64_t ready_since_ms;         /* 0 while starting */
-    struct group_incident incident; /* the latest */
-};
 
 static void set_state(struct group *group, enum group_state state)
 {
@@ -57,14 +26,16 @@ static void observe(struct group *group)
 {
     struct observation *seen = group->seen;
     processes_observe(&group->processes, watchdog_wants_activity(&group->watchdog), seen);
-    seen->starting = group->ready_since_ms == 0;
-    seen->has_work = atomic_load(&group->work) > 0;
+    seen->starting = !group->has_loaded;
+    seen->has_work =
+        atomic_load(&group->work) > 0 || (group->has_loaded && trust_needs_probe(group));
     seen->scheduler_progress = atomic_load(&group->scheduler_progress);
 
     /* The lock keeps the engine from issuing another step between these reads. */
     pthread_mutex_lock(&group->lock);
     seen->step = group->step;
     seen->shape = group->shape;
+    seen->is_probe = group->step_is_probe;
     for (uint32_t rank = 0; rank < group->processes.count; rank++)
         observation_read_rank(&group->channel.header->records[rank], seen, &seen->ranks[rank]);
     pthread_mutex_unlock(&group->lock);
@@ -105,7 +76,7 @@ static void report(struct group *group, struct verdict verdict, enum group_state
     struct group_status *status = &group->status;
     pthread_mutex_lock(&group->lock);
     /* A stall that ends in a death is one failure, for the requests in it. */
-    verdict.suspects_step &= status->state == GROUP_READY;
+    verdict.suspects_step &= status->state == GROUP_READY && !group->seen->is_probe;
     if (verdict.suspects_step)
         group->suspected_step = group->seen->step;
     group->incident = (struct group_incident){
@@ -113,7 +84,9 @@ static void report(struct group *group, struct verdict verdict, enum group_state
         .verdict = verdict,
         .step = group->seen->step,
         .step_was_alone = group->step_is_alone,
+        .step_followed_probe = group->step_follows_probe,
     };
+    group->trust.needs++;
     status->incidents[status->incident_count++ % GROUP_KEPT_INCIDENTS] = group->incident;
     status->incident_totals[verdict.reason][verdict.rank + 1]++;
     status->state = state;
@@ -136,20 +109,51 @@ static void publish_weights(struct group *group, uint64_t weights_hash)
     group->config.changed(group->config.context);
 }
 
-static bool is_admitted(const struct group *group)
+static bool is_admitted(struct group *group)
 {
     int fd = group->config.admission_fd;
     eventfd_t count;
-    return fd == 0 || eventfd_read(fd, &count) == 0;
+    group->is_admitted = group->is_admitted || fd == 0 || eventfd_read(fd, &count) == 0;
+    return group->is_admitted;
+}
+
+/* From here on the engine may give them steps, of which a probe is the first. */
+static void finish_loading(struct group *group)
+{
+    group->has_loaded = true;
+    pthread_mutex_lock(&group->lock);
+    group->trust.needs++;
+    atomic_store(&group->generation, group->generations_started);
+    pthread_mutex_unlock(&group->lock);
+    group->config.changed(group->config.context);
+}
+
+static bool may_become_ready(struct group *group)
+{
+    bool is_stalled = group->watchdog.verdict_at_ms > 0;
+    return group_state(group) != GROUP_READY && group_generation(group) != 0 && !is_stalled &&
+           !trust_needs_probe(group) && is_admitted(group);
 }
 
 static void become_ready(struct group *group, int64_t now_ms)
 {
-    group->ready_since_ms = now_ms;
-    atomic_store(&group->generation, group->generations_started);
-    if (group->generations_started > 1)
+    if (group->ready_since_ms != 0)
+        log_info("progress has returned; serving again without a restart");
+    else if (group->generations_started > 1)
         log_info("the restarted ranks are ready");
+    if (group->ready_since_ms == 0)
+        group->ready_since_ms = now_ms;
+    group->has_served = true;
+    pthread_mutex_lock(&group->lock);
+    reloads_note_ready(&group->trust.reloads, now_ms);
+    pthread_mutex_unlock(&group->lock);
     set_state(group, GROUP_READY);
+}
+
+/* Of a group whose ranks have failed. One that is not serving yet stays as it is. */
+static enum group_state state_after(struct group *group, enum group_state if_serving)
+{
+    return group->ready_since_ms != 0 ? if_serving : group_state(group);
 }
 
 /* Returns false when this set of ranks has to go. */
@@ -161,31 +165,50 @@ static bool tick(struct group *group)
     enum watchdog_call call = watchdog_tick(&group->watchdog, seen, now_ms);
     publish_ranks(group, now_ms);
 
-    bool first_start = seen->starting && group->generations_started == 1;
-    enum group_state after_failure = first_start ? GROUP_LOADING : GROUP_RESTARTING;
     struct verdict verdict;
     const uint64_t *expected = group->status.has_been_ready ? &group->status.weights_hash : NULL;
     uint64_t weights_hash = 0;
     if (verdict_on_weights(seen, expected, &weights_hash, &verdict) ||
-        verdict_on_death(seen, &verdict) || verdict_on_collectives(seen, &verdict) ||
-        coverage_verdict(group->channel.header, &verdict)) {
-        report(group, verdict, after_failure);
+        verdict_on_death(seen, &verdict) || verdict_on_collectives(seen, &verdict)) {
+        report(group, verdict, state_after(group, GROUP_RESTARTING));
         return false;
     }
-    if (seen->starting && observation_all_done(seen)) {
+    if (!seen->starting && coverage_verdict(group->channel.header, &verdict)) {
+        trust_convict(group, &verdict);
+    } else if (seen->starting && observation_all_done(seen)) {
         if (!expected)
             publish_weights(group, weights_hash);
-        if (!first_start || is_admitted(group))
-            become_ready(group, now_ms);
+        finish_loading(group);
     } else if (call == WATCHDOG_STALLED) {
         verdict_on_stall(&group->watchdog, seen, &verdict);
-        report(group, verdict, seen->starting ? after_failure : GROUP_STALLED);
+        report(group, verdict, state_after(group, GROUP_STALLED));
         return !seen->starting;
-    } else if (call == WATCHDOG_RECOVERED) {
-        log_info("progress has returned; serving again without a restart");
-        set_state(group, GROUP_READY);
+    } else if (may_become_ready(group)) {
+        become_ready(group, now_ms);
     }
     return call != WATCHDOG_GIVE_UP;
+}
+
+static void wait_for_news(struct group *group, int64_t timeout_ms)
+{
+    processes_wait(&group->processes, group->wake_fd, (int)MIN_OF(timeout_ms, INT_MAX));
+    eventfd_t count;
+    eventfd_read(group->wake_fd, &count);
+}
+
+/* Counts a strike against the group's values, and gives the state that follows from it. */
+static enum group_state strike(struct group *group)
+{
+    pthread_mutex_lock(&group->lock);
+    reloads_strike(&group->trust.reloads, clock_now_ms());
+    bool is_set_aside = reloads_is_set_aside(&group->trust.reloads);
+    pthread_mutex_unlock(&group->lock);
+    return is_set_aside ? GROUP_SET_ASIDE : GROUP_RESTARTING;
+}
+
+static bool is_convicted(struct group *group)
+{
+    return trust_is_convicted(group, group->generations_started);
 }
 
 /* Runs one set of ranks until they fail or the group stops, and leaves none of them alive. */
@@ -193,21 +216,23 @@ static bool run_generation(struct group *group, struct error *error)
 {
     group->generations_started++;
     group->ready_since_ms = 0;
+    group->has_loaded = false;
     channel_clear_ranks(&group->channel);
     watchdog_start(&group->watchdog, group->config.limits, clock_now_ms());
 
     bool spawned = processes_spawn(&group->processes, &group->channel,
                                    group->config.environment.settings, error);
-    while (spawned && !atomic_load(&group->stopping) && tick(group))
-        processes_wait(&group->processes, group->stop_fd,
-                       group->ready_since_ms ? WATCHDOG_TICK_MS : STARTING_TICK_MS);
+    while (spawned && !atomic_load(&group->stopping) && !is_convicted(group) && tick(group))
+        wait_for_news(group, group->ready_since_ms ? WATCHDOG_TICK_MS : STARTING_TICK_MS);
 
     pthread_mutex_lock(&group->lock);
     atomic_store(&group->generation, 0);
     group->step = 0;
     pthread_mutex_unlock(&group->lock);
     futex_signal(&group->channel.header->finished);
-    if (group_state(group) == GROUP_STALLED)
+    if (is_convicted(group))
+        report(group, group->trust.conviction, strike(group));
+    else if (group_state(group) == GROUP_STALLED)
         set_state(group, GROUP_RESTARTING);
 
     if (!processes_kill(&group->processes, &group->config.setup,
@@ -222,9 +247,8 @@ static bool may_restart(struct group *group, int64_t *delay_ms, struct error *er
 {
     const struct group_incident *incident = &group->incident;
     const char *cause = incident->verdict.text.message;
-    bool never_served = group->generations_started == 1 && group->ready_since_ms == 0;
     /* New ranks would not mend a scheduler; only a new process does. */
-    if (never_served || incident->verdict.reason == VERDICT_SCHEDULER_STALLED)
+    if (!group->has_served || incident->verdict.reason == VERDICT_SCHEDULER_STALLED)
         return error_set(error, "%s", cause);
 
     int64_t served_ms = group->ready_since_ms ? clock_now_ms() - group->ready_since_ms : 0;
@@ -235,15 +259,54 @@ static bool may_restart(struct group *group, int64_t *delay_ms, struct error *er
     return true;
 }
 
+static struct reloads read_reloads(struct group *group)
+{
+    pthread_mutex_lock(&group->lock);
+    struct reloads reloads = group->trust.reloads;
+    pthread_mutex_unlock(&group->lock);
+    return reloads;
+}
+
+/* A group in doubt outlasts its restarts: a new process would take its wrong answer for right. */
+static bool may_go_on(struct group *group, int64_t *delay_ms, struct error *error)
+{
+    *delay_ms = 0;
+    if (is_convicted(group) || may_restart(group, delay_ms, error))
+        return true;
+    enum verdict_reason reason = group->incident.verdict.reason;
+    struct reloads reloads = read_reloads(group);
+    if (!reloads_is_in_doubt(&reloads) || reason == VERDICT_SCHEDULER_STALLED ||
+        reason == VERDICT_WEIGHTS_CHANGED)
+        return false;
+    set_state(group, strike(group));
+    return true;
+}
+
+static int64_t time_left_ms(struct group *group, int64_t end_ms)
+{
+    struct reloads reloads = read_reloads(group);
+    return MAX_OF(MAX_OF(end_ms, reloads_due_ms(&reloads)) - clock_now_ms(), 0);
+}
+
+static void wait_to_restart(struct group *group, int64_t delay_ms)
+{
+    int64_t end_ms = clock_now_ms() + delay_ms;
+    log_warning("killed the ranks; %sstarting new ones in %.2f s",
+                group_state(group) == GROUP_SET_ASIDE ? "the worker is set aside; " : "",
+                (double)time_left_ms(group, end_ms) / 1000);
+    for (int64_t left_ms;
+         !atomic_load(&group->stopping) && (left_ms = time_left_ms(group, end_ms));)
+        wait_for_news(group, left_ms);
+}
+
 static void *supervise(void *context)
 {
     struct group *group = context;
     struct error failure;
     int64_t delay_ms;
     while (run_generation(group, &failure) && !atomic_load(&group->stopping) &&
-           may_restart(group, &delay_ms, &failure)) {
-        log_warning("killed the ranks; starting new ones in %.2f s", (double)delay_ms / 1000);
-        processes_wait(&group->processes, group->stop_fd, (int)delay_ms);
+           may_go_on(group, &delay_ms, &failure)) {
+        wait_to_restart(group, delay_ms);
         pthread_mutex_lock(&group->lock);
         group->status.restart_count++;
         pthread_mutex_unlock(&group->lock);
@@ -263,6 +326,7 @@ struct group *group_start(const struct group_config *config, struct error *error
     group->seen = memory_alloc_aligned(sizeof(*group->seen), _Alignof(struct observation));
     group->config = *config;
     group->restarts.budget = config->max_restarts;
+    group->trust.reloads.stall_timeout_ms = config->limits.stall_timeout_ms;
     group->seen->setup = &group->config.setup;
     group->seen->device = config->device;
     group->status.rank_count = config->setup.rank_count;
@@ -274,8 +338,8 @@ struct group *group_start(const struct group_config *config, struct error *error
     if (config->sources)
         memcpy(group->channel.sources, config->sources, config->setup.source_bytes);
     pthread_mutex_init(&group->lock, NULL);
-    group->stop_fd = eventfd(0, EFD_CLOEXEC);
-    if (group->stop_fd < 0)
+    group->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (group->wake_fd < 0)
         error_set_errno(error, "cannot create an eventfd");
     else if (thread_start(&group->thread, "watchdog", supervise, group, error))
         return group;
@@ -286,15 +350,16 @@ struct group *group_start(const struct group_config *config, struct error *error
 void group_stop(struct group *group)
 {
     atomic_store(&group->stopping, true);
-    eventfd_write(group->stop_fd, 1);
+    eventfd_write(group->wake_fd, 1);
     pthread_join(group->thread, NULL);
 }
 
 void group_destroy(struct group *group)
 {
-    if (group->stop_fd >= 0)
-        close(group->stop_fd);
+    if (group->wake_fd >= 0)
+        close(group->wake_fd);
     channel_close(&group->channel);
+    known_answer_free(&group->trust.known);
     pthread_mutex_destroy(&group->lock);
     free(group->seen);
     free(group);
@@ -318,80 +383,4 @@ void group_read_status(struct group *group, struct group_status *status)
 void group_add_work(struct group *group, int64_t change)
 {
     atomic_fetch_add(&group->work, change);
-}
-
-uint32_t group_generation(struct group *group)
-{
-    return atomic_load(&group->generation);
-}
-
-void group_note_progress(struct group *group)
-{
-    atomic_fetch_add(&group->scheduler_progress, 1);
-}
-
-struct plan *group_plan(struct group *group)
-{
-    return &group->channel.plan;
-}
-
-const struct plan_result *group_results(const struct group *group)
-{
-    return group->channel.results;
-}
-
-float *group_copy_vector(const struct group *group, const struct plan_result *result)
-{
-    const struct channel *channel = &group->channel;
-    size_t width = channel->plan.limits.vector_width;
-    return memory_copy(channel->vectors + (size_t)(result - channel->results) * width,
-                       width * sizeof(float));
-}
-
-/* A step with an odd trail is never finished: the watchdog sees it too, and ends the generation. */
-static bool is_finished(struct group *group, uint64_t step, uint64_t trail)
-{
-    for (uint32_t rank = 0; rank < group->config.setup.rank_count; rank++) {
-        struct rank_record *record = &group->channel.header->records[rank];
-        if (atomic_load(&record->finished_step) != step ||
-            PROGRESS_LOAD(record->progress.trail) != trail)
-            return false;
-    }
-    return true;
-}
-
-enum step_outcome group_run_step(struct group *group, uint32_t generation, bool alone)
-{
-    struct channel_header *header = group->channel.header;
-    const struct plan_header *plan = group->channel.plan.header;
-    struct step_shape shape = {plan->token_count, plan->output_count};
-    uint64_t step = plan->step;
-
-    pthread_mutex_lock(&group->lock);
-    if (group_generation(group) == generation) {
-        group->step = step;
-        group->shape = shape;
-        group->step_is_alone = alone;
-        atomic_store(&header->step, step);
-    }
-    pthread_mutex_unlock(&group->lock);
-    futex_signal(&header->issued);
-
-    uint64_t trail = forward_trail(&group->config.setup, shape, UINT32_MAX);
-    for (;;) {
-        uint32_t finished = atomic_load(&header->finished);
-        /* Under the lock, because the records are wiped once the generation has ended. */
-        pthread_mutex_lock(&group->lock);
-        bool lost = group_generation(group) != generation;
-        bool suspected = group->suspected_step == step;
-        bool done = !lost && is_finished(group, step, trail);
-        pthread_mutex_unlock(&group->lock);
-        if (done) {
-            atomic_store(&group->has_finished_step, true);
-            return STEP_DONE;
-        }
-        if (lost)
-            return suspected ? STEP_SUSPECT : STEP_LOST;
-        futex_wait(&header->finished, finished, STEP_RECHECK_MS);
-    }
 }

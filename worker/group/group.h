@@ -6,6 +6,10 @@
  *               ▲ │         │
  *               │ ▼         │
  *            restarting ◄───┘        and from any state, failed
+ *                 ▼
+ *             set aside              until new ranks compute the right values
+ *
+ * Ranks become ready only when a probe has passed on them (trust.h).
  *
  * That thread waits for no other: it shares only a lock that nobody holds across I/O.
  */
@@ -15,6 +19,7 @@
 
 #include "worker/group/coverage.h"
 #include "worker/group/transport.h"
+#include "worker/group/trust.h"
 #include "worker/group/verdict.h"
 
 #define GROUP_KEPT_INCIDENTS 16
@@ -26,6 +31,7 @@ enum group_state {
     GROUP_READY,
     GROUP_STALLED,
     GROUP_RESTARTING,
+    GROUP_SET_ASIDE,
     GROUP_FAILED,
 };
 
@@ -51,6 +57,7 @@ struct group_incident {
     struct verdict verdict;
     uint64_t step;
     bool step_was_alone;
+    bool step_followed_probe; /* which passed on the same ranks, with no step between */
 };
 
 struct group_rank_status {
@@ -69,6 +76,7 @@ struct group_status {
     bool has_been_ready;                     /* true of its ranks, even while it awaits admission */
     uint64_t weights_hash; /* from then on: of what every set of ranks that serves has loaded */
     uint64_t restart_count;
+    struct trust_status trust;
     uint32_t rank_count;
     struct group_rank_status ranks[BACKEND_MAX_RANKS];
     /* Incident number n, counted from 0, is at n % GROUP_KEPT_INCIDENTS. */
@@ -94,6 +102,7 @@ void group_add_work(struct group *group, int64_t change);
 uint32_t group_generation(struct group *group);
 /* Tells the watchdog that the scheduler is getting somewhere, though it has no step to issue. */
 void group_note_progress(struct group *group);
+const struct rank_setup *group_setup(const struct group *group);
 struct plan *group_plan(struct group *group);
 const struct plan_result *group_results(const struct group *group);
 /* A copy of the vector of one of those results, which the caller frees. */

@@ -46,8 +46,7 @@ static void write_ranks(struct buffer *text, const struct rank_set *set)
                       set->ranks[i]);
 }
 
-/* Appends " (cpu)", or a GPU's number, UUID and PCI address; " (cuda)" for VERDICT_NO_RANK. */
-static void write_device(struct buffer *text, const struct observation *seen, int32_t rank)
+void verdict_write_device(struct buffer *text, const struct observation *seen, int32_t rank)
 {
     if (!seen->setup->on_gpu || seen->setup->task == RANK_LIST_GPUS || rank == VERDICT_NO_RANK) {
         buffer_format(text, " (%s)", seen->device);
@@ -174,7 +173,7 @@ bool verdict_on_death(const struct observation *seen, struct verdict *verdict)
         process_describe_exit(observed->wait_status, how, sizeof(how));
     struct buffer text = {0};
     buffer_format(&text, "rank %d", rank);
-    write_device(&text, seen, rank);
+    verdict_write_device(&text, seen, rank);
     buffer_format(&text, " %s ", how);
     write_place(&text, seen, (uint32_t)rank);
     conclude(verdict, &text, seen);
@@ -204,7 +203,7 @@ bool verdict_on_collectives(const struct observation *seen, struct verdict *verd
 
     struct buffer text = {0};
     write_ranks(&text, &odd);
-    write_device(&text, seen, verdict->rank);
+    verdict_write_device(&text, seen, verdict->rank);
     buffer_format(&text,
                   " skipped, repeated or resized a collective in step %" PRIu64
                   "; the step's results were discarded",
@@ -317,7 +316,7 @@ void verdict_on_stall(const struct watchdog *watchdog, const struct observation 
         write_ranks(&text, &laggards);
     else
         buffer_format(&text, "the group");
-    write_device(&text, seen, verdict->rank);
+    verdict_write_device(&text, seen, verdict->rank);
     buffer_format(&text, " made no progress for %.1f s ", quiet_s);
     write_place(&text, seen, example);
     if (laggards.count > 0)

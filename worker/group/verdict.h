@@ -31,6 +31,8 @@ struct verdict {
 const char *verdict_reason_name(enum verdict_reason reason);
 /* Whether a verdict for this reason can have this `rank`, which may be VERDICT_NO_RANK. */
 bool verdict_can_name(enum verdict_reason reason, int32_t rank);
+/* Appends " (cpu)", or a GPU's number, UUID and PCI address; " (cuda)" for VERDICT_NO_RANK. */
+void verdict_write_device(struct buffer *text, const struct observation *seen, int32_t rank);
 
 /*
  * False unless starting ranks show that the checkpoint has changed. `expected` is the hash of what

@@ -11,6 +11,7 @@
 #include "kernels/gpu.h"
 #include "worker/model/digest.h"
 #include "worker/model/sources.h"
+#include "worker/rank/probe.h"
 #include "worker/rank/rehash.h"
 
 #define RANK_DESCRIPTION_SIZE 192
@@ -42,6 +43,7 @@ struct rank_setup {
     uint32_t state_slots;       /* in each recurrent layer */
     size_t source_bytes;        /* of the struct model_sources; 0 for plain dummy weights */
     struct plan_limits limits;
+    int64_t probe_interval_ms; /* 0 if there are no probes, and no pages for them */
 
     bool on_gpu; /* the rest is for GPUs alone */
     bool shares_gpu;
@@ -76,6 +78,7 @@ struct rank_record {
     struct rank_reading reading;
     struct rehash_record rehash;
     struct rank_findings findings;
+    struct probe_hashes probe[PROBE_MAX_STEPS]; /* written before `finished_step` */
     uint32_t device; /* where the rank found its GPU, which may not be the setup's index any more */
 };
 

@@ -34,9 +34,11 @@ static void sum_over_ranks(const struct pass *pass, struct backend_buffer *buffe
 {
     if (pass->network->shard.rank_count == 1)
         return;
+    struct collective_tag tag = {pass->layer, site};
+    if (pass->network->probe)
+        probe_take_sum(pass->network, buffer, pass->rows, tag);
     mark(pass, PHASE_ALL_REDUCE);
-    pass->ops->all_reduce(pass->backend, buffer, pass->rows,
-                          (struct collective_tag){pass->layer, site});
+    pass->ops->all_reduce(pass->backend, buffer, pass->rows, tag);
 }
 
 static void scale(const struct pass *pass, struct backend_buffer *buffer, float factor)

@@ -92,6 +92,7 @@ struct network {
     struct rehash *rehash; /* which learns of all that is loaded; freed with the network */
     /* While set, the forward pass leaves the start-up phase showing in the progress record. */
     bool warming_up;
+    struct probe_taker *probe; /* during a probe's step; otherwise NULL */
 
     struct network_linear embedding; /* its output is the residual */
     struct network_inputs inputs;

@@ -12,7 +12,6 @@
 #include "worker/rank/network.h"
 
 #define IDLE_WAIT_MS 60000
-#define REHASH_INTERVAL_MS 15000
 /* Long enough for a busy engine to plan the next step. */
 #define NEXT_STEP_NS 300000
 
@@ -84,8 +83,8 @@ static bool start(struct network *network, struct channel *channel, struct error
              network->ops->describe(network->backend));
 
     rank_enter_phase(progress, PHASE_LOAD_WEIGHTS);
-    network->rehash =
-        rehash_create(network->ops, network->backend, &record->rehash, REHASH_INTERVAL_MS);
+    network->rehash = rehash_create(network->ops, network->backend, &record->rehash,
+                                    network->setup->probe_interval_ms);
     if (!network_load_weights(network, &record->reading, error))
         return false;
     rank_enter_phase(progress, PHASE_ALLOCATE_CACHE);
@@ -131,6 +130,18 @@ static void judge_vectors(struct channel *channel)
     }
 }
 
+static bool run_step(struct network *network, struct channel *channel, struct error *error)
+{
+    if (channel->plan.header->kind == PLAN_PROBE)
+        return probe_run(network, channel, error);
+    if (!network->ops->run(network->backend, &channel->plan, forward_enqueue, network,
+                           channel->results, error))
+        return false;
+    if (network->shard.rank == 0)
+        judge_vectors(channel);
+    return true;
+}
+
 static void serve(struct network *network, struct channel *channel, struct error *error)
 {
     struct channel_header *header = channel->header;
@@ -141,21 +152,19 @@ static void serve(struct network *network, struct channel *channel, struct error
     rank_enter_phase(progress, PHASE_IDLE);
     atomic_store(&record->ready, true);
     while (await_step(header, network->rehash, &step, error)) {
+        bool is_served = channel->plan.header->kind == PLAN_SERVE;
         int64_t start_ns = clock_now_ns();
         /* In this order, so that the last step's trail is never taken for this one's. */
         PROGRESS_STORE(progress->trail, 0);
         PROGRESS_STORE(progress->collectives_left, 0);
         progress_reset_times(progress);
         PROGRESS_STORE(progress->step, step);
-        if (!network->ops->run(network->backend, &channel->plan, forward_enqueue, network,
-                               channel->results, error))
+        if (!run_step(network, channel, error))
             return;
-        if (network->shard.rank == 0)
-            judge_vectors(channel);
         rank_enter_phase(progress, PHASE_IDLE);
         atomic_store(&record->finished_step, step);
         futex_signal(&header->finished);
-        if (!rehash_after_step(network->rehash, true, start_ns, error))
+        if (!rehash_after_step(network->rehash, is_served, start_ns, error))
             return;
     }
 }

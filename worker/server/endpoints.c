@@ -4,6 +4,7 @@
 #include "worker/server/job.h"
 #include "worker/server/metrics.h"
 #include "worker/server/models.h"
+#include "worker/server/probe_report.h"
 #include "worker/server/query.h"
 #include "worker/server/status.h"
 
@@ -128,6 +129,7 @@ void endpoints_handle(void *worker, struct http_exchange *exchange)
     static const struct http_route routes[] = {
         {"POST", WIRE_PATH, handle_envelope},
         {"POST", WIRE_CLAIM_PATH, handle_claim},
+        {"POST", WIRE_DISPUTE_PATH, probe_report_handle_dispute},
         {"GET", "/v1/models", models_handle},
         {"GET", "/v1/models/*", models_handle},
         {"GET", "/tokenizer_info", models_handle_tokenizer},

@@ -545,7 +545,10 @@ void job_handle_incident(struct worker *worker, const struct group_incident *inc
                                        : suspects_blame(worker->suspects, incident, job->body_hash,
                                                         last_step(job));
         struct http_problem problem;
-        if (job->outlet.routed) {
+        /* What a direct client has had may be wrong, so its answer cannot go on either. */
+        if (incident->verdict.reason == VERDICT_WRONG_VALUES) {
+            hand_back(job, WIRE_WRONG_VALUES, 0, incident->verdict.text.message);
+        } else if (job->outlet.routed) {
             hand_back(job, WIRE_GROUP_FAILED, flags, incident->verdict.text.message);
         } else if (flags && is_poison(job, &problem)) {
             log_warning("request %s is refused: %s", job->envelope.id, problem.error.message);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "worker/server/gpu_report.h"
+#include "worker/server/probe_report.h"
 #include "worker/server/state.h"
 
 static void write_request_metrics(struct buffer *out, const struct request_counts *counts)
@@ -182,6 +183,7 @@ void worker_metrics_handle(void *context, struct http_exchange *exchange)
     write_engine_metrics(&body, &load, served_model_name(&worker->settings->engine));
     write_group_metrics(&body, &worker->group);
     write_coverage_metrics(&body, &worker->group);
+    probe_report_metrics(&body, &worker->group);
     if (worker->model)
         report_gpu_metrics(&body, &worker->model->setup);
     http_respond(exchange, 200, METRICS_CONTENT_TYPE, buffer_str(&body));

@@ -16,9 +16,10 @@ enum worker_state worker_state(const struct worker *worker)
 const char *worker_state_name(enum worker_state state)
 {
     static const char *const names[WORKER_STATE_COUNT] = {
-        [WORKER_LOADING] = "loading", [WORKER_READY] = "ready",
-        [WORKER_STALLED] = "stalled", [WORKER_RESTARTING] = "restarting",
-        [WORKER_FAILED] = "failed",   [WORKER_DRAINING] = "draining",
+        [WORKER_LOADING] = "loading",     [WORKER_READY] = "ready",
+        [WORKER_STALLED] = "stalled",     [WORKER_RESTARTING] = "restarting",
+        [WORKER_FAILED] = "failed",       [WORKER_DRAINING] = "draining",
+        [WORKER_SET_ASIDE] = "set_aside",
     };
     return names[state];
 }

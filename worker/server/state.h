@@ -10,12 +10,13 @@
 #include "worker/server/supervisor.h"
 #include "worker/server/suspects.h"
 
-/* The first five are the group's. */
+/* The first six are the group's. */
 enum worker_state {
     WORKER_LOADING = GROUP_LOADING,
     WORKER_READY = GROUP_READY,
     WORKER_STALLED = GROUP_STALLED,
     WORKER_RESTARTING = GROUP_RESTARTING,
+    WORKER_SET_ASIDE = GROUP_SET_ASIDE,
     WORKER_FAILED = GROUP_FAILED,
     WORKER_DRAINING,
     WORKER_STATE_COUNT,

@@ -6,6 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/json.h"
 #include "worker/server/gpu_report.h"
+#include "worker/server/probe_report.h"
 #include "worker/server/state.h"
 
 static void send_json(struct http_exchange *exchange, int status, struct buffer *body)
@@ -54,7 +55,8 @@ static void write_message(struct buffer *out, const struct worker *worker, enum 
     struct error message = {""};
     if (state == WORKER_FAILED)
         message = worker->failed ? worker->failure : group->failure;
-    else if ((state == WORKER_STALLED || state == WORKER_RESTARTING) && group->incident_count > 0)
+    else if ((state == WORKER_STALLED || state == WORKER_RESTARTING || state == WORKER_SET_ASIDE) &&
+             group->incident_count > 0)
         message = incident_at(group, group->incident_count - 1)->verdict.text;
     else if (state == WORKER_LOADING && !worker->engine && download_size > 0)
         error_set(&message, "downloading the model: %zu of %zu MiB",
@@ -168,6 +170,7 @@ void status_handle(void *context, struct http_exchange *exchange)
         write_endpoints(&body, worker);
         report_transport(&body, &worker->model->setup.ladder);
     }
+    probe_report_status(&body, worker);
     buffer_append(&body, STR(",\"message\":"));
     write_message(&body, worker, state);
     buffer_format(&body,

@@ -1,0 +1,26 @@
+/* Decides when the engine's thread runs a probe (worker/rank/probe.h), and runs it. */
+#pragma once
+
+#include "worker/group/group.h"
+#include "worker/rank/check_budget.h"
+
+struct prober {
+    struct group *group;
+    struct check_budget budget;
+    int64_t interval_ns;
+    int64_t probed_ns;
+    int64_t served_ns;
+    int64_t alarmed_ns; /* when the last probe that answered an alarm began */
+    bool is_alarmed;    /* logits were not finite, and no probe has passed since */
+};
+
+void prober_init(struct prober *prober, struct group *group);
+/* A step for requests has ended. */
+void prober_note_step(struct prober *prober, int64_t now_ns);
+/* When the next probe that the group has not asked for is due. Pure. */
+int64_t prober_due_ns(const struct prober *prober);
+/*
+ * Runs a probe if one is needed or due, numbering its steps on from `step`. It overwrites the
+ * group's plan and results. False if those ranks are gone, or have been convicted.
+ */
+bool prober_check(struct prober *prober, uint32_t generation, uint64_t *step);

@@ -1,0 +1,91 @@
+/* The engine's side of a group: issuing a step, and waiting for it. */
+#include "common/base/futex.h"
+#include "common/base/memory.h"
+#include "worker/group/shared.h"
+#include "worker/rank/forward.h"
+
+#define STEP_RECHECK_MS 1000
+
+const struct rank_setup *group_setup(const struct group *group)
+{
+    return &group->config.setup;
+}
+
+uint32_t group_generation(struct group *group)
+{
+    return atomic_load(&group->generation);
+}
+
+void group_note_progress(struct group *group)
+{
+    atomic_fetch_add(&group->scheduler_progress, 1);
+}
+
+struct plan *group_plan(struct group *group)
+{
+    return &group->channel.plan;
+}
+
+const struct plan_result *group_results(const struct group *group)
+{
+    return group->channel.results;
+}
+
+float *group_copy_vector(const struct group *group, const struct plan_result *result)
+{
+    const struct channel *channel = &group->channel;
+    size_t width = channel->plan.limits.vector_width;
+    return memory_copy(channel->vectors + (size_t)(result - channel->results) * width,
+                       width * sizeof(float));
+}
+
+/* A step with an odd trail is never finished: the watchdog sees it too, and ends the generation. */
+static bool is_finished(struct group *group, uint64_t step, uint64_t trail)
+{
+    for (uint32_t rank = 0; rank < group->config.setup.rank_count; rank++) {
+        struct rank_record *record = &group->channel.header->records[rank];
+        if (atomic_load(&record->finished_step) != step ||
+            PROGRESS_LOAD(record->progress.trail) != trail)
+            return false;
+    }
+    return true;
+}
+
+enum step_outcome group_run_step(struct group *group, uint32_t generation, bool alone)
+{
+    struct channel_header *header = group->channel.header;
+    const struct plan_header *plan = group->channel.plan.header;
+    struct step_shape shape = {plan->token_count, plan->output_count};
+    uint64_t step = plan->step;
+
+    pthread_mutex_lock(&group->lock);
+    if (group_generation(group) == generation) {
+        group->step_is_probe = plan->kind == PLAN_PROBE;
+        group->step_follows_probe = group->step != 0 && group->step == group->trust.passed_step;
+        group->step = step;
+        group->shape = shape;
+        group->step_is_alone = alone;
+        atomic_store(&header->step, step);
+    }
+    pthread_mutex_unlock(&group->lock);
+    futex_signal(&header->issued);
+
+    uint64_t trail = forward_trail(&group->config.setup, shape, UINT32_MAX);
+    for (;;) {
+        uint32_t finished = atomic_load(&header->finished);
+        /* Under the lock, because the records are wiped once the generation has ended. */
+        pthread_mutex_lock(&group->lock);
+        bool lost = group_generation(group) != generation;
+        bool suspected = group->suspected_step == step;
+        bool done = !lost && is_finished(group, step, trail);
+        pthread_mutex_unlock(&group->lock);
+        if (done) {
+            if (plan->kind == PLAN_SERVE)
+                atomic_store(&group->has_finished_step, true);
+            return STEP_DONE;
+        }
+        if (lost)
+            return suspected ? STEP_SUSPECT : STEP_LOST;
+        futex_wait(&header->finished, finished, STEP_RECHECK_MS);
+    }
+}
