@@ -32,10 +32,11 @@ lockstep_module(worker/model kernels PkgConfig::libcurl OpenSSL::Crypto PkgConfi
   PkgConfig::libpcre2-8)
 lockstep_module(worker/rank worker_model)
 lockstep_module(worker/group worker_rank)
+lockstep_module(worker/nvml worker_group)
 lockstep_module(worker/engine worker_group worker_text common_options)
 lockstep_module(worker/generation worker_engine common_wire)
 lockstep_module(worker/dialects worker_generation OpenSSL::Crypto)
-lockstep_module(worker/server worker_dialects)
+lockstep_module(worker/server worker_dialects worker_nvml)
 
 lockstep_module(router common_wire common_kube)
 lockstep_embed(router router/status_page/page.html router/status_page/page.css

@@ -15,6 +15,8 @@ int command_bench_latency(int argument_count, char **arguments);
 int command_bench_serve(int argument_count, char **arguments);
 /* Internal: a worker starts each of its ranks with this. */
 int command_rank(int argument_count, char **arguments);
+/* Internal: a worker on GPUs starts its listener to NVML with this. */
+int command_nvml(int argument_count, char **arguments);
 
 /*
  * Parses a command's options and, unless that printed the help or an error, calls `run`. Prints

@@ -20,6 +20,7 @@ static const struct command {
     {"bench", "latency", command_bench_latency, "Time the engine against this machine's limits"},
     {"bench", "serve", command_bench_serve, "Put load on any OpenAI-compatible server"},
     {"rank", NULL, command_rank, NULL},
+    {"nvml", NULL, command_nvml, NULL},
 };
 
 static int print_help(FILE *out, int exit_code)

@@ -1799,6 +1799,35 @@ components:
               reason: *string
               rank: *maybe_integer
               message: *string
+              gpus:
+                type: array
+                description: >-
+                  What NVML knows of the named rank's GPU, or of every rank's. It is absent on a
+                  CPU, and until NVML has answered or run out of time
+                items:
+                  type: object
+                  properties:
+                    rank: *count
+                    uuid: *string
+                    summary: *string
+                    problem: *maybe_string
+                    throttle_reasons: {type: [array, 'null'], items: *string}
+                    sm_clock_mhz: *maybe_integer
+                    max_sm_clock_mhz: *maybe_integer
+                    memory_clock_mhz: *maybe_integer
+                    temperature_c: *maybe_integer
+                    ecc_corrected: *maybe_integer
+                    ecc_uncorrected: *maybe_integer
+                    remapped_rows: *maybe_integer
+                    remap_pending: {type: [boolean, 'null']}
+                    remap_failed: {type: [boolean, 'null']}
+                    xids:
+                      type: [array, 'null']
+                      items:
+                        type: object
+                        properties:
+                          xid: *count
+                          time: *string
     RouterStatus:
       type: object
       required: [state, queued, in_flight, workers, waiting]

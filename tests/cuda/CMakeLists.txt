@@ -99,3 +99,12 @@ if(TARGET lockstep-cuda)
   set_tests_properties(cuda_12_build PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3600)
   set_tests_properties(cuda_no_spills cuda_12_build PROPERTIES LABELS cuda-build)
 endif()
+
+# Put tests/nvml/new or tests/nvml/old of the build folder in LD_LIBRARY_PATH.
+foreach(age new old)
+  add_library(nvml_standin_${age} MODULE ../nvml/standin.c)
+  set_target_properties(nvml_standin_${age} PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/nvml/${age})
+  add_dependencies(lockstep-cuda-emulated nvml_standin_${age})
+endforeach()
+target_compile_definitions(nvml_standin_old PRIVATE OLD)

@@ -1,6 +1,7 @@
 """Machines with GPUs, as the stand-ins play them. See tests/cuda/standins/standin.h."""
 
 import os
+from pathlib import Path
 
 import pytest
 from paths import BUILD
@@ -26,3 +27,8 @@ def uuid(physical):
 
 def pci_address(physical):
     return f"0000:{physical + 1:02x}:00.0"
+
+
+def children(worker):
+    files = Path(f"/proc/{worker.pid}/task").glob("*/children")
+    return {int(pid) for file in files for pid in file.read_text().split()}

@@ -1,5 +1,6 @@
 """The supervisor on emulated GPUs: the choice of device, the transport ladder, memory, verdicts."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -10,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from gpu_machines import SMALL, machine, needs_emulator, pci_address, uuid
+from gpu_machines import SMALL, children, machine, needs_emulator, pci_address, uuid
 from needs import require
 from paths import LOCKSTEP
 from servers import Router, is_alive
@@ -56,9 +57,14 @@ def nccl_settings(pid):
     return {entry for entry in entries if entry.startswith("NCCL_")}
 
 
-def children(worker):
-    files = Path(f"/proc/{worker.pid}/task").glob("*/children")
-    return {int(pid) for file in files for pid in file.read_text().split()}
+def rank_children(worker):
+    """All but the listener to NVML."""
+    pids = children(worker)
+    for pid in list(pids):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if "nvml" in Path(f"/proc/{pid}/cmdline").read_text().split("\0"):
+                pids.remove(pid)
+    return pids
 
 
 def last_words(worker):
@@ -170,7 +176,7 @@ def test_a_transport_that_hangs_corrupts_or_fails_is_left_behind(
     assert [result for _, result in trials(worker)] == results
     assert answer(worker) == right_answer
     assert worker.incidents() == []
-    assert children(worker) == {*worker.rank_pids()}
+    assert rank_children(worker) == {*worker.rank_pids()}
 
 
 def test_one_pair_without_peer_access_moves_all_ranks_down_together(fleet):
@@ -520,10 +526,10 @@ def test_a_gpu_that_does_not_answer_stops_only_the_worker_that_needs_it(fleet, t
 def test_a_rank_that_is_slow_to_exit_is_waited_for(fleet, right_answer, stage):
     if stage == "trial":
         worker = start(fleet, "--tp=2", IMPATIENT, peer="hangs")
-        wait_until(lambda: len(children(worker)) == 2)
+        wait_until(lambda: len(rank_children(worker)) == 2)
     else:
         worker = start(fleet, "--tp=2").ready()
-    slow, other = children(worker)
+    slow, other = rank_children(worker)
     # A traced process stays until its tracer has seen it end.
     ptrace_seize = 0x4206
     if ctypes.CDLL(None).ptrace(ptrace_seize, slow, None, None) != 0:

@@ -54,6 +54,7 @@ struct worker {
     struct loader loader;
     struct served_model *model; /* NULL until the loader is done */
     struct engine *engine;      /* the same */
+    struct nvml_watch *nvml;    /* the same, and on a CPU */
     struct loop_task results_task;
     struct loop_task group_task;
     struct group_status group; /* as last read */

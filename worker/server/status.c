@@ -5,6 +5,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/json.h"
+#include "worker/nvml/watch.h"
 #include "worker/server/gpu_report.h"
 #include "worker/server/probe_report.h"
 #include "worker/server/state.h"
@@ -101,8 +102,9 @@ static void write_ranks(struct buffer *out, const struct worker *worker)
     }
 }
 
-static void write_incidents(struct buffer *out, const struct group_status *group)
+static void write_incidents(struct buffer *out, const struct worker *worker)
 {
+    const struct group_status *group = &worker->group;
     uint64_t first = group->incident_count - MIN_OF(group->incident_count, GROUP_KEPT_INCIDENTS);
     for (uint64_t number = first; number < group->incident_count; number++) {
         const struct group_incident *incident = incident_at(group, number);
@@ -113,6 +115,8 @@ static void write_incidents(struct buffer *out, const struct group_status *group
         write_optional(out, "rank", verdict->rank, verdict->rank != VERDICT_NO_RANK);
         buffer_append(out, STR(",\"message\":"));
         json_write_string(out, str_from(verdict->text.message));
+        if (worker->nvml)
+            nvml_watch_write(worker->nvml, number, out);
         buffer_append_byte(out, '}');
     }
 }
@@ -181,7 +185,7 @@ void status_handle(void *context, struct http_exchange *exchange)
                   load.counts.tokens_due, load.kv_usage);
     write_ranks(&body, worker);
     buffer_append(&body, STR("],\"incidents\":["));
-    write_incidents(&body, &worker->group);
+    write_incidents(&body, worker);
     buffer_append(&body, STR("]}\n"));
     send_json(exchange, 200, &body);
 }

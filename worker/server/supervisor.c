@@ -7,6 +7,7 @@
 #include "common/http/listen.h"
 #include "worker/generation/fingerprint.h"
 #include "worker/model/task.h"
+#include "worker/nvml/watch.h"
 #include "worker/server/endpoints.h"
 #include "worker/server/job.h"
 
@@ -66,9 +67,13 @@ static void on_group_changed(void *context)
         worker->model->fingerprint = fingerprint_make(worker->model, group->weights_hash);
     /* Tokens of earlier steps go out first, so that nobody has to compute them again. */
     job_take_results(worker);
-    for (; worker->incidents_handled < group->incident_count; worker->incidents_handled++)
-        job_handle_incident(worker,
-                            &group->incidents[worker->incidents_handled % GROUP_KEPT_INCIDENTS]);
+    for (; worker->incidents_handled < group->incident_count; worker->incidents_handled++) {
+        const struct group_incident *incident =
+            &group->incidents[worker->incidents_handled % GROUP_KEPT_INCIDENTS];
+        if (worker->nvml)
+            nvml_watch_ask(worker->nvml, incident->verdict.rank);
+        job_handle_incident(worker, incident);
+    }
     if (group->state == GROUP_READY && !worker->announced)
         announce(worker);
     if (group->state == GROUP_FAILED)
@@ -96,8 +101,13 @@ static void on_model_loaded(void *context)
     struct engine_listener listener = {post_results, post_group_change, worker};
     worker->model = loader_finish(&worker->loader, &error);
     worker->engine = worker->model ? engine_start(&worker->model->setup, listener, &error) : NULL;
-    if (!worker->engine)
+    if (!worker->engine) {
         give_up(worker, &error);
+    } else if (worker->model->setup.group.setup.on_gpu) {
+        worker->nvml = nvml_watch_start(&worker->model->setup.group.setup, &error);
+        if (!worker->nvml)
+            give_up(worker, &error);
+    }
 }
 
 /* Start and end */
@@ -138,6 +148,8 @@ static void clean_up(struct worker *worker)
     if (worker->engine)
         engine_destroy(worker->engine);
     worker->engine = NULL;
+    if (worker->nvml)
+        nvml_watch_destroy(worker->nvml);
     /* Lets the pool's last jobs free themselves. */
     loop_turn(worker->loop, 0);
     stream_store_destroy(worker->streams);
