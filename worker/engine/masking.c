@@ -84,7 +84,7 @@ void masking_prepare(struct masking *masking, struct list *running)
         if (matcher && !must_sit_out(masking, matcher) && takes_turn(matcher, &last)) {
             /* Those that waited for a neighbour may come on top of the weight. */
             int64_t own = weight_of(matcher);
-            int64_t share = left * own / MAX_OF(weight, own);
+            int64_t share = weight > own && weight > 0 ? left * own / weight : left;
             weight -= own;
             left += give_work(masking, matcher, share) - share;
         }

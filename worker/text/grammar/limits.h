@@ -14,6 +14,7 @@
 #define GRAMMAR_MAX_COMPILE_WORK 50000000
 #define GRAMMAR_MAX_REPLAY_WORK 1000000000
 #define GRAMMAR_MAX_MASK_WORK 1000000000     /* for one token of one answer */
+#define GRAMMAR_MAX_BYTE_WORK 10000000       /* to take one byte, which nothing can interrupt */
 #define GRAMMAR_MAX_SEARCH_WORK 20000000     /* for one way to finish an item that is no repeat */
 #define GRAMMAR_MAX_STATE_BYTES (8 * MIB)    /* one answer's place, with all that is open */
 #define GRAMMAR_MAX_WALK_BYTES (32 * MIB)    /* the same, and the places within one token */

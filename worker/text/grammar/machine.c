@@ -306,10 +306,16 @@ static uint32_t settle(struct machine *machine)
     machine->round++;
     machine->visit_count = 0;
     machine->waiting.count = 0;
+    int64_t limit = machine->work + GRAMMAR_MAX_BYTE_WORK;
     while (machine->pending.count > 0) {
-        while (machine->pending.count > 0)
-            run(machine, machine->pending.at[--machine->pending.count], &state);
-        enter_rules(machine);
+        run(machine, machine->pending.at[--machine->pending.count], &state);
+        if (machine->work > limit) {
+            machine->has_overrun = true;
+            free_scratch(machine);
+            return MACHINE_DEAD;
+        }
+        if (machine->pending.count == 0)
+            enter_rules(machine);
     }
     state.takes_plain = state.takes_plain && !is_near_commit(machine);
     size_t count = thin_out(machine, machine->waiting.at, machine->waiting.count);

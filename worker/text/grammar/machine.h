@@ -49,7 +49,8 @@ struct machine_set {
 struct machine {
     const struct program_node *nodes;
     const uint32_t *distances;
-    int64_t work; /* added up, for the owner to take */
+    int64_t work;     /* added up, for the owner to take */
+    bool has_overrun; /* a state took over GRAMMAR_MAX_BYTE_WORK, and was taken for dead */
 
     struct machine_set *sets; /* a thread's frame comes before the thread's set */
     uint32_t set_count;

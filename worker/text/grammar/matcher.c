@@ -209,7 +209,8 @@ void grammar_matcher_advance(struct grammar_matcher *matcher, int32_t token)
 
 static bool is_walk_too_large(const struct grammar_matcher *matcher)
 {
-    return matcher->walk.path && matcher->kept_bytes > matcher->most_in_walk;
+    return matcher->machine.has_overrun ||
+           (matcher->walk.path && matcher->kept_bytes > matcher->most_in_walk);
 }
 
 /* What the walk has found so far is no mask, so none of it is kept. */
@@ -218,6 +219,7 @@ static void give_up(struct grammar_matcher *matcher)
     end_walk(&matcher->walk);
     masks_release(matcher->unsifted);
     matcher->unsifted = NULL;
+    matcher->machine.has_overrun = false;
     matcher->state = MACHINE_DEAD;
     clear_out(matcher, &matcher->state, 1);
 }
@@ -262,7 +264,7 @@ static bool walk_trie(struct grammar_matcher *matcher, int64_t limit)
         if (state != MACHINE_DEAD && node.token >= 0)
             vocabulary_allow(walk->words, node.token);
     }
-    return true;
+    return !machine->has_overrun;
 }
 
 /* Finds or makes the mask of the machine's state. */
@@ -370,7 +372,8 @@ static bool sift(struct grammar_matcher *matcher, int64_t limit)
 static bool prepare(struct grammar_matcher *matcher, int64_t limit)
 {
     if (!read_bytes(matcher, limit) || !(matcher->unsifted || prepare_unsifted(matcher, limit)) ||
-        (matcher->grammar->program.has_distinct && !sift(matcher, limit)))
+        (matcher->grammar->program.has_distinct && !sift(matcher, limit)) ||
+        matcher->machine.has_overrun)
         return false;
     matcher->mask = matcher->unsifted;
     matcher->unsifted = NULL;

@@ -503,6 +503,29 @@ TEST(wide_grammars_do_not_stall_one_step_after_another)
     assert_answer(&clients[2], "[300000]$");
 }
 
+/* No compiler writes this program, in which a ! is followed by a count that never waits. */
+TEST(an_answer_ends_when_one_byte_takes_too_many_steps)
+{
+    struct grammar grammar = {library, .holders = 1};
+    struct program *program = &grammar.program;
+    grammar_release(compile("true")); /* indexes the vocabulary */
+    program_init(program);
+    uint32_t again = program_label(program);
+    program_define(program, again,
+                   program_fork(program, PROGRAM_ACCEPT, program_count(program, 1 << 30, again)));
+    program->start = program_fork(program, program_text(program, STR("!"), again),
+                                  program_text(program, STR("~"), PROGRAM_ACCEPT));
+
+    struct error error;
+    struct grammar_matcher *matcher = grammar_matcher_create(&grammar, 1, NULL, 0, &error);
+    int64_t work = 1000;
+    assert_true(grammar_matcher_prepare(matcher, &work));
+    assert_in_range(-work, GRAMMAR_MAX_BYTE_WORK / 2, 2 * GRAMMAR_MAX_BYTE_WORK);
+    assert_int_equal(grammar_matcher_mask(matcher)->allowed_count, 0);
+    grammar_matcher_free(matcher);
+    program_free(program);
+}
+
 #define WITH_SCHEDULER(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -525,6 +548,7 @@ int main(void)
         WITH_SCHEDULER(compiling_that_is_stopped_anywhere_leaves_nothing_behind),
         WITH_SCHEDULER(a_worker_that_is_short_of_memory_ends_only_large_answers),
         WITH_SCHEDULER(wide_grammars_do_not_stall_one_step_after_another),
+        WITH_SCHEDULER(an_answer_ends_when_one_byte_takes_too_many_steps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
