@@ -15,6 +15,14 @@ struct settings {
     char *log_name;
 };
 
+static const struct option_spec queue_specs[] = {
+    {"queue-timeout", .kind = OPTION_DURATION,
+     .offset = offsetof(struct worker_settings, queue_timeout_ms), .fallback = "60s", .minimum = 1,
+     .maximum = 24 * 3600 * 1000,
+     .help = "How long a direct client's request may wait to start. A router times its own."},
+    {0},
+};
+
 static const struct option_spec specs[] = {
     {"termination-log", .kind = OPTION_TEXT, .offset = offsetof(struct settings, termination_log),
      .fallback = "/dev/termination-log", .value_name = "FILE",
@@ -70,6 +78,7 @@ int command_worker(int argument_count, char **arguments)
     const struct option_group groups[] = {
         {"Model", engine_settings_specs, &settings.worker.engine},
         {"HTTP", http_settings_specs, &settings.worker.http},
+        {"Queue", queue_specs, &settings.worker},
         {"Kubernetes", specs, &settings},
     };
     const struct option_command command = {

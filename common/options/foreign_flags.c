@@ -31,7 +31,7 @@ static const char choose_gpus[] = "choose GPUs with CUDA_VISIBLE_DEVICES";
 static const char own_tokenizer[] = "the tokenizer is always the model's tokenizer.json";
 static const char thinking[] = "thinking is set by --reasoning-parser and "
                                "--default-chat-template-kwargs";
-static const char in_order[] = "requests are taken in their order, and have no priorities";
+static const char in_order[] = "requests take turns, and one whose `priority` is lower goes first";
 static const char must_fit[] = "the weights must fit the GPUs; raise --tensor-parallel-size";
 static const char own_cache[] = "each worker does its own prefill, and keeps its KV cache on its "
                                 "own devices";
@@ -294,7 +294,7 @@ const struct option_foreign option_foreign_flags[] = {
         "max-total-tokens num-gpu-blocks-override"),
     REFUSED(ENGINE, "use --max-num-seqs and --max-waiting-seqs",
         "max-num-queued-reqs max-num-queued-tokens max-num-active-seqs max-running-requests-cap"),
-    ONLY("fcfs lpm length", ENGINE, in_order,
+    ONLY("fcfs priority lpm length", ENGINE, in_order,
         "scheduling-policy schedule-policy retraction-policy"),
     REFUSED(ENGINE, in_order, "*priority* *uniboost* *prefill-delayer*"),
     ONLY("0 0.0", ENGINE, must_fit, "cpu-offload-gb"),

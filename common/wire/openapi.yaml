@@ -481,6 +481,7 @@ components:
           additionalProperties: {type: number, minimum: -100, maximum: 100}
         ignore_eos: *boolean
         stop_token_ids: {type: array, items: {type: integer}, maxItems: 64}
+        priority: &priority {type: integer, default: 0, description: Lower goes first.}
         cache_salt: &cache_salt
           type: string
           description: Only requests with the same key and salt share a cached prefix.
@@ -573,7 +574,6 @@ components:
         store: *hint
         metadata: &labels {type: object, description: No effect}
         prediction: *labels
-        priority: {type: integer, description: No effect}
     Conversation:
       type: object
       properties:
@@ -1557,6 +1557,7 @@ components:
         prompt_name: {type: string, description: One of the prompts in the checkpoint}
         input_type: {type: string, examples: [query, document]}
         cache_salt: *cache_salt
+        priority: *priority
         user: *label
     PairOptions:
       allOf:

@@ -47,7 +47,7 @@ OTHER_SERVERS_PARAMETERS = """
 """
 # docs/api.md says that these have no effect.
 WITHOUT_EFFECT = """
-    user metadata safety_identifier prompt_cache_key session_id custom_labels service_tier priority
+    user metadata safety_identifier prompt_cache_key session_id custom_labels service_tier
     prediction prompt_cache_retention prompt_cache_options stream_interval guided_decoding_backend
     data_parallel_rank routed_dp_rank store verbosity spaces_between_special_tokens
 """

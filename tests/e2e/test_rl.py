@@ -262,9 +262,10 @@ def test_choices_that_have_not_begun_leave_with_their_client(fleet):
     large = worker.complete(PROMPT, n=100)
     worker.wait_for_sequences(100)
     large.leave()
-    wait_until(lambda: worker.sequence_count() <= 6)
+    wait_until(lambda: worker.metric("lockstep_requests_total", outcome="cancelled") == 1)
     hold.unlink()
     worker.wait_idle()
+    assert worker.metric("lockstep_steps_total") == 1
 
 
 def test_echoes_that_would_fill_the_memory_are_refused(fleet, tmp_path):

@@ -24,7 +24,7 @@ int __wrap_kill(pid_t pid, int signal);
 
 bool __wrap_scheduler_plan(struct scheduler *scheduler, struct plan *plan)
 {
-    while (scheduler->counts.waiting > 0 && is_asked("stick_scheduler"))
+    while (scheduler->queues.waiting_count > 0 && is_asked("stick_scheduler"))
         clock_sleep_ms(10);
     return __real_scheduler_plan(scheduler, plan);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/memory.h"
+#include "worker/generation/parameters.h"
 
 void *dialect_open(const struct dialect *dialect, struct request *request, struct str body,
                    struct http_problem *problem)
@@ -11,7 +12,7 @@ void *dialect_open(const struct dialect *dialect, struct request *request, struc
     void *writer = memory_alloc(1, dialect->writer_size);
     bool ok = fields_parse(&fields, body, problem) &&
               fields_check_served_model(&fields, request->model) &&
-              dialect->read(writer, request, &fields);
+              parameters_read_priority(request, &fields) && dialect->read(writer, request, &fields);
     json_object_put(fields.object);
     if (ok)
         return writer;

@@ -200,13 +200,27 @@ void cache_hold_prefix(struct cache *cache, struct sequence *sequence)
     }
 }
 
-bool cache_expects_more(const struct cache *cache, struct sequence *sequence,
-                        struct sequence *other)
+uint32_t cache_find_prefix(const struct cache *cache, struct sequence *sequence)
 {
-    uint32_t wanted = sequence->computed / PLAN_PAGE_TOKENS + MIN_GAIN;
+    uint32_t fork;
+    return find_start(cache, sequence, &fork) * PLAN_PAGE_TOKENS;
+}
+
+bool cache_expects_more(const struct cache *cache, struct sequence *sequence,
+                        struct sequence *other, uint32_t least_gain)
+{
+    uint32_t wanted =
+        sequence->computed / PLAN_PAGE_TOKENS + MAX_OF(MIN_GAIN, least_gain / PLAN_PAGE_TOKENS);
     return cache->config.prefix_caching && wanted <= last_usable_boundary(sequence) &&
            wanted > other->held.published && wanted * PLAN_PAGE_TOKENS <= sequence_goal(other) &&
            page_hash_equals(hash_at(cache, sequence, wanted), hash_at(cache, other, wanted));
+}
+
+uint32_t cache_pages_lacking(const struct cache *cache, const struct sequence *sequence)
+{
+    uint32_t wanted =
+        DIVIDE_UP(sequence_goal(sequence), PLAN_PAGE_TOKENS) - sequence->held.full.end;
+    return wanted - MIN_OF(wanted, available(cache, CACHE_FULL_PAGES));
 }
 
 bool cache_grow(struct cache *cache, struct sequence *sequence)

@@ -102,9 +102,13 @@ uint32_t cache_held(const struct cache *cache, enum cache_kind kind);
 
 /* Holds the longest prefix that the cache has, and sets `computed`. cache_grow() comes next. */
 void cache_hold_prefix(struct cache *cache, struct sequence *sequence);
-/* Whether the sequence would find a longer prefix once `other` has computed its known tokens. */
+/* The tokens that cache_hold_prefix() would find now. */
+uint32_t cache_find_prefix(const struct cache *cache, struct sequence *sequence);
+/* Whether its prefix would be `least_gain` tokens longer once `other` has computed all it knows. */
 bool cache_expects_more(const struct cache *cache, struct sequence *sequence,
-                        struct sequence *other);
+                        struct sequence *other, uint32_t least_gain);
+/* How many more full pages cache_grow() would need than are available. */
+uint32_t cache_pages_lacking(const struct cache *cache, const struct sequence *sequence);
 /* Takes all that its known tokens still lack, or nothing if that is not available. */
 bool cache_grow(struct cache *cache, struct sequence *sequence);
 /* Gives up all that it holds, and sets `computed` to 0. */

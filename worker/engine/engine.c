@@ -165,7 +165,7 @@ static void run_step(struct engine *engine)
 static bool is_making_masks(struct engine *engine)
 {
     const struct scheduler *scheduler = &engine->scheduler;
-    return group_generation(engine->group) != 0 && scheduler->counts.running > 0 &&
+    return group_generation(engine->group) != 0 && scheduler->queues.running_count > 0 &&
            scheduler->masking.unprepared > 0;
 }
 

@@ -2,11 +2,10 @@
  * Decides what each step computes. It has no clock, no I/O and no device: it writes plans and
  * takes their results.
  *
- * Every decoding sequence gets its token in every step, and prompts share what is left of the
- * step in chunks, oldest first. A sequence is admitted only when all its known tokens fit in the
- * KV cache. When decoding runs out of pages, the youngest sequence gives up its own and is
- * computed again later, so the oldest always finishes. Suspects take every other step, one at a
- * time, so that a failure in that step can only be theirs.
+ * Each step, admission.h decides which sequences have a place, sharing.h how many rows each of
+ * those gets, and chunks.h writes them into the plan. All three are fair among requests, however
+ * many sequences each has. Suspects take every other step, one at a time, so that a failure in that
+ * step can only be theirs.
  *
  * Masks are made before a step, with a bounded amount of work. A sequence whose mask takes more
  * sits the step out.
@@ -18,18 +17,22 @@
 
 #include "worker/engine/masking.h"
 #include "worker/engine/pooling.h"
+#include "worker/engine/sharing.h"
 
 struct scheduler_config {
     struct plan_limits limits;
     struct cache_config cache;
     struct pooling pooling;
+    struct step_cost cost;
 };
 
 struct scheduler_counts {
+    /* Only scheduler_count() fills these four in. */
     uint32_t running;
     uint32_t waiting;
-    uint32_t held[CACHE_KINDS]; /* only scheduler_count() fills these in */
-    uint64_t tokens_due;        /* of prompts, running or waiting, that are still to compute */
+    uint32_t held[CACHE_KINDS];
+    uint64_t tokens_due; /* of prompts, running or waiting, that are still to compute */
+
     uint64_t steps;
     uint64_t preemptions;
     uint64_t prompt_tokens; /* of the sequences admitted, each counted once */
@@ -47,9 +50,9 @@ struct scheduler_chunk {
 struct scheduler {
     struct scheduler_config config;
     struct cache cache;
-    struct list waiting; /* those that have begun, here or elsewhere, first; then by arrival */
-    struct list running; /* by arrival */
-    uint64_t arrivals;
+    struct queues queues;
+    struct sharing sharing;
+    uint32_t passes; /* places given to others since the request that has waited longest got one */
     struct scheduler_counts counts;
     struct masking masking;
 
@@ -71,7 +74,10 @@ void scheduler_init(struct scheduler *scheduler, const struct scheduler_config *
 void scheduler_free(struct scheduler *scheduler);
 struct scheduler_counts scheduler_count(const struct scheduler *scheduler);
 
-/* Borrows the sequence until it is finished. All its positions must fit in the KV cache. */
+/*
+ * Borrows the sequence until it is finished. All its positions must fit in the KV cache. A
+ * request's sequences must come one after another.
+ */
 void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
 /* Finishes it early; harmless if it has finished. Not between planning a step and its end. */
 void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence);

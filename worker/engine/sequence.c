@@ -20,6 +20,7 @@ struct sequence *sequence_create(const struct sequence_spec *spec)
     sequence->token_limit = spec->token_limit;
     sequence->next_reported = spec->first_reported;
     sequence->root_hash = spec->root_hash;
+    sequence->origin = spec->origin;
     sequence->resumed = spec->resumed;
     sequence->alone = spec->alone;
     list_init(&sequence->queue);
@@ -44,6 +45,7 @@ struct sequence *sequence_create_pooled(const struct sequence_input *input)
         .token_limit = input->token_count + 1,
         .first_reported = input->token_count,
         .root_hash = input->root_hash,
+        .origin = input->origin,
         .resumed = input->resumed,
         .alone = input->alone,
     });

@@ -11,6 +11,13 @@
 
 #define SEQUENCE_SUSPECT_TOKENS 4
 
+/* Whose it is. A zeroed one stands for a request with one sequence. */
+struct sequence_origin {
+    uint64_t request; /* the same for all of a request's sequences, and for no others */
+    struct page_hash tenant;
+    int32_t priority; /* lower goes first */
+};
+
 /* An input to a model that embeds or scores. */
 struct sequence_input {
     const int32_t *tokens; /* copied; special tokens included */
@@ -19,7 +26,8 @@ struct sequence_input {
     uint32_t first_of_type_1;
     /* So many at the start are a prompt that pooling leaves out. Under token_count. */
     uint32_t skipped_count;
-    struct page_hash root_hash; /* these three are as below */
+    struct page_hash root_hash; /* these four are as below */
+    struct sequence_origin origin;
     bool resumed;
     bool alone;
 };
@@ -43,6 +51,7 @@ struct sequence_spec {
     uint32_t first_reported;
     /* What its first page's hash follows. Only sequences with the same one share pages. */
     struct page_hash root_hash;
+    struct sequence_origin origin;
     bool resumed; /* it waits ahead of new work */
     bool alone;   /* it shares no step until it has sampled SEQUENCE_SUSPECT_TOKENS */
 };
@@ -76,6 +85,7 @@ struct sequence {
     uint32_t token_limit;
     uint32_t next_reported;
     struct page_hash root_hash;
+    struct sequence_origin origin;
     bool resumed;
     bool alone;
     uint32_t tokens_alone; /* sampled since it last became a suspect */
@@ -89,7 +99,14 @@ struct sequence {
     /* The scheduler's. */
     enum sequence_state state;
     struct list queue;
+    struct queued_request *request; /* while it waits or runs */
     uint64_t arrival;
+    uint64_t first_tried;      /* when it could first have been admitted, by the same clock */
+    uint32_t tokens_due;       /* 0 while it decodes; an estimate while it waits */
+    bool has_passed;           /* it was admitted out of turn */
+    bool has_sampled;          /* since it was last admitted */
+    uint32_t rows_allowed;     /* in the step that is being planned */
+    uint64_t last_round;       /* in which it was allowed to decode */
     _Atomic bool was_admitted; /* the consumer may read it */
     uint32_t cached_tokens;    /* of its prompt, when it was first admitted */
     uint32_t computed;         /* positions that the cache holds for it */
@@ -115,4 +132,9 @@ uint32_t sequence_waiting_tokens(const struct sequence *sequence);
 static inline uint32_t sequence_goal(const struct sequence *sequence)
 {
     return MIN_OF(sequence->token_count, sequence->token_limit - 1);
+}
+
+static inline uint32_t sequence_rows_due(const struct sequence *sequence)
+{
+    return sequence_goal(sequence) - sequence->computed;
 }

@@ -374,6 +374,8 @@ bool engine_setup_make(const struct engine_settings *settings, const struct devi
     }
 
     setup->scheduler.limits = rank->limits;
+    setup->scheduler.cost =
+        step_cost_of(&rank->model, rank->on_gpu, scheduler_step_tokens(&setup->scheduler));
     setup->scheduler.cache.hash_seed = random_entropy();
     return true;
 }

@@ -113,6 +113,7 @@ static struct sequence *make_pooled(const struct request *request, const struct 
         .first_of_type_1 = prompt->first_of_type_1,
         .skipped_count = prompt->skipped_count,
         .root_hash = {request->tenant.low, request->tenant.high},
+        .origin = request->origin,
         .alone = envelope->alone,
     });
 }
@@ -137,7 +138,9 @@ struct sequence *answer_make_sequence(struct answer *answer, uint32_t index,
         .token_limit = choice_is_finished(choice) ? choice_length(choice) : choice->token_limit,
         .first_reported = first_position_wanted(request, &answer->choices[index]),
         .root_hash = {request->tenant.low, request->tenant.high},
-        .resumed = wire_envelope_is_urgent(envelope),
+        .origin = request->origin,
+        /* Only a choice that has begun had a place. */
+        .resumed = wire_envelope_is_urgent(envelope) && choice->tokens.count > 0,
         .alone = envelope->alone,
     };
     if (spec.first_reported >= spec.token_limit)

@@ -141,3 +141,12 @@ bool parameters_read_salt(struct request *request, const struct fields *fields)
     request->reports_cached_tokens |= salt.length > 0;
     return true;
 }
+
+bool parameters_read_priority(struct request *request, const struct fields *fields)
+{
+    int64_t priority = 0;
+    if (!fields_integer(fields, "priority", INT64_MIN, INT64_MAX, &priority))
+        return false;
+    request->origin.priority = (int32_t)MAX_OF(INT32_MIN, MIN_OF(priority, INT32_MAX));
+    return true;
+}

@@ -13,3 +13,5 @@ bool parameters_read_limit(struct request *request, const struct fields *fields,
                            int64_t fewest);
 /* `cache_salt`, by which a router also keeps tenants apart. */
 bool parameters_read_salt(struct request *request, const struct fields *fields);
+/* `priority`: lower goes first, as in vLLM. */
+bool parameters_read_priority(struct request *request, const struct fields *fields);

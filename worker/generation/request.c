@@ -20,6 +20,7 @@ void request_start(struct request *request, const struct served_model *model,
         .model = model,
         .created_s = envelope->created_s,
         .tenant = envelope->tenant,
+        .origin.tenant = {envelope->tenant.low, envelope->tenant.high},
         .room = envelope->room > 0 ? envelope->room : served_model_room(model),
         .choices_per_prompt = 1,
         .max_tokens = defaults->max_tokens > 0 ? MIN_OF(defaults->max_tokens, MODEL_MAX_POSITIONS)

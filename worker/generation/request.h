@@ -5,8 +5,7 @@
 #pragma once
 
 #include "common/wire/wire.h"
-#include "worker/engine/sampling.h"
-#include "worker/engine/token_rules.h"
+#include "worker/engine/sequence.h"
 #include "worker/generation/prompt.h"
 
 #define REQUEST_MAX_CHOICES WIRE_MAX_CHOICES
@@ -33,6 +32,8 @@ struct request {
     int64_t created_s;
     struct tenant tenant;
     uint32_t room; /* the tokens that truncation fits a prompt and its answer to */
+
+    struct sequence_origin origin; /* the tenant there is the key's alone, whatever the salt */
 
     enum request_kind kind;
     struct prompt *prompts; /* owned */

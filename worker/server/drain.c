@@ -35,8 +35,10 @@ static void on_signal(void *context, uint32_t events)
     if (process_take_stop_signal(drain->signal_fd) == 0 || worker->stopping)
         return;
     bool is_second = drain_has_begun(drain);
-    if (!is_second && worker->load > 0)
-        log_info("draining, with %zu sequences to finish", worker->load + worker->deferred_count);
+    if (!is_second && worker->load > 0) {
+        struct scheduler_counts counts = engine_counts(worker->engine);
+        log_info("draining, with %u sequences to finish", counts.running + counts.waiting);
+    }
     drain->deadline_ms = clock_now_ms() + (is_second ? 0 : worker->settings->http.drain_timeout_ms);
     http_server_drain(worker->server);
     check(worker);

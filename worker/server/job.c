@@ -12,7 +12,6 @@
 
 /* An input takes one step and an answer many, so a batch of inputs must not fill the queue. */
 #define INPUTS_PER_PLACE 32
-#define POOLED_STEPS_AHEAD 4
 
 /* A choice's sequence. Its address is the owner that the engine reports results to. */
 struct strand {
@@ -25,13 +24,11 @@ struct job {
     struct worker *worker;
     struct list link;
     struct outlet outlet;
+    uint64_t number; /* from 1 */
     int64_t started_ns;
     bool has_begun;               /* one of its sequences has joined the batch */
     size_t load;                  /* its share of the worker's */
-    size_t submitted_count;       /* of its sequences, those that the engine has */
-    size_t submitted_tokens;      /* in their prompts */
-    size_t deferred_count;        /* and those that it is yet to get */
-    uint32_t next_choice;         /* where those start */
+    size_t sequence_count;        /* those that the engine has */
     struct stream_record *record; /* NULL unless its tokens are being kept */
     struct backlog *backlog;      /* NULL unless its client is catching up */
 
@@ -55,12 +52,6 @@ static void set_load(struct job *job, size_t load)
 {
     job->worker->load += load - job->load;
     job->load = load;
-}
-
-static void set_deferred(struct job *job, size_t count)
-{
-    job->worker->deferred_count += count - job->deferred_count;
-    job->deferred_count = count;
 }
 
 static void destroy(struct job *job)
@@ -90,7 +81,6 @@ static void close_as(struct job *job, enum request_outcome outcome)
     job->worker->counts.outcomes[outcome]++;
     list_remove(&job->link);
     set_load(job, 0);
-    set_deferred(job, 0);
     if (job->record)
         stream_store_close(job->worker->streams, job->record);
     if (job->preparing)
@@ -245,6 +235,7 @@ static void prepare(void *context)
     envelope->alone |= poison_is_suspect(worker->suspects->list, job->body_hash, clock_now_ms());
 
     request_start(&job->request, worker->model, envelope);
+    job->request.origin.request = job->number;
     job->writer = dialect_open(job->dialect, &job->request, envelope->body, &job->problem);
     free(job->body);
     job->body = NULL;
@@ -272,42 +263,17 @@ static void start_keeping(struct job *job)
         job->backlog = backlog_create(&envelope, job->answer.choice_count);
 }
 
-/*
- * The engine serves in order, so others would wait for all the choices of a large request. It gets
- * enough of them to keep its batch full, and half of the queue stays free. Of inputs to pool, it
- * gets enough for a few steps.
- */
-static bool has_enough_submitted(const struct job *job)
+/* However many choices it has, it leaves half of the queue to others. */
+static void count_places(struct job *job)
 {
     const struct worker *worker = job->worker;
-    const struct scheduler_config *config = &worker->model->setup.scheduler;
-    if (job->request.kind != REQUEST_POOL)
-        return job->submitted_count >=
-               config->limits.sequences + (size_t)worker->settings->engine.max_waiting / 2;
-    return job->submitted_count >= POOLED_STEPS_AHEAD * (size_t)config->limits.sequences ||
-           (job->submitted_count >= POOLED_STEPS_AHEAD &&
-            job->submitted_tokens >= POOLED_STEPS_AHEAD * (size_t)scheduler_step_tokens(config));
-}
-
-static void submit_more(struct job *job)
-{
-    const struct worker *worker = job->worker;
-    /* Only the first of a resumed request's choices had places, and so go before newcomers. */
-    bool is_first = job->next_choice == 0;
-    while (job->deferred_count > 0 && !has_enough_submitted(job)) {
-        struct strand *strand = &job->strands[job->next_choice++];
-        if (!strand->sequence)
-            continue;
-        strand->sequence->resumed &= is_first;
-        job->submitted_tokens += strand->sequence->prompt_count;
-        engine_submit(worker->engine, strand->sequence, strand);
-        set_deferred(job, job->deferred_count - 1);
-        job->submitted_count++;
-    }
-    set_load(job, job->request.kind == REQUEST_POOL
-                      ? DIVIDE_UP(job->submitted_count + job->deferred_count, INPUTS_PER_PLACE)
-                      : job->submitted_count);
-    if (job->submitted_count == 0)
+    size_t most = worker->model->setup.scheduler.limits.sequences +
+                  (size_t)worker->settings->engine.max_waiting / 2;
+    size_t places = job->request.kind == REQUEST_POOL
+                        ? DIVIDE_UP(job->sequence_count, INPUTS_PER_PLACE)
+                        : job->sequence_count;
+    set_load(job, MIN_OF(places, most));
+    if (job->sequence_count == 0)
         finish(job);
 }
 
@@ -325,9 +291,13 @@ static void submit(struct job *job)
     outlet_send(&job->outlet, &accept);
     worker->counts.resumed += job->envelope.token_count > 0;
 
-    for (uint32_t i = 0; i < job->answer.choice_count; i++)
-        set_deferred(job, job->deferred_count + (job->strands[i].sequence != NULL));
-    submit_more(job);
+    for (uint32_t i = 0; i < job->answer.choice_count; i++) {
+        struct strand *strand = &job->strands[i];
+        if (strand->sequence)
+            engine_submit(worker->engine, strand->sequence, strand);
+        job->sequence_count += strand->sequence != NULL;
+    }
+    count_places(job);
 }
 
 /* A worker with this fingerprint has accepted the same body, so only its length can be at fault. */
@@ -361,6 +331,7 @@ void job_start(struct worker *worker, struct http_exchange *exchange, const stru
 {
     struct job *job = memory_alloc(1, sizeof(*job));
     job->worker = worker;
+    job->number = ++worker->job_count;
     job->started_ns = clock_now_ns();
     job->envelope = envelope;
     job->dialect = dialect;
@@ -492,11 +463,10 @@ static void on_result(void *owner, uint32_t position, const struct plan_result *
     if (job->failed) {
         fail(job, &job->problem);
     } else if (step.is_last) {
-        job->submitted_tokens -= strand->sequence->prompt_count;
         engine_release(job->worker->engine, strand->sequence);
         strand->sequence = NULL;
-        job->submitted_count--;
-        submit_more(job);
+        job->sequence_count--;
+        count_places(job);
     }
 }
 
@@ -514,13 +484,44 @@ static bool is_queued(struct job *job)
     return !job->has_begun;
 }
 
+/* A router times its own requests. */
+static bool has_waited_too_long(const struct job *job, int64_t now_ms)
+{
+    return !job->outlet.routed &&
+           now_ms - job->started_ns / NS_PER_MS >= job->worker->settings->queue_timeout_ms;
+}
+
+static void time_out(struct job *job)
+{
+    struct worker *worker = job->worker;
+    double timeout_s = (double)worker->settings->queue_timeout_ms / 1000;
+    enum worker_state state = worker_state(worker);
+    struct http_problem problem;
+    if (state == WORKER_READY)
+        http_problem_set(&problem, 429, "queue_timeout", NULL,
+                         "the worker is busy, and had no place for the request within %g s "
+                         "(--queue-timeout)",
+                         timeout_s);
+    else
+        http_problem_set(&problem, 503, "queue_timeout", NULL,
+                         "the worker is %s, and had no place for the request within %g s "
+                         "(--queue-timeout)",
+                         worker_state_name(state), timeout_s);
+    worker->counts.queue_timeouts++;
+    refuse(job, WIRE_FULL, &problem);
+}
+
 void job_send_heartbeats(void *context)
 {
     struct worker *worker = context;
     int64_t now_ms = clock_now_ms();
     LIST_FOR_EACH (node, &worker->jobs) {
         struct job *job = CONTAINER_OF(node, struct job, link);
-        outlet_tick(&job->outlet, now_ms, is_queued(job));
+        bool is_waiting = is_queued(job);
+        if (is_waiting && has_waited_too_long(job, now_ms))
+            time_out(job);
+        else
+            outlet_tick(&job->outlet, now_ms, is_waiting);
     }
     if (!list_is_empty(&worker->jobs))
         loop_timer_start(worker->loop, &worker->heartbeat, OUTLET_TICK_MS);

@@ -20,6 +20,9 @@ static void write_request_metrics(struct buffer *out, const struct request_count
                        (double)counts->outcomes[i]);
     metrics_counter(out, "lockstep_resumed_requests_total",
                     "Requests that were taken over in mid-answer.", NULL, (double)counts->resumed);
+    metrics_counter(out, "lockstep_queue_timeouts_total",
+                    "Direct requests that found no place within --queue-timeout.", NULL,
+                    (double)counts->queue_timeouts);
     metrics_counter(out, "lockstep_bad_logits_total",
                     "Requests that met logits which are not finite.", NULL,
                     (double)counts->bad_logits);

@@ -46,7 +46,6 @@ struct worker_load worker_read_load(struct worker *worker)
     group_read_status(engine_group(worker->engine), &worker->group);
     const struct engine_setup *setup = &worker->model->setup;
     struct worker_load load = {.counts = engine_counts(worker->engine)};
-    load.counts.waiting += (uint32_t)worker->deferred_count;
     for (size_t kind = 0; kind < CACHE_KINDS; kind++) {
         double unit_bytes = (double)setup->demand.unit_bytes[kind];
         load.held_bytes[kind] = load.counts.held[kind] * unit_bytes;

@@ -36,6 +36,7 @@ struct request_counts {
     uint64_t outcomes[OUTCOME_COUNT];
     uint64_t resumed;
     uint64_t claimed;
+    uint64_t queue_timeouts;
     uint64_t bad_logits;
     struct metrics_histogram first_token;
     struct metrics_histogram between_tokens;
@@ -63,7 +64,7 @@ struct worker {
 
     struct list jobs;
     size_t load; /* the places that they take in the queue: mostly, their sequences in the engine */
-    size_t deferred_count; /* their sequences that wait outside it */
+    uint64_t job_count; /* since it started */
     size_t query_count;
     struct loop_timer heartbeat;
     struct request_counts counts;

@@ -7,6 +7,7 @@
 struct worker_settings {
     struct engine_settings engine;
     struct http_settings http;
+    int64_t queue_timeout_ms;
 };
 
 /*

@@ -47,9 +47,10 @@ bool response_check_stateless(const struct fields *body)
 static bool check_unsupported(const struct fields *body)
 {
     static const char *const names[] = {
-        "moderation",         "enable_response_messages", "priority",        "kv_transfer_params",
-        "ec_transfer_params", "mm_processor_kwargs",      "media_io_kwargs", "vllm_xargs",
-        "watermarking",
+        "moderation",          "enable_response_messages",
+        "kv_transfer_params",  "ec_transfer_params",
+        "mm_processor_kwargs", "media_io_kwargs",
+        "vllm_xargs",          "watermarking",
     };
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (!asks_for_nothing(json_member(body->object, names[i])))

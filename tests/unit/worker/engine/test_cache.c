@@ -294,7 +294,7 @@ static void pass_those_that_wait(void)
     for (uint32_t i = 0; i < SEQUENCES; i++)
         assert_int_equal(sequences[i]->state, i % 2 ? SEQUENCE_WAITING : SEQUENCE_RUNNING);
     run_step();
-    assert_int_equal(scheduler.counts.running, SEQUENCES);
+    assert_int_equal(scheduler_count(&scheduler).running, SEQUENCES);
     for (uint32_t i = 0; i < SEQUENCES; i++)
         assert_int_equal(finish(sequences[i]), i % 2 ? 48 : 0);
 }

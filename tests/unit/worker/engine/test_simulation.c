@@ -54,6 +54,7 @@ struct world {
     struct memory memory;
     struct client clients[REQUESTS];
     uint32_t arrived;
+    struct sequence_origin origin; /* of the last to arrive */
     bool in_step;
     bool judged; /* the step in hand has had a verdict */
     bool suspected;
@@ -64,6 +65,11 @@ struct world {
 static uint32_t between(struct world *world, uint32_t low, uint32_t high)
 {
     return low + random_below(&world->random, high - low + 1);
+}
+
+static bool has_work(const struct world *world)
+{
+    return world->scheduler.queues.running_count + world->scheduler.queues.waiting_count > 0;
 }
 
 static int32_t pick(uint64_t context, double uniform)
@@ -114,6 +120,9 @@ static void arrive(struct world *world)
     if (client->is_poison)
         client->expected[between(world, 0, prompt_count - 2)] = POISON;
 
+    if (between(world, 0, 1))
+        world->origin = (struct sequence_origin){
+            world->arrived, {.low = between(world, 0, 2)}, (int32_t)between(world, 0, 2) - 1};
     bool scores = between(world, 0, 4) == 0;
     struct sampling sampling = {
         .seed = random_next(&world->random), .repetition_penalty = 1, .stop_token_count = 1};
@@ -125,6 +134,7 @@ static void arrive(struct world *world)
         .token_limit =
             between(world, prompt_count + !scores, MIN_OF(room, prompt_count + MAX_ANSWER)),
         .first_reported = scores ? 1 : prompt_count,
+        .origin = world->origin,
         .resumed = between(world, 0, 9) == 0,
     };
     work_out_answer(world, client, &spec);
@@ -233,6 +243,13 @@ static void check_holdings(const struct world *world)
     }
 }
 
+static bool must_decode(const struct scheduler *scheduler, const struct sequence *sequence)
+{
+    uint32_t short_rows = scheduler->config.cost.short_rows;
+    return sequence_rows_due(sequence) == 1 &&
+           (short_rows == 0 || queues_size(sequence->request) <= short_rows);
+}
+
 static void check_plan(const struct world *world)
 {
     const struct scheduler *scheduler = &world->scheduler;
@@ -248,17 +265,17 @@ static void check_plan(const struct world *world)
     for (uint32_t i = 0; i < scheduler->chunk_count; i++) {
         const struct sequence *sequence = scheduler->chunks[i].sequence;
         assert_int_equal(sequence->alone, scheduler->step_is_alone);
-        decodes += sequence_goal(sequence) - sequence->computed == 1;
+        decodes += must_decode(scheduler, sequence);
     }
     if (scheduler->step_is_alone) {
         assert_int_equal(scheduler->chunk_count, 1);
         return;
     }
-    /* No prompt has taken a decoding sequence's place. */
+    /* No prompt has taken a decoding sequence's place, unless that is of a large request. */
     for (uint32_t i = 0; i < world->arrived; i++) {
         const struct sequence *sequence = world->clients[i].sequence;
         decodes -= sequence->state == SEQUENCE_RUNNING && !sequence->alone &&
-                   sequence_goal(sequence) - sequence->computed == 1;
+                   must_decode(scheduler, sequence);
     }
     assert_int_equal(decodes, 0);
 }
@@ -337,9 +354,8 @@ static void restart(struct world *world)
 
 static void watch(struct world *world)
 {
-    const struct scheduler_counts *counts = &world->scheduler.counts;
     struct observation *seen = &world->ranks.seen;
-    seen->has_work = counts->running + counts->waiting > 0;
+    seen->has_work = has_work(world);
     enum watchdog_call call = watchdog_tick(&world->watchdog, seen, world->now_ms);
     struct verdict verdict;
     if (verdict_on_death(seen, &verdict) || verdict_on_collectives(seen, &verdict)) {
@@ -359,14 +375,13 @@ static void watch(struct world *world)
 
 static void start_step(struct world *world)
 {
-    const struct scheduler_counts *counts = &world->scheduler.counts;
     while (world->arrived < REQUESTS && between(world, 0, 2) == 0)
         arrive(world);
     if (world->arrived > 0 && between(world, 0, 80) == 0)
         leave(world, &world->clients[between(world, 0, world->arrived - 1)]);
 
     world->in_step = scheduler_plan(&world->scheduler, &world->plan);
-    assert_int_equal(world->in_step, counts->running + counts->waiting > 0);
+    assert_int_equal(world->in_step, has_work(world));
     check_holdings(world);
     if (!world->in_step)
         return;
@@ -431,6 +446,8 @@ static void *make_world(struct world *world)
     config.limits.tokens = between(world, config.limits.sequences, most_tokens);
     config.limits.outputs = between(world, config.limits.sequences, config.limits.tokens);
     config.limits.page_entries = 2 * config.limits.sequences * MAX_TOKENS / PLAN_PAGE_TOKENS;
+    config.cost = (struct step_cost){.per_position = between(world, 0, 2) / 100.0,
+                                     .short_rows = between(world, 0, 1) * between(world, 1, 48)};
     world->memory.config = config.cache = choose_cache(world, config.limits.tokens);
     scheduler_init(&world->scheduler, &config);
     void *memory = memory_alloc(plan_size(&config.limits), 1);
@@ -453,7 +470,7 @@ static void simulate(uint64_t seed, struct tally *tally)
     void *plan_memory = make_world(world);
 
     const struct scheduler_counts *counts = &world->scheduler.counts;
-    for (uint32_t ticks = 0; world->arrived < REQUESTS || counts->running + counts->waiting > 0;) {
+    for (uint32_t ticks = 0; world->arrived < REQUESTS || has_work(world);) {
         assert_true(ticks++ < MAX_TICKS);
         tick(world);
     }
@@ -464,6 +481,7 @@ static void simulate(uint64_t seed, struct tally *tally)
         tally->completed += !client->left;
         sequence_destroy(client->sequence);
     }
+    assert_int_equal(scheduler_count(&world->scheduler).tokens_due, 0);
     tally->preemptions += counts->preemptions;
     const struct memory *memory = &world->memory;
     tally->cached_tokens[memory_has(memory, CACHE_FULL_PAGES)]

@@ -1,0 +1,22 @@
+/*
+ * Which running sequence gives up its place, to be computed again later. It is never the oldest,
+ * unless nothing else runs, so the oldest always finishes.
+ */
+#pragma once
+
+#include "worker/engine/queues.h"
+
+/* For when a running sequence lacks a page. */
+struct sequence *preemption_choose(const struct queues *queues);
+
+/* Whether its next sequence comes from another worker, and goes before all others. */
+bool preemption_is_resuming(const struct queued_request *request, uint32_t slots);
+
+struct preemption_offer {
+    struct sequence *sequence; /* the first to go; NULL if the request has a claim on none */
+    uint64_t pages;            /* the most that all of those would free */
+};
+
+/* For a request that waits while all `slots`, or all pages, are taken. */
+struct preemption_offer preemption_offer(const struct queues *queues,
+                                         const struct queued_request *request, uint32_t slots);
