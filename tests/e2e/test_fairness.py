@@ -1,0 +1,133 @@
+"""No request keeps others waiting. Holds stop a large request before its end, so a small one that
+is answered meanwhile has not waited for it."""
+
+import json
+import os
+import signal
+import struct
+
+import pytest
+from servers import CHAT, COMPLETIONS
+from waiting import wait_until
+
+LONG = {"max_tokens": 3000, "ignore_eos": True}
+SMALL = {"max_tokens": 16, "ignore_eos": True, "seed": 1}
+HELLO = [{"role": "user", "content": "Hi"}]
+NEIGHBOURS = {
+    "a long prompt": ({"prompt": [5] * 4000, "max_tokens": 1}, 1, 2500),
+    "a batch of prompts": ({"prompt": [[i] * 2000 for i in range(100)], **LONG}, 100, 1900),
+    "choices": ({"prompt": [5], "n": 128, **LONG}, 128, 60),
+}
+
+
+def start_held(fleet, worker, body, position):
+    """The request runs until a step gets to `position`."""
+    hold = fleet.hold(position, worker)
+    call = worker.call(COMPLETIONS, body)
+    wait_until(worker.is_held)
+    return call, hold
+
+
+@pytest.mark.parametrize("neighbour", NEIGHBOURS)
+def test_a_small_request_does_not_wait_for_a_large_one(fleet, neighbour):
+    body, sequences, end = NEIGHBOURS[neighbour]
+    worker = fleet.worker(fleet.kv_cache_size(tokens=16384), "--threads=1", faulty=True)
+    expected = worker.complete([7] * 20, **SMALL).answer()
+    large, first_hold = start_held(fleet, worker, body, 5)
+    small = worker.complete([7] * 20, **SMALL)
+    worker.wait_for_sequences(sequences + 1)
+    fleet.hold(end)
+    first_hold.unlink()
+    assert small.answer() == expected
+    large.leave()
+
+
+def test_choices_that_lose_their_places_keep_their_bytes(fleet):
+    worker = fleet.worker("--max-num-seqs=4", faulty=True)
+    body = {"prompt": [5] * 30, "n": 4, "seed": 2, "max_tokens": 40, "ignore_eos": True}
+    expected = worker.call(COMPLETIONS, body).answer()
+    large, hold = start_held(fleet, worker, body, 40)
+    small = worker.complete([7], **SMALL)
+    worker.wait_for_sequences(5)
+    hold.unlink()
+    assert small.status == 200 and large.answer() == expected
+    assert worker.metric("lockstep_preemptions_total") == 1
+
+
+@pytest.mark.parametrize("requests", [1, 4], ids=["choices", "requests"])
+def test_a_resumed_stream_goes_on_though_every_slot_is_taken(fleet, requests):
+    first, second = (fleet.worker("--max-num-seqs=4", faulty=True) for _ in range(2))
+    body = {"prompt": [7] * 20, "stream": True, **SMALL}
+    expected = first.call(COMPLETIONS, body).answer()
+    fleet.hold(25, first)
+    hold = fleet.hold(10, second)
+    others = [second.complete([5], n=4 // requests, **LONG) for _ in range(requests)]
+    second.wait_for_sequences(4)
+    stream = fleet.router([first, second]).call(COMPLETIONS, body).read_events(2)
+    os.kill(first.pid, signal.SIGKILL)
+    second.wait_for_sequences(5)
+    fleet.hold(100, second)
+    hold.unlink()
+    assert stream.answer() == expected
+    for other in others:
+        other.leave()
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        (COMPLETIONS, {"prompt": "Hi", "max_tokens": 2}),
+        (CHAT, {"messages": HELLO, "max_tokens": 2}),
+        ("/v1/responses", {"input": "Hi", "max_output_tokens": 16}),
+        ("/v1/messages", {"model": "tiny", "messages": HELLO, "max_tokens": 2}),
+    ],
+    ids=["completions", "chat", "responses", "messages"],
+)
+def test_a_lower_priority_goes_first(fleet, path, body):
+    worker = fleet.worker("--max-num-seqs=1", faulty=True)
+    running, hold = start_held(fleet, worker, {"prompt": [5], "max_tokens": 1}, 0)
+    earlier = worker.complete([6] * 300, priority=-1)
+    worker.wait_for_sequences(2)
+    urgent = worker.call(path, {**body, "priority": -2})
+    worker.wait_for_sequences(3)
+    fleet.hold(299)
+    hold.unlink()
+    assert (running.status, urgent.status) == (200, 200)
+    refused = worker.call(path, {**body, "priority": "high"})
+    assert refused.status == 400 and "priority" in refused.error()["message"]
+    earlier.leave()
+
+
+def test_a_direct_request_times_out_in_the_queue_and_a_routed_one_is_left_to_its_router(fleet):
+    worker = fleet.worker("--max-num-seqs=1", "--queue-timeout=1s", faulty=True)
+    router = fleet.router([worker])
+    running, hold = start_held(fleet, worker, {"prompt": [5], "max_tokens": 1}, 0)
+    routed = router.complete([6] * 100, n=3, max_tokens=1)
+    worker.wait_for_load(waiting=3, prompt_tokens=100)
+    for call in [worker.complete("Hi", stream=stream) for stream in (False, True)]:
+        assert (call.status, call.response.getheader("Retry-After")) == (429, "1")
+        assert "within 1 s (--queue-timeout)" in call.error()["message"]
+    assert worker.metric("lockstep_queue_timeouts_total") == 2
+    hold.unlink()
+    assert (running.status, routed.status) == (200, 200)
+    worker.wait_for_load(running=0, waiting=0, prompt_tokens=0)
+
+
+def test_heartbeats_say_whether_a_request_is_queued(fleet):
+    heartbeat, accept, queued = 0, 1, 32
+    worker = fleet.worker("--max-num-seqs=1", faulty=True)
+    running, hold = start_held(fleet, worker, {"prompt": [5], "max_tokens": 1}, 0)
+    body = json.dumps({"prompt": [6] * 20}).encode()
+    head = struct.pack("<4sIBB32sQqQIQ", b"LKST", 1, 1, 0, b"0" * 32, 1, 1, 0, 0, len(body))
+    call = worker.call("/internal/v1/generate", head + body)
+
+    def read_frame():
+        (length,) = struct.unpack("<I", call.response.read(4))
+        return tuple(call.response.read(length)[:2])
+
+    wait_until(lambda: read_frame()[0] == accept)
+    assert read_frame() == (heartbeat, queued)
+    fleet.hold(10)
+    hold.unlink()
+    wait_until(lambda: read_frame() == (heartbeat, 0))
+    assert running.status == 200
