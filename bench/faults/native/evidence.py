@@ -129,6 +129,16 @@ def was_lately(worker: Life, at: float, states: tuple[State, ...]) -> bool:
     return any(worker.state.at(moment) in states for moment in moments)
 
 
+def count_outages(worker: Life | None, start: float, end: float) -> int:
+    """How often a router can have found this worker, or those before it, out of reach."""
+    count = 0
+    while worker and worker.ended >= start:
+        count += sum(fault.kind in kinds.FREEZES for fault in faults_during(worker, start, end))
+        count += worker.ended <= end + LAG_S
+        worker = worker.previous
+    return count
+
+
 def was_absent(worker: Life, at: float) -> bool:
     """Whether it had exited, or had only just taken the place of one that had."""
     first_rank = min((starts[0] for starts in worker.rank_starts.values() if starts), default=at)

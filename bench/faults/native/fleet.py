@@ -100,7 +100,9 @@ class Worker(Place):
         self.witness: logs.Witness
         step_ms = fleet.arguments.step_ms
         self.write_rule("load", LOAD_PACE)
-        self.write_rule("pace", LOAD_PACE | {"phase": "embed", "ms": step_ms, "nap_ms": step_ms})
+        pace = {"action": "slow", "phase": "embed", "ms": step_ms, "nap_ms": step_ms}
+        # Probes may take 1% of the time, so a short interval needs a short probe.
+        self.write_rule("pace", pace | {"probes": fleet.ledger.timeouts is kinds.DEFAULT})
 
     def write_rule(self, name: str, rule: Json) -> Path:
         """See tests/faults/rules.h."""

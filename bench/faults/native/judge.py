@@ -166,6 +166,8 @@ def is_explained(verdict: Verdict, worker: Life) -> bool:
         # A router only repeats what the worker said, and that is judged by itself.
         case "router_relayed" | "router_unready" if evidence.was_lately(worker, at, UNREADY):
             return True
+        case "router_flapping" if verdict.router:
+            return evidence.count_outages(worker, verdict.router.began, at) > 1
         case "router_lost" if evidence.was_absent(worker, at):
             return True
     # A router knows a worker by its address, which the one before had too.

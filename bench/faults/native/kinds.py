@@ -18,7 +18,7 @@ class Timeouts:
 
 
 # No flag is passed for these.
-DEFAULT = Timeouts(2, 5, 60, 30, 30, 5)
+DEFAULT = Timeouts(2, 5, 60, 15, 30, 5)
 # A worker soon gives up and is replaced, because its next restarts would wait for up to 8 s.
 SHORT = Timeouts(0.5, 1.25, 1, 0.5, 0.5, 3)
 

@@ -17,6 +17,9 @@ LAST_VERDICTS = {
 }
 # What a router says of a worker, by how it begins. No fault explains any other line.
 ROUTER_LINES = {
+    r"had an incident at \S+ its steps take": "router_slow",
+    r"(is outvoted:|had an incident at \S+) its answer to the probe": "router_outvoted",
+    r"(is flapping:|had an incident at \S+) it has failed": "router_flapping",
     r"is (ready|loading|no longer)|had an incident": None,
     r"is (unreachable: .*(timed out|nothing for|silen)|set aside: a stream fell silent)": (
         "router_silent"
@@ -26,8 +29,6 @@ ROUTER_LINES = {
     r"is set aside: it was not ready": "router_unready",
     r"is (stalled|restarting|failed|set_aside|set aside: its group failed)": "router_relayed",
     r"is penalised": "router_penalised",
-    r"is slow": "router_slow",
-    r"is outvoted": "router_outvoted",
 }
 ABOUT_A_WORKER = re.compile(r"worker (http://\S+) (.*)")
 ROUTER_STATE = re.compile(

@@ -112,7 +112,7 @@ class Strike:
     async def inject(self) -> None:
         worker, name, acted = self.worker, f"fault-{next(serials)}", self.worker.witness.acted
         rule = RULES[self.kind](self.random)
-        rule |= {"name": name, "worker": self.supervisor.popen.pid, "rank": self.rank}
+        rule |= {"probes": True, "name": name, "worker": self.supervisor.popen.pid, "rank": self.rank}
         if self.kind.corrupts:
             (worker.folder / "watched").touch()
         path = worker.write_rule(name, rule)
