@@ -89,12 +89,14 @@ def test_a_request_takes_over_the_compiling_of_one_whose_client_left(worker):
 
 def test_too_many_costly_requests_get_a_429_and_the_worker_still_stops(fleet):
     worker = fleet.worker("--max-waiting-seqs=1000")
+    cached = as_schema("^cached$")
+    worker.chat("Hi", max_tokens=1, **cached).answer()
     calls = [worker.chat("Hi", **as_regex(pattern(24, tail))) for tail in range(330)]
     wait_until(lambda: worker.metric("lockstep_preparing_refusals_total") > 0)
     refused = wait_until(lambda: [c for c in calls if is_answered(c) and c.status == 429])[0]
     assert "costly to prepare" in refused.error()["message"]
     assert worker.metric(PAUSED) <= 256
-    worker.chat("Hi", max_tokens=1, **as_schema("^new$")).answer()
+    worker.chat("Hi", max_tokens=1, **cached).answer()
     for call in calls:
         call.leave()
     worker.process.terminate()
