@@ -65,6 +65,15 @@ static void write_setbacks(struct buffer *out, const char *name, const char *hel
         metrics_sample(out, name, LABELS("reason", setback_names[i]), (double)counts[i]);
 }
 
+static void write_moves(struct buffer *out, const struct router_stats *stats)
+{
+    const char *name = "lockstep_router_moves_total";
+    metrics_family(out, name, "counter",
+                   "Times that a request left a worker which was slow, or which kept it queued.");
+    metrics_sample(out, name, LABELS("reason", "slow"), (double)stats->slow_moves);
+    metrics_sample(out, name, LABELS("reason", "queued"), (double)stats->queued_moves);
+}
+
 void router_stats_write(struct buffer *out, const struct router_stats *stats)
 {
     write_requests(out, stats);
@@ -72,6 +81,7 @@ void router_stats_write(struct buffer *out, const struct router_stats *stats)
                    "Times that a request lost a worker which had accepted it.", stats->resumes);
     write_setbacks(out, "lockstep_router_retries_total",
                    "Attempts that ended before a worker accepted the request.", stats->retries);
+    write_moves(out, stats);
     metrics_counter(out, "lockstep_router_inexact_resumes_total",
                     "Answers that went on under other numerics, and so may have changed.", NULL,
                     (double)stats->inexact_resumes);

@@ -17,7 +17,7 @@
 
 struct bench {
     struct router_settings settings;
-    int64_t worker_count, choice_count;
+    int64_t worker_count, choice_count, prompt_tokens;
     struct router_dispatcher *dispatcher;
     struct router_ticket *tickets; /* those in flight */
     size_t ticket_count;
@@ -28,6 +28,7 @@ struct bench {
 static const struct option_spec specs[] = {
     {"workers", {0}, OPTION_INTEGER, FIELD(worker_count), "10", 1, 100000, .help = "In the fleet"},
     {"choices", {0}, OPTION_INTEGER, FIELD(choice_count), "500000", 1, 1e9, .help = "To time"},
+    {"prompt-tokens", {0}, OPTION_INTEGER, FIELD(prompt_tokens), "1000", 0, 1e6, .help = "Of each"},
     {0},
 };
 /* clang-format on */
@@ -70,8 +71,10 @@ static void choose(struct bench *bench, size_t count)
         *ticket = (struct router_ticket){.model = model, .priority = ROUTER_NEW};
         ticket->affinity.prefix = random_next(&bench->random) | 1;
         ticket->affinity.conversation = random_next(&bench->random) | 1;
+        ticket->demand.prompt_tokens = (uint32_t)bench->prompt_tokens;
         router_dispatcher_enter(bench->dispatcher, ticket);
         assert(ticket->worker);
+        router_ticket_end_prompt(ticket);
     }
 }
 

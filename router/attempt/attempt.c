@@ -36,6 +36,17 @@ void router_attempt_open(struct router_attempt *attempt)
     attempt->body = router_body_read(http_header(exchange, "content-type"), http_body(exchange),
                                      http_tenant(exchange));
     attempt->ticket.model = attempt->body.model;
+    attempt->ticket.demand = attempt->body.demand;
+    /* An encoder's inputs are no choices, and its prompt is all its work. */
+    if (router_attempt_has_endpoint(attempt) && !router_attempt_generates(attempt))
+        attempt->ticket.demand.choice_count = attempt->ticket.demand.max_tokens = 1;
+    attempt->ticket.place = (struct router_place){
+        .key = http_tenant(exchange).low,
+        .tenant = attempt->body.tenant.low,
+        .arrived_ms = attempt->quiet_since_ms,
+        .delay_ms = router_line_delay_ms(attempt->body.priority,
+                                         attempt->thread->shared->tuning.queue_timeout_ms),
+    };
     /* An encoder keeps no prefix, so there is nothing to return to. */
     if (!router_attempt_has_endpoint(attempt) || router_attempt_generates(attempt))
         attempt->ticket.affinity = attempt->body.affinity;

@@ -6,6 +6,7 @@
 
 #include "common/wire/delivery.h"
 #include "router/attempt/retry.h"
+#include "router/dispatch/move.h"
 #include "router/request/body.h"
 #include "router/shared.h"
 
@@ -21,6 +22,11 @@ struct router_attempt_hooks {
      */
     bool (*suffer)(struct router_attempt *attempt, const struct router_outcome *outcome,
                    bool has_fallback);
+    /*
+     * The request is queued at its worker, or the worker is slow. The attempt may be over
+     * afterwards, because the request has moved or has waited too long.
+     */
+    void (*reconsider)(struct router_attempt *attempt, const struct router_sighting *seen);
 };
 
 struct router_attempt {

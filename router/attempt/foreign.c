@@ -8,6 +8,7 @@
 #include "router/attempt/foreign_loss.h"
 #include "router/attempt/foreign_reply.h"
 #include "router/attempt/foreign_send.h"
+#include "router/attempt/foreign_stay.h"
 #include "router/fleet/monitor.h"
 
 /* For output that comes with no head from a worker. */
@@ -65,8 +66,8 @@ static void on_check(void *context)
     }
     loop_timer_start(attempt->thread->loop, &foreign->check, delay_ms);
     if (verdict == FOREIGN_STAY)
-        return;
-    if (foreign_call_has_sent_done(call))
+        foreign_stay_review(foreign, &limits);
+    else if (foreign_call_has_sent_done(call))
         follow_done(call);
     else
         foreign_loss_follow_verdict(foreign, verdict);
@@ -120,6 +121,8 @@ static void note_data(struct foreign_call *call)
     struct router_foreign *foreign = call->foreign;
     struct router_attempt *attempt = foreign->attempt;
     foreign->moved_ms = clock_now_ms();
+    foreign->has_data = true;
+    router_ticket_end_prompt(&attempt->ticket);
     foreign_progress_note(&call->progress, foreign->moved_ms);
     if (attempt->ticket.priority != ROUTER_PLAIN)
         router_blame_settle(attempt->thread, &attempt->ticket);
@@ -352,7 +355,8 @@ void router_foreign_start(struct router_foreign *foreign)
     if (!foreign->goes_on)
         foreign_stream_open(stream, attempt);
     foreign->shown_before = foreign_stream_shown(stream);
-    foreign->moved_ms = clock_now_ms();
+    foreign->has_data = false;
+    foreign->started_ms = foreign->moved_ms = clock_now_ms();
     if (foreign->goes_on && !foreign_stream_resume(stream, attempt)) {
         if (!foreign_stream_has_other(stream, attempt) ||
             !foreign_loss_try_to_move(foreign, ROUTER_NOT_READY))

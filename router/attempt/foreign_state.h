@@ -13,7 +13,9 @@ struct router_foreign {
     bool is_foreign;
     bool goes_on;        /* with an answer that an earlier attempt began */
     size_t shown_before; /* by foreign_stream_shown() */
-    int64_t moved_ms;    /* when a call last began, or brought data */
+    bool has_data;       /* the worker has generated something for it */
+    int64_t started_ms;
+    int64_t moved_ms; /* when a call last began, or brought data */
     struct buffer salted_body;
     struct loop_timer check;
     struct list calls; /* one for each of the continuation's tasks, or else just one */

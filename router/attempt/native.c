@@ -167,8 +167,10 @@ static void take_data(struct router_native *native, const struct wire_frame *fra
     struct router_attempt *attempt = native->attempt;
     size_t first = native->token_count;
     router_attempt_note_first_token(attempt);
-    if (first == native->resumed_at)
+    if (first == native->resumed_at) {
         note_numerics(native);
+        router_ticket_end_prompt(&attempt->ticket);
+    }
     native->token_count += frame->token_count;
     if (native->token_count <= WIRE_MAX_TOKENS) {
         native->tokens = memory_grow(native->tokens, &native->token_capacity, native->token_count,
@@ -230,6 +232,26 @@ static bool adapt(struct router_native *native, struct wire_frame *frame)
     return true;
 }
 
+/* After the last frame that has arrived. This may end the attempt. */
+static void reconsider(struct router_native *native, const struct wire_frame *frame)
+{
+    struct router_attempt *attempt = native->attempt;
+    bool is_queued = frame->kind == WIRE_HEARTBEAT && (frame->flags & WIRE_QUEUED) &&
+                     native->token_count == native->resumed_at;
+    if (!is_queued && attempt->ticket.worker->slowdown <= 1)
+        return;
+    struct router_sighting seen = {
+        .is_queued = is_queued,
+        /* Until it is accepted, the time may be going into its own schema, as it would anywhere. */
+        .is_movable = native->accepted_by != 0 && native->token_count <= WIRE_MAX_TOKENS,
+        .is_begun = native->token_count > 0 || native->has_shown_tokens,
+        .stayed_ms = clock_now_ms() - native->started_ms,
+        .made_tokens = native->token_count,
+        .fresh_tokens = native->token_count - native->resumed_at,
+    };
+    attempt->hooks->reconsider(attempt, &seen);
+}
+
 static size_t on_bytes(void *context, struct str bytes)
 {
     struct router_native *native = context;
@@ -253,6 +275,10 @@ static size_t on_bytes(void *context, struct str bytes)
             take_accept(native, &frame);
         else if (frame.kind == WIRE_DATA)
             take_data(native, &frame);
+        if (rest.length == 0) {
+            reconsider(native, &frame);
+            break;
+        }
     }
     return bytes.length - rest.length;
 }

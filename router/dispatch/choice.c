@@ -1,6 +1,6 @@
 #include "router/dispatch/choice.h"
 
-#include "common/base/clock.h"
+#include "common/base/random.h"
 
 /* From the best. A worker gets a ticket only while none in a better state could take it. */
 enum repute {
@@ -109,16 +109,21 @@ static struct router_candidate look_at(const void *context, size_t index)
         .in_flight = worker->in_flight,
         .load = router_worker_load(worker),
         .age_ms = search->now_ms - worker->joined_ms,
+        .slowdown = worker->slowdown,
     };
+}
+
+static uint32_t limit_of(const struct router_tuning *tuning)
+{
+    uint32_t limit = (uint32_t)tuning->max_worker_requests;
+    return limit ? limit : ROUTER_NO_LIMIT;
 }
 
 static struct router_worker *choose(const struct router_tuning *tuning, struct router_pool *pool,
                                     const struct router_ticket *ticket, uint64_t numerics,
-                                    uint64_t isolation_id)
+                                    uint64_t isolation_id, int64_t now_ms)
 {
-    uint32_t limit = (uint32_t)tuning->max_worker_requests;
-    struct search search = {
-        pool, ticket, numerics, isolation_id, limit ? limit : ROUTER_NO_LIMIT, clock_now_ms()};
+    struct search search = {pool, ticket, numerics, isolation_id, limit_of(tuning), now_ms};
     _Atomic uint64_t *turn = ticket->priority == ROUTER_PLAIN ? &pool->plain_turn : &pool->turn;
     struct router_choice choice = router_policy_choose(&(struct router_question){
         .policy = tuning->policy,
@@ -129,6 +134,7 @@ static struct router_worker *choose(const struct router_tuning *tuning, struct r
         .affinity = ticket->affinity,
         .turn = (*turn)++,
         .warm_up_ms = tuning->warm_up_ms,
+        .prompt_tokens = ticket->demand.prompt_tokens,
     });
     if (choice.index == ROUTER_NO_CHOICE) {
         (*turn)--;
@@ -141,12 +147,67 @@ static struct router_worker *choose(const struct router_tuning *tuning, struct r
 
 struct router_worker *router_choice_make(const struct router_tuning *tuning,
                                          struct router_pool *pool,
-                                         const struct router_ticket *ticket, uint64_t isolation_id)
+                                         const struct router_ticket *ticket, uint64_t isolation_id,
+                                         int64_t now_ms)
 {
     if (!pool)
         return NULL;
-    struct router_worker *worker = choose(tuning, pool, ticket, ticket->numerics, isolation_id);
-    return worker || !ticket->numerics ? worker : choose(tuning, pool, ticket, 0, isolation_id);
+    struct router_worker *worker =
+        choose(tuning, pool, ticket, ticket->numerics, isolation_id, now_ms);
+    return worker || !ticket->numerics ? worker
+                                       : choose(tuning, pool, ticket, 0, isolation_id, now_ms);
+}
+
+struct router_candidate router_choice_look_back(const struct router_ticket *ticket)
+{
+    const struct router_worker *worker = ticket->worker;
+    struct router_load load = router_worker_load(worker);
+    load.extra_choices -= ticket->extra_choices;
+    load.prompt_tokens -= MIN_OF(ticket->prompt_tokens, load.prompt_tokens);
+    return (struct router_candidate){.in_flight = worker->in_flight - ticket->counted,
+                                     .load = load,
+                                     .slowdown = worker->slowdown};
+}
+
+/* Another engine's fingerprint covers only its first model, and not the length of its context. */
+static bool can_go_on(struct router_worker *worker, const struct router_ticket *ticket)
+{
+    if (!worker->is_foreign || ticket->fingerprint == 0)
+        return true;
+    struct router_model_facts here = router_worker_facts(ticket->worker, ticket->model);
+    struct router_model_facts there = router_worker_facts(worker, ticket->model);
+    return there.source == here.source && there.context_tokens >= here.context_tokens;
+}
+
+static struct router_target look_at_target(const void *context, size_t index)
+{
+    const struct search *search = context;
+    const struct router_ticket *ticket = search->ticket;
+    struct router_worker *worker = search->pool->workers[index];
+    if (worker == ticket->worker || repute_of(worker, ticket) != SOUND)
+        return (struct router_target){0};
+    struct router_candidate candidate = look_at(search, index);
+    candidate.eligible = candidate.eligible && can_go_on(worker, ticket);
+    bool is_exact_here = ticket->numerics != 0 && ticket->numerics == ticket->worker->numerics;
+    return (struct router_target){candidate, is_exact_here && worker->numerics != ticket->numerics,
+                                  worker->full_at, worker->booked_ms};
+}
+
+struct router_worker *router_choice_find_target(const struct router_tuning *tuning,
+                                                const struct router_pool *pool,
+                                                const struct router_ticket *ticket,
+                                                const struct router_stay *stay)
+{
+    if (!pool)
+        return NULL;
+    /* The worker that it lost has since passed a probe, or it would not be routable. */
+    struct router_ticket needs = *ticket;
+    needs.shunned_id = needs.favoured_id = 0;
+    struct search search = {pool, &needs, .limit = limit_of(tuning), .now_ms = stay->now_ms};
+    struct router_targets targets = {pool->count, look_at_target, &search,
+                                     random_at(ticket->number, (uint64_t)stay->now_ms)};
+    size_t index = router_move_choose(stay, &targets);
+    return index == ROUTER_NO_CHOICE ? NULL : pool->workers[index];
 }
 
 bool router_choice_has_untried(const struct router_pool *pool, const struct router_ticket *ticket)

@@ -1,6 +1,7 @@
 /* Which of a pool's workers may have a ticket. The policy picks among those. */
 #pragma once
 
+#include "router/dispatch/move.h"
 #include "router/dispatch/ticket.h"
 #include "router/fleet/pools.h"
 #include "router/tuning.h"
@@ -14,7 +15,15 @@ struct router_pool *router_choice_pool(const struct router_pools *pools,
  */
 struct router_worker *router_choice_make(const struct router_tuning *tuning,
                                          struct router_pool *pool,
-                                         const struct router_ticket *ticket, uint64_t isolation_id);
+                                         const struct router_ticket *ticket, uint64_t isolation_id,
+                                         int64_t now_ms);
+/* The ticket's own worker, as it would be without the ticket. */
+struct router_candidate router_choice_look_back(const struct router_ticket *ticket);
+/* The worker that a ticket should move to from its own, or NULL. The pool may be NULL. */
+struct router_worker *router_choice_find_target(const struct router_tuning *tuning,
+                                                const struct router_pool *pool,
+                                                const struct router_ticket *ticket,
+                                                const struct router_stay *stay);
 /* Whether a worker could take the ticket, now or once it has room, and has not failed it yet. */
 bool router_choice_has_untried(const struct router_pool *pool, const struct router_ticket *ticket);
 

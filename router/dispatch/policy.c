@@ -20,6 +20,8 @@
 /* A backlog costs a worker its turn, or its prefix, if another is this many times less loaded. */
 #define BACKLOG_RATIO 2
 #define BACKLOG_CHOICES 16
+/* A step with so many sequences takes about twice as long as one with a single sequence. */
+#define BATCH_SEQUENCES 8
 
 enum standing {
     WANTED,
@@ -33,9 +35,7 @@ struct sample {
     struct router_candidate candidates[SAMPLE_SIZE];
     size_t count;
     int64_t oldest_age_ms;
-    /* Of those that are not shunned. */
-    double least_cost;
-    bool has_idle; /* and sound */
+    double least_cost; /* of those that are not shunned */
 };
 
 double router_policy_warmth(int64_t age_ms, int64_t oldest_age_ms, int64_t warm_up_ms)
@@ -70,10 +70,15 @@ static double crowding_of(const struct router_candidate *candidate, double warmt
     return (1 + requests / warmth) * (1 + pressure);
 }
 
+/* A sound worker with a small batch still serves each request sooner than a slow one that is idle.
+ */
 static double cost_of(const struct router_candidate *candidate, double warmth)
 {
     double prompts = (double)candidate->load.prompt_tokens / ROUTER_TOKENS_PER_REQUEST;
-    return crowding_of(candidate, warmth, prompts) * MAX_OF(candidate->slowdown, 1);
+    double crowding = crowding_of(candidate, warmth, prompts);
+    if (candidate->slowdown <= 1)
+        return crowding;
+    return (crowding + BATCH_SEQUENCES) * candidate->slowdown - BATCH_SEQUENCES;
 }
 
 double router_policy_cost(const struct router_candidate *candidate)
@@ -87,7 +92,7 @@ static bool is_burdened(const struct sample *sample, const struct router_candida
 {
     const struct router_load *load = &candidate->load;
     if (candidate->slowdown > 1)
-        return sample->has_idle || cost_of(candidate, 1) > sample->least_cost;
+        return cost_of(candidate, 1) > sample->least_cost;
     bool has_backlog = load->waiting > 0 || load->extra_choices >= BACKLOG_CHOICES ||
                        load->prompt_tokens >= (uint64_t)spared_tokens + ROUTER_TOKENS_PER_REQUEST;
     return has_backlog && cost_of(candidate, 1) > BACKLOG_RATIO * sample->least_cost;
@@ -119,7 +124,6 @@ static bool consider(const struct router_question *question, struct sample *samp
         return false;
     double cost = cost_of(&candidate, 1);
     sample->least_cost = MIN_OF(sample->least_cost, cost);
-    sample->has_idle |= candidate.slowdown <= 1 && router_policy_sequences(&candidate) == 0;
     return true;
 }
 
@@ -131,7 +135,6 @@ static void take_sample(const struct router_question *question, struct sample *s
     sample->count = 0;
     sample->oldest_age_ms = 0;
     sample->least_cost = INFINITY;
-    sample->has_idle = false;
     for (size_t i = 0; i < MIN_OF(count, SAMPLE_SIZE); i++) {
         uint64_t bits = random_at(question->turn * SAMPLE_SIZE + i, 0) >> 32;
         found |= consider(question, sample, count <= SAMPLE_SIZE ? i : (bits * count) >> 32);

@@ -43,6 +43,13 @@ struct router_affinity {
     uint32_t prefix_tokens; /* roughly how many `prefix` stands for */
 };
 
+/* How much work a request is, by a glance at its body. */
+struct router_demand {
+    uint32_t prompt_tokens;
+    uint32_t choice_count; /* 0 counts as 1 */
+    uint32_t max_tokens;   /* of each choice; 0 if not given */
+};
+
 struct router_question {
     enum router_policy policy;
     size_t count;

@@ -18,8 +18,8 @@ static uint32_t replace(struct router_prefixes *prefixes, uint64_t key, uint32_t
 uint32_t router_prefixes_add(struct router_prefixes *prefixes, struct router_affinity affinity,
                              uint32_t tokens)
 {
-    /* So short a prompt hardly counts, and would only push out a longer one. */
-    if (affinity.prefix == 0 || tokens < ROUTER_TOKENS_PER_REQUEST)
+
+    if (affinity.prefix == 0)
         return tokens;
     uint32_t shared = replace(prefixes, affinity.prefix, affinity.prefix_tokens);
     uint32_t own = replace(prefixes, affinity.conversation, tokens);

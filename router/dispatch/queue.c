@@ -26,7 +26,8 @@ struct router_queue {
 
     pthread_mutex_t
         mutex; /* for all that follows, the dispatchers' lists, and the tickets in any list */
-    struct list waiting; /* by priority, then by number */
+    struct list waiting;     /* by priority, then by number */
+    struct router_line line; /* those of them that are new */
     size_t resume_count;
     struct router_snapshot *snapshot;
     uint64_t isolation_id; /* the worker that runs the suspects */
@@ -47,6 +48,34 @@ static struct router_ticket *ticket_at(struct list *node)
     return CONTAINER_OF(node, struct router_ticket, link);
 }
 
+static void assign(struct router_queue *queue, struct router_ticket *ticket,
+                   struct router_worker *worker)
+{
+    const struct router_demand *demand = &ticket->demand;
+    ticket->worker = router_worker_hold(worker);
+    queue->in_flight++;
+    ticket->counted = ticket->priority != ROUTER_PLAIN;
+    if (!ticket->counted)
+        return;
+    worker->in_flight++;
+    ticket->extra_choices = MAX_OF(demand->choice_count, 1) - 1;
+    if (ticket->extra_choices > 0)
+        worker->extra_choices += ticket->extra_choices;
+    /* A short prompt weighs less than its request already does. */
+    if (demand->prompt_tokens >= ROUTER_TOKENS_PER_REQUEST) {
+        ticket->prompt_tokens =
+            router_prefixes_add(&worker->prefixes, ticket->affinity, demand->prompt_tokens);
+        worker->prompt_tokens += ticket->prompt_tokens;
+    }
+}
+
+void router_ticket_end_prompt(struct router_ticket *ticket)
+{
+    if (ticket->prompt_tokens > 0)
+        ticket->worker->prompt_tokens -= ticket->prompt_tokens;
+    ticket->prompt_tokens = 0;
+}
+
 /* Needs the mutex only for a suspect. */
 static bool take_worker(struct router_queue *queue, struct router_snapshot **snapshot,
                         struct router_ticket *ticket)
@@ -54,14 +83,12 @@ static bool take_worker(struct router_queue *queue, struct router_snapshot **sna
     const struct router_snapshot *set = router_fleet_view(queue->fleet, snapshot);
     struct router_pool *pool = router_choice_pool(&set->pools, ticket);
     uint64_t isolation_id = ticket->alone && queue->isolated_count > 0 ? queue->isolation_id : 0;
-    struct router_worker *worker = router_choice_make(queue->tuning, pool, ticket, isolation_id);
+    struct router_worker *worker =
+        router_choice_make(queue->tuning, pool, ticket, isolation_id, clock_now_ms());
     if (!worker)
         return false;
 
-    ticket->counted = ticket->priority != ROUTER_PLAIN;
-    ticket->worker = router_worker_hold(worker);
-    ticket->worker->in_flight += ticket->counted;
-    queue->in_flight++;
+    assign(queue, ticket, worker);
     if (ticket->alone) {
         ticket->isolated = true;
         queue->isolation_id = ticket->worker->id;
@@ -85,6 +112,10 @@ static void give_up_worker(struct router_queue *queue, struct router_ticket *tic
     end_isolation(queue, ticket);
     queue->in_flight--;
     ticket->worker->in_flight -= ticket->counted;
+    if (ticket->extra_choices > 0)
+        ticket->worker->extra_choices -= ticket->extra_choices;
+    ticket->extra_choices = 0;
+    router_ticket_end_prompt(ticket);
     router_worker_release(ticket->worker);
     ticket->worker = NULL;
 }
@@ -105,6 +136,8 @@ static void start_waiting(struct router_queue *queue, struct router_ticket *tick
             position = position->next;
     }
     list_insert_before(position, &ticket->link);
+    if (ticket->priority == ROUTER_NEW)
+        router_line_add(&queue->line, &ticket->place, ticket->number);
     ticket->waiting = true;
     ticket->entered_ms = clock_now_ms();
     queue->length++;
@@ -116,6 +149,7 @@ static void unlink_ticket(struct router_queue *queue, struct router_ticket *tick
     list_remove(&ticket->link);
     if (!ticket->waiting)
         return;
+    router_line_remove(&ticket->place);
     ticket->waiting = false;
     queue->length--;
     queue->resume_count -= ticket->priority == ROUTER_RESUME;
@@ -156,6 +190,8 @@ static bool serve(struct router_queue *queue, struct router_ticket *ticket, stru
         if (needs_as_much(ticket, unmet->tickets[i]))
             return true;
     if (take_worker(queue, &queue->snapshot, ticket)) {
+        if (ticket->priority == ROUTER_NEW)
+            router_line_take(&ticket->place);
         send_answer(queue, ticket);
         return true;
     }
@@ -172,36 +208,39 @@ static bool are_impatient(const struct router_queue *queue)
     return clock_now_ms() < queue->impatient_until_ms;
 }
 
+static enum router_line_order order_of(const struct router_queue *queue)
+{
+    return are_impatient(queue) ? ROUTER_NEWEST_FIRST : ROUTER_OLDEST_FIRST;
+}
+
 static void serve_waiting(struct router_queue *queue)
 {
     struct unmet unmet = {0};
-    struct list *head = &queue->waiting;
-    bool newest_first = are_impatient(queue);
-    LIST_FOR_EACH (node, head) {
-        if (newest_first && ticket_at(node)->priority == ROUTER_NEW)
+    LIST_FOR_EACH (node, &queue->waiting) {
+        if (ticket_at(node)->priority == ROUTER_NEW)
             break;
-        if (!serve(queue, ticket_at(node), &unmet))
-            return;
+        serve(queue, ticket_at(node), &unmet);
     }
-    for (struct list *node = head->previous;
-         newest_first && node != head && ticket_at(node)->priority == ROUTER_NEW;) {
-        struct router_ticket *ticket = ticket_at(node);
-        node = node->previous;
+    enum router_line_order order = order_of(queue);
+    for (struct router_place *place; (place = router_line_offer(&queue->line, order));) {
+        struct router_ticket *ticket = CONTAINER_OF(place, struct router_ticket, place);
         if (!serve(queue, ticket, &unmet))
-            return;
+            break;
+        if (ticket->waiting)
+            router_line_pass(place, order);
     }
+    router_line_end_round(&queue->line);
 }
 
 static struct router_ticket *choose_to_shed(struct router_queue *queue)
 {
-    if (are_impatient(queue)) {
-        /* Clients that are shed get no time to give up, which must not pass for patience. */
+    enum router_line_order order = order_of(queue);
+    /* Clients that are shed get no time to give up, which must not pass for patience. */
+    if (order == ROUTER_NEWEST_FIRST)
         router_queue_note_abandoned(queue, clock_now_ms());
-        LIST_FOR_EACH (node, &queue->waiting)
-            if (ticket_at(node)->priority == ROUTER_NEW)
-                return ticket_at(node);
-    }
-    return ticket_at(queue->waiting.previous);
+    struct router_place *place = router_line_find_excess(&queue->line, order);
+    return place ? CONTAINER_OF(place, struct router_ticket, place)
+                 : ticket_at(queue->waiting.previous);
 }
 
 static void deliver_answers(void *context)
@@ -228,6 +267,7 @@ struct router_queue *router_queue_create(struct router_fleet *fleet,
     queue->tuning = tuning;
     pthread_mutex_init(&queue->mutex, NULL);
     list_init(&queue->waiting);
+    router_line_init(&queue->line);
     return queue;
 }
 
@@ -338,6 +378,21 @@ void router_dispatcher_enter(struct router_dispatcher *dispatcher, struct router
     serve_waiting(queue);
     if (queue->length - queue->resume_count > (size_t)queue->tuning->max_queued_requests)
         send_answer(queue, choose_to_shed(queue));
+    pthread_mutex_unlock(&queue->mutex);
+}
+
+void router_dispatcher_move(struct router_dispatcher *dispatcher, struct router_ticket *ticket,
+                            struct router_worker *target)
+{
+    struct router_queue *queue = dispatcher->queue;
+    ticket->dispatcher = dispatcher;
+    list_init(&ticket->link);
+    pthread_mutex_lock(&queue->mutex);
+    give_up_worker(queue, ticket);
+    assign(queue, ticket, target);
+    target->booked_ms = router_move_book(target->booked_ms, clock_now_ms());
+    send_answer(queue, ticket);
+    serve_waiting(queue);
     pthread_mutex_unlock(&queue->mutex);
 }
 

@@ -2,6 +2,8 @@
  * Gives requests their workers, and holds them while there is none. All loops share one queue, so
  * that its order and bound are the router's; while it is empty, a request takes no lock.
  *
+ * Resumes go first, and then requests that generate nothing. line.h orders the rest.
+ *
  * Suspects run on one worker at a time: while any is running, the others join it or wait.
  *
  * When clients give up waiting, serving in order would spend all the workers' time on requests that
@@ -31,7 +33,7 @@ void router_queue_advance(struct router_queue *queue);
 size_t router_queue_length(const struct router_queue *queue);
 /* Tickets that have a worker. */
 size_t router_queue_in_flight(const struct router_queue *queue);
-/* Shows each waiting ticket, in order. The queue is locked meanwhile, so `visit` must be quick. */
+/* Shows each waiting ticket. The queue is locked meanwhile, so `visit` must be quick. */
 void router_queue_visit(struct router_queue *queue, router_visitor *visit, void *context);
 
 /* A client has left after spending most of its time in this queue or a worker's. */
@@ -58,6 +60,11 @@ bool router_dispatcher_has_untried(struct router_dispatcher *dispatcher,
  * or later from the loop. A ticket that enters again keeps its place among those of its priority.
  */
 void router_dispatcher_enter(struct router_dispatcher *dispatcher, struct router_ticket *ticket);
+/* Gives up the ticket's worker for `target`. `answer` runs from the loop. Not for a suspect. */
+void router_dispatcher_move(struct router_dispatcher *dispatcher, struct router_ticket *ticket,
+                            struct router_worker *target);
+/* Its worker has computed its prompt, which no longer counts as load. */
+void router_ticket_end_prompt(struct router_ticket *ticket);
 /* The suspect has made enough tokens: it is one no longer. */
 void router_dispatcher_acquit(struct router_dispatcher *dispatcher, struct router_ticket *ticket);
 /* Gives up the ticket's place or worker. `answer` does not run after this. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/list.h"
+#include "router/dispatch/line.h"
 #include "router/fleet/worker.h"
 
 /* In the order of service. */
@@ -27,6 +28,8 @@ struct router_ticket {
     uint64_t model;       /* that the worker must serve, by router_model_hash(); or 0 */
     uint64_t begun_model; /* if that is 0, the model of the worker that made its tokens; or 0 */
     struct router_affinity affinity;
+    struct router_demand demand;
+    struct router_place place;
     uint64_t fingerprint; /* that the worker must have, or 0 */
     uint64_t numerics;    /* that it should have, if such a worker has room; or 0 */
     uint64_t shunned_id;  /* the worker that it last failed on, or 0 */
@@ -47,10 +50,18 @@ struct router_ticket {
 
     /* private */
     bool waiting;
-    bool counted;  /* in its worker's in_flight */
-    bool isolated; /* among the running suspects */
+    bool counted;                          /* in its worker's in_flight */
+    bool isolated;                         /* among the running suspects */
+    uint32_t extra_choices, prompt_tokens; /* that it has added to its worker's */
     struct list link;
     uint64_t number;
     int64_t entered_ms;
     struct router_dispatcher *dispatcher; /* set from entering until the answer is delivered */
 };
+
+/* With no tokens to go on from, any worker of its model will do. */
+static inline void router_ticket_drop_token_needs(struct router_ticket *ticket)
+{
+    ticket->fingerprint = ticket->numerics = ticket->begun_model = 0;
+    ticket->needs_lockstep = false;
+}

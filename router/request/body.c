@@ -11,11 +11,15 @@
 #define MAX_PROMPT_KEY_BYTES KIB
 #define END_BYTES (4 * KIB)
 #define MAX_NAME_BYTES (4 * KIB)
+#define BYTES_PER_TOKEN 4
+/* A request that claims more weighs no more, since no worker runs it all at once. */
+#define MAX_COUNTED_CHOICES 256
+#define MAX_COUNTED_TOKENS (256 * KIB)
 
 /* The values of the top-level members, as they were written. */
 struct members {
     struct str model, stream, max_tokens, max_completion_tokens, cache_salt, include_reasoning;
-    struct str messages, prompt, tools, instructions, n;
+    struct str messages, prompt, tools, instructions, n, priority;
 };
 
 uint64_t router_model_hash(struct str name)
@@ -33,6 +37,7 @@ static struct members find_members(struct str body)
         {STR("model"), &found.model},
         {STR("stream"), &found.stream},
         {STR("n"), &found.n},
+        {STR("priority"), &found.priority},
         {STR("max_tokens"), &found.max_tokens},
         {STR("max_completion_tokens"), &found.max_completion_tokens},
         {STR("max_output_tokens"), &found.max_completion_tokens},
@@ -89,6 +94,17 @@ static uint32_t read_count(struct str value)
         count = count * 10 + (uint32_t)(value.data[i] - '0');
     }
     return count;
+}
+
+static int64_t read_priority(struct str value)
+{
+    return str_starts_with(value, STR("-")) ? -(int64_t)read_count(str_skip(value, 1))
+                                            : read_count(value);
+}
+
+static uint32_t guess_tokens(size_t bytes)
+{
+    return (uint32_t)MIN_OF(bytes / BYTES_PER_TOKEN, MAX_COUNTED_TOKENS);
 }
 
 static uint64_t fold(uint64_t hash, struct str text)
@@ -212,16 +228,30 @@ static struct router_affinity find_affinity(const struct members *members, struc
     return (struct router_affinity){
         .prefix = (shared_bytes > own_bytes ? shared : fold(shared, opening)) | 1,
         .conversation = random_at(shared + 1, first.hash) | 1,
+        .prefix_tokens =
+            guess_tokens(shared_bytes + (shared_bytes > own_bytes ? 0 : opening.length)),
     };
 }
 
 /* A list of numbers is one prompt. */
-static bool has_several_prompts(struct str prompt)
+static size_t count_prompts(struct str prompt)
 {
-    struct str rest = router_skim_inside(prompt, '[');
-    struct str first = router_skim_value(&rest);
-    return (str_starts_with(first, STR("\"")) || str_starts_with(first, STR("["))) &&
-           router_skim_value(&rest).length > 0;
+    struct str first = str_trim(router_skim_inside(prompt, '['));
+    bool is_list = str_starts_with(first, STR("\"")) || str_starts_with(first, STR("["));
+    return is_list ? router_skim_length(prompt) : 1;
+}
+
+static struct router_demand find_demand(const struct members *members)
+{
+    struct str cap = members->max_completion_tokens;
+    uint32_t choices_each = read_count(members->n);
+    size_t choices = MAX_OF(choices_each, 1) * count_prompts(members->prompt);
+    return (struct router_demand){
+        .prompt_tokens = guess_tokens(members->messages.length + members->prompt.length +
+                                      members->tools.length + members->instructions.length),
+        .choice_count = (uint32_t)MIN_OF(choices, MAX_COUNTED_CHOICES),
+        .max_tokens = read_count(cap.length > 0 ? cap : members->max_tokens),
+    };
 }
 
 static uint64_t read_form_model(struct str body)
@@ -242,18 +272,20 @@ struct router_body router_body_read(struct str content_type, struct str body,
         return (struct router_body){.model = read_form_model(body), .tenant = key_tenant};
     struct members members = find_members(body);
     struct tenant tenant = read_salt(key_tenant, members.cache_salt);
-    struct str cap = members.max_completion_tokens;
+    struct router_demand demand = find_demand(&members);
     return (struct router_body){
         .model = read_model(members.model),
         .tenant = tenant,
         .affinity = find_affinity(&members, tenant),
+        .demand = demand,
+        .priority = read_priority(members.priority),
         .has_salt = memcmp(&tenant, &key_tenant, sizeof(tenant)) != 0,
         .has_prompt = members.messages.length > 0 || members.prompt.length > 0,
         .streamed = str_is(members.stream, "true"),
         .may_go_quiet =
             members.tools.length > strlen("[]") || str_is(members.include_reasoning, "false"),
-        .has_choices = read_count(members.n) > 1 || has_several_prompts(members.prompt),
-        .max_tokens = read_count(cap.length > 0 ? cap : members.max_tokens),
+        .has_choices = demand.choice_count > 1,
+        .max_tokens = demand.max_tokens,
     };
 }
 

@@ -11,6 +11,8 @@ struct router_body {
     uint64_t model;                  /* router_model_hash() of its name, or 0 if it names none */
     struct tenant tenant;            /* of key and salt */
     struct router_affinity affinity; /* tenants share no cache, so each has its own */
+    struct router_demand demand;
+    int64_t priority; /* lower is sooner */
     bool has_salt;
     bool has_prompt; /* or messages, or input */
     bool streamed;

@@ -11,6 +11,7 @@
 #include "router/attempt/resumable.h"
 #include "router/request/dead_end.h"
 #include "router/request/models.h"
+#include "router/request/moving.h"
 #include "router/request/waiting.h"
 
 #define WAITING_KEEP_ALIVE_MS 2000
@@ -19,6 +20,7 @@ struct router_job {
     struct router_attempt attempt;
     struct router_history history;
     struct router_waiting waiting;
+    struct router_moving moving;
     /* Each is NULL until the first attempt of its kind. */
     struct router_native *native;
     struct router_foreign *foreign;
@@ -86,17 +88,10 @@ static void on_client_gone(void *context)
     finish(attempt, ROUTER_CLIENT_GONE);
 }
 
-/* With no tokens to go on from, any worker of its model will do. */
-static void drop_token_needs(struct router_ticket *ticket)
-{
-    ticket->fingerprint = ticket->numerics = ticket->begun_model = 0;
-    ticket->needs_lockstep = false;
-}
-
 static void forget_tokens(struct router_attempt *attempt)
 {
     router_native_forget(job_of(attempt)->native);
-    drop_token_needs(&attempt->ticket);
+    router_ticket_drop_token_needs(&attempt->ticket);
 }
 
 static struct router_choices find_choices(struct router_dispatcher *dispatcher,
@@ -113,7 +108,7 @@ static struct router_decision decide(struct router_job *job, const struct router
     struct router_dispatcher *dispatcher = attempt->thread->dispatcher;
     struct router_shared *shared = attempt->thread->shared;
     struct router_ticket anew = attempt->ticket;
-    drop_token_needs(&anew);
+    router_ticket_drop_token_needs(&anew);
     struct router_situation situation = {
         .now_ms = clock_now_ms(),
         .resume_timeout_ms = shared->tuning.resume_timeout_ms,
@@ -191,6 +186,41 @@ static bool suffer(struct router_attempt *attempt, const struct router_outcome *
     else
         give_up(job, outcome, &decision);
     return true;
+}
+
+/* What it has done so far counts as it would after a loss. Nothing else of its history changes. */
+static void leave_for(struct router_job *job, const struct router_sighting *seen,
+                      struct router_worker *target)
+{
+    struct router_attempt *attempt = &job->attempt;
+    router_attempt_hang_up(attempt);
+    router_foreign_stop(job->foreign);
+    if (!seen->is_begun)
+        forget_tokens(attempt);
+    if (seen->fresh_tokens > 0) {
+        if (attempt->ticket.model == 0)
+            attempt->ticket.begun_model = router_worker_first_model(attempt->ticket.worker);
+        attempt->ticket.priority = ROUTER_RESUME;
+        job->history.is_resume = true;
+        job->history.fruitless_count = 0;
+        job->history.deadline_ms =
+            clock_now_ms() + attempt->thread->shared->tuning.resume_timeout_ms;
+        router_attempt_keep_alive(attempt, WAITING_KEEP_ALIVE_MS);
+    } else if (!seen->is_queued) {
+        job->history.deadline_ms += seen->stayed_ms; /* that was no time spent waiting */
+    }
+    router_dispatcher_move(attempt->thread->dispatcher, &attempt->ticket, target);
+}
+
+static void reconsider(struct router_attempt *attempt, const struct router_sighting *seen)
+{
+    struct router_job *job = job_of(attempt);
+    struct router_plan plan =
+        router_moving_plan(&job->moving, attempt, seen, job->history.deadline_ms);
+    if (plan.urge == ROUTER_URGE_TIME_OUT)
+        router_waiting_time_out(&job->waiting);
+    else if (plan.target)
+        leave_for(job, seen, plan.target);
 }
 
 static void start_native(struct router_job *job)
@@ -271,7 +301,7 @@ static void admit(struct router_job *job)
 void router_job_start(struct router_thread *thread, struct http_exchange *exchange,
                       struct router_order order)
 {
-    static const struct router_attempt_hooks hooks = {finish, suffer};
+    static const struct router_attempt_hooks hooks = {finish, suffer, reconsider};
     struct router_job *job = memory_alloc(1, sizeof(*job));
     job->attempt =
         (struct router_attempt){&hooks,

@@ -135,6 +135,12 @@ void router_waiting_begin(struct router_waiting *waiting)
     enter(waiting);
 }
 
+void router_waiting_time_out(struct router_waiting *waiting)
+{
+    struct router_review review = {ROUTER_VERDICT_TIMED_OUT, *waiting->history};
+    give_up(waiting, &review, ROUTER_WAIT_ROOM);
+}
+
 void router_waiting_end(struct router_waiting *waiting)
 {
     loop_timer_stop(waiting->attempt->thread->loop, &waiting->review);

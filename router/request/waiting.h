@@ -25,6 +25,8 @@ struct router_waiting {
 
 /* Gives up the ticket's worker, if any, and asks for one. This may end the job. */
 void router_waiting_begin(struct router_waiting *waiting);
+/* Ends the job, which has waited past its deadline in its worker's own queue. */
+void router_waiting_time_out(struct router_waiting *waiting);
 /* When the ticket has its answer, or the job ends. Harmless if it is not waiting. */
 void router_waiting_end(struct router_waiting *waiting);
 

@@ -190,6 +190,52 @@ TEST(a_choice_among_a_thousand_looks_at_a_few)
     }
 }
 
+TEST(a_slow_worker_gets_nothing_while_others_are_idle_and_a_share_under_load)
+{
+    for (int policy = ROUTER_LEAST_LOAD; policy <= ROUTER_CACHE_AWARE; policy++) {
+        make_fleet((enum router_policy)policy, 2);
+        workers[0].slowdown = 3;
+        workers[1].age_ms = 0;
+        workers[1].load.kv_usage = 1;
+        for (uint64_t request = 1; request <= 100; request++)
+            assert_int_equal(choose_for(request, request), 1);
+
+        workers[1] = WORKER(.eligible = true, .age_ms = WARM_UP_MS);
+        for (uint64_t request = 1; request <= 400; request++)
+            workers[choose_for(request, request)].in_flight++;
+        assert_in_range(workers[0].in_flight, 80, 100);
+
+        workers[0].in_flight = 999;
+        workers[1].eligible = false;
+        assert_int_equal(choose_for(1, 1), 0);
+    }
+}
+
+TEST(a_small_request_takes_even_a_cold_worker_before_one_with_a_long_prompt)
+{
+    for (int policy = ROUTER_LEAST_LOAD; policy <= ROUTER_CACHE_AWARE; policy++) {
+        make_fleet((enum router_policy)policy, 2);
+        workers[0].in_flight = 1;
+        workers[0].load.prompt_tokens = 600;
+        workers[1].age_ms = 0;
+        question.prompt_tokens = 100;
+        for (uint64_t request = 1; request <= 100; request++)
+            assert_int_equal(choose_for(request, request), 1);
+    }
+}
+
+TEST(a_long_prompt_waits_where_its_prefix_is_being_computed)
+{
+    make_fleet(ROUTER_CACHE_AWARE, 2);
+    question.prompt_tokens = 4000;
+    size_t home = choose_for(1, 1);
+    workers[home].in_flight = 1;
+    workers[home].load.prompt_tokens = 4000;
+    assert_int_equal(choose_for(1, 2), home);
+    workers[home].load.prompt_tokens = 8000;
+    assert_int_not_equal(choose_for(1, 2), home);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -204,6 +250,9 @@ int main(void)
         cmocka_unit_test(a_new_worker_grows_into_its_share_under_every_policy),
         cmocka_unit_test(workers_that_start_together_need_no_warming),
         cmocka_unit_test(a_choice_among_a_thousand_looks_at_a_few),
+        cmocka_unit_test(a_slow_worker_gets_nothing_while_others_are_idle_and_a_share_under_load),
+        cmocka_unit_test(a_small_request_takes_even_a_cold_worker_before_one_with_a_long_prompt),
+        cmocka_unit_test(a_long_prompt_waits_where_its_prefix_is_being_computed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -382,6 +382,32 @@ TEST(invariants_hold_over_a_seeded_schedule)
     assert_int_equal(router_queue_in_flight(rig.queue), 0);
 }
 
+TEST(choices_and_uncached_prompt_tokens_count_at_once_and_follow_a_move)
+{
+    struct router_worker *first = admit(0, 9);
+    struct router_ticket tickets[3];
+    static const uint32_t totals[] = {4000, 5000, 5200};
+    for (size_t i = 0; i < COUNT_OF(tickets); i++) {
+        /* Two users of one system prompt, and then the first one's next turn. */
+        tickets[i] = (struct router_ticket){
+            .affinity = {random_at(1, 1), random_at(2, i % 2), 3000},
+            .demand = {.prompt_tokens = i < 2 ? 4000 : 4200, .choice_count = 3},
+            .priority = ROUTER_NEW};
+        enter(&tickets[i]);
+        assert_int_equal(router_worker_load(first).prompt_tokens, totals[i]);
+    }
+    router_ticket_end_prompt(&tickets[0]);
+    struct router_worker *second = admit(1, 9);
+    router_dispatcher_move(rig.dispatcher, &tickets[1], second);
+    assert_int_equal(router_worker_load(first).prompt_tokens, 200);
+    assert_int_equal(router_worker_load(first).extra_choices, 4);
+    assert_int_equal(router_worker_load(second).prompt_tokens, 4000);
+    for (size_t i = 0; i < COUNT_OF(tickets); i++)
+        leave(&tickets[i]);
+    assert_int_equal(first->prompt_tokens + first->extra_choices + first->in_flight, 0);
+    assert_int_equal(second->prompt_tokens + second->extra_choices + second->in_flight, 0);
+}
+
 #define RIGGED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -400,6 +426,7 @@ int main(void)
         RIGGED(while_clients_give_up_the_newest_is_served_and_the_oldest_shed),
         RIGGED(a_shed_request_counts_as_abandoned_only_while_clients_give_up),
         RIGGED(invariants_hold_over_a_seeded_schedule),
+        RIGGED(choices_and_uncached_prompt_tokens_count_at_once_and_follow_a_move),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -197,6 +197,16 @@ TEST(several_choices_come_from_n_or_from_several_prompts)
     assert_false(read_json("{\"prompt\":[\"a\"]}").has_choices);
 }
 
+TEST(priority_and_choices_are_read)
+{
+    assert_int_equal(read_json("{\"priority\": -12}").priority, -12);
+    assert_int_equal(read_json("{\"priority\": \"-1\"}").priority, 0);
+    assert_true(read_json("{\"priority\": 9223372036854775807}").priority > 1000);
+    assert_int_equal(read_json("{\"n\":3,\"prompt\":[ \"a\",\"b\"]}").demand.choice_count, 6);
+    assert_int_equal(read_json("{\"prompt\":[1,2]}").demand.choice_count, 1);
+    assert_int_equal(read_json("{\"n\":999999999}").demand.choice_count, 256);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -211,6 +221,7 @@ int main(void)
         cmocka_unit_test(the_turns_of_a_response_have_one_affinity),
         cmocka_unit_test(marks_for_the_cache_and_for_billing_change_no_affinity),
         cmocka_unit_test(a_short_prompt_has_no_affinity),
+        cmocka_unit_test(priority_and_choices_are_read),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

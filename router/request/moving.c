@@ -1,0 +1,55 @@
+#include "router/request/moving.h"
+
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "router/dispatch/choice.h"
+
+/* Under the time between two heartbeats, so that each brings a review. */
+#define REVIEW_MS 200
+
+static void record(struct router_attempt *attempt, const struct router_stay *stay,
+                   const struct router_plan *plan)
+{
+    bool is_slow = plan->urge == ROUTER_URGE_LEAVE_SLOW;
+    struct error cause;
+    if (is_slow)
+        error_set(&cause, "that worker is %.1f times slower than it should be",
+                  (double)stay->worker.slowdown);
+    else
+        error_set(&cause, "it has been queued there for %.1f s",
+                  (double)stay->seen.stayed_ms / 1000);
+    log_info("request %.*s moves from %s to %s: %s", STR_ARG(http_request_id(attempt->exchange)),
+             attempt->ticket.worker->url, plan->target->url, cause.message);
+    struct router_stats *stats = &attempt->thread->shared->stats;
+    (*(is_slow ? &stats->slow_moves : &stats->queued_moves))++;
+}
+
+struct router_plan router_moving_plan(struct router_moving *moving, struct router_attempt *attempt,
+                                      const struct router_sighting *seen, int64_t deadline_ms)
+{
+    int64_t now_ms = clock_now_ms();
+    if (now_ms < moving->next_review_ms)
+        return (struct router_plan){ROUTER_URGE_STAY, NULL};
+    moving->next_review_ms = now_ms + REVIEW_MS;
+
+    struct router_ticket needs = attempt->ticket;
+    if (!seen->is_begun)
+        router_ticket_drop_token_needs(&needs);
+    struct router_stay stay = {*seen,         needs.demand, router_choice_look_back(&needs),
+                               moving->count, now_ms,       deadline_ms};
+    /* Suspects run where the queue has put them. */
+    stay.seen.is_movable &= !needs.alone;
+    enum router_urge urge = router_move_judge(&stay);
+    if (urge == ROUTER_URGE_STAY || urge == ROUTER_URGE_TIME_OUT)
+        return (struct router_plan){urge, NULL};
+
+    const struct router_pools *pools = &router_dispatcher_view(attempt->thread->dispatcher)->pools;
+    struct router_plan plan = {urge, router_choice_find_target(&attempt->thread->shared->tuning,
+                                                               router_choice_pool(pools, &needs),
+                                                               &needs, &stay)};
+    if (!plan.target)
+        return (struct router_plan){ROUTER_URGE_STAY, NULL};
+    moving->count++;
+    record(attempt, &stay, &plan);
+    return plan;
+}

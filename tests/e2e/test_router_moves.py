@@ -1,0 +1,236 @@
+"""Requests keep away from workers that are slow or busy, and leave them, on scripted workers."""
+
+import json
+import threading
+from collections import Counter
+
+import pytest
+from fake_engine import FakeEngine, whole_stream
+from fake_worker import Kind, frame, healthy
+from router_rig import wait_for_probes
+from waiting import wait_until
+
+POLICIES = ["cache-aware", "least-load", "round-robin"]
+WIRE_QUEUED = 32
+# A request is patient for two of these.
+PROBES_TO_DECIDE = 5
+
+
+def queued(attempt):
+    attempt.accept()
+    while True:
+        attempt.send(frame(Kind.HEARTBEAT, flags=WIRE_QUEUED))
+        attempt.hold(Once(), heartbeats=False)
+
+
+class Once:
+    """A release for hold() that lets it wait for one moment."""
+
+    asked = False
+
+    def is_set(self):
+        was_asked, self.asked = self.asked, True
+        return was_asked
+
+
+def prompt(number, size=300):
+    return [{"role": "user", "content": f"{number} " + "x" * size}]
+
+
+def start_on(rig, first, *flags):
+    """Only `first` is ready, until open_all()."""
+    for worker in rig.workers:
+        if worker is not first:
+            worker.status["state"], worker.health = "loading", 503
+    rig.start("--warm-up=0", "--retry-budget=0", "--max-attempts=1", *flags, routable=1)
+
+
+def open_all(rig):
+    for worker in rig.workers:
+        worker.status["state"], worker.health = "ready", 200
+    rig.wait_routable(len(rig.workers))
+
+
+def slow_down(rig, worker, factor=10):
+    worker.status["slowdown"] = factor
+    wait_until(lambda: rig.entry(worker)["slowdown"] == factor)
+
+
+def moves(rig):
+    assert rig.metric("resumes_total") == rig.metric("retries_total") == 0
+    counts = {reason: rig.metric("moves_total", reason=reason) for reason in ["slow", "queued"]}
+    return {reason: count for reason, count in counts.items() if count}
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_a_lone_client_keeps_off_a_slow_worker_until_it_recovers(rig, policy):
+    slow, _ = rig.worker(), rig.worker()
+    rig.start(f"--policy={policy}")
+    slow_down(rig, slow, 3)
+    for number in range(20):
+        assert rig.chat(messages=prompt(number)).result()[0] == 200
+    assert not slow.attempts
+    slow_down(rig, slow, 1)
+    for number in range(30):
+        assert rig.chat(messages=prompt(number)).result()[0] == 200
+    assert slow.attempts
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize(
+    "load", [{"messages": prompt("long", 16000)}, {"n": 128}], ids=["prompt", "n"]
+)
+def test_small_requests_avoid_a_long_prompt_or_many_choices(rig, policy, load):
+    def script(attempt):
+        attempt.accept().hold() if load.items() <= attempt.body.items() else healthy(attempt)
+
+    workers = [rig.worker(script), rig.worker(script)]
+    rig.start(f"--policy={policy}")
+    large = rig.chat(**load)
+    busy = wait_until(lambda: next((worker for worker in workers if worker.attempts), None))
+    for number in range(12):
+        assert rig.chat(messages=prompt(number)).result()[0] == 200
+    assert len(busy.attempts) == 1
+    large.leave()
+
+
+def test_another_routers_prompts_count_too(rig):
+    busy = rig.worker(load={"running": 1, "prompt_tokens": 4000})
+    rig.worker(load={"running": 3})
+    rig.start("--policy=round-robin")
+    for _ in range(6):
+        assert rig.chat().result()[0] == 200
+    assert not busy.attempts
+
+
+def test_a_stream_leaves_a_slow_worker_unchanged(rig):
+    slow, sound = rig.worker(lambda attempt: attempt.accept().emit(3).hold()), rig.worker()
+    start_on(rig, slow)
+    call = rig.chat(max_tokens=50)
+    call.read_event()
+    open_all(rig)
+    slow.status["slowdown"] = 10
+    assert call.result() == (200, slow.attempts[0].answer())
+    assert len(sound.attempts[0].tokens) == 3
+    assert moves(rig) == {"slow": 1}
+    assert f"moves from {slow.url} to {sound.url}: that worker is 10.0 times slower" in rig.log()
+    rig.wait_idle()
+
+
+@pytest.mark.parametrize(
+    ("other", "fields"),
+    [
+        ({"numerics": "other"}, {}),
+        ({"fingerprint": 0xF2}, {}),
+        ({"load": {"running": 4, "waiting": 1}}, {}),
+        ({}, {"max_tokens": 4, "messages": prompt(0, 16000)}),
+    ],
+    ids=["inexact", "other-weights", "no-room", "nearly-done"],
+)
+@pytest.mark.slow
+def test_a_stream_stays_on_a_slow_worker(rig, other, fields):
+    release = threading.Event()
+    slow = rig.worker(lambda attempt: attempt.accept().emit(3).hold(release).finish(), numerics="a")
+    rig.worker(**{"numerics": "a"} | other)
+    start_on(rig, slow)
+    call = rig.chat(**{"max_tokens": 50} | fields)
+    call.read_event()
+    open_all(rig)
+    slow_down(rig, slow)
+    wait_for_probes(slow, PROBES_TO_DECIDE)
+    release.set()
+    assert call.result() == (200, slow.attempts[0].answer())
+    assert moves(rig) == {}
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_queued_request_moves_to_a_free_worker(rig, stream):
+    busy, free = rig.worker(queued), rig.worker(fingerprint=0xF2)
+    start_on(rig, busy)
+    call = rig.chat(stream=stream)
+    wait_until(lambda: busy.attempts)
+    open_all(rig)
+    assert call.result() == (200, free.attempts[0].answer())
+    assert moves(rig) == {"queued": 1}
+    rig.wait_idle()
+
+
+def test_the_queue_timeout_covers_a_workers_queue_and_not_a_long_prompt(rig):
+    release = threading.Event()
+    worker = rig.worker(lambda attempt: attempt.accept().hold(release).finish())
+    rig.start("--queue-timeout=300ms")
+    running = rig.chat()
+    wait_until(lambda: worker.running)
+    worker.script = queued
+    status, error = rig.chat().error()
+    assert (status, error["code"]) == (429, "workers_full")
+    release.set()
+    assert running.result() == (200, worker.attempts[0].answer())
+    rig.wait_idle()
+
+
+def test_a_resumed_stream_returns_to_its_worker_if_that_can_run_it_first(rig):
+    first = rig.worker(lambda attempt: attempt.accept().emit(3).hold())
+    busy = rig.worker(queued)
+    start_on(rig, first, "--queue-timeout=100ms", "--max-attempts=2")
+    call = rig.chat()
+    call.read_event()
+    open_all(rig)
+    first.kill()
+    wait_until(lambda: busy.attempts)
+    first.script = healthy
+    first.start()
+    assert call.result() == (200, first.attempts[0].answer())
+    assert rig.metric("moves_total", reason="queued") == 1
+
+
+@pytest.mark.parametrize("observes", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_stream_that_another_engine_keeps_queued_moves(rig, observes):
+    release = threading.Event()
+    busy = FakeEngine(lambda request: request.hold(release.is_set).open().finish(), waiting=3)
+    rig.workers += [busy, FakeEngine()]
+    start_on(rig, busy, "--foreign-stall-timeout=60s", *["--observe-only"] * observes)
+    call, unstreamed = rig.chat(model="m"), rig.chat(model="m", stream=False)
+    wait_until(lambda: len(busy.running) == 2)
+    open_all(rig)
+    if observes:
+        wait_for_probes(busy, 3)
+        release.set()
+    assert call.result() == (200, whole_stream(8))
+    release.set()
+    assert unstreamed.json() == {"from": busy.url}
+    assert moves(rig) == ({} if observes else {"queued": 1})
+
+
+def test_a_stream_that_another_engine_keeps_queued_times_out(rig):
+    rig.workers.append(FakeEngine(lambda request: request.hold(), waiting=3))
+    rig.start("--queue-timeout=300ms", "--foreign-stall-timeout=60s")
+    status, error = rig.chat(model="m").error()
+    assert (status, error["code"]) == (429, "workers_full")
+    rig.wait_idle()
+
+
+def queue_up(rig, requests, *flags):
+    """Sends (key, fields) while no worker is ready. Returns statuses, and bodies served."""
+    worker = rig.worker(state="loading")
+    rig.headers = {"Authorization": "Bearer a"}
+    rig.start("--api-key=a", "--api-key=b", "--max-worker-requests=1", *flags, routable=0)
+    calls = []
+    for key, fields in requests:
+        body = json.dumps({"stream": True, "max_tokens": 1, "user": key} | fields)
+        calls.append(rig.post("/v1/chat/completions", body, {"Authorization": f"Bearer {key}"}))
+        wait_until(lambda: rig.status()["queued"] + rig.metric("requests_total") == len(calls))
+    worker.status["state"] = "ready"
+    return Counter(call.result()[0] for call in calls), [each.body for each in worker.attempts]
+
+
+def test_priority_orders_the_routers_queue(rig):
+    _, served = queue_up(rig, [("a", {"priority": value}) for value in [1000, 0, -1000]])
+    assert [body["priority"] for body in served] == [-1000, 0, 1000]
+
+
+def test_a_client_that_fills_the_queue_neither_locks_out_nor_starves_another(rig):
+    flood = [("a", {"priority": -1000, "cache_salt": f"salt {number}"}) for number in range(6)]
+    statuses, served = queue_up(rig, [*flood, ("b", {}), ("b", {})], "--max-queued-requests=6")
+    assert statuses == {200: 6, 429: 2}
+    assert "".join(body["user"] for body in served) == "ababaa"
