@@ -33,6 +33,7 @@ enum standing {
 struct sample {
     size_t indexes[SAMPLE_SIZE];
     struct router_candidate candidates[SAMPLE_SIZE];
+    double costs[SAMPLE_SIZE]; /* as if they were warm */
     size_t count;
     int64_t oldest_age_ms;
     double least_cost; /* of those that are not shunned */
@@ -62,7 +63,8 @@ uint32_t router_policy_sequences(const struct router_candidate *candidate)
  * The worker's sequences, with the new one. Those that wait count twice, since they show that it is
  * saturated. A cache that fills up makes the whole count for up to double, since it will preempt.
  */
-static double crowding_of(const struct router_candidate *candidate, double warmth, double more)
+static inline double crowding_of(const struct router_candidate *candidate, double warmth,
+                                 double more)
 {
     const struct router_load *load = &candidate->load;
     double requests = (double)router_policy_sequences(candidate) + load->waiting + more;
@@ -70,9 +72,8 @@ static double crowding_of(const struct router_candidate *candidate, double warmt
     return (1 + requests / warmth) * (1 + pressure);
 }
 
-/* A sound worker with a small batch still serves each request sooner than a slow one that is idle.
- */
-static double cost_of(const struct router_candidate *candidate, double warmth)
+/* A sound worker with a small batch still serves a request sooner than an idle slow one. */
+static inline double cost_of(const struct router_candidate *candidate, double warmth)
 {
     double prompts = (double)candidate->load.prompt_tokens / ROUTER_TOKENS_PER_REQUEST;
     double crowding = crowding_of(candidate, warmth, prompts);
@@ -87,21 +88,25 @@ double router_policy_cost(const struct router_candidate *candidate)
 }
 
 /* A request does well to wait behind as many prompt tokens as the worker's cache may spare it. */
-static bool is_burdened(const struct sample *sample, const struct router_candidate *candidate,
-                        uint32_t spared_tokens)
+static bool has_backlog(const struct router_load *load, uint32_t spared_tokens)
 {
-    const struct router_load *load = &candidate->load;
+    return load->waiting > 0 || load->extra_choices >= BACKLOG_CHOICES ||
+           load->prompt_tokens >= (uint64_t)spared_tokens + ROUTER_TOKENS_PER_REQUEST;
+}
+
+static inline bool is_burdened(const struct sample *sample,
+                               const struct router_candidate *candidate, uint32_t spared_tokens)
+{
     if (candidate->slowdown > 1)
         return cost_of(candidate, 1) > sample->least_cost;
-    bool has_backlog = load->waiting > 0 || load->extra_choices >= BACKLOG_CHOICES ||
-                       load->prompt_tokens >= (uint64_t)spared_tokens + ROUTER_TOKENS_PER_REQUEST;
-    return has_backlog && cost_of(candidate, 1) > BACKLOG_RATIO * sample->least_cost;
+    return has_backlog(&candidate->load, spared_tokens) &&
+           cost_of(candidate, 1) > BACKLOG_RATIO * sample->least_cost;
 }
 
 /* A worker that is warming up stands aside for all but a growing share of the `lot`s. */
-static enum standing standing_of(const struct sample *sample,
-                                 const struct router_candidate *candidate, double warmth,
-                                 uint64_t lot, uint32_t spared_tokens)
+static inline enum standing standing_of(const struct sample *sample,
+                                        const struct router_candidate *candidate, double warmth,
+                                        uint64_t lot, uint32_t spared_tokens)
 {
     if (candidate->shunned)
         return SHUNNED;
@@ -120,10 +125,10 @@ static bool consider(const struct router_question *question, struct sample *samp
     sample->indexes[at] = index;
     sample->candidates[at] = candidate;
     sample->oldest_age_ms = MAX_OF(sample->oldest_age_ms, candidate.age_ms);
+    sample->costs[at] = cost_of(&candidate, 1);
     if (candidate.shunned)
         return false;
-    double cost = cost_of(&candidate, 1);
-    sample->least_cost = MIN_OF(sample->least_cost, cost);
+    sample->least_cost = MIN_OF(sample->least_cost, sample->costs[at]);
     return true;
 }
 
@@ -157,7 +162,7 @@ static size_t choose_least_loaded(const struct router_question *question,
         const struct router_candidate *candidate = &sample->candidates[i];
         double warmth = warmth_of(question, sample, candidate);
         enum standing standing = standing_of(sample, candidate, warmth, question->turn, 0);
-        double cost = cost_of(candidate, warmth);
+        double cost = warmth < 1 ? cost_of(candidate, warmth) : sample->costs[i];
         if (standing < best || (standing == best && cost < least)) {
             best = standing;
             least = cost;
@@ -237,8 +242,19 @@ static size_t choose_by_affinity(const struct router_question *question,
     return index;
 }
 
+/* Whether the worker whose turn it is would get the request however the others stood. */
+static bool takes_its_turn(const struct router_question *question)
+{
+    struct router_candidate next =
+        question->look(question->context, question->turn % question->count);
+    return next.eligible && !next.shunned && next.age_ms >= question->warm_up_ms &&
+           next.slowdown <= 1 && !has_backlog(&next.load, 0);
+}
+
 struct router_choice router_policy_choose(const struct router_question *question)
 {
+    if (question->policy == ROUTER_ROUND_ROBIN && question->count > 0 && takes_its_turn(question))
+        return (struct router_choice){question->turn % question->count, 0};
     struct sample sample;
     take_sample(question, &sample);
     if (sample.count == 0)

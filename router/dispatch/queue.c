@@ -5,6 +5,7 @@
 #include "common/base/clock.h"
 #include "common/base/memory.h"
 #include "router/dispatch/choice.h"
+#include "router/dispatch/prefixes.h"
 
 /* Clients count as impatient while so many have given up within this time. */
 #define TELLING_ABANDONMENTS 4
@@ -23,6 +24,7 @@ struct router_queue {
     _Atomic int64_t impatient_until_ms;
     _Atomic size_t in_flight;
     _Atomic size_t length;
+    struct router_prefixes prefixes;
 
     pthread_mutex_t
         mutex; /* for all that follows, the dispatchers' lists, and the tickets in any list */
@@ -63,8 +65,8 @@ static void assign(struct router_queue *queue, struct router_ticket *ticket,
         worker->extra_choices += ticket->extra_choices;
     /* A short prompt weighs less than its request already does. */
     if (demand->prompt_tokens >= ROUTER_TOKENS_PER_REQUEST) {
-        ticket->prompt_tokens =
-            router_prefixes_add(&worker->prefixes, ticket->affinity, demand->prompt_tokens);
+        ticket->prompt_tokens = router_prefixes_add(&queue->prefixes, worker->id, ticket->affinity,
+                                                    demand->prompt_tokens);
         worker->prompt_tokens += ticket->prompt_tokens;
     }
 }

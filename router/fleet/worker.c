@@ -47,13 +47,6 @@ void router_worker_release(struct router_worker *worker)
     free(worker);
 }
 
-struct router_load router_worker_load(const struct router_worker *worker)
-{
-    uint64_t prompt_tokens = worker->prompt_tokens + worker->other_prompt_tokens;
-    return (struct router_load){worker->others, worker->waiting, worker->kv_usage,
-                                worker->extra_choices, (uint32_t)MIN_OF(prompt_tokens, INT32_MAX)};
-}
-
 static bool means_starting(const char *state)
 {
     static const char *const states[] = {"loading",     "restarting", "stalled",  "unhealthy",

@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "router/dispatch/prefixes.h"
+#include "router/dispatch/policy.h"
 #include "router/engines/habits.h"
 #include "router/fleet/health.h"
 #include "router/fleet/penalty.h"
@@ -81,8 +81,6 @@ struct router_worker {
     struct router_roster roster;
     struct foreign_habits habits;
     int64_t routable_ms; /* when it last was, or 0 */
-
-    struct router_prefixes prefixes; /* needs no mutex; last, because it is large */
 };
 
 /* How things stood when a probe began. */
@@ -98,7 +96,13 @@ struct router_worker *router_worker_create(const char *url);
 struct router_worker *router_worker_hold(struct router_worker *worker);
 void router_worker_release(struct router_worker *worker);
 
-struct router_load router_worker_load(const struct router_worker *worker);
+/* Inline, because each choice of a worker asks it of many. */
+static inline struct router_load router_worker_load(const struct router_worker *worker)
+{
+    uint64_t prompt_tokens = worker->prompt_tokens + worker->other_prompt_tokens;
+    return (struct router_load){worker->others, worker->waiting, worker->kv_usage,
+                                worker->extra_choices, (uint32_t)MIN_OF(prompt_tokens, INT32_MAX)};
+}
 
 /* A request has found it broken. It is unroutable until a probe that begins later says ready. */
 void router_worker_fail(struct router_worker *worker, const char *cause);

@@ -137,11 +137,12 @@ def test_bad_settings_get_one_clear_line(flags, message):
 
 
 @pytest.mark.parametrize(
-    ("policy", "shares"), [("least-load", [0, 6, 6]), ("round-robin", [4] * 3)]
+    ("policy", "waiting", "shares"),
+    [("least-load", 5, [0, 6, 6]), ("round-robin", 0, [4] * 3), ("round-robin", 5, [0, 6, 6])],
 )
-def test_policies(rig, policy, shares):
+def test_policies(rig, policy, waiting, shares):
     release = threading.Event()
-    rig.worker(held(release), load={"running": 30, "waiting": 5, "kv_usage": 0.9})
+    rig.worker(held(release), load={"running": 30, "waiting": waiting, "kv_usage": 0.9})
     rig.worker(held(release))
     rig.worker(held(release))
     rig.start(f"--policy={policy}")
