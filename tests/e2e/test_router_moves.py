@@ -1,4 +1,4 @@
-"""Requests keep away from workers that are slow or busy, and leave them, on scripted workers."""
+"""Requests keep away from workers that are slow or busy, and leave them."""
 
 import json
 import threading
@@ -234,3 +234,37 @@ def test_a_client_that_fills_the_queue_neither_locks_out_nor_starves_another(rig
     statuses, served = queue_up(rig, [*flood, ("b", {}), ("b", {})], "--max-queued-requests=6")
     assert statuses == {200: 6, 429: 2}
     assert "".join(body["user"] for body in served) == "ababaa"
+
+
+LONG = {"max_tokens": 40, "ignore_eos": True, "temperature": 0}
+
+
+@pytest.mark.slow
+def test_real_workers_keep_no_small_request_behind_a_large_one(fleet):
+    busy, free = workers = [fleet.start_worker("--max-num-seqs=1", faulty=True) for _ in range(2)]
+    router = fleet.router([each.ready() for each in workers], "--policy=round-robin")
+    expected = router.complete([2] * 8, **LONG).json()["choices"]
+    hold = fleet.hold(1000)
+    long = router.complete([1] * 2000, **LONG)
+    wait_until(lambda: any(worker.sequence_count() for worker in workers))
+    if free.sequence_count():
+        busy, free = free, busy
+    for _ in range(4):
+        assert router.complete([2] * 8, **LONG).json()["choices"] == expected
+    assert router.metric("lockstep_router_moves_total", reason="queued") == 0
+
+    # A router that knows only the busy worker times out, and one that finds the other moves.
+    choices = busy.complete([3] * 8, n=128, **LONG)
+    hasty = fleet.router([busy], "--queue-timeout=500ms")
+    assert hasty.complete([2] * 8, **LONG).error()["code"] == "workers_full"
+    config = fleet.folder / "router.yaml"
+    config.write_text(f"worker: [{busy.url}]")
+    growing = fleet.start_router([], f"--config={config}").wait_routable(1)
+    small = growing.complete([2] * 8, **LONG)
+    wait_until(lambda: growing.status()["in_flight"])
+    config.write_text(f"worker: [{busy.url}, {free.url}]")
+    assert small.json()["choices"] == expected
+    assert growing.metric("lockstep_router_moves_total", reason="queued") == 1
+    choices.leave()
+    hold.unlink()
+    assert long.status == 200
