@@ -64,7 +64,7 @@ const struct option_spec router_settings_specs[] = {
         .fallback = "60s",
         .minimum = 1,
         .maximum = DAY_MS,
-        .help = "How long a new request may wait for a worker",
+        .help = "How long a new request may wait for a worker, or in a worker's queue",
     },
     {
         .name = "resume-timeout",
