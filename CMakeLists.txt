@@ -20,7 +20,8 @@ lockstep_module(common/base PkgConfig::json-c PkgConfig::utf8proc Threads::Threa
 lockstep_module(common/options common_base PkgConfig::yaml-0.1)
 lockstep_module(common/metrics common_base)
 lockstep_module(common/http common_options common_metrics PkgConfig::libcurl OpenSSL::Crypto h2o)
-lockstep_module(common/wire common_http PkgConfig::libxxhash)
+lockstep_module(common/suspicion common_base)
+lockstep_module(common/wire common_http common_suspicion PkgConfig::libxxhash)
 lockstep_embed(common_wire common/wire/openapi.yaml)
 lockstep_module(common/kube common_http OpenSSL::Crypto)
 
@@ -31,7 +32,7 @@ lockstep_module(worker/text common_base PkgConfig::libpcre2-8 PkgConfig::libxxha
 lockstep_module(worker/model kernels PkgConfig::libcurl OpenSSL::Crypto PkgConfig::libxxhash
   PkgConfig::libpcre2-8)
 lockstep_module(worker/rank worker_model)
-lockstep_module(worker/group worker_rank)
+lockstep_module(worker/group worker_rank common_suspicion)
 lockstep_module(worker/nvml worker_group)
 lockstep_module(worker/engine worker_group worker_text common_options)
 lockstep_module(worker/generation worker_engine common_wire)

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
 #include "common/base/memory.h"
@@ -12,16 +13,37 @@
 #define SET_SIZE 8
 #define REMEMBER_MS (INT64_C(3600) * 1000)
 
+/* So a request is poison after two plain failures, four indirect ones, or eight among many. */
+#define PROOF 8
+#define PLAIN_WEIGHT 4
+#define INDIRECT_WEIGHT 2
+#define UNSTEADY_WEIGHT 1
+
+#define KEPT_FAILURES 32
+#define RECENT_MS 60000
+#define UNSTEADY_FAILURES 2
+#define KEPT_OWN_FAILURES 4
+
 struct poison_entry {
     uint64_t hash;
     int64_t forget_ms; /* 0 if never used */
-    uint32_t strikes;
+    enum suspicion suspicion;
+    uint32_t evidence;
+    uint64_t failures[KEPT_OWN_FAILURES]; /* that it was in, the latest first */
+};
+
+struct poison_failure {
+    uint64_t id; /* 0 if never used */
+    int64_t time_ms;
+    bool is_explained; /* a request that was in it has failed alone */
 };
 
 struct poison_list {
     _Atomic int64_t empty_ms; /* when every entry will have been forgotten */
     pthread_mutex_t lock;
     struct poison_entry sets[SET_COUNT][SET_SIZE];
+    struct poison_failure failures[KEPT_FAILURES];
+    size_t failure_count;
 };
 
 struct poison_list *poison_create(void)
@@ -62,39 +84,26 @@ static struct poison_entry *entry_for(struct poison_list *list, uint64_t hash)
     return oldest;
 }
 
-static uint32_t strikes_in(const struct poison_entry *entry, uint64_t hash, int64_t now_ms)
+/* A copy of the hash's entry, or a blank one. */
+static struct poison_entry read_entry(struct poison_list *list, uint64_t hash, int64_t now_ms)
 {
-    return entry->hash == hash && now_ms < entry->forget_ms ? entry->strikes : 0;
-}
-
-static void remember(struct poison_list *list, uint64_t hash, int64_t now_ms, uint32_t strikes)
-{
-    pthread_mutex_lock(&list->lock);
-    struct poison_entry *entry = entry_for(list, hash);
-    strikes += strikes_in(entry, hash, now_ms);
-    *entry = (struct poison_entry){hash, now_ms + REMEMBER_MS, strikes};
-    if (entry->forget_ms > list->empty_ms)
-        list->empty_ms = entry->forget_ms;
-    pthread_mutex_unlock(&list->lock);
-}
-
-void poison_suspect(struct poison_list *list, uint64_t hash, int64_t now_ms)
-{
-    remember(list, hash, now_ms, 0);
-}
-
-void poison_strike(struct poison_list *list, uint64_t hash, int64_t now_ms)
-{
-    remember(list, hash, now_ms, 1);
-}
-
-bool poison_is_suspect(struct poison_list *list, uint64_t hash, int64_t now_ms)
-{
-    pthread_mutex_lock(&list->lock);
     const struct poison_entry *entry = entry_for(list, hash);
-    bool is_suspect = entry->hash == hash && now_ms < entry->forget_ms;
+    return entry->hash == hash && now_ms < entry->forget_ms ? *entry
+                                                            : (struct poison_entry){.hash = hash};
+}
+
+static struct poison_case case_of(const struct poison_entry *entry)
+{
+    return (struct poison_case){entry->suspicion, entry->evidence >= PROOF / 2,
+                                entry->evidence >= PROOF};
+}
+
+struct poison_case poison_look_up(struct poison_list *list, uint64_t hash, int64_t now_ms)
+{
+    pthread_mutex_lock(&list->lock);
+    struct poison_entry entry = read_entry(list, hash, now_ms);
     pthread_mutex_unlock(&list->lock);
-    return is_suspect;
+    return case_of(&entry);
 }
 
 void poison_forget(struct poison_list *list, uint64_t hash)
@@ -106,18 +115,109 @@ void poison_forget(struct poison_list *list, uint64_t hash)
     pthread_mutex_unlock(&list->lock);
 }
 
-uint32_t poison_strikes(struct poison_list *list, uint64_t hash, int64_t now_ms)
+/* Failures */
+
+void poison_note_failure(struct poison_list *list, uint64_t failure, int64_t now_ms)
 {
     pthread_mutex_lock(&list->lock);
-    uint32_t strikes = strikes_in(entry_for(list, hash), hash, now_ms);
+    struct poison_failure *known = NULL;
+    for (size_t i = 0; i < KEPT_FAILURES; i++)
+        known = list->failures[i].id == failure ? &list->failures[i] : known;
+    if (known)
+        known->time_ms = now_ms;
+    else
+        list->failures[list->failure_count++ % KEPT_FAILURES] =
+            (struct poison_failure){failure, .time_ms = now_ms};
     pthread_mutex_unlock(&list->lock);
-    return strikes;
+}
+
+static bool was_in(const struct poison_entry *entry, uint64_t failure)
+{
+    for (size_t i = 0; i < KEPT_OWN_FAILURES; i++)
+        if (entry->failures[i] == failure)
+            return true;
+    return false;
+}
+
+static bool is_unsteady(const struct poison_list *list, const struct poison_entry *entry,
+                        int64_t now_ms)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < KEPT_FAILURES; i++) {
+        const struct poison_failure *failure = &list->failures[i];
+        count += failure->id != 0 && now_ms - failure->time_ms < RECENT_MS &&
+                 !failure->is_explained && !was_in(entry, failure->id);
+    }
+    return count >= UNSTEADY_FAILURES;
+}
+
+bool poison_is_unsteady(struct poison_list *list, uint64_t hash, int64_t now_ms)
+{
+    pthread_mutex_lock(&list->lock);
+    struct poison_entry entry = read_entry(list, hash, now_ms);
+    bool unsteady = is_unsteady(list, &entry, now_ms);
+    pthread_mutex_unlock(&list->lock);
+    return unsteady;
+}
+
+static uint32_t weigh(const struct poison_list *list, const struct poison_entry *entry,
+                      uint8_t flags, int64_t now_ms)
+{
+    if (!(flags & WIRE_FAILED_ALONE))
+        return 0;
+    if ((flags & WIRE_UNSTEADY) || is_unsteady(list, entry, now_ms))
+        return UNSTEADY_WEIGHT;
+    return flags & WIRE_INDIRECT ? INDIRECT_WEIGHT : PLAIN_WEIGHT;
+}
+
+static void add_failure(struct poison_list *list, struct poison_entry *entry, uint64_t failure,
+                        uint8_t flags)
+{
+    memmove(entry->failures + 1, entry->failures, sizeof(entry->failures) - sizeof(failure));
+    entry->failures[0] = failure;
+    if (!(flags & WIRE_FAILED_ALONE)) {
+        entry->suspicion = suspicion_raise(entry->suspicion, flags & WIRE_INDIRECT);
+        return;
+    }
+    entry->suspicion = MAX_OF(entry->suspicion, SUSPICION_ISOLATED);
+    for (size_t i = 0; i < KEPT_FAILURES; i++)
+        list->failures[i].is_explained |= was_in(entry, list->failures[i].id);
+}
+
+static struct poison_case record(struct poison_list *list, uint64_t hash, uint64_t failure,
+                                 uint8_t flags, bool is_evidence, int64_t now_ms)
+{
+    pthread_mutex_lock(&list->lock);
+    struct poison_entry entry = read_entry(list, hash, now_ms);
+    /* Several requests in one step may have one body. */
+    if (!was_in(&entry, failure)) {
+        add_failure(list, &entry, failure, flags);
+        entry.evidence += is_evidence ? weigh(list, &entry, flags, now_ms) : 0;
+    }
+    entry.forget_ms = now_ms + REMEMBER_MS;
+    *entry_for(list, hash) = entry;
+    if (entry.forget_ms > list->empty_ms)
+        list->empty_ms = entry.forget_ms;
+    pthread_mutex_unlock(&list->lock);
+    return case_of(&entry);
+}
+
+struct poison_case poison_charge(struct poison_list *list, uint64_t hash, uint64_t failure,
+                                 uint8_t flags, int64_t now_ms)
+{
+    return record(list, hash, failure, flags, true, now_ms);
+}
+
+void poison_witness(struct poison_list *list, uint64_t hash, uint64_t failure, uint8_t flags,
+                    int64_t now_ms)
+{
+    record(list, hash, failure, flags, false, now_ms);
 }
 
 void poison_problem(struct http_problem *problem)
 {
-    http_problem_format(problem, 422, "poison_request", NULL,
-                        "this request made the model fail %d times while it ran alone, so it is "
-                        "refused for an hour; do not send it again unchanged",
-                        POISON_STRIKES);
+    http_problem_set(problem, 422, "poison_request", NULL,
+                     "this request made the model fail repeatedly while it ran alone on ranks that "
+                     "had just passed a test, so it is refused for an hour; do not send it again "
+                     "unchanged");
 }

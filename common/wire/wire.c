@@ -54,7 +54,7 @@ void wire_envelope_write_head(struct buffer *out, const struct wire_envelope *en
     buffer_append(out, MAGIC);
     put(out, WIRE_VERSION, 4);
     put(out, envelope->endpoint, 1);
-    put(out, envelope->alone, 1);
+    put(out, envelope->suspicion >= SUSPICION_ISOLATED, 1);
     buffer_append(out, (struct str){envelope->id, ID_DIGITS});
     put(out, envelope->seed, 8);
     put(out, (uint64_t)envelope->created_s, 8);
@@ -97,7 +97,7 @@ static bool read_fields(struct str *input, struct wire_envelope *envelope, struc
     if (alone > 1)
         return error_set(error, "the envelope's \"alone\" is %" PRIu64 ", not 0 or 1", alone);
     envelope->endpoint = (enum wire_endpoint)endpoint;
-    envelope->alone = alone;
+    envelope->suspicion = alone ? SUSPICION_ISOLATED : SUSPICION_NONE;
 
     memcpy(envelope->id, input->data, ID_DIGITS);
     *input = str_skip(*input, ID_DIGITS);
@@ -222,6 +222,26 @@ bool wire_room_header_read(struct str text, struct wire_envelope *envelope, stru
         return error_set(error, WIRE_ROOM_HEADER " is not %d hexadecimal digits in lower case",
                          WIRE_ROOM_TEXT_SIZE - 1);
     envelope->room = (uint32_t)read_hex(text.data, text.length);
+    return true;
+}
+
+struct str wire_suspicion_header_format(const struct wire_envelope *envelope,
+                                        char text[WIRE_SUSPICION_TEXT_SIZE])
+{
+    text[0] = (char)('0' + envelope->suspicion);
+    text[1] = '\0';
+    return envelope->suspicion != SUSPICION_NONE ? str_from(text) : STR("");
+}
+
+bool wire_suspicion_header_read(struct str text, struct wire_envelope *envelope,
+                                struct error *error)
+{
+    if (text.length == 0)
+        return true;
+    if (text.length > 1 || text.data[0] < '1' || text.data[0] > '0' + SUSPICION_ISOLATED_LONG)
+        return error_set(error, WIRE_SUSPICION_HEADER " is not a digit from 1 to %d",
+                         SUSPICION_ISOLATED_LONG);
+    envelope->suspicion = (enum suspicion)(text.data[0] - '0');
     return true;
 }
 

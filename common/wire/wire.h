@@ -21,6 +21,9 @@
  * `stream_store` in its /status. One that cannot ignores the header, and must be sent no tokens
  * that are unseen.
  *
+ * WIRE_SUSPICION_HEADER has a request's suspicion as one digit, unless it has none. The envelope's
+ * `alone` says only whether that is SUSPICION_ISOLATED or more.
+ *
  * Integers are little-endian. A frame is: u32 length of the rest, u8 kind, u8 flags, u16 number,
  * u32 token count, the tokens as i32, and bytes. wire_frame_read() skips kinds that it does not
  * know. An envelope is: "LKST", u32 version, u8 endpoint, u8 alone, the id's 32 digits, u64 seed,
@@ -32,6 +35,7 @@
 #include "common/base/buffer.h"
 #include "common/base/error.h"
 #include "common/http/tenant.h"
+#include "common/suspicion/suspicion.h"
 #include "common/wire/endpoint.h"
 
 #define WIRE_VERSION 1
@@ -42,14 +46,13 @@
 #define WIRE_TENANT_HEADER "x-lockstep-tenant"
 #define WIRE_STREAM_HEADER "x-lockstep-stream"
 #define WIRE_ROOM_HEADER "x-lockstep-room"
+#define WIRE_SUSPICION_HEADER "x-lockstep-suspicion"
 #define WIRE_HEARTBEAT_MS 250
 #define WIRE_MAX_FRAME_BYTES (256 * MIB)
 /* How far an envelope may exceed the limit on a client's body. */
 #define WIRE_MAX_ENVELOPE_EXTRA_BYTES (16 * MIB)
 /* What an envelope can carry, with room left for its other fields. */
 #define WIRE_MAX_TOKENS ((WIRE_MAX_ENVELOPE_EXTRA_BYTES - KIB) / sizeof(struct wire_token))
-/* More than one, because the first comes from a prefill, and a fault may lie in decoding. */
-#define WIRE_SUSPECT_TOKENS 4
 #define WIRE_ID_SIZE 33 /* 32 hexadecimal digits and a NUL */
 
 struct wire_token {
@@ -74,8 +77,7 @@ struct wire_envelope {
     int64_t created_s;
     /* The fingerprint under which `tokens` were made, or 0. A worker with another one refuses. */
     uint64_t fingerprint;
-    /* A suspect: it shares no step until it has made WIRE_SUSPECT_TOKENS new tokens. */
-    bool alone;
+    enum suspicion suspicion;
     const struct wire_token *tokens; /* every token so far, in the order of their frames */
     size_t token_count;
     struct str body;
@@ -122,6 +124,13 @@ struct str wire_room_header_format(const struct wire_envelope *envelope,
                                    char text[WIRE_ROOM_TEXT_SIZE]);
 bool wire_room_header_read(struct str text, struct wire_envelope *envelope, struct error *error);
 
+/* And for WIRE_SUSPICION_HEADER. */
+#define WIRE_SUSPICION_TEXT_SIZE 2
+struct str wire_suspicion_header_format(const struct wire_envelope *envelope,
+                                        char text[WIRE_SUSPICION_TEXT_SIZE]);
+bool wire_suspicion_header_read(struct str text, struct wire_envelope *envelope,
+                                struct error *error);
+
 enum wire_kind {
     /* Nothing to say; sent when nothing else was for WIRE_HEARTBEAT_MS. */
     WIRE_HEARTBEAT,
@@ -157,9 +166,9 @@ enum wire_reason {
 
 enum wire_flag {
     WIRE_STREAMED = 1,
-    /* The request was in the step that failed, and no outside cause explains the failure. */
+    /* The request was in the step that failed, and might have caused that. */
     WIRE_SUSPECT = 2,
-    /* With WIRE_SUSPECT: it was running alone as a suspect already. */
+    /* With WIRE_SUSPECT: it was a suspect already, the step was its own, and a probe had passed. */
     WIRE_FAILED_ALONE = 4,
     /* No token could be chosen. That may be the worker's fault, so another is worth a try. */
     WIRE_BAD_LOGITS = 8,
@@ -167,6 +176,10 @@ enum wire_flag {
     WIRE_KEPT = 16,
     /* On a heartbeat: none of the request's sequences has joined the batch yet. */
     WIRE_QUEUED = 32,
+    /* With WIRE_SUSPECT: a signal came from outside, or it had been running well on its own. */
+    WIRE_INDIRECT = 64,
+    /* With WIRE_SUSPECT: that worker has lately been failing without it too. */
+    WIRE_UNSTEADY = 128,
 };
 
 struct wire_frame {

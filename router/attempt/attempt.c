@@ -137,13 +137,13 @@ uint64_t router_attempt_hash(struct router_attempt *attempt)
     return attempt->hash;
 }
 
-uint32_t router_attempt_strikes(struct router_attempt *attempt)
+struct poison_case router_attempt_case(struct router_attempt *attempt)
 {
     struct poison_list *list = attempt->thread->shared->poison;
     int64_t now_ms = clock_now_ms();
     if (!router_attempt_has_endpoint(attempt) || poison_is_empty(list, now_ms))
-        return 0;
-    return poison_strikes(list, router_attempt_hash(attempt), now_ms);
+        return (struct poison_case){0};
+    return poison_look_up(list, router_attempt_hash(attempt), now_ms);
 }
 
 void router_attempt_fail(struct router_attempt *attempt, const struct http_problem *problem)

@@ -80,7 +80,7 @@ void router_attempt_keep_alive(struct router_attempt *attempt, int64_t interval_
 
 /* For the poison list. */
 uint64_t router_attempt_hash(struct router_attempt *attempt);
-uint32_t router_attempt_strikes(struct router_attempt *attempt);
+struct poison_case router_attempt_case(struct router_attempt *attempt);
 
 /* Ends the exchange with this problem, in whatever form it can still take, and finishes. */
 void router_attempt_fail(struct router_attempt *attempt, const struct http_problem *problem);

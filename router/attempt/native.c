@@ -8,6 +8,7 @@
 #include "common/base/random.h"
 #include "router/attempt/blame.h"
 #include "router/attempt/resumable.h"
+#include "router/attempt/suspect.h"
 
 struct router_native {
     struct router_attempt *attempt;
@@ -21,6 +22,7 @@ struct router_native {
 
     /* Of the present attempt. */
     int64_t started_ms;
+    uint64_t failure;     /* what its worker's next failure is called */
     size_t resumed_at;    /* the token count when it began */
     uint64_t accepted_by; /* the fingerprint in its WIRE_ACCEPT, or 0 before that */
     uint64_t numerics;    /* those of the worker that sent that */
@@ -72,6 +74,7 @@ static void suffer(struct router_native *native, enum router_setback setback, st
     struct router_attempt *attempt = native->attempt;
     mark_worker(attempt->ticket.worker, setback, detail);
     struct router_outcome outcome = outcome_of(native, setback);
+    router_suspect_note(attempt, native->failure, 0, &outcome);
     attempt->hooks->suffer(attempt, &outcome, false);
 }
 
@@ -113,14 +116,11 @@ static void take_bad_logits(struct router_native *native, const struct wire_fram
 static void take_hand_back(struct router_native *native, const struct wire_frame *frame)
 {
     struct router_attempt *attempt = native->attempt;
-    if (frame->flags & WIRE_FAILED_ALONE) {
-        poison_strike(attempt->thread->shared->poison, router_attempt_hash(attempt),
-                      clock_now_ms());
-        attempt->ticket.failed_alone_id = attempt->ticket.worker->id;
-    }
-    if (frame->flags & WIRE_SUSPECT)
-        attempt->ticket.alone = true;
-    suffer(native, setback_of(&attempt->ticket, frame->number), frame->bytes);
+    struct router_outcome outcome = outcome_of(native, setback_of(&attempt->ticket, frame->number));
+    outcome.is_tainted = frame->number == WIRE_WRONG_VALUES;
+    mark_worker(attempt->ticket.worker, outcome.setback, frame->bytes);
+    router_suspect_note(attempt, native->failure, frame->flags, &outcome);
+    attempt->hooks->suffer(attempt, &outcome, false);
 }
 
 static void take_last_frame(struct router_native *native, const struct wire_frame *frame)
@@ -128,8 +128,8 @@ static void take_last_frame(struct router_native *native, const struct wire_fram
     struct router_attempt *attempt = native->attempt;
     http_call_detach(attempt->call);
     attempt->call = NULL;
-    if (frame->kind == WIRE_END && router_attempt_strikes(attempt) > 0)
-        poison_forget(attempt->thread->shared->poison, router_attempt_hash(attempt));
+    if (frame->kind == WIRE_END)
+        router_suspect_clear(attempt);
     if (frame->kind == WIRE_HAND_BACK)
         take_hand_back(native, frame);
     else if (frame->kind == WIRE_ERROR && (frame->flags & WIRE_BAD_LOGITS))
@@ -186,7 +186,7 @@ static void take_data(struct router_native *native, const struct wire_frame *fra
     }
 
     attempt->ticket.fingerprint = native->accepted_by;
-    if (native->token_count >= native->resumed_at + WIRE_SUSPECT_TOKENS)
+    if (native->token_count >= native->resumed_at + SUSPICION_TOKENS)
         router_dispatcher_acquit(attempt->thread->dispatcher, &attempt->ticket);
 }
 
@@ -326,7 +326,7 @@ void router_native_start(struct router_native *native)
     struct router_attempt *attempt = native->attempt;
     struct wire_envelope envelope = native->envelope;
     envelope.fingerprint = attempt->ticket.fingerprint;
-    envelope.alone = attempt->ticket.alone;
+    envelope.suspicion = router_suspect_level(attempt);
     envelope.tokens = native->tokens;
     envelope.token_count = native->token_count;
     if (attempt->resumable)
@@ -338,10 +338,12 @@ void router_native_start(struct router_native *native)
     char tenant[TENANT_TEXT_SIZE];
     char stream[WIRE_STREAM_TEXT_SIZE];
     char room[WIRE_ROOM_TEXT_SIZE];
+    char suspicion[WIRE_SUSPICION_TEXT_SIZE];
     const struct http_field fields[] = {
         {WIRE_TENANT_HEADER, tenant_format(envelope.tenant, tenant)},
         {WIRE_STREAM_HEADER, wire_stream_header_format(&envelope, stream)},
         {WIRE_ROOM_HEADER, wire_room_header_format(&envelope, room)},
+        {WIRE_SUSPICION_HEADER, wire_suspicion_header_format(&envelope, suspicion)},
     };
     struct http_request request = {
         .content_type = WIRE_CONTENT_TYPE,
@@ -359,6 +361,7 @@ void router_native_start(struct router_native *native)
     native->started_ms = clock_now_ms();
     native->resumed_at = native->token_count;
     native->accepted_by = 0;
+    native->failure = router_suspect_next_failure(attempt->ticket.worker);
     attempt->call = router_attempt_call(attempt, WIRE_PATH, request);
     buffer_free(&head);
 }

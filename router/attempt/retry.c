@@ -13,7 +13,7 @@ static bool is_refusal(const struct router_outcome *outcome)
            (outcome->setback == ROUTER_FULL && !outcome->is_hidden);
 }
 
-/* A Lockstep worker that hands a request back says why. The deadline and strikes bound those. */
+/* A Lockstep worker that hands a request back says why. The deadline and poison.h bound those. */
 static bool is_fruitless(const struct router_outcome *outcome)
 {
     if (outcome->kind == ROUTER_NATIVE)
@@ -101,6 +101,8 @@ static struct router_decision after_native(const struct router_outcome *outcome,
 {
     if (outcome->setback == ROUTER_BAD_LOGITS)
         return after_bad_logits(outcome, situation);
+    if (outcome->is_tainted && !outcome->is_shown)
+        return take(ROUTER_STEP_RESTART);
     if (outcome->error_status != 0 && !history->is_resume)
         return restart_on_budget(situation);
     return go_on(outcome, situation->to_resume.has_any, situation->to_restart.has_any);
@@ -148,6 +150,15 @@ static struct router_decision after_unbegun_relay(const struct router_outcome *o
                                                          : fail(ROUTER_NO_RETRY);
 }
 
+/* The kernel may kill a whole pod that runs out of memory, and then nobody is left to say why. */
+static bool may_kill_workers(const struct router_outcome *outcome,
+                             const struct router_history *history)
+{
+    return outcome->is_dangerous ||
+           (outcome->kind == ROUTER_NATIVE && outcome->was_accepted &&
+            outcome->setback == ROUTER_CUT && history->fruitless_count > 1);
+}
+
 struct router_decision router_retry_decide(const struct router_outcome *outcome,
                                            const struct router_history *history,
                                            const struct router_situation *situation)
@@ -164,6 +175,7 @@ struct router_decision router_retry_decide(const struct router_outcome *outcome,
         decision = after_begun_foreign(outcome, &after, situation);
     else
         decision = after_unbegun_relay(outcome, history, &after, situation);
+    decision.spares_last = may_kill_workers(outcome, &after);
     decision.history = after;
     return decision;
 }

@@ -31,8 +31,10 @@ enum router_attempt_kind {
 struct router_outcome {
     enum router_attempt_kind kind;
     enum router_setback setback;
-    int error_status; /* if the setback is that the worker answered with an error; or 0 */
-    bool is_hidden;   /* that error came under the status 200 */
+    int error_status;  /* if the setback is that the worker answered with an error; or 0 */
+    bool is_hidden;    /* that error came under the status 200 */
+    bool is_dangerous; /* the request itself has probably made the group fail */
+    bool is_tainted;   /* the worker has been found to compute wrong values */
     bool was_accepted;
     size_t token_count; /* that this attempt made */
     int64_t lasted_ms;
@@ -93,6 +95,7 @@ struct router_decision {
     enum router_step step;
     enum router_dead_end dead_end; /* for ROUTER_STEP_FAIL */
     bool spends_retry;             /* of the budget */
+    bool spares_last;              /* it must not take the last ready worker down too */
     struct router_history history; /* with this attempt */
 };
 

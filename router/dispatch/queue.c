@@ -400,10 +400,10 @@ void router_dispatcher_move(struct router_dispatcher *dispatcher, struct router_
 
 void router_dispatcher_acquit(struct router_dispatcher *dispatcher, struct router_ticket *ticket)
 {
+    ticket->failed_alone_id = 0;
     if (!ticket->alone)
         return;
     ticket->alone = false;
-    ticket->failed_alone_id = 0;
     pthread_mutex_lock(&dispatcher->queue->mutex);
     end_isolation(dispatcher->queue, ticket);
     serve_waiting(dispatcher->queue);

@@ -243,6 +243,7 @@ static void note_routable(struct router_worker *worker)
     if (worker->routable_ms == 0 || was_long_away)
         worker->joined_ms = now_ms;
     worker->routable_ms = now_ms;
+    worker->admissions += !worker->routable;
 }
 
 static enum router_role role_of(uint32_t endpoints)

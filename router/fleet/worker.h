@@ -49,6 +49,7 @@ struct router_worker {
     _Atomic uint32_t stream_store;  /* as in its last /status; 0 if it keeps no streams */
     _Atomic uint32_t routes;        /* that it may serve, as in health.h */
     _Atomic uint32_t abilities;     /* of another engine, as enum foreign_ability */
+    _Atomic uint32_t admissions;    /* how often it has become routable */
     _Atomic uint32_t in_flight;     /* kept by the queue, as are the next two */
     _Atomic uint32_t extra_choices; /* of those requests, beyond the first of each */
     _Atomic uint64_t prompt_tokens; /* that it has yet to compute for them */

@@ -115,7 +115,7 @@ static struct router_decision decide(struct router_job *job, const struct router
         .max_attempts = shared->tuning.max_attempts,
         .is_repeatable = attempt->is_repeatable,
         .generates = attempt->ticket.priority != ROUTER_PLAIN,
-        .is_poison = attempt->ticket.alone && router_attempt_strikes(attempt) >= POISON_STRIKES,
+        .is_poison = attempt->ticket.alone && router_attempt_case(attempt).is_poison,
         .has_budget = true,
         .error_count = attempt->ticket.failure_count,
         .to_resume = find_choices(dispatcher, attempt->ticket),
@@ -162,6 +162,8 @@ static void move(struct router_job *job, const struct router_outcome *outcome,
     }
     if (outcome->kind != ROUTER_NATIVE && outcome->setback == ROUTER_OTHER_MODEL)
         router_waiting_pass_model(&job->waiting);
+    if (decision->spares_last)
+        attempt->ticket.failed_alone_id = attempt->ticket.worker->id;
     if (decision->step == ROUTER_STEP_RESTART)
         forget_tokens(attempt);
     if (decision->step == ROUTER_STEP_WAIT)
@@ -226,12 +228,13 @@ static void reconsider(struct router_attempt *attempt, const struct router_sight
 static void start_native(struct router_job *job)
 {
     struct router_attempt *attempt = &job->attempt;
-    /* Copies of its body may have earned strikes while it waited. */
+    /* Copies of its body may have failed while it waited. */
     bool is_in_doubt = attempt->ticket.fingerprint == 0 || attempt->ticket.alone;
-    uint32_t strikes = is_in_doubt ? router_attempt_strikes(attempt) : 0;
-    if (strikes >= POISON_STRIKES) {
+    struct poison_case record =
+        is_in_doubt ? router_attempt_case(attempt) : (struct poison_case){0};
+    if (record.is_poison) {
         fail_as_poison(job);
-    } else if (strikes > 0 && !attempt->ticket.alone) {
+    } else if (record.suspicion >= SUSPICION_ISOLATED && !attempt->ticket.alone) {
         attempt->ticket.alone = true;
         attempt->ticket.shunned_id = attempt->ticket.worker->id;
         router_waiting_begin(&job->waiting);
@@ -276,9 +279,9 @@ static void admit(struct router_job *job)
 {
     struct router_attempt *attempt = &job->attempt;
     struct router_thread *thread = attempt->thread;
-    uint32_t strikes = router_attempt_strikes(attempt);
-    attempt->ticket.alone = strikes > 0;
-    if (strikes >= POISON_STRIKES) {
+    struct poison_case record = router_attempt_case(attempt);
+    attempt->ticket.alone = record.suspicion >= SUSPICION_ISOLATED;
+    if (record.is_poison) {
         fail_as_poison(job);
         return;
     }

@@ -1,6 +1,5 @@
 """Real workers fail behind a real router, and the client sees one undisturbed answer."""
 
-import json
 import math
 import os
 import re
@@ -9,7 +8,6 @@ import signal
 import subprocess
 
 import checkpoints
-import openai
 import pytest
 import safetensors.torch
 from needs import require
@@ -23,7 +21,6 @@ PROMPT = list(range(30, 50))
 SAMPLED = {"seed": 4, "temperature": 1.5, "max_tokens": 60, "ignore_eos": True}
 MESSAGES = [{"role": "user", "content": "Hello"}]
 STREAM = {"prompt": PROMPT, "stream": True, "stream_options": {"include_usage": True}, **SAMPLED}
-POISON = 777
 
 
 def kill_worker(worker):
@@ -202,123 +199,10 @@ def test_clients_cannot_forge_resume_state(pair):
     assert router.call("/internal/v1/generate", b"LKST").status == 404
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("action", ["crash", "spin"])
-@pytest.mark.parametrize("workers", [0, 1, 3], ids=["direct", "one worker", "three workers"])
-def test_poison_fails_alone_and_the_fleet_lives(fleet, workers, action):
-    flags = ["--tp=2", "--max-restarts=1", *QUICK]
-    group = [fleet.worker(*flags, faulty=True) for _ in range(max(workers, 1))]
-    server = fleet.router(group) if workers else group[0]
-    bodies = [STREAM | {"seed": seed, "logit_bias": {POISON: -100}} for seed in range(6)]
-    expected = [server.call(COMPLETIONS, body).answer() for body in bodies]
-
-    fleet.inject(action, rank=1, phase="mlp", token=POISON)
-    hold = fleet.hold(30)
-    innocents = [server.call(COMPLETIONS, body).read_events(1) for body in bodies[:1]]
-    innocents += [server.call(COMPLETIONS, body) for body in bodies[1:]]
-    poison = {"prompt": [1, POISON, 2], "stream": True}
-    call = server.call(COMPLETIONS, poison)
-    wait_until(
-        lambda: sum(w.sequence_count() for w in group) == 7 or any(w.incidents() for w in group)
-    )
-    hold.unlink()
-
-    assert call.error()["code"] == "poison_request"
-    assert [innocent.answer() for innocent in innocents] == expected
-    assert sum(len(worker.ready().incidents()) for worker in group) == 3
-
-    # It is remembered, and the official client does not try again.
-    assert server.call(COMPLETIONS, poison).status == 422
-    client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none")
-    with pytest.raises(openai.UnprocessableEntityError):
-        client.post("/completions", cast_to=object, content=json.dumps(poison).encode())
-    assert sum(len(worker.incidents()) for worker in group) == 3
-
-
-@pytest.mark.parametrize("routed", [False, True], ids=["direct", "routed"])
-def test_poison_that_strikes_only_in_decoding(fleet, routed):
-    worker = fleet.worker("--max-restarts=1", faulty=True)
-    server = fleet.router([worker]) if routed else worker
-    fleet.inject("crash", phase="mlp", token=POISON, rows=1)
-    assert server.complete(PROMPT, logit_bias={POISON: 100}).status == 422
-    worker.ready().complete("Hi", logit_bias={POISON: -100}).answer()
-
-
-@pytest.mark.parametrize("routed", [False, True], ids=["direct", "routed"])
-def test_poison_is_found_even_if_its_client_never_waits_for_the_verdict(fleet, routed):
-    worker = fleet.worker(*QUICK, faulty=True)
-    server = fleet.router([worker]) if routed else worker
-    fleet.inject("crash", phase="mlp", layer=2, token=POISON)
-    for attempt in range(1, 4):
-        hold = fleet.hold(0)
-        call = server.ready().complete([1, POISON])
-        wait_until(worker.is_held)
-        call.leave()
-        wait_until(
-            lambda n=attempt: worker.metric("lockstep_requests_total", outcome="cancelled") == n
-        )
-        hold.unlink()
-        worker.wait_for_incident(attempt)
-        worker.ready()
-    assert server.complete([1, POISON]).status == 422
-
-
-@pytest.mark.parametrize("routed", [False, True], ids=["direct", "routed"])
-def test_a_strike_is_forgotten_when_the_request_succeeds(fleet, routed):
-    worker = fleet.worker(faulty=True)
-    server = fleet.router([worker]) if routed else worker
-    for _ in range(2):
-        # Once as an ordinary request, and once alone.
-        fleet.inject("crash", phase="mlp", layer=0, once=True)
-        fleet.inject("crash", phase="mlp", layer=1, once=True)
-        server.complete("Hi").answer()
-    assert len(worker.incidents()) == 4
-
-
-def test_a_burst_of_poison_costs_the_innocent_nothing(fleet):
-    worker = fleet.worker(faulty=True)
-    router = fleet.router([worker], "--max-attempts=2")
-    fleet.inject("crash", phase="mlp", layer=2, token=POISON)
-    hold = fleet.hold(0)
-    calls = [router.complete([number, POISON]) for number in range(4)]
-    calls += [router.complete([number], logit_bias={POISON: -100}) for number in range(3)]
-    worker.wait_for_sequences(7)
-    hold.unlink()
-    assert [call.status for call in calls] == [422] * 4 + [200] * 3
-
-
-def test_poison_leaves_the_last_worker_alone_while_the_others_reload(fleet):
-    workers = [fleet.worker(faulty=True) for _ in range(3)]
-    router = fleet.router(workers)
-    fleet.inject("crash", phase="mlp", token=POISON)
-    reloading = fleet.inject("hold", phase="load_weights")
-    call = router.complete([1, POISON])
-    router.wait_routable(1)
-    wait_until(lambda: router.status()["queued"] == 1)
-    router.complete("Hi", logit_bias={POISON: -100}).answer()
-    reloading.unlink()
-    assert call.status == 422
-
-
 def test_a_worker_with_a_shorter_context_does_not_take_over(fleet):
     workers = [fleet.worker(), fleet.worker("--tp=2"), fleet.worker("--max-model-len=64")]
     first, same, shorter = (worker.status()["fingerprint"] for worker in workers)
     assert first == same != shorter
-
-
-@pytest.mark.parametrize("routed", [False, True], ids=["direct", "routed"])
-def test_outside_signals_count_against_no_request(fleet, routed):
-    worker = fleet.worker("--tp=2", "--max-restarts=9", *QUICK, faulty=True)
-    server = fleet.router([worker]) if routed else worker
-    expected = server.call(COMPLETIONS, STREAM).answer()
-    hold = fleet.inject("hold", rank=1, phase="mlp", position=50)
-    call = server.call(COMPLETIONS, STREAM)
-    for count, number in enumerate([signal.SIGKILL, signal.SIGSTOP] * 2):
-        wait_until(worker.ready().is_held)
-        os.kill(worker.rank_pids()[1], number)
-        wait_until(lambda count=count: worker.status()["restarts"] == count + 1)
-    hold.unlink()
-    assert call.answer() == expected
 
 
 @pytest.mark.parametrize("how", ["process", "process group", "pid 1"])

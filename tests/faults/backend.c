@@ -8,6 +8,7 @@
  *                 It makes the file PID.held, to say that the rank has got there
  *   slow          takes `ms` longer, showing progress every `nap_ms` (1): a healthy step of a
  *                 larger model
+ *   kill          dies of SIGKILL, as when the kernel runs out of memory
  *   crash, exit   dies of SIGSEGV, or with code 3
  *   fail          the operation in hand fails, as when memory runs out
  * At an all-reduce (in a layer):
@@ -89,6 +90,8 @@ static void act_at(uint32_t phase, int32_t layer)
         struct str action = rule_text(rule, "action");
         if (str_is(action, "crash"))
             raise(signal(SIGSEGV, SIG_DFL) != SIG_ERR ? SIGSEGV : SIGABRT);
+        else if (str_is(action, "kill"))
+            raise(SIGKILL);
         else if (str_is(action, "exit"))
             _exit(3);
         else if (str_is(action, "fail"))

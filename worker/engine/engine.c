@@ -80,6 +80,9 @@ static struct sequence *pop_inbox(struct engine *engine, bool *released)
         sequence = CONTAINER_OF(engine->inbox.next, struct sequence, inbox);
         list_remove(&sequence->inbox);
         *released = sequence->released;
+        if (sequence->new_suspicion != SUSPICION_NONE)
+            sequence_suspect(sequence, sequence->new_suspicion);
+        sequence->new_suspicion = SUSPICION_NONE;
     }
     pthread_mutex_unlock(&engine->lock);
     return sequence;
@@ -96,6 +99,9 @@ static void take_inbox(struct engine *engine)
         if (released) {
             scheduler_remove(&engine->scheduler, sequence);
             push_event(&engine->pending, &(struct event){sequence, .position = POSITION_RELEASED});
+        } else if (sequence->suspicion != SUSPICION_NONE) {
+            /* The control: a failure can be a suspect's only where other work has just passed. */
+            trust_request_probe(engine->group);
         }
     }
 }
@@ -103,7 +109,7 @@ static void take_inbox(struct engine *engine)
 /* Under the lock, for a sequence in the inbox. */
 static void count_arrival(struct engine *engine, const struct sequence *sequence)
 {
-    if (sequence->released)
+    if (sequence->released || sequence->state != SEQUENCE_NEW)
         return;
     engine->counts.waiting++;
     engine->counts.tokens_due += sequence_waiting_tokens(sequence);
@@ -153,13 +159,12 @@ static bool plan_step(struct engine *engine)
 static void run_step(struct engine *engine)
 {
     struct scheduler *scheduler = &engine->scheduler;
-    enum step_outcome outcome =
-        group_run_step(engine->group, engine->generation, scheduler->step_is_alone);
+    bool is_done = group_run_step(engine->group, engine->generation, scheduler_company(scheduler));
     prober_note_step(&engine->prober, clock_now_ns());
-    if (outcome == STEP_DONE)
+    if (is_done)
         scheduler_commit(scheduler, group_results(engine->group), push_result, engine);
     else
-        scheduler_abandon(scheduler, outcome == STEP_SUSPECT);
+        scheduler_abandon(scheduler);
 }
 
 static bool is_making_masks(struct engine *engine)
@@ -284,6 +289,16 @@ void engine_submit(struct engine *engine, struct sequence *sequence, void *owner
     sequence->owner = owner;
     group_add_work(engine->group, 1);
     post(engine, sequence, false);
+}
+
+void engine_suspect(struct engine *engine, struct sequence *sequence, enum suspicion suspicion)
+{
+    pthread_mutex_lock(&engine->lock);
+    sequence->new_suspicion = suspicion;
+    if (list_is_empty(&sequence->inbox))
+        list_append(&engine->inbox, &sequence->inbox);
+    pthread_mutex_unlock(&engine->lock);
+    futex_signal(&engine->wake);
 }
 
 void engine_release(struct engine *engine, struct sequence *sequence)

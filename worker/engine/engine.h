@@ -36,6 +36,8 @@ struct scheduler_counts engine_counts(struct engine *engine);
 
 /* Takes the sequence. It stays valid, finished or not, until engine_release(). */
 void engine_submit(struct engine *engine, struct sequence *sequence, void *owner);
+/* For one that has been submitted, and stays although it was in a step that failed. */
+void engine_suspect(struct engine *engine, struct sequence *sequence, enum suspicion suspicion);
 /* Cancels what is left of it. None of its results is delivered after this. */
 void engine_release(struct engine *engine, struct sequence *sequence);
 /*

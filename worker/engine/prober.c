@@ -34,7 +34,7 @@ static bool run_steps(struct group *group, uint32_t generation, uint64_t *step)
     for (uint32_t i = 0; i < probe_step_count(group_setup(group)); i++) {
         probe_plan(group_setup(group), i, plan);
         plan->header->step = ++*step;
-        if (group_run_step(group, generation, false) != STEP_DONE)
+        if (!group_run_step(group, generation, COMPANY_SHARED))
             return false;
     }
     return true;

@@ -68,18 +68,20 @@ void scheduler_restart(struct scheduler *scheduler)
 
 /* Planning */
 
-/* The suspect whose turn it is, or NULL if it is the others'. */
+/* The suspect whose turn it is, or NULL if it is the others'. A turn is SUSPICION_TOKENS long. */
 static struct sequence *choose_suspect(const struct scheduler *scheduler)
 {
-    struct sequence *oldest = NULL;
+    struct sequence *next = NULL;
     bool any_other = false;
     LIST_FOR_EACH (node, &scheduler->queues.running) {
         struct sequence *sequence = SEQUENCE_AT(node);
-        any_other |= !sequence->alone;
-        if (sequence->alone && !oldest)
-            oldest = sequence;
+        if (!sequence_is_isolated(sequence))
+            any_other = true;
+        else if (!next || sequence->tokens_as_suspect / SUSPICION_TOKENS <
+                              next->tokens_as_suspect / SUSPICION_TOKENS)
+            next = sequence;
     }
-    return any_other && scheduler->step_is_alone ? NULL : oldest;
+    return any_other && scheduler->step_is_isolated ? NULL : next;
 }
 
 /* Decodes first, by arrival; then prompts. */
@@ -108,7 +110,7 @@ bool scheduler_plan(struct scheduler *scheduler, struct plan *plan)
     masking_prepare(&scheduler->masking, &scheduler->queues.running);
     *plan->header = (struct plan_header){.step = scheduler->counts.steps + 1};
     struct sequence *suspect = choose_suspect(scheduler);
-    scheduler->step_is_alone = suspect != NULL;
+    scheduler->step_is_isolated = suspect != NULL;
     if (suspect)
         chunks_plan(scheduler, plan, suspect, plan->limits.tokens);
     else
@@ -116,6 +118,20 @@ bool scheduler_plan(struct scheduler *scheduler, struct plan *plan)
     assert(scheduler->chunk_count > 0 || scheduler->masking.unprepared > 0);
     scheduler->counts.steps += scheduler->chunk_count > 0;
     return scheduler->chunk_count > 0;
+}
+
+enum step_company scheduler_company(const struct scheduler *scheduler)
+{
+    uint64_t request = scheduler->chunks[0].sequence->origin.request;
+    enum step_company company = COMPANY_SUSPECT_LATE;
+    for (uint32_t i = 0; i < scheduler->chunk_count; i++) {
+        const struct sequence *sequence = scheduler->chunks[i].sequence;
+        if (sequence->suspicion == SUSPICION_NONE || sequence->origin.request != request)
+            return COMPANY_SHARED;
+        if (sequence->tokens_as_suspect < SUSPICION_TOKENS)
+            company = COMPANY_SUSPECT;
+    }
+    return company;
 }
 
 /* Results */
@@ -144,7 +160,7 @@ static void commit_chunk(struct scheduler *scheduler, const struct scheduler_chu
         finished = sequence->next_reported == sequence->token_limit;
         if (position == sequence->token_count && !sequence->is_pooled) {
             finished = sequence_append(sequence, results[i].token);
-            sequence->alone &= ++sequence->tokens_alone < SEQUENCE_SUSPECT_TOKENS;
+            sequence->tokens_as_suspect++;
             sequence->has_sampled = true;
             scheduler->counts.generated_tokens++;
         }
@@ -165,14 +181,10 @@ void scheduler_commit(struct scheduler *scheduler, const struct plan_result *res
     scheduler->chunk_count = 0;
 }
 
-void scheduler_abandon(struct scheduler *scheduler, bool suspected)
+void scheduler_abandon(struct scheduler *scheduler)
 {
     for (uint32_t i = 0; i < scheduler->chunk_count; i++) {
         struct sequence *sequence = scheduler->chunks[i].sequence;
-        if (suspected) {
-            sequence->alone = true;
-            sequence->tokens_alone = 0;
-        }
         if (sequence->held.slot != PAGE_NONE)
             admission_send_back(scheduler, sequence);
     }

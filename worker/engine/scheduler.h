@@ -59,7 +59,7 @@ struct scheduler {
     /* The step that was planned last. */
     struct scheduler_chunk *chunks;
     uint32_t chunk_count;
-    bool step_is_alone;
+    bool step_is_isolated;
 };
 
 /* Gets each position's result, in order. A token of PLAN_NONE has ended the sequence. */
@@ -84,13 +84,12 @@ void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence);
 
 /* Writes the next step. False if none is running, or all are still waiting for their masks. */
 bool scheduler_plan(struct scheduler *scheduler, struct plan *plan);
+/* Of the step that was planned last, until it ends. */
+enum step_company scheduler_company(const struct scheduler *scheduler);
 /* Ends the step with its results. Until then, nothing that it computes is relied on. */
 void scheduler_commit(struct scheduler *scheduler, const struct plan_result *results,
                       scheduler_report *report, void *context);
-/*
- * Ends the step without them. Sequences with a slot wait again, since it may be half changed.
- * If it is `suspected`, its sequences run alone from now on.
- */
-void scheduler_abandon(struct scheduler *scheduler, bool suspected);
+/* Ends the step without them. Sequences with a slot wait again, since it may be half changed. */
+void scheduler_abandon(struct scheduler *scheduler);
 /* The ranks are new, and the KV cache is empty: everything is computed again. */
 void scheduler_restart(struct scheduler *scheduler);

@@ -22,7 +22,7 @@ struct sequence *sequence_create(const struct sequence_spec *spec)
     sequence->root_hash = spec->root_hash;
     sequence->origin = spec->origin;
     sequence->resumed = spec->resumed;
-    sequence->alone = spec->alone;
+    sequence->suspicion = spec->suspicion;
     list_init(&sequence->queue);
     list_init(&sequence->inbox);
 
@@ -47,7 +47,7 @@ struct sequence *sequence_create_pooled(const struct sequence_input *input)
         .root_hash = input->root_hash,
         .origin = input->origin,
         .resumed = input->resumed,
-        .alone = input->alone,
+        .suspicion = input->suspicion,
     });
     sequence->is_pooled = true;
     sequence->first_of_type_1 = input->first_of_type_1;
@@ -66,6 +66,12 @@ void sequence_destroy(struct sequence *sequence)
     free(sequence->held.window.pages);
     free(sequence->held.hashes);
     free(sequence);
+}
+
+void sequence_suspect(struct sequence *sequence, enum suspicion suspicion)
+{
+    sequence->suspicion = suspicion;
+    sequence->tokens_as_suspect = 0;
 }
 
 bool sequence_append(struct sequence *sequence, int32_t token)

@@ -5,11 +5,10 @@
 #pragma once
 
 #include "common/base/list.h"
+#include "common/suspicion/suspicion.h"
 #include "worker/engine/cache.h"
 #include "worker/engine/sampling.h"
 #include "worker/engine/token_rules.h"
-
-#define SEQUENCE_SUSPECT_TOKENS 4
 
 /* Whose it is. A zeroed one stands for a request with one sequence. */
 struct sequence_origin {
@@ -29,7 +28,7 @@ struct sequence_input {
     struct page_hash root_hash; /* these four are as below */
     struct sequence_origin origin;
     bool resumed;
-    bool alone;
+    enum suspicion suspicion;
 };
 
 /* All of it is copied, but for the matcher and the rules. */
@@ -53,7 +52,7 @@ struct sequence_spec {
     struct page_hash root_hash;
     struct sequence_origin origin;
     bool resumed; /* it waits ahead of new work */
-    bool alone;   /* it shares no step until it has sampled SEQUENCE_SUSPECT_TOKENS */
+    enum suspicion suspicion;
 };
 
 enum sequence_state {
@@ -87,8 +86,8 @@ struct sequence {
     struct page_hash root_hash;
     struct sequence_origin origin;
     bool resumed;
-    bool alone;
-    uint32_t tokens_alone; /* sampled since it last became a suspect */
+    enum suspicion suspicion;
+    uint32_t tokens_as_suspect; /* sampled since that was last set */
 
     /* If it is pooled, its one result is at position token_count, and stands for `vector`. */
     bool is_pooled;
@@ -115,18 +114,26 @@ struct sequence {
     /* The engine's. */
     struct list inbox;
     bool released;
-    _Atomic uint64_t last_step; /* the last one that it was planned into */
-    void *owner;                /* only the submitting thread touches this */
+    enum suspicion new_suspicion; /* on its way to the scheduler */
+    _Atomic uint64_t last_step;   /* the last one that it was planned into */
+    void *owner;                  /* only the submitting thread touches this */
 };
 
 struct sequence *sequence_create(const struct sequence_spec *spec);
 struct sequence *sequence_create_pooled(const struct sequence_input *input);
 void sequence_destroy(struct sequence *sequence);
+/* It starts its tokens as a suspect anew. */
+void sequence_suspect(struct sequence *sequence, enum suspicion suspicion);
 /* Adds a sampled token, and returns whether it is the last. */
 bool sequence_append(struct sequence *sequence, int32_t token);
 
 /* What it adds to the work ahead while it waits. A prompt counts once, with its first choice. */
 uint32_t sequence_waiting_tokens(const struct sequence *sequence);
+
+static inline bool sequence_is_isolated(const struct sequence *sequence)
+{
+    return sequence->tokens_as_suspect < suspicion_tokens_alone(sequence->suspicion);
+}
 
 /* The positions to compute before it can go on: the last token's only if one follows it. */
 static inline uint32_t sequence_goal(const struct sequence *sequence)

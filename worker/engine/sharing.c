@@ -112,7 +112,7 @@ static bool survey(struct sharing *sharing, struct division *division, struct qu
     LIST_FOR_EACH (node, &queues->running) {
         struct sequence *sequence = SEQUENCE_AT(node);
         sequence->rows_allowed = 0;
-        if (sequence->alone)
+        if (sequence_is_isolated(sequence))
             continue;
         if (sequence->tokens_due > 0) {
             sharing->in_order[division->prompt_count++] = sequence;

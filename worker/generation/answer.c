@@ -5,8 +5,6 @@
 #include "common/base/memory.h"
 #include "worker/model/task.h"
 
-_Static_assert(SEQUENCE_SUSPECT_TOKENS == WIRE_SUSPECT_TOKENS, "routers count the same tokens");
-
 static void ignore(void *context, const struct event *event)
 {
     (void)context;
@@ -114,7 +112,7 @@ static struct sequence *make_pooled(const struct request *request, const struct 
         .skipped_count = prompt->skipped_count,
         .root_hash = {request->tenant.low, request->tenant.high},
         .origin = request->origin,
-        .alone = envelope->alone,
+        .suspicion = envelope->suspicion,
     });
 }
 
@@ -141,7 +139,7 @@ struct sequence *answer_make_sequence(struct answer *answer, uint32_t index,
         .origin = request->origin,
         /* Only a choice that has begun had a place. */
         .resumed = wire_envelope_is_urgent(envelope) && choice->tokens.count > 0,
-        .alone = envelope->alone,
+        .suspicion = envelope->suspicion,
     };
     if (spec.first_reported >= spec.token_limit)
         return NULL;

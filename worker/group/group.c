@@ -76,15 +76,13 @@ static void report(struct group *group, struct verdict verdict, enum group_state
     struct group_status *status = &group->status;
     pthread_mutex_lock(&group->lock);
     /* A stall that ends in a death is one failure, for the requests in it. */
-    verdict.suspects_step &= status->state == GROUP_READY && !group->seen->is_probe;
-    if (verdict.suspects_step)
-        group->suspected_step = group->seen->step;
+    verdict.suspects_step &= status->state == GROUP_READY && !group->step_is_probe;
     group->incident = (struct group_incident){
         .wall_ms = clock_wall_ms(),
         .verdict = verdict,
-        .step = group->seen->step,
-        .step_was_alone = group->step_is_alone,
-        .step_followed_probe = group->step_follows_probe,
+        .step = group->step,
+        .company = group->company,
+        .served_ms = group->ready_since_ms ? clock_now_ms() - group->ready_since_ms : 0,
     };
     group->trust.needs++;
     status->incidents[status->incident_count++ % GROUP_KEPT_INCIDENTS] = group->incident;
@@ -252,7 +250,7 @@ static bool may_restart(struct group *group, int64_t *delay_ms, struct error *er
         return error_set(error, "%s", cause);
 
     int64_t served_ms = group->ready_since_ms ? clock_now_ms() - group->ready_since_ms : 0;
-    bool by_suspect = incident->verdict.suspects_step && incident->step_was_alone;
+    bool by_suspect = incident->verdict.suspects_step && incident->company != COMPANY_SHARED;
     group->restarts.has_served |= atomic_exchange(&group->has_finished_step, false);
     if (!restarts_allow(&group->restarts, served_ms, by_suspect, delay_ms))
         return error_set(error, "giving up after %u restarts: %s", group->restarts.used, cause);

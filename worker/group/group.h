@@ -17,6 +17,7 @@
 
 #include <sys/types.h>
 
+#include "common/suspicion/suspicion.h"
 #include "worker/group/coverage.h"
 #include "worker/group/transport.h"
 #include "worker/group/trust.h"
@@ -56,8 +57,8 @@ struct group_incident {
     int64_t wall_ms;
     struct verdict verdict;
     uint64_t step;
-    bool step_was_alone;
-    bool step_followed_probe; /* which passed on the same ranks, with no step between */
+    enum step_company company; /* of that step */
+    int64_t served_ms;         /* since these ranks were first ready */
 };
 
 struct group_rank_status {
@@ -108,15 +109,9 @@ const struct plan_result *group_results(const struct group *group);
 /* A copy of the vector of one of those results, which the caller frees. */
 float *group_copy_vector(const struct group *group, const struct plan_result *result);
 
-enum step_outcome {
-    STEP_DONE,    /* every rank finished it, with the collectives that the plan calls for */
-    STEP_LOST,    /* that generation is gone */
-    STEP_SUSPECT, /* the same, and this step may have been the cause */
-};
-
 /*
  * Has the ranks of `generation` run the plan, whose step number must be higher than the last.
- * Blocks until they have, or until the watchdog gives up on them. `alone` says that the plan
- * holds one suspect.
+ * Blocks until they have, with the collectives that the plan calls for. Returns false if the
+ * watchdog gives up on them first.
  */
-enum step_outcome group_run_step(struct group *group, uint32_t generation, bool alone);
+bool group_run_step(struct group *group, uint32_t generation, enum step_company company);

@@ -12,12 +12,13 @@
 struct restarts {
     uint32_t budget;
     uint32_t used;
-    bool has_served; /* the caller sets it when a step is finished; a refund clears it */
+    bool has_served; /* the caller sets it when a step of no suspect is finished; a refund clears it
+                      */
 };
 
 /*
  * Accounts for a failure after `served_ms` of being ready. Returns false if the budget is spent.
- * `by_suspect` says that a suspect was running alone.
+ * `by_suspect` says that the step was one suspect's own, which poison.h bounds.
  */
 bool restarts_allow(struct restarts *restarts, int64_t served_ms, bool by_suspect,
                     int64_t *delay_ms);

@@ -11,9 +11,8 @@
 struct trust {
     struct known_answer known;
     struct reloads reloads;
-    uint64_t needs;       /* counts the times that a probe has been called for */
-    uint64_t needs_met;   /* that count, when the last probe that passed began */
-    uint64_t passed_step; /* that probe's last */
+    uint64_t needs;     /* counts the times that a probe has been called for */
+    uint64_t needs_met; /* that count, when the last probe that passed began */
     _Atomic uint32_t convicted_generation;
     struct verdict conviction;
 };
@@ -33,10 +32,8 @@ struct group {
     struct group_status status;
     uint64_t step;
     struct step_shape shape;
-    bool step_is_alone;
+    enum step_company company;
     bool step_is_probe;
-    bool step_follows_probe;
-    uint64_t suspected_step;
     struct trust trust;
 
     /* The group thread's own. */

@@ -51,7 +51,7 @@ static bool is_finished(struct group *group, uint64_t step, uint64_t trail)
     return true;
 }
 
-enum step_outcome group_run_step(struct group *group, uint32_t generation, bool alone)
+bool group_run_step(struct group *group, uint32_t generation, enum step_company company)
 {
     struct channel_header *header = group->channel.header;
     const struct plan_header *plan = group->channel.plan.header;
@@ -61,10 +61,9 @@ enum step_outcome group_run_step(struct group *group, uint32_t generation, bool 
     pthread_mutex_lock(&group->lock);
     if (group_generation(group) == generation) {
         group->step_is_probe = plan->kind == PLAN_PROBE;
-        group->step_follows_probe = group->step != 0 && group->step == group->trust.passed_step;
         group->step = step;
         group->shape = shape;
-        group->step_is_alone = alone;
+        group->company = company;
         atomic_store(&header->step, step);
     }
     pthread_mutex_unlock(&group->lock);
@@ -76,16 +75,12 @@ enum step_outcome group_run_step(struct group *group, uint32_t generation, bool 
         /* Under the lock, because the records are wiped once the generation has ended. */
         pthread_mutex_lock(&group->lock);
         bool lost = group_generation(group) != generation;
-        bool suspected = group->suspected_step == step;
         bool done = !lost && is_finished(group, step, trail);
         pthread_mutex_unlock(&group->lock);
-        if (done) {
-            if (plan->kind == PLAN_SERVE)
-                atomic_store(&group->has_finished_step, true);
-            return STEP_DONE;
-        }
-        if (lost)
-            return suspected ? STEP_SUSPECT : STEP_LOST;
+        if (done && plan->kind == PLAN_SERVE && company == COMPANY_SHARED)
+            atomic_store(&group->has_finished_step, true);
+        if (done || lost)
+            return done;
         futex_wait(&header->finished, finished, STEP_RECHECK_MS);
     }
 }

@@ -61,14 +61,6 @@ bool trust_needs_probe(struct group *group)
     return needs && group->config.setup.probe_interval_ms > 0;
 }
 
-bool trust_has_just_passed(struct group *group)
-{
-    pthread_mutex_lock(&group->lock);
-    bool has = group->step != 0 && group->step == group->trust.passed_step;
-    pthread_mutex_unlock(&group->lock);
-    return has;
-}
-
 uint64_t trust_begin_probe(struct group *group)
 {
     pthread_mutex_lock(&group->lock);
@@ -117,7 +109,6 @@ bool trust_judge_probe(struct group *group, uint32_t generation, uint64_t begun,
     bool passed = group_generation(group) == generation;
     if (passed) {
         trust->needs_met = begun;
-        trust->passed_step = group->step;
         status->passed++;
         status->passed_ms = now_ms;
     }

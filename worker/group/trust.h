@@ -36,8 +36,6 @@ enum dispute_outcome trust_dispute(struct group *group, uint64_t answer, uint64_
 
 /* Whether a probe must pass before any other step: on new ranks, after an incident, or if asked. */
 bool trust_needs_probe(struct group *group);
-/* Whether the last step that the present ranks were given ended a probe that passed. */
-bool trust_has_just_passed(struct group *group);
 /* Before a probe's first step. The probe answers only the needs that came before this. */
 uint64_t trust_begin_probe(struct group *group);
 /* After its last step. False if it has convicted the ranks, or they are gone. */

@@ -162,10 +162,13 @@ bool verdict_on_death(const struct observation *seen, struct verdict *verdict)
     if (rank == VERDICT_NO_RANK)
         return false;
     const struct rank_observation *observed = &seen->ranks[rank];
+    /* Such a signal comes in its own time, which may be just after the step that brought it on. */
+    bool is_from_outside = was_killed_from_outside(observed);
     *verdict = (struct verdict){
         .reason = VERDICT_RANK_DIED,
         .rank = rank,
-        .suspects_step = !observed->done && !was_killed_from_outside(observed),
+        .suspects_step = !observed->done || (is_from_outside && seen->has_work),
+        .is_from_outside = is_from_outside,
     };
 
     char how[64] = "failed";

@@ -21,8 +21,9 @@ enum verdict_reason {
 struct verdict {
     enum verdict_reason reason;
     int32_t rank; /* VERDICT_NO_RANK if the evidence singles nobody out */
-    /* A step was running and nothing outside explains its failure: its requests are suspects. */
+    /* The last step may have caused it, so that step's requests are suspects. */
     bool suspects_step;
+    bool is_from_outside; /* by a signal, which the kernel also sends when memory runs out */
     double factor; /* for VERDICT_RANK_SLOW: how many times as long as usual its work takes */
     struct error text;
 };

@@ -68,6 +68,8 @@ static void handle_envelope(void *worker, struct http_exchange *exchange)
     struct http_problem problem = {.status = 400};
     if (wire_envelope_read(http_body(exchange), &envelope, &problem.error) &&
         wire_room_header_read(http_header(exchange, WIRE_ROOM_HEADER), &envelope, &problem.error) &&
+        wire_suspicion_header_read(http_header(exchange, WIRE_SUSPICION_HEADER), &envelope,
+                                   &problem.error) &&
         wire_stream_header_read(http_header(exchange, WIRE_STREAM_HEADER), &envelope,
                                 &problem.error)) {
         start_job(worker, exchange, envelope, true);

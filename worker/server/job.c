@@ -61,7 +61,7 @@ uint64_t job_last_step(const struct job *job)
 bool job_is_poison(const struct job *job, struct http_problem *problem)
 {
     struct poison_list *list = job->worker->suspects->list;
-    if (poison_strikes(list, job->body_hash, clock_now_ms()) < POISON_STRIKES)
+    if (!poison_look_up(list, job->body_hash, clock_now_ms()).is_poison)
         return false;
     poison_problem(problem);
     return true;

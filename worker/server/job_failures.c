@@ -1,4 +1,5 @@
 /* What becomes of jobs when the worker's ranks fail, or it exits. */
+#include "common/base/clock.h"
 #include "common/base/log.h"
 #include "worker/server/job_private.h"
 
@@ -10,24 +11,41 @@ static void hand_back(struct job *job, enum wire_reason reason, uint8_t flags, c
     job_close_as(job, job->outlet.routed ? OUTCOME_HANDED_BACK : OUTCOME_FAILED);
 }
 
+/* A direct client's job stays, and waits for the ranks, unless it has proved to be poison. */
+static void judge(struct job *job, const struct group_incident *incident, uint64_t step)
+{
+    struct worker *worker = job->worker;
+    int64_t age_ms = (clock_now_ns() - job->started_ns) / NS_PER_MS;
+    struct poison_case record =
+        suspects_judge(worker->suspects, incident, job->body_hash, step, age_ms);
+    if (record.is_poison) {
+        struct http_problem problem;
+        poison_problem(&problem);
+        log_warning("request %s is refused: %s", job->envelope.id, problem.error.message);
+        job_fail(job, &problem);
+        return;
+    }
+    for (uint32_t i = 0; record.suspicion != SUSPICION_NONE && i < job->answer.choice_count; i++)
+        if (job->strands[i].sequence)
+            engine_suspect(worker->engine, job->strands[i].sequence, record.suspicion);
+}
+
 void job_handle_incident(struct worker *worker, const struct group_incident *incident)
 {
-    suspects_blame_departed(worker->suspects, incident);
+    const char *why = incident->verdict.text.message;
+    suspects_open_incident(worker->suspects, incident);
     LIST_FOR_EACH (node, &worker->jobs) {
         struct job *job = CONTAINER_OF(node, struct job, link);
-        uint8_t flags = job->preparing ? 0
-                                       : suspects_blame(worker->suspects, incident, job->body_hash,
-                                                        job_last_step(job));
-        struct http_problem problem;
+        uint64_t step = job->preparing ? 0 : job_last_step(job);
         /* What a direct client has had may be wrong, so its answer cannot go on either. */
-        if (incident->verdict.reason == VERDICT_WRONG_VALUES) {
-            hand_back(job, WIRE_WRONG_VALUES, 0, incident->verdict.text.message);
-        } else if (job->outlet.routed) {
-            hand_back(job, WIRE_GROUP_FAILED, flags, incident->verdict.text.message);
-        } else if (flags && job_is_poison(job, &problem)) {
-            log_warning("request %s is refused: %s", job->envelope.id, problem.error.message);
-            job_fail(job, &problem);
-        }
+        if (incident->verdict.reason == VERDICT_WRONG_VALUES)
+            hand_back(job, WIRE_WRONG_VALUES, 0, why);
+        else if (job->outlet.routed)
+            hand_back(job, WIRE_GROUP_FAILED,
+                      step ? suspects_testify(worker->suspects, incident, job->body_hash, step) : 0,
+                      why);
+        else if (step != 0)
+            judge(job, incident, step);
     }
 }
 

@@ -82,7 +82,9 @@ static void prepare(void *context)
     job->failed = !can_serve(job, &job->problem) || job_is_poison(job, &job->problem);
     if (job->failed)
         return;
-    envelope->alone |= poison_is_suspect(worker->suspects->list, job->body_hash, clock_now_ms());
+    struct poison_case record =
+        poison_look_up(worker->suspects->list, job->body_hash, clock_now_ms());
+    envelope->suspicion = MAX_OF(envelope->suspicion, record.suspicion);
 
     request_start(&job->request, worker->model, envelope);
     job->request.origin.request = job->number;

@@ -18,17 +18,42 @@ void suspects_destroy(struct suspects *suspects)
     free(suspects);
 }
 
-uint8_t suspects_blame(struct suspects *suspects, const struct group_incident *incident,
-                       uint64_t hash, uint64_t step)
+static uint8_t flags_of(struct suspects *suspects, const struct group_incident *incident,
+                        uint64_t hash, uint64_t step)
 {
     if (!incident->verdict.suspects_step || step == 0 || step != incident->step)
         return 0;
-    if (!incident->step_was_alone) {
-        poison_suspect(suspects->list, hash, clock_now_ms());
-        return WIRE_SUSPECT;
+    uint8_t flags = WIRE_SUSPECT;
+    if (incident->company != COMPANY_SHARED)
+        flags |= WIRE_FAILED_ALONE;
+    if (incident->verdict.is_from_outside || incident->company == COMPANY_SUSPECT_LATE)
+        flags |= WIRE_INDIRECT;
+    if (poison_is_unsteady(suspects->list, hash, clock_now_ms()))
+        flags |= WIRE_UNSTEADY;
+    return flags;
+}
+
+uint8_t suspects_testify(struct suspects *suspects, const struct group_incident *incident,
+                         uint64_t hash, uint64_t step)
+{
+    uint8_t flags = flags_of(suspects, incident, hash, step);
+    if (flags != 0)
+        poison_witness(suspects->list, hash, suspects->failure, flags, clock_now_ms());
+    return flags;
+}
+
+struct poison_case suspects_judge(struct suspects *suspects, const struct group_incident *incident,
+                                  uint64_t hash, uint64_t step, int64_t age_ms)
+{
+    uint8_t flags = flags_of(suspects, incident, hash, step);
+    if (flags == 0)
+        return (struct poison_case){0};
+    if (incident->company != COMPANY_SUSPECT &&
+        MIN_OF(age_ms, incident->served_ms) >= POISON_FORGIVEN_AFTER_MS) {
+        poison_forget(suspects->list, hash);
+        flags &= (uint8_t)~WIRE_FAILED_ALONE;
     }
-    poison_strike(suspects->list, hash, clock_now_ms());
-    return WIRE_SUSPECT | WIRE_FAILED_ALONE;
+    return poison_charge(suspects->list, hash, suspects->failure, flags, clock_now_ms());
 }
 
 void suspects_note_departure(struct suspects *suspects, uint64_t hash, uint64_t step)
@@ -38,9 +63,10 @@ void suspects_note_departure(struct suspects *suspects, uint64_t hash, uint64_t 
     suspects->departures[slot].step = step;
 }
 
-void suspects_blame_departed(struct suspects *suspects, const struct group_incident *incident)
+void suspects_open_incident(struct suspects *suspects, const struct group_incident *incident)
 {
+    poison_note_failure(suspects->list, ++suspects->failure, clock_now_ms());
     for (size_t i = 0; i < SUSPECTS_KEPT_DEPARTURES; i++)
-        suspects_blame(suspects, incident, suspects->departures[i].hash,
-                       suspects->departures[i].step);
+        suspects_judge(suspects, incident, suspects->departures[i].hash,
+                       suspects->departures[i].step, 0);
 }

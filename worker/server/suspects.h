@@ -16,14 +16,19 @@ struct suspects {
         uint64_t step;
     } departures[SUSPECTS_KEPT_DEPARTURES];
     size_t departure_count;
+    uint64_t failure; /* the number of the latest */
 };
 
 struct suspects *suspects_create(void);
 void suspects_destroy(struct suspects *suspects);
 
-/* Records the blame of a request that was last planned into `step`, and returns it as flags. */
-uint8_t suspects_blame(struct suspects *suspects, const struct group_incident *incident,
-                       uint64_t hash, uint64_t step);
+/* Call it once for each failure, before the next two. */
+void suspects_open_incident(struct suspects *suspects, const struct group_incident *incident);
+/* What a router needs to judge a request that was last planned into `step`: 0, or its flags. */
+uint8_t suspects_testify(struct suspects *suspects, const struct group_incident *incident,
+                         uint64_t hash, uint64_t step);
+/* For a request that no router judges, and that came `age_ms` ago. Blank if it is no suspect. */
+struct poison_case suspects_judge(struct suspects *suspects, const struct group_incident *incident,
+                                  uint64_t hash, uint64_t step, int64_t age_ms);
 /* For a request that is cancelled, and whose last step may yet fail. */
 void suspects_note_departure(struct suspects *suspects, uint64_t hash, uint64_t step);
-void suspects_blame_departed(struct suspects *suspects, const struct group_incident *incident);

@@ -136,7 +136,7 @@ static bool run_script(struct run *run, struct scores *scores, struct error *err
             if (script[step][sequence] > 0)
                 add_sequence(run, sequence, script[step][sequence], scores);
         }
-        if (group_run_step(run->group, generation, false) != STEP_DONE)
+        if (!group_run_step(run->group, generation, COMPANY_SHARED))
             return await_ready(run, error) && error_set(error, "step %zu was lost", step + 1);
         for (uint32_t i = 0; i < header->output_count; i++)
             scores->rows[scores->count++] = group_results(run->group)[i];

@@ -26,7 +26,7 @@ TEST(an_envelope_has_the_fixed_layout)
     struct wire_envelope envelope;
     assert_true(wire_envelope_read(ENVELOPE, &envelope, &error));
     assert_int_equal(envelope.endpoint, WIRE_COMPLETION);
-    assert_true(envelope.alone);
+    assert_int_equal(envelope.suspicion, SUSPICION_ISOLATED);
     assert_string_equal(envelope.id, "0123456789abcdef0123456789abcdef");
     assert_int_equal(envelope.seed, UINT64_C(0xFF07060504030201));
     assert_int_equal(envelope.created_s, 256);

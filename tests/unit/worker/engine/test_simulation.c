@@ -264,17 +264,17 @@ static void check_plan(const struct world *world)
     uint32_t decodes = 0;
     for (uint32_t i = 0; i < scheduler->chunk_count; i++) {
         const struct sequence *sequence = scheduler->chunks[i].sequence;
-        assert_int_equal(sequence->alone, scheduler->step_is_alone);
+        assert_int_equal(sequence_is_isolated(sequence), scheduler->step_is_isolated);
         decodes += must_decode(scheduler, sequence);
     }
-    if (scheduler->step_is_alone) {
+    if (scheduler->step_is_isolated) {
         assert_int_equal(scheduler->chunk_count, 1);
         return;
     }
     /* No prompt has taken a decoding sequence's place, unless that is of a large request. */
     for (uint32_t i = 0; i < world->arrived; i++) {
         const struct sequence *sequence = world->clients[i].sequence;
-        decodes -= sequence->state == SEQUENCE_RUNNING && !sequence->alone &&
+        decodes -= sequence->state == SEQUENCE_RUNNING && !sequence_is_isolated(sequence) &&
                    must_decode(scheduler, sequence);
     }
     assert_int_equal(decodes, 0);
@@ -288,7 +288,8 @@ static void choose_fault(struct world *world)
     uint32_t collectives = ranks_collectives(ranks);
     enum fault fault = FAULT_NONE;
     /* Accidents spare suspects here, so that every strike must be earned. */
-    if (world->faults_left > 0 && !world->scheduler.step_is_alone && between(world, 0, 25) == 0) {
+    if (world->faults_left > 0 && !world->scheduler.step_is_isolated &&
+        between(world, 0, 25) == 0) {
         fault = between(world, FAULT_NONE + 1, FAULT_COUNT - 1);
         world->faults_left--;
     }
@@ -340,8 +341,10 @@ static void restart(struct world *world)
     struct scheduler *scheduler = &world->scheduler;
     struct client *first = scheduler->chunks[0].sequence->owner;
     assert_true(world->ranks.fault != FAULT_PAUSE);
-    scheduler_abandon(scheduler, world->suspected);
-    if (world->suspected && scheduler->step_is_alone && ++first->strikes == 2) {
+    for (uint32_t i = 0; world->suspected && i < scheduler->chunk_count; i++)
+        sequence_suspect(scheduler->chunks[i].sequence, SUSPICION_ISOLATED);
+    scheduler_abandon(scheduler);
+    if (world->suspected && scheduler->step_is_isolated && ++first->strikes == 2) {
         leave(world, first);
         world->tally->refused++;
     }

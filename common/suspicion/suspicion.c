@@ -1,0 +1,17 @@
+#include "common/suspicion/suspicion.h"
+
+#include "common/base/macros.h"
+
+enum suspicion suspicion_raise(enum suspicion level, bool was_killed)
+{
+    int least = was_killed ? SUSPICION_WATCHED : SUSPICION_ISOLATED;
+    int next = MAX_OF((int)level + 1, least);
+    return (enum suspicion)MIN_OF(next, (int)SUSPICION_ISOLATED_LONG);
+}
+
+uint32_t suspicion_tokens_alone(enum suspicion level)
+{
+    if (level < SUSPICION_ISOLATED)
+        return 0;
+    return level == SUSPICION_ISOLATED_LONG ? SUSPICION_LONG_TOKENS : SUSPICION_TOKENS;
+}
