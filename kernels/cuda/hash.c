@@ -3,8 +3,8 @@
 
 #include "kernels/cuda/state.h"
 
-/* From a twentieth to half of a millisecond, by the card: long enough to be worth a launch. */
-#define SLICE_BYTES (128 * MIB)
+/* At most a quarter of a millisecond on a slow card, and worth a launch on a fast one. */
+#define SLICE_BYTES (64 * MIB)
 
 void cuda_note_read_only(struct backend *backend, const void *memory, size_t bytes)
 {

@@ -126,6 +126,7 @@ def test_every_stage_passes_and_a_planted_failure_stops_none(bundle):
         "nccl: tp2_matches_transformers",
         "nccl: a_rank_is_named_and_replaced[frozen]",
         "nccl: a_rank_is_named_and_replaced[killed]",
+        "health: a_verdict_has_what_nvidia_smi_shows",
         "lengths",
     } <= table.keys()
     figures = [detail for check, (_, detail) in table.items() if check.startswith("8B shape")]

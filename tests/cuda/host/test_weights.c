@@ -252,6 +252,59 @@ TEST(steps_of_every_size_are_right_and_use_nothing_new)
     }
 }
 
+static uint64_t hash_all(struct backend *backend)
+{
+    const struct slice_list *slices = OPS->slices(backend);
+    uint64_t sum = 0;
+    for (size_t i = 0; i < slices->count; i++) {
+        uint64_t hash;
+        assert_true(OPS->hash_slice(backend, slices->all[i], &hash, &error));
+        sum += hash;
+    }
+    return sum;
+}
+
+static void assert_ends_are_hashed(struct backend *backend, const void *memory, size_t bytes)
+{
+    uint64_t before = hash_all(backend);
+    for (size_t at = 0; at < bytes; at += bytes - 1) {
+        uint8_t *address = (uint8_t *)memory + at;
+        uint8_t flipped = *(uint8_t *)download(backend, address, 1) ^ 1;
+        assert_true(cuda_upload(backend, address, &flipped, 1, &error));
+        uint64_t after = hash_all(backend);
+        assert_int_not_equal(after, before);
+        before = after;
+    }
+}
+
+TEST(the_slices_cover_all_that_is_read_only_and_steps_change_none)
+{
+    struct model model;
+    make_model(&model, 3, true);
+    struct backend *backend = model.backend;
+    const struct backend_rotations *rotations =
+        OPS->rotations_create(backend, (struct rotation){2, 1, (float[]){1, 0.5F}}, 9, &error);
+    uint64_t loaded = hash_all(backend);
+    check_step(&model, 3, 1);
+    assert_int_equal(hash_all(backend), loaded);
+
+    for (size_t i = 0; i < MATRICES; i++) {
+        const struct cuda_weights *weights = &model.matrices[i]->weights;
+        size_t map_bytes = 0;
+        size_t row_bytes = weights->columns * sizeof(uint16_t);
+        if (cuda_is_quantised(model.matrices[i])) {
+            map_bytes = gpu_group_map_bytes(&model.samples[i].shape);
+            row_bytes = weights->layout.bytes;
+        }
+        assert_ends_are_hashed(backend, (const char *)weights->values - map_bytes,
+                               map_bytes + weights->rows * row_bytes);
+        sample_weights_free(&model.samples[i]);
+    }
+    assert_ends_are_hashed(backend, model.biases->array.values, sizeof(model.bias_values));
+    assert_ends_are_hashed(backend, rotations->array.values, sizeof(float[9][4]));
+    OPS->close(backend);
+}
+
 TEST(thousands_of_matrices_take_one_allocation_and_a_few_launches)
 {
     enum {
@@ -324,6 +377,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(steps_of_every_size_are_right_and_use_nothing_new),
+        cmocka_unit_test(the_slices_cover_all_that_is_read_only_and_steps_change_none),
         cmocka_unit_test(thousands_of_matrices_take_one_allocation_and_a_few_launches),
         cmocka_unit_test(a_quantised_matrix_takes_little_more_than_its_checkpoint),
         cmocka_unit_test(the_estimate_of_overhead_covers_routes_and_widened_weights),

@@ -1,0 +1,20 @@
+"""Re-hashing on emulated GPUs."""
+
+import pytest
+from gpu_machines import SMALL, machine, needs_emulator, uuid
+from test_rehash import CHANGED, GREEDY, wait_for_passes
+
+pytestmark = [needs_emulator, pytest.mark.slow]
+
+
+def test_a_flipped_bit_names_its_gpu(fleet):
+    flags = ["--device=cuda", "--tp=2", "--stall-timeout=60s", "--probe-interval=200ms", *SMALL]
+    worker = fleet.worker(*flags, faulty=True, environment=machine())
+    wait_for_passes(worker, 1)
+    assert worker.incidents() == []
+    # The rotations come last, and no probe reaches their last positions.
+    fleet.inject("flip_weight", rank=1, at=999, bit=0, once=True)
+    worker.complete([5], **GREEDY).body()
+    incident = worker.wait_for_incident()
+    assert (incident["reason"], incident["rank"]) == ("wrong_values", 1)
+    assert f"{CHANGED}: the rotations" in incident["message"] and uuid(1) in incident["message"]
