@@ -98,7 +98,8 @@ static bool is_last_resort(const struct router_worker *worker, const struct rout
            (ticket->prefers_stream_store && worker->stream_store == 0);
 }
 
-static struct router_candidate look_at(const void *context, size_t index)
+/* Most of a choice's time goes here, and calls would add a fifth to it. */
+__attribute__((flatten)) static struct router_candidate look_at(const void *context, size_t index)
 {
     const struct search *search = context;
     const struct router_worker *worker = search->pool->workers[index];

@@ -133,7 +133,8 @@ static bool consider(const struct router_question *question, struct sample *samp
 }
 
 /* All of a small set. Of a large one, a random few, and if none of them will do, any that will. */
-static void take_sample(const struct router_question *question, struct sample *sample)
+__attribute__((flatten)) static void take_sample(const struct router_question *question,
+                                                 struct sample *sample)
 {
     size_t count = question->count;
     bool found = false;
