@@ -2,6 +2,9 @@
 
 #include "common/base/random.h"
 
+/* Of so many workers, one may be exposed to suspects. */
+#define WORKERS_PER_EXPOSED 3
+
 /* From the best. A worker gets a ticket only while none in a better state could take it. */
 enum repute {
     SOUND,
@@ -66,8 +69,8 @@ static bool has_better(const struct router_pool *pool, const struct router_ticke
 struct search {
     const struct router_pool *pool;
     const struct router_ticket *ticket;
-    uint64_t numerics; /* that the worker must have, or 0 */
-    uint64_t isolation_id;
+    uint64_t numerics;   /* that the worker must have, or 0 */
+    bool joins_suspects; /* only a worker that already runs some will do */
     uint32_t limit;
     int64_t now_ms;
 };
@@ -78,7 +81,7 @@ static bool suits(const struct search *search, const struct router_worker *worke
     if (!router_choice_could_take(worker, ticket) ||
         (search->numerics && search->numerics != worker->numerics))
         return false;
-    if (search->isolation_id && worker->id != search->isolation_id)
+    if (search->joins_suspects && worker->suspect_count == 0)
         return false;
     if (router_choice_spares(search->pool, worker, ticket))
         return false;
@@ -120,11 +123,23 @@ static uint32_t limit_of(const struct router_tuning *tuning)
     return limit ? limit : ROUTER_NO_LIMIT;
 }
 
+static bool must_join_suspects(const struct router_pool *pool, const struct router_ticket *ticket)
+{
+    size_t able_count = 0, exposed_count = 0;
+    for (size_t i = 0; ticket->alone && i < pool->count; i++) {
+        bool is_able = router_choice_could_take(pool->workers[i], ticket);
+        able_count += is_able;
+        exposed_count += is_able && pool->workers[i]->suspect_count > 0;
+    }
+    return exposed_count >= MAX_OF(able_count / WORKERS_PER_EXPOSED, 1);
+}
+
 static struct router_worker *choose(const struct router_tuning *tuning, struct router_pool *pool,
                                     const struct router_ticket *ticket, uint64_t numerics,
-                                    uint64_t isolation_id, int64_t now_ms)
+                                    int64_t now_ms)
 {
-    struct search search = {pool, ticket, numerics, isolation_id, limit_of(tuning), now_ms};
+    struct search search = {
+        pool, ticket, numerics, must_join_suspects(pool, ticket), limit_of(tuning), now_ms};
     _Atomic uint64_t *turn = ticket->priority == ROUTER_PLAIN ? &pool->plain_turn : &pool->turn;
     struct router_choice choice = router_policy_choose(&(struct router_question){
         .policy = tuning->policy,
@@ -148,15 +163,12 @@ static struct router_worker *choose(const struct router_tuning *tuning, struct r
 
 struct router_worker *router_choice_make(const struct router_tuning *tuning,
                                          struct router_pool *pool,
-                                         const struct router_ticket *ticket, uint64_t isolation_id,
-                                         int64_t now_ms)
+                                         const struct router_ticket *ticket, int64_t now_ms)
 {
     if (!pool)
         return NULL;
-    struct router_worker *worker =
-        choose(tuning, pool, ticket, ticket->numerics, isolation_id, now_ms);
-    return worker || !ticket->numerics ? worker
-                                       : choose(tuning, pool, ticket, 0, isolation_id, now_ms);
+    struct router_worker *worker = choose(tuning, pool, ticket, ticket->numerics, now_ms);
+    return worker || !ticket->numerics ? worker : choose(tuning, pool, ticket, 0, now_ms);
 }
 
 struct router_candidate router_choice_look_back(const struct router_ticket *ticket)

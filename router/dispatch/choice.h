@@ -9,14 +9,10 @@
 /* The workers of the ticket's model, or NULL if it is not served. */
 struct router_pool *router_choice_pool(const struct router_pools *pools,
                                        const struct router_ticket *ticket);
-/*
- * The worker for a ticket, or NULL if none suits it now. The pool may be NULL. Unless it is 0,
- * `isolation_id` is the only worker that will do.
- */
+/* The worker for a ticket, or NULL if none suits it now. The pool may be NULL. */
 struct router_worker *router_choice_make(const struct router_tuning *tuning,
                                          struct router_pool *pool,
-                                         const struct router_ticket *ticket, uint64_t isolation_id,
-                                         int64_t now_ms);
+                                         const struct router_ticket *ticket, int64_t now_ms);
 /* The ticket's own worker, as it would be without the ticket. */
 struct router_candidate router_choice_look_back(const struct router_ticket *ticket);
 /* The worker that a ticket should move to from its own, or NULL. The pool may be NULL. */

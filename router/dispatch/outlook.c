@@ -13,7 +13,7 @@ static const struct {
          "an engine has just failed it, and may be about to fail its next health check"},
     [ROUTER_WAIT_ISOLATION] =
         {"isolation",
-         "it was in a step that failed, and such requests run on one worker at a time"},
+         "it was in a step that failed, and such requests run on only a few workers at a time"},
     [ROUTER_WAIT_SECOND_WORKER] =
         {"second_worker", "it has made a worker fail, and is kept from the last ready one"},
     [ROUTER_WAIT_START] = {"starting_worker", "a worker that may be able to take it is starting"},

@@ -32,8 +32,6 @@ struct router_queue {
     struct router_line line; /* those of them that are new */
     size_t resume_count;
     struct router_snapshot *snapshot;
-    uint64_t isolation_id; /* the worker that runs the suspects */
-    size_t isolated_count;
 };
 
 struct router_dispatcher {
@@ -84,26 +82,23 @@ static bool take_worker(struct router_queue *queue, struct router_snapshot **sna
 {
     const struct router_snapshot *set = router_fleet_view(queue->fleet, snapshot);
     struct router_pool *pool = router_choice_pool(&set->pools, ticket);
-    uint64_t isolation_id = ticket->alone && queue->isolated_count > 0 ? queue->isolation_id : 0;
-    struct router_worker *worker =
-        router_choice_make(queue->tuning, pool, ticket, isolation_id, clock_now_ms());
+    struct router_worker *worker = router_choice_make(queue->tuning, pool, ticket, clock_now_ms());
     if (!worker)
         return false;
 
     assign(queue, ticket, worker);
     if (ticket->alone) {
         ticket->isolated = true;
-        queue->isolation_id = ticket->worker->id;
-        queue->isolated_count++;
+        worker->suspect_count++;
     }
     return true;
 }
 
 /* This and the next need the mutex only for a ticket that is isolated. */
-static void end_isolation(struct router_queue *queue, struct router_ticket *ticket)
+static void end_isolation(struct router_ticket *ticket)
 {
     if (ticket->isolated)
-        queue->isolated_count--;
+        ticket->worker->suspect_count--;
     ticket->isolated = false;
 }
 
@@ -111,7 +106,7 @@ static void give_up_worker(struct router_queue *queue, struct router_ticket *tic
 {
     if (!ticket->worker)
         return;
-    end_isolation(queue, ticket);
+    end_isolation(ticket);
     queue->in_flight--;
     ticket->worker->in_flight -= ticket->counted;
     if (ticket->extra_choices > 0)
@@ -405,7 +400,7 @@ void router_dispatcher_acquit(struct router_dispatcher *dispatcher, struct route
         return;
     ticket->alone = false;
     pthread_mutex_lock(&dispatcher->queue->mutex);
-    end_isolation(dispatcher->queue, ticket);
+    end_isolation(ticket);
     serve_waiting(dispatcher->queue);
     pthread_mutex_unlock(&dispatcher->queue->mutex);
 }

@@ -4,7 +4,7 @@
  *
  * Resumes go first, and then requests that generate nothing. line.h orders the rest.
  *
- * Suspects run on one worker at a time: while any is running, the others join it or wait.
+ * Suspects run on at most a third of the workers that could take them, or on one.
  *
  * When clients give up waiting, serving in order would spend all the workers' time on requests that
  * are about to be abandoned. So while they do, the newest goes first and the oldest is shed, and

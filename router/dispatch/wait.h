@@ -6,7 +6,7 @@
 enum router_wait {
     ROUTER_WAIT_ROOM,      /* on a worker that could take it */
     ROUTER_WAIT_PAUSE,     /* its end, by which the engine that failed it has been polled again */
-    ROUTER_WAIT_ISOLATION, /* its turn on the one worker that runs suspects */
+    ROUTER_WAIT_ISOLATION, /* its turn on the few workers that run suspects */
     ROUTER_WAIT_SECOND_WORKER, /* it has failed alone, and only the last ready worker could take it
                                 */
     ROUTER_WAIT_START,         /* of a worker that may be able to take it */

@@ -53,6 +53,7 @@ struct router_worker {
     _Atomic uint32_t in_flight;     /* kept by the queue, as are the next two */
     _Atomic uint32_t extra_choices; /* of those requests, beyond the first of each */
     _Atomic uint64_t prompt_tokens; /* that it has yet to compute for them */
+    _Atomic uint32_t suspect_count; /* of those in flight; the queue keeps it, under its mutex */
     _Atomic uint32_t limit;         /* how many in flight it is believed to have room for */
     _Atomic int64_t joined_ms;      /* when its warm-up began */
     _Atomic float slowdown;     /* how many times as long as it should its work takes; 1 if sound */

@@ -210,6 +210,30 @@ def test_poison_is_refused_after_two_failures_alone_and_remembered(rig):
     assert rig.chat().result()[0] == 200
 
 
+def test_failures_without_a_request_make_its_own_weigh_less(rig):
+    def script(attempt):
+        if "poison" in attempt.body:
+            poisoned(attempt)
+        elif len(worker.attempts) <= 2:
+            attempt.accept().hand_back(Reason.GROUP_FAILED)
+        else:
+            healthy(attempt)
+
+    worker = rig.worker(script)
+    rig.start()
+    assert rig.chat().result()[0] == 200
+    assert rig.chat(poison=1, stream=False).error()[0] == 422
+    assert sum(attempt.alone for attempt in worker.attempts) == 8
+
+
+@pytest.mark.parametrize(("stream", "kept"), [(False, 0), (True, 3)])
+def test_a_wrong_workers_tokens_are_dropped_unless_the_client_has_them(rig, stream, kept):
+    worker = rig.worker(in_turn(lambda a: a.accept().emit(3).hand_back(Reason.WRONG_VALUES)))
+    rig.start()
+    assert rig.chat(stream=stream).result()[0] == 200
+    assert [len(attempt.tokens) for attempt in worker.attempts] == [0, kept]
+
+
 def test_a_suspect_is_cleared_by_four_tokens_and_its_strike_by_finishing(rig):
     cuts = [lambda a: a.accept().emit(3).cut(), lambda a: a.accept().emit(4).cut()]
     worker = rig.worker(in_turn(poisoned, poisoned, *cuts))
@@ -218,7 +242,8 @@ def test_a_suspect_is_cleared_by_four_tokens_and_its_strike_by_finishing(rig):
     assert [attempt.alone for attempt in worker.attempts] == [False, True, True, True, False, False]
 
 
-def test_suspects_run_on_one_worker_at_a_time(rig):
+@pytest.mark.parametrize(("count", "exposed"), [(3, 1), (6, 2)])
+def test_suspects_run_on_a_third_of_the_workers(rig, count, exposed):
     fail, release = threading.Event(), threading.Event()
 
     def script(attempt):
@@ -231,14 +256,14 @@ def test_suspects_run_on_one_worker_at_a_time(rig):
     def suspects():
         return sorted(sum(a.alone for a in list(worker.running)) for worker in rig.workers)
 
-    for _ in range(3):
+    for _ in range(count):
         rig.worker(script)
     rig.start()
     calls = [rig.chat(number=number) for number in range(9)]
     wait_until(lambda: sum(len(worker.running) for worker in rig.workers) == 9)
     fail.set()
     wait_until(lambda: sum(suspects()) == 9)
-    assert suspects() == [0, 0, 9]
+    assert 1 <= sum(each > 0 for each in suspects()) <= exposed
     release.set()
     assert all(call.result()[0] == 200 for call in calls)
     assert rig.metric("poisoned_total") == 0

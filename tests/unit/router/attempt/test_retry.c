@@ -365,9 +365,22 @@ TEST(each_lost_worker_is_given_the_whole_return_timeout)
     }
 }
 
+TEST(a_request_that_whole_workers_keep_dying_under_spares_the_last)
+{
+    struct router_outcome cut = {ROUTER_NATIVE, ROUTER_CUT, .was_accepted = true};
+    struct router_situation situation = {.max_attempts = MAX_ATTEMPTS};
+    struct router_decision first =
+        router_retry_decide(&cut, &(struct router_history){0}, &situation);
+    assert_false(first.spares_last);
+    assert_true(router_retry_decide(&cut, &first.history, &situation).spares_last);
+    cut.token_count = 1;
+    assert_false(router_retry_decide(&cut, &first.history, &situation).spares_last);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_request_that_whole_workers_keep_dying_under_spares_the_last),
         cmocka_unit_test(whatever_fails_every_request_ends_and_no_token_is_repeated),
         cmocka_unit_test(a_stream_that_keeps_moving_survives_any_number_of_losses),
         cmocka_unit_test(a_request_that_kills_engines_does_not_tour_the_fleet),
