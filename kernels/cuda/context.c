@@ -17,6 +17,8 @@
 #define HEARTBEAT_MS 50
 #define MIN_NAP_NS 5000
 #define MAX_NAP_NS NS_PER_MS
+/* No nap of ours ends this late. */
+#define MIN_ABSENCE_NS (2 * MAX_NAP_NS)
 
 /* The start of backend_config.exchange. */
 struct rendezvous {
@@ -175,6 +177,20 @@ static bool check_communicator(const struct cuda_context *context, struct error 
             cuda_check_nccl(state, "a collective", error));
 }
 
+void cuda_context_begin_presence(struct cuda_context *context)
+{
+    context->off_core_ns = clock_now_ns() - clock_thread_ns();
+}
+
+/* A device stays in a collective until its host enqueues more, which a stopped host cannot. */
+static void note_presence(struct cuda_context *context)
+{
+    int64_t before_ns = context->off_core_ns;
+    cuda_context_begin_presence(context);
+    if (before_ns != 0 && context->off_core_ns - before_ns >= MIN_ABSENCE_NS)
+        PROGRESS_ADD(context->config.progress->absent_ns, context->off_core_ns - before_ns);
+}
+
 /*
  * Naps in proportion to the time already waited, which adds under 1% to a step. Spinning would
  * spend a pod's CPU quota, and the throttling that follows would cost far more.
@@ -184,6 +200,7 @@ bool cuda_context_wait_for(struct cuda_context *context, cudaEvent_t event, stru
     int64_t start_ns = clock_now_ns();
     for (;;) {
         cudaError_t state = event ? cudaEventQuery(event) : cudaStreamQuery(context->stream);
+        note_presence(context);
         if (state != cudaErrorNotReady)
             return cuda_check_runtime(state, "work on the GPU", error) &&
                    check_communicator(context, error);

@@ -23,6 +23,7 @@ struct cuda_context {
     struct cuda_allocation *allocations;
     size_t allocation_count;
     size_t allocation_capacity;
+    int64_t off_core_ns; /* the monotonic clock less this thread's, when last noted */
 };
 
 /* Close it afterwards whatever the result, or else exit. */
@@ -56,3 +57,6 @@ bool cuda_context_capture(struct cuda_context *context, bool (*enqueue)(void *, 
  */
 bool cuda_context_time(struct cuda_context *context, bool (*enqueue)(void *, struct error *),
                        void *argument, double *seconds, struct error *error);
+
+/* From now on, each wait counts the time for which the host has been kept from running. */
+void cuda_context_begin_presence(struct cuda_context *context);

@@ -200,10 +200,9 @@ struct cuda_pass {
 };
 
 bool cuda_step_open(struct backend *backend, struct error *error);
-/* The three parts of a step. `pass` is a struct cuda_pass. */
+/* What a step does before it waits. `pass` is a struct cuda_pass. */
 bool cuda_step_upload(struct backend *backend, const struct plan *plan, struct error *error);
 bool cuda_step_enqueue(void *pass, struct error *error);
-bool cuda_step_wait(struct backend *backend, struct error *error);
 bool cuda_run(struct backend *backend, const struct plan *plan, backend_forward *forward,
               void *context, struct plan_result *results, struct error *error);
 /* Counts an operation, and waits if the host has got too far ahead of the device. */

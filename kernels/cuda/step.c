@@ -142,22 +142,10 @@ bool cuda_step_enqueue(void *pass, struct error *error)
         CUDA_LAUNCH(backend, prepare, own->shape.token_rows);
         own->forward(own->context, own->shape);
     }
-    /* Leaving the last collective needs no launch, since cuda_step_wait() shows it. */
-    backend->step.signal.actions &= ~CUDA_SIGNAL_LEAVE;
     if (cuda_begin_foreign_operation(backend))
         return true;
     *error = backend->error;
     return false;
-}
-
-bool cuda_step_wait(struct backend *backend, struct error *error)
-{
-    if (!cuda_context_wait(&backend->context, error))
-        return false;
-    struct progress_record *progress = backend->context.config.progress;
-    PROGRESS_STORE(progress->collectives_left,
-                   progress_trail_count(PROGRESS_LOAD(progress->trail)));
-    return true;
 }
 
 static const struct cuda_graph *find_graph(const struct backend *backend,
@@ -179,6 +167,7 @@ bool cuda_run(struct backend *backend, const struct plan *plan, backend_forward 
     const struct plan_header *header = plan->header;
     PROGRESS_STORE(config->progress->collectives_left, 0);
     PROGRESS_STORE(config->progress->trail, 0);
+    cuda_context_begin_presence(&backend->context);
     if (!cuda_step_upload(backend, plan, error))
         return false;
 
@@ -190,7 +179,7 @@ bool cuda_run(struct backend *backend, const struct plan *plan, backend_forward 
     const struct cuda_graph *graph = find_graph(backend, header);
     bool started = graph ? CUDA_OK(cudaGraphLaunch(graph->executable, backend->step.stream), error)
                          : cuda_step_enqueue(&pass, error);
-    if (!started || !cuda_step_wait(backend, error))
+    if (!started || !cuda_context_wait(&backend->context, error))
         return false;
     void *outputs = config->limits.vector_width > 0 ? (void *)config->vectors : results;
     if (config->rank == 0 && header->output_count > 0)

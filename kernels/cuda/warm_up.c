@@ -76,7 +76,7 @@ static bool rehearse(struct cuda_pass pass, uint32_t rows, struct error *error)
     const struct plan_limits *limits = &pass.backend->context.config.limits;
     pass.shape = (struct step_shape){rows, MIN_OF(rows, limits->outputs)};
     pass.mode.has_prefill = true;
-    return (cuda_step_enqueue(&pass, error) && cuda_step_wait(pass.backend, error)) ||
+    return (cuda_step_enqueue(&pass, error) && cuda_context_wait(&pass.backend->context, error)) ||
            error_prefix(error, "in a step of %u rows", rows);
 }
 
@@ -122,7 +122,7 @@ static bool record_graph(struct cuda_pass pass, uint32_t rows, struct error *err
     graph->rows = rows;
     backend->graph_count++;
     return CUDA_OK(cudaGraphLaunch(graph->executable, backend->context.stream), error) &&
-           cuda_step_wait(backend, error);
+           cuda_context_wait(&backend->context, error);
 }
 
 static bool record_graphs(struct cuda_pass pass, struct error *error)

@@ -29,7 +29,7 @@ extern "C" {
 /* What a signal does to the progress record, in this order. Any of them also advances `work`. */
 enum cuda_signal_action {
     CUDA_SIGNAL_BEGIN = 1, /* clears the trail and collectives_left, and shows the plan's step */
-    CUDA_SIGNAL_LEAVE = 2, /* counts a collective as left */
+    CUDA_SIGNAL_LEAVE = 2, /* counts a collective as left, and the time spent in it */
     CUDA_SIGNAL_MARK = 4,  /* shows `layer` and `phase`, except in step 0, the warm-up */
     CUDA_SIGNAL_ENTER = 8, /* adds a collective to the trail */
     CUDA_SIGNAL_WORK = 16,

@@ -36,6 +36,15 @@ template <typename Shared> __device__ __forceinline__ Shared &sized_shared()
     return *(Shared *)sized_memory;
 }
 
+/* The device's own clock. Unlike clock64(), it is the same on every multiprocessor, at any speed.
+ */
+__device__ __forceinline__ int64_t device_now_ns()
+{
+    int64_t now_ns;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now_ns));
+    return now_ns;
+}
+
 /* 2^x, to 2 units in the last place. Results below FLT_MIN become 0. */
 __device__ __forceinline__ float fast_exp2(float x)
 {

@@ -9,6 +9,8 @@ constexpr uint32_t LONG_WALK_POSITIONS = 4096;
 /* The progress record's counters, kept on the device because a read across the bus is slow. */
 struct step_state {
     uint64_t trail;
+    int64_t entered_ns;
+    int64_t inside_ns;
     uint32_t collectives_left;
 };
 
@@ -90,12 +92,15 @@ DEVICE void send_signal(const cuda_step &step)
     if (signal.actions & CUDA_SIGNAL_BEGIN) {
         record->trail = state.trail = 0;
         record->collectives_left = state.collectives_left = 0;
+        state.inside_ns = 0;
         /* Whoever sees the new step must not see the last one's trail. */
         __threadfence_system();
         record->step = header.step;
     }
-    if (signal.actions & CUDA_SIGNAL_LEAVE)
+    if (signal.actions & CUDA_SIGNAL_LEAVE) {
+        record->inside_ns = state.inside_ns += device_now_ns() - state.entered_ns;
         record->collectives_left = ++state.collectives_left;
+    }
     if ((signal.actions & CUDA_SIGNAL_MARK) && header.step != 0) {
         record->layer = signal.layer;
         record->phase = signal.phase;
@@ -104,6 +109,7 @@ DEVICE void send_signal(const cuda_step &step)
         uint32_t count = signal.tag.site == SITE_LOGITS ? header.output_count : header.token_count;
         uint64_t elements = (uint64_t)min(signal.rows, count) * signal.width;
         record->trail = state.trail = progress_trail_add(state.trail, signal.tag, elements);
+        state.entered_ns = device_now_ns();
     }
     record->work = work;
     tables_of(step)->state = state;

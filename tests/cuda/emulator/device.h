@@ -10,6 +10,7 @@
 #include <float.h>
 #include <math.h>
 #include <string.h>
+#include <time.h>
 #include <type_traits>
 
 #include "kernels/cuda/device/launch.h"
@@ -75,6 +76,13 @@ inline float __fdividef(float dividend, float divisor)
 
 /* Newer C libraries declare this name too. */
 #define rsqrtf(value) (1 / sqrtf(value))
+
+inline int64_t device_now_ns()
+{
+    timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
 
 inline float fast_exp2(float x)
 {

@@ -1,6 +1,8 @@
 /* What the device writes to the progress record. */
 #include "tests/cuda/kernels/rig.h"
 
+#include "common/base/clock.h"
+
 #define WIDTH 64
 #define ROWS 4
 
@@ -82,6 +84,27 @@ TEST(a_step_starts_afresh_and_counts_on_from_the_hosts_work)
     assert_int_equal(record.trail, first.trail);
     assert_int_equal(record.collectives_left, 1);
     assert_int_equal(send(&rig, (struct cuda_signal){0}).work, 1002);
+    rig_close(&rig);
+}
+
+TEST(the_device_counts_its_time_in_collectives_within_a_step)
+{
+    struct rig rig;
+    open_step(&rig);
+    struct cuda_signal enter = {.actions = CUDA_SIGNAL_ENTER};
+    struct cuda_signal leave = {.actions = CUDA_SIGNAL_LEAVE};
+    int64_t inside_ns = 0;
+    for (int64_t count = 1; count <= 2; count++) {
+        assert_int_equal(send(&rig, enter).inside_ns, inside_ns);
+        clock_sleep_ms(20);
+        inside_ns = send(&rig, leave).inside_ns;
+        assert_true(inside_ns >= count * 19 * NS_PER_MS);
+    }
+    rig_begin(&rig, ROWS);
+    int64_t before_ns = clock_now_ns();
+    send(&rig, enter);
+    inside_ns = send(&rig, leave).inside_ns;
+    assert_true(inside_ns <= clock_now_ns() - before_ns + NS_PER_MS);
     rig_close(&rig);
 }
 
@@ -256,6 +279,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_trail_is_that_of_the_unpadded_shape),
         cmocka_unit_test(a_step_starts_afresh_and_counts_on_from_the_hosts_work),
+        cmocka_unit_test(the_device_counts_its_time_in_collectives_within_a_step),
         cmocka_unit_test(the_warm_up_shows_work_and_no_phase),
         cmocka_unit_test(the_kernels_between_layers_signal_from_a_block_of_their_own),
         cmocka_unit_test(every_launch_carries_its_signal_once),
