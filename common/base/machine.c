@@ -1,6 +1,8 @@
 #include "common/base/machine.h"
 
+#include <pthread.h>
 #include <sched.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "common/base/cgroup.h"
@@ -26,4 +28,27 @@ uint64_t machine_memory_bytes(void)
     uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     uint64_t limit = own_limits().memory_bytes;
     return MIN_OF(installed, limit);
+}
+
+static char processor_name[96] = "unknown processor";
+
+/* Arm's kernel gives a part's number, and no name. */
+static void read_processor_name(void)
+{
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    if (!file)
+        return;
+    for (char line[256]; fgets(line, sizeof(line), file);) {
+        if (sscanf(line, "model name : %95[^\n]", processor_name) == 1 ||
+            sscanf(line, "CPU part : %95[^\n]", processor_name) == 1)
+            break;
+    }
+    fclose(file);
+}
+
+const char *machine_processor_name(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_processor_name);
+    return processor_name;
 }

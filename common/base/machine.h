@@ -7,3 +7,5 @@
 uint32_t machine_cpu_count(void);
 /* The smaller of the machine's memory and the cgroup's limit. */
 uint64_t machine_memory_bytes(void);
+/* The model of its first processor, or "unknown processor". It is read once. */
+const char *machine_processor_name(void);

@@ -1748,6 +1748,13 @@ components:
         separates_tenants: *boolean
         stream_store: *count
         restarts: *count
+        slowdown: {type: number, description: "1, or the factor of the slowest rank that is named slow"}
+        speed:
+          type: object
+          description: For comparing workers. Absent until the ranks have loaded
+          properties:
+            hardware: *string
+            relative_cost: {type: [number, "null"], description: Milliseconds for a step of one token}
         probe:
           type: object
           description: The check of the worker's values against a known answer
@@ -1781,6 +1788,7 @@ components:
               layer: *maybe_integer
               phase: *string
               idle_s: *number
+              slowdown: *number
               weights:
                 type: object
                 description: How far the rank has checked its weights. Absent until it has loaded some
@@ -1799,6 +1807,7 @@ components:
               time: *string
               reason: *string
               rank: *maybe_integer
+              factor: {type: number, description: If the rank is slow or crawls}
               message: *string
               gpus:
                 type: array

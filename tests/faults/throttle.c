@@ -5,7 +5,8 @@
 #include "common/base/clock.h"
 
 #define MIN_SLEEP_NS 200000
-#define MAX_SLEEP_NS (10 * NS_PER_MS)
+#define MAX_CREDIT_NS (10 * NS_PER_MS)
+#define MAX_NAP_MS 200
 
 static struct {
     double factor; /* 0 without the fault */
@@ -33,9 +34,11 @@ static int64_t owed_ns(const struct progress_record *progress)
 
 void throttle_catch_up(struct progress_record *progress)
 {
+    /* Each waking may wait for a core, which is excused, and so would hide a large factor. */
+    int64_t nap_ns = (int64_t)MIN_OF(2 * state.factor, MAX_NAP_MS) * NS_PER_MS;
     for (int64_t left_ns = owed_ns(progress); left_ns >= MIN_SLEEP_NS;) {
         int64_t before_ns = clock_now_ns();
-        nanosleep(&(struct timespec){.tv_nsec = MIN_OF(left_ns, MAX_SLEEP_NS)}, NULL);
+        nanosleep(&(struct timespec){.tv_nsec = MIN_OF(left_ns, nap_ns)}, NULL);
         PROGRESS_ADVANCE(progress->work);
         int64_t slept_ns = clock_now_ns() - before_ns;
         state.slept_ns += slept_ns;
@@ -47,5 +50,5 @@ void throttle_end_step(struct progress_record *progress)
 {
     throttle_catch_up(progress);
     int64_t left_ns = owed_ns(progress);
-    state.carried_ns = MAX_OF(left_ns, -MAX_SLEEP_NS);
+    state.carried_ns = MAX_OF(left_ns, -MAX_CREDIT_NS);
 }

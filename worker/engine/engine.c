@@ -178,6 +178,8 @@ static int64_t idle_wait_ms(struct engine *engine)
 {
     if (group_generation(engine->group) == 0)
         return IDLE_WAIT_MS;
+    if (group_wants_work(engine->group))
+        return 0;
     int64_t left_ms = DIVIDE_UP(prober_due_ns(&engine->prober) - clock_now_ns(), NS_PER_MS);
     return MIN_OF(MAX_OF(left_ms, 1), IDLE_WAIT_MS);
 }

@@ -44,7 +44,8 @@ bool prober_check(struct prober *prober, uint32_t generation, uint64_t *step)
 {
     int64_t start_ns = clock_now_ns();
     bool is_needed = trust_needs_probe(prober->group);
-    if (!is_needed && start_ns < prober_due_ns(prober))
+    bool is_due = start_ns >= prober_due_ns(prober);
+    if (!is_needed && !is_due && !group_wants_work(prober->group))
         return true;
     uint64_t begun = trust_begin_probe(prober->group);
     if (!run_steps(prober->group, generation, step))
@@ -57,7 +58,7 @@ bool prober_check(struct prober *prober, uint32_t generation, uint64_t *step)
     /* What a start or an incident has slowed down says nothing of the next probe's cost. */
     if (is_needed)
         prober->budget = (struct check_budget){0};
-    else
+    else if (is_due)
         check_budget_charge(&prober->budget, prober->served_ns, start_ns, prober->probed_ns);
     return trust_judge_probe(prober->group, generation, begun, prober->probed_ns - start_ns);
 }

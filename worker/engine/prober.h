@@ -20,7 +20,7 @@ void prober_note_step(struct prober *prober, int64_t now_ns);
 /* When the next probe that the group has not asked for is due. Pure. */
 int64_t prober_due_ns(const struct prober *prober);
 /*
- * Runs a probe if one is needed or due, numbering its steps on from `step`. It overwrites the
- * group's plan and results. False if those ranks are gone, or have been convicted.
+ * Runs a probe if one is needed, due or wanted as work, numbering its steps on from `step`. It
+ * overwrites the group's plan and results. False if those ranks are gone, or have been convicted.
  */
 bool prober_check(struct prober *prober, uint32_t generation, uint64_t *step);

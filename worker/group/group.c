@@ -35,6 +35,7 @@ static void observe(struct group *group)
     pthread_mutex_lock(&group->lock);
     seen->step = group->step;
     seen->shape = group->shape;
+    seen->is_crawling = group->status.speed.is_crawling;
     seen->is_probe = group->step_is_probe;
     for (uint32_t rank = 0; rank < group->processes.count; rank++)
         observation_read_rank(&group->channel.header->records[rank], seen, &seen->ranks[rank]);
@@ -84,7 +85,8 @@ static void report(struct group *group, struct verdict verdict, enum group_state
         .company = group->company,
         .served_ms = group->ready_since_ms ? clock_now_ms() - group->ready_since_ms : 0,
     };
-    group->trust.needs++;
+    group->trust.needs += verdict.reason != VERDICT_RANK_SLOW;
+    stopwatch_read(group->stopwatch, &status->speed);
     status->incidents[status->incident_count++ % GROUP_KEPT_INCIDENTS] = group->incident;
     status->incident_totals[verdict.reason][verdict.rank + 1]++;
     status->state = state;
@@ -119,6 +121,7 @@ static bool is_admitted(struct group *group)
 static void finish_loading(struct group *group)
 {
     group->has_loaded = true;
+    stopwatch_meet_ranks(group->stopwatch);
     pthread_mutex_lock(&group->lock);
     group->trust.needs++;
     atomic_store(&group->generation, group->generations_started);
@@ -128,7 +131,7 @@ static void finish_loading(struct group *group)
 
 static bool may_become_ready(struct group *group)
 {
-    bool is_stalled = group->watchdog.verdict_at_ms > 0;
+    bool is_stalled = group->watchdog.is_out || group->status.speed.is_crawling;
     return group_state(group) != GROUP_READY && group_generation(group) != 0 && !is_stalled &&
            !trust_needs_probe(group) && is_admitted(group);
 }
@@ -152,6 +155,36 @@ static void become_ready(struct group *group, int64_t now_ms)
 static enum group_state state_after(struct group *group, enum group_state if_serving)
 {
     return group->ready_since_ms != 0 ? if_serving : group_state(group);
+}
+
+static void publish_speed(struct group *group)
+{
+    pthread_mutex_lock(&group->lock);
+    stopwatch_read(group->stopwatch, &group->status.speed);
+    pthread_mutex_unlock(&group->lock);
+}
+
+static void watch_speed(struct group *group)
+{
+    if (!stopwatch_tick(group->stopwatch, &group->processes, &group->watchdog, group->seen))
+        return;
+    /* Slowness must not end the worker, so a crawl is a stall only while a restart can follow. */
+    bool may_stall = group->restarts.used < group->restarts.budget;
+    while (group_state(group) == GROUP_READY || group->seen->is_crawling) {
+        struct speed_finding finding = stopwatch_next_finding(group->stopwatch, may_stall);
+        if (finding.kind == SPEED_NOTHING)
+            break;
+        if (finding.kind == SPEED_WELL) {
+            log_info("rank %u is no longer slow", finding.rank);
+            continue;
+        }
+        struct verdict verdict;
+        verdict_on_speed(group->seen, finding, &verdict);
+        report(group, verdict, finding.kind == SPEED_CRAWLS ? GROUP_STALLED : GROUP_READY);
+    }
+    publish_speed(group);
+    if (group_wants_work(group))
+        group->config.changed(group->config.context);
 }
 
 /* Returns false when this set of ranks has to go. */
@@ -184,6 +217,8 @@ static bool tick(struct group *group)
     } else if (may_become_ready(group)) {
         become_ready(group, now_ms);
     }
+    if (!seen->starting && call != WATCHDOG_GIVE_UP)
+        watch_speed(group);
     return call != WATCHDOG_GIVE_UP;
 }
 
@@ -228,6 +263,8 @@ static bool run_generation(struct group *group, struct error *error)
     group->step = 0;
     pthread_mutex_unlock(&group->lock);
     futex_signal(&group->channel.header->finished);
+    stopwatch_forget_ranks(group->stopwatch);
+    publish_speed(group);
     if (is_convicted(group))
         report(group, group->trust.conviction, strike(group));
     else if (group_state(group) == GROUP_STALLED)
@@ -336,6 +373,8 @@ struct group *group_start(const struct group_config *config, struct error *error
     if (config->sources)
         memcpy(group->channel.sources, config->sources, config->setup.source_bytes);
     pthread_mutex_init(&group->lock, NULL);
+    group->stopwatch = stopwatch_create(group->channel.header, config->limits.stall_timeout_ms);
+    publish_speed(group);
     group->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (group->wake_fd < 0)
         error_set_errno(error, "cannot create an eventfd");
@@ -356,6 +395,7 @@ void group_destroy(struct group *group)
 {
     if (group->wake_fd >= 0)
         close(group->wake_fd);
+    stopwatch_destroy(group->stopwatch);
     channel_close(&group->channel);
     known_answer_free(&group->trust.known);
     pthread_mutex_destroy(&group->lock);

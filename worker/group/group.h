@@ -19,6 +19,7 @@
 
 #include "common/suspicion/suspicion.h"
 #include "worker/group/coverage.h"
+#include "worker/group/stopwatch.h"
 #include "worker/group/transport.h"
 #include "worker/group/trust.h"
 #include "worker/group/verdict.h"
@@ -78,6 +79,7 @@ struct group_status {
     uint64_t weights_hash; /* from then on: of what every set of ranks that serves has loaded */
     uint64_t restart_count;
     struct trust_status trust;
+    struct stopwatch_reading speed;
     uint32_t rank_count;
     struct group_rank_status ranks[BACKEND_MAX_RANKS];
     /* Incident number n, counted from 0, is at n % GROUP_KEPT_INCIDENTS. */
@@ -103,6 +105,8 @@ void group_add_work(struct group *group, int64_t change);
 uint32_t group_generation(struct group *group);
 /* Tells the watchdog that the scheduler is getting somewhere, though it has no step to issue. */
 void group_note_progress(struct group *group);
+/* Whether it has no requests, and needs some step to see if a slow rank has recovered. */
+bool group_wants_work(struct group *group);
 const struct rank_setup *group_setup(const struct group *group);
 struct plan *group_plan(struct group *group);
 const struct plan_result *group_results(const struct group *group);

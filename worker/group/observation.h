@@ -28,6 +28,7 @@ struct observation {
     const char *device;
     bool starting;
     bool has_work;               /* the engine holds sequences that are not finished */
+    bool is_crawling;            /* a rank moves, but too slowly to count; see speed.h */
     uint64_t scheduler_progress; /* advances with work that issues no step */
     /* The last step issued to these ranks; 0 if there was none. */
     uint64_t step;

@@ -20,6 +20,7 @@ struct trust {
 struct group {
     struct group_config config;
     struct channel channel;
+    struct stopwatch *stopwatch;
     pthread_t thread;
     int wake_fd; /* of the group's thread */
     _Atomic bool stopping;

@@ -21,6 +21,11 @@ void group_note_progress(struct group *group)
     atomic_fetch_add(&group->scheduler_progress, 1);
 }
 
+bool group_wants_work(struct group *group)
+{
+    return atomic_load(&group->work) == 0 && stopwatch_wants_work(group->stopwatch);
+}
+
 struct plan *group_plan(struct group *group)
 {
     return &group->channel.plan;
@@ -64,10 +69,12 @@ bool group_run_step(struct group *group, uint32_t generation, enum step_company 
         group->step = step;
         group->shape = shape;
         group->company = company;
+        stopwatch_begin_step(group->stopwatch, &group->channel.plan);
         atomic_store(&header->step, step);
     }
     pthread_mutex_unlock(&group->lock);
     futex_signal(&header->issued);
+    stopwatch_note_issued(group->stopwatch);
 
     uint64_t trail = forward_trail(&group->config.setup, shape, UINT32_MAX);
     for (;;) {
@@ -76,6 +83,8 @@ bool group_run_step(struct group *group, uint32_t generation, enum step_company 
         pthread_mutex_lock(&group->lock);
         bool lost = group_generation(group) != generation;
         bool done = !lost && is_finished(group, step, trail);
+        if (done)
+            stopwatch_end_step(group->stopwatch);
         pthread_mutex_unlock(&group->lock);
         if (done && plan->kind == PLAN_SERVE && company == COMPANY_SHARED)
             atomic_store(&group->has_finished_step, true);

@@ -293,6 +293,18 @@ static void write_evidence(struct buffer *text, const struct watchdog *watchdog,
     buffer_format(text, " wait%s for %s", waiting.count == 1 ? "s" : "", several ? "them" : "it");
 }
 
+static void write_flapping(struct buffer *text, const struct watchdog *watchdog)
+{
+    if (watchdog->stall_count < 2)
+        return;
+    buffer_format(text, "; the group has stalled %u times in a row, so ", watchdog->stall_count);
+    if (watchdog->stall_count >= WATCHDOG_MAX_STALLS)
+        buffer_format(text, "it is restarted");
+    else
+        buffer_format(text, "it must go %.1f s without a stall to rejoin",
+                      (double)watchdog_probation_ms(watchdog) / 1000);
+}
+
 void verdict_on_stall(const struct watchdog *watchdog, const struct observation *seen,
                       struct verdict *verdict)
 {
@@ -326,5 +338,23 @@ void verdict_on_stall(const struct watchdog *watchdog, const struct observation 
         write_evidence(&text, watchdog, seen, example, laggards.count > 1);
     if (laggards.count != 1)
         buffer_format(&text, "; the evidence singles out no one rank");
+    write_flapping(&text, watchdog);
+    conclude(verdict, &text, seen);
+}
+
+void verdict_on_speed(const struct observation *seen, struct speed_finding finding,
+                      struct verdict *verdict)
+{
+    bool crawls = finding.kind == SPEED_CRAWLS;
+    *verdict = (struct verdict){
+        .reason = crawls ? VERDICT_RANK_STALLED : VERDICT_RANK_SLOW,
+        .rank = (int32_t)finding.rank,
+        .factor = finding.factor,
+    };
+    struct buffer text = {0};
+    buffer_format(&text, "rank %u", finding.rank);
+    verdict_write_device(&text, seen, verdict->rank);
+    buffer_format(&text, " %s: its work takes %.1f times as long as usual",
+                  crawls ? "crawls" : "is slow", finding.factor);
     conclude(verdict, &text, seen);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/buffer.h"
+#include "worker/group/speed.h"
 #include "worker/group/watchdog.h"
 
 #define VERDICT_NO_RANK (-1)
@@ -24,7 +25,7 @@ struct verdict {
     /* The last step may have caused it, so that step's requests are suspects. */
     bool suspects_step;
     bool is_from_outside; /* by a signal, which the kernel also sends when memory runs out */
-    double factor; /* for VERDICT_RANK_SLOW: how many times as long as usual its work takes */
+    double factor; /* if it is slow or crawls: how many times as long as usual its work takes */
     struct error text;
 };
 
@@ -48,4 +49,7 @@ bool verdict_on_death(const struct observation *seen, struct verdict *verdict);
 bool verdict_on_collectives(const struct observation *seen, struct verdict *verdict);
 /* After WATCHDOG_STALLED. */
 void verdict_on_stall(const struct watchdog *watchdog, const struct observation *seen,
+                      struct verdict *verdict);
+/* For SPEED_SLOW or SPEED_CRAWLS. */
+void verdict_on_speed(const struct observation *seen, struct speed_finding finding,
                       struct verdict *verdict);

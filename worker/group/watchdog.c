@@ -10,6 +10,21 @@ void watchdog_start(struct watchdog *watchdog, struct watchdog_limits limits, in
         watchdog->ranks[rank] = (struct watchdog_rank){.moved_ms = now_ms, .quiet_cpu_ms = -1};
 }
 
+int64_t watchdog_probation_ms(const struct watchdog *watchdog)
+{
+    uint32_t count = watchdog->stall_count;
+    return count < 2 ? 0 : watchdog->limits.stall_timeout_ms << (count - 2);
+}
+
+bool watchdog_spoils_timing(const struct watchdog *watchdog, const struct observation *seen)
+{
+    bool is_paging = false;
+    for (uint32_t rank = 0; rank < seen->setup->rank_count; rank++)
+        is_paging |= seen->ranks[rank].activity == RANK_PAGING;
+    return watchdog->was_late || watchdog->verdict_at_ms > 0 ||
+           (is_paging && watchdog->quiet_ms >= watchdog->limits.stall_timeout_ms);
+}
+
 bool watchdog_wants_activity(const struct watchdog *watchdog)
 {
     return watchdog->quiet_ms > 0;
@@ -72,12 +87,27 @@ static bool is_any_starved(const struct watchdog *watchdog, const struct observa
     return false;
 }
 
+static int64_t grace_ms(const struct watchdog *watchdog)
+{
+    return watchdog->limits.restart_after_ms - watchdog->limits.stall_timeout_ms;
+}
+
+static void count_stall(struct watchdog *watchdog, const struct observation *seen)
+{
+    if (watchdog->steady_ms >= WATCHDOG_FLAP_TIMEOUTS * watchdog->limits.stall_timeout_ms)
+        watchdog->stall_count = 0;
+    /* New ranks would not mend a scheduler. */
+    watchdog->stall_count += !observation_all_done(seen);
+    watchdog->steady_ms = 0;
+    watchdog->verdict_at_ms = watchdog->quiet_ms;
+    watchdog->is_out = true;
+}
+
 static enum watchdog_call judge(struct watchdog *watchdog, const struct observation *seen)
 {
     const struct watchdog_limits *limits = &watchdog->limits;
     if (watchdog->verdict_at_ms > 0) {
-        int64_t grace_ms = limits->restart_after_ms - limits->stall_timeout_ms;
-        bool overdue = watchdog->quiet_ms >= watchdog->verdict_at_ms + grace_ms;
+        bool overdue = watchdog->quiet_ms >= watchdog->verdict_at_ms + grace_ms(watchdog);
         return overdue ? WATCHDOG_GIVE_UP : WATCHDOG_NOTHING;
     }
 
@@ -86,26 +116,40 @@ static enum watchdog_call judge(struct watchdog *watchdog, const struct observat
         return WATCHDOG_NOTHING;
     if (watchdog->quiet_ms < timeout_ms * WATCHDOG_MAX_EXTENSION && is_any_starved(watchdog, seen))
         return WATCHDOG_NOTHING;
-    watchdog->verdict_at_ms = watchdog->quiet_ms;
+    count_stall(watchdog, seen);
     return WATCHDOG_STALLED;
+}
+
+/* For a tick at which the group has moved, or has nothing to do. */
+static enum watchdog_call note_progress(struct watchdog *watchdog, const struct observation *seen)
+{
+    watchdog->quiet_ms = watchdog->verdict_at_ms = 0;
+    for (uint32_t rank = 0; rank < seen->setup->rank_count; rank++)
+        watchdog->ranks[rank].quiet_cpu_ms = -1;
+    if (!watchdog->is_out || seen->is_crawling ||
+        watchdog->steady_ms < watchdog_probation_ms(watchdog))
+        return WATCHDOG_NOTHING;
+    watchdog->is_out = false;
+    return WATCHDOG_RECOVERED;
 }
 
 enum watchdog_call watchdog_tick(struct watchdog *watchdog, const struct observation *seen,
                                  int64_t now_ms)
 {
     /* What froze the watchdog may have frozen the ranks, so a late tick's time does not count. */
-    bool late = now_ms - watchdog->ticked_ms > WATCHDOG_LATE_MS;
-    int64_t watched_ms = late ? 0 : now_ms - watchdog->ticked_ms;
+    watchdog->was_late = now_ms - watchdog->ticked_ms > WATCHDOG_LATE_MS;
+    int64_t watched_ms = watchdog->was_late ? 0 : now_ms - watchdog->ticked_ms;
     watchdog->ticked_ms = now_ms;
+    watchdog->steady_ms += watchdog->verdict_at_ms == 0 ? watched_ms : 0;
+    watchdog->crawled_ms = seen->is_crawling ? watchdog->crawled_ms + watched_ms : 0;
+    watchdog->is_out |= seen->is_crawling;
+    if (watchdog->stall_count >= WATCHDOG_MAX_STALLS ||
+        (seen->is_crawling && watchdog->crawled_ms >= grace_ms(watchdog)))
+        return WATCHDOG_GIVE_UP;
 
     bool busy = seen->has_work || !observation_all_done(seen);
-    if (take_counters(watchdog, seen, watched_ms, now_ms) || !busy) {
-        bool was_stalled = watchdog->verdict_at_ms > 0;
-        watchdog->quiet_ms = watchdog->verdict_at_ms = 0;
-        for (uint32_t rank = 0; rank < seen->setup->rank_count; rank++)
-            watchdog->ranks[rank].quiet_cpu_ms = -1;
-        return was_stalled ? WATCHDOG_RECOVERED : WATCHDOG_NOTHING;
-    }
+    if (take_counters(watchdog, seen, watched_ms, now_ms) || !busy)
+        return note_progress(watchdog, seen);
     watchdog->quiet_ms += watched_ms;
-    return late ? WATCHDOG_NOTHING : judge(watchdog, seen);
+    return watchdog->was_late ? WATCHDOG_NOTHING : judge(watchdog, seen);
 }

@@ -70,6 +70,10 @@ struct rank_reading {
 struct rank_record {
     struct progress_record progress;
     _Atomic bool ready;
+    int64_t warm_up_ns; /* its own time for a step of one token; written before `ready` */
+    /* On the monotonic clock; written before progress.step and before finished_step. */
+    _Atomic int64_t started_ns;
+    _Atomic int64_t finished_ns;
     _Atomic uint64_t finished_step;
     /* When the rank gave up, on the monotonic clock; `error` is written first. 0 if it has not. */
     _Atomic int64_t failed_ns;

@@ -12,6 +12,7 @@
 #include "worker/rank/network.h"
 
 #define IDLE_WAIT_MS 60000
+#define TIMED_WARM_UPS 3
 /* Long enough for a busy engine to plan the next step. */
 #define NEXT_STEP_NS 300000
 
@@ -69,6 +70,22 @@ static bool warm_up(struct network *network, struct error *error)
     return ok;
 }
 
+/* Gives the supervisor a step's usual cost before any request has come. */
+static bool time_warm_up(struct network *network, struct rank_record *record, struct error *error)
+{
+    struct progress_record *progress = &record->progress;
+    record->warm_up_ns = INT64_MAX;
+    for (int run = 0; run < TIMED_WARM_UPS; run++) {
+        progress_reset_times(progress);
+        int64_t start_ns = clock_now_ns();
+        if (!warm_up(network, error))
+            return false;
+        int64_t own_ns = clock_now_ns() - start_ns - progress_waited_ns(progress);
+        record->warm_up_ns = MIN_OF(record->warm_up_ns, own_ns);
+    }
+    return true;
+}
+
 static bool start(struct network *network, struct channel *channel, struct error *error)
 {
     struct rank_record *record = &channel->header->records[network->shard.rank];
@@ -93,7 +110,8 @@ static bool start(struct network *network, struct channel *channel, struct error
     rank_enter_phase(progress, PHASE_WARM_UP);
     return warm_up(network, error) &&
            (!network->ops->prepare ||
-            network->ops->prepare(network->backend, forward_enqueue, network, error));
+            network->ops->prepare(network->backend, forward_enqueue, network, error)) &&
+           time_warm_up(network, record, error);
 }
 
 /* Moves `*step` on to the next. */
@@ -158,10 +176,12 @@ static void serve(struct network *network, struct channel *channel, struct error
         PROGRESS_STORE(progress->trail, 0);
         PROGRESS_STORE(progress->collectives_left, 0);
         progress_reset_times(progress);
+        atomic_store(&record->started_ns, start_ns);
         PROGRESS_STORE(progress->step, step);
         if (!run_step(network, channel, error))
             return;
         rank_enter_phase(progress, PHASE_IDLE);
+        atomic_store(&record->finished_ns, clock_now_ns());
         atomic_store(&record->finished_step, step);
         futex_signal(&header->finished);
         if (!rehash_after_step(network->rehash, is_served, start_ns, error))

@@ -4,6 +4,7 @@
 
 #include "worker/server/gpu_report.h"
 #include "worker/server/probe_report.h"
+#include "worker/server/speed_report.h"
 #include "worker/server/state.h"
 
 static void write_request_metrics(struct buffer *out, const struct request_counts *counts)
@@ -185,6 +186,7 @@ void worker_metrics_handle(void *context, struct http_exchange *exchange)
     write_preparing_metrics(&body, worker);
     write_engine_metrics(&body, &load, served_model_name(&worker->settings->engine));
     write_group_metrics(&body, &worker->group);
+    speed_report_metrics(&body, &worker->group);
     write_coverage_metrics(&body, &worker->group);
     probe_report_metrics(&body, &worker->group);
     if (worker->model)

@@ -8,6 +8,7 @@
 #include "worker/nvml/watch.h"
 #include "worker/server/gpu_report.h"
 #include "worker/server/probe_report.h"
+#include "worker/server/speed_report.h"
 #include "worker/server/state.h"
 
 static void send_json(struct http_exchange *exchange, int status, struct buffer *body)
@@ -96,6 +97,7 @@ static void write_ranks(struct buffer *out, const struct worker *worker)
         report_rank_device(out, &worker->model->setup.group, i);
         buffer_format(out, ",\"step\":%" PRIu64, rank->step);
         write_optional(out, "layer", rank->layer, rank->layer >= 0);
+        buffer_format(out, ",\"slowdown\":" SPEED_FACTOR_FORMAT, group->speed.slowdowns[i]);
         write_coverage(out, &rank->coverage);
         buffer_format(out, ",\"phase\":\"%s\",\"idle_s\":%.2f}", progress_phase_name(rank->phase),
                       (double)rank->idle_ms / 1000);
@@ -113,6 +115,8 @@ static void write_incidents(struct buffer *out, const struct worker *worker)
         buffer_format(out, "%s{\"time\":\"%s\",\"reason\":\"%s\"", number > first ? "," : "",
                       clock_format(incident->wall_ms, time), verdict_reason_name(verdict->reason));
         write_optional(out, "rank", verdict->rank, verdict->rank != VERDICT_NO_RANK);
+        if (verdict->factor > 0)
+            buffer_format(out, ",\"factor\":" SPEED_FACTOR_FORMAT, verdict->factor);
         buffer_append(out, STR(",\"message\":"));
         json_write_string(out, str_from(verdict->text.message));
         if (worker->nvml)
@@ -175,6 +179,7 @@ void status_handle(void *context, struct http_exchange *exchange)
         report_transport(&body, &worker->model->setup.ladder);
     }
     probe_report_status(&body, worker);
+    speed_report_status(&body, worker);
     buffer_append(&body, STR(",\"message\":"));
     write_message(&body, worker, state);
     buffer_format(&body,

@@ -72,7 +72,9 @@ static void on_group_changed(void *context)
             &group->incidents[worker->incidents_handled % GROUP_KEPT_INCIDENTS];
         if (worker->nvml)
             nvml_watch_ask(worker->nvml, incident->verdict.rank);
-        job_handle_incident(worker, incident);
+        /* A slow group serves on. Its routers know whether another has room. */
+        if (incident->verdict.reason != VERDICT_RANK_SLOW)
+            job_handle_incident(worker, incident);
     }
     if (group->state == GROUP_READY && !worker->announced)
         announce(worker);

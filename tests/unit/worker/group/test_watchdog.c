@@ -121,6 +121,53 @@ TEST(a_silent_death_is_the_cause_of_the_errors_beside_it)
     assert_false(verdict.suspects_step);
 }
 
+/* The same while the ranks make progress, or until `most_ms` have passed. */
+static enum watchdog_call next_call_moving(int64_t most_ms)
+{
+    enum watchdog_call call = WATCHDOG_NOTHING;
+    for (int64_t end_ms = now_ms + most_ms; call == WATCHDOG_NOTHING && now_ms < end_ms;) {
+        seen.ranks[0].progress.work++;
+        call = watchdog_tick(&watchdog, &seen, now_ms += WATCHDOG_TICK_MS);
+    }
+    return call;
+}
+
+static void stall_and_rejoin_after(int64_t probation_ms)
+{
+    stall(5, now_ms + 2000);
+    int64_t moved_ms = now_ms + WATCHDOG_TICK_MS;
+    assert_int_equal(next_call_moving(100000), WATCHDOG_RECOVERED);
+    assert_int_equal(now_ms - moved_ms, probation_ms);
+}
+
+TEST(a_flapping_group_rejoins_later_each_time_and_is_then_given_up)
+{
+    stall_and_rejoin_after(0);
+    stall_and_rejoin_after(2000);
+    stall_and_rejoin_after(4000);
+    assert_contains(stall(5, now_ms + 2000).text.message, "4 times in a row, so it is restarted");
+    assert_int_equal(next_call_moving(WATCHDOG_TICK_MS), WATCHDOG_GIVE_UP);
+}
+
+TEST(a_steady_minute_forgives_earlier_stalls)
+{
+    stall_and_rejoin_after(0);
+    stall_and_rejoin_after(2000);
+    assert_int_equal(next_call_moving(60000), WATCHDOG_NOTHING);
+    stall_and_rejoin_after(0);
+}
+
+TEST(the_progress_of_a_crawling_group_is_no_recovery)
+{
+    seen.is_crawling = true;
+    assert_int_equal(next_call_moving(1000), WATCHDOG_NOTHING);
+    seen.is_crawling = false;
+    assert_int_equal(next_call_moving(WATCHDOG_TICK_MS), WATCHDOG_RECOVERED);
+    seen.is_crawling = true;
+    assert_int_equal(next_call_moving(2950), WATCHDOG_NOTHING);
+    assert_int_equal(next_call_moving(WATCHDOG_TICK_MS), WATCHDOG_GIVE_UP);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -135,6 +182,10 @@ int main(void)
         cmocka_unit_test_setup(start_up_has_its_own_deadline, start_a_step),
         cmocka_unit_test_setup(idle_ranks_are_a_stall_only_while_there_is_work, start_a_step),
         cmocka_unit_test_setup(a_silent_death_is_the_cause_of_the_errors_beside_it, start_a_step),
+        cmocka_unit_test_setup(a_flapping_group_rejoins_later_each_time_and_is_then_given_up,
+                               start_a_step),
+        cmocka_unit_test_setup(a_steady_minute_forgives_earlier_stalls, start_a_step),
+        cmocka_unit_test_setup(the_progress_of_a_crawling_group_is_no_recovery, start_a_step),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
