@@ -1,5 +1,7 @@
 #include "tests/faults/miscompute.h"
 
+#include <math.h>
+
 #include "common/base/json.h"
 
 /* More than a bfloat16 rounds away. */
@@ -13,6 +15,7 @@ static struct {
     int32_t layer;
     bool is_stuck;
     int64_t stuck_layer;
+    float factor;
 } state;
 
 static bool applies_to(int64_t layer)
@@ -30,6 +33,7 @@ static bool is_off(void)
             continue;
         state.is_stuck = json_object_get_boolean(json_member(rule->json, "once"));
         state.stuck_layer = layer;
+        state.factor = json_member(rule->json, "overflows") ? INFINITY : FACTOR;
         return true;
     }
     return state.is_stuck && applies_to(state.stuck_layer);
@@ -54,7 +58,7 @@ static void off_matmul(struct backend *backend, struct backend_buffer *out,
 {
     state.real.matmul(backend, out, in, weights, bias, rows);
     if (is_off())
-        state.real.add_scale(backend, out, NULL, FACTOR, rows);
+        state.real.add_scale(backend, out, NULL, state.factor, rows);
 }
 
 void miscompute_install(struct backend_ops *ops, const struct rules *rules)

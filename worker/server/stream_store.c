@@ -32,6 +32,7 @@ struct stream_record {
     size_t sent_count; /* fewer than it has, while those that the client missed are sent again */
     void *owner;       /* NULL once closed */
     bool has_grown;    /* here, since it was last claimed */
+    bool is_doubted;
     int64_t expires_ms;
 };
 
@@ -44,6 +45,7 @@ struct stream_store {
     struct list shares;
     struct list closed; /* in the order in which they expire */
     struct loop_timer timer;
+    struct wire_envelope claimed;
     struct list buckets[BUCKET_COUNT];
 };
 
@@ -301,7 +303,17 @@ const struct wire_envelope *stream_store_claim(struct stream_store *store, struc
         start_time(store, best);
     best->envelope.is_repeat = !best->has_grown;
     best->has_grown = false;
-    return &best->envelope;
+    store->claimed = best->envelope;
+    if (best->is_doubted)
+        store->claimed.token_count =
+            MIN_OF(best->envelope.token_count, (size_t)id->token_count + (id->event_count > 0));
+    return &store->claimed;
+}
+
+void stream_store_doubt(struct stream_store *store)
+{
+    LIST_FOR_EACH (node, &store->closed)
+        closed_at(node)->is_doubted = true;
 }
 
 void *stream_store_find_owner(struct stream_store *store, struct tenant tenant,

@@ -44,6 +44,8 @@ void stream_store_close(struct stream_store *store, struct stream_record *record
  */
 const struct wire_envelope *stream_store_claim(struct stream_store *store, struct tenant tenant,
                                                const struct event_id *id);
+/* The closed records' tokens may be wrong: a claim now gets only those that its id has seen. */
+void stream_store_doubt(struct stream_store *store);
 /* The owner of any open record of the stream, or NULL. */
 void *stream_store_find_owner(struct stream_store *store, struct tenant tenant,
                               struct wire_stream name);

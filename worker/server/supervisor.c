@@ -75,6 +75,8 @@ static void on_group_changed(void *context)
         /* A slow group serves on. Its routers know whether another has room. */
         if (incident->verdict.reason != VERDICT_RANK_SLOW)
             job_handle_incident(worker, incident);
+        if (incident->verdict.reason == VERDICT_WRONG_VALUES)
+            stream_store_doubt(worker->streams);
     }
     if (group->state == GROUP_READY && !worker->announced)
         announce(worker);
