@@ -140,14 +140,29 @@ static bool is_any_ready(const struct serve_workers *workers)
     return false;
 }
 
-/* Leaves `fingerprint` empty while the worker is loading. */
-static void read_fingerprint(struct str status, char fingerprint[FINGERPRINT_SIZE])
+/* What the /status of a worker that is yet to be admitted says. */
+struct report {
+    char fingerprint[FINGERPRINT_SIZE]; /* empty until its ranks have given their known answer */
+    bool is_set_aside;
+    struct error message;
+};
+
+static struct report read_report(struct str status)
 {
+    struct report report = {0};
     struct error unused;
     json_object *root = json_parse(status, &unused);
-    struct str text = json_to_str(json_member(root, "fingerprint"));
-    snprintf(fingerprint, FINGERPRINT_SIZE, "%.*s", (int)text.length, text.data ? text.data : "");
+    struct str fingerprint = json_to_str(json_member(root, "fingerprint"));
+    struct str message = json_to_str(json_member(root, "message"));
+    if (fingerprint.data && json_to_str(json_member(json_member(root, "probe"), "answer")).data)
+        snprintf(report.fingerprint, FINGERPRINT_SIZE, "%.*s", (int)fingerprint.length,
+                 fingerprint.data);
+    else
+        report.is_set_aside = str_is(json_to_str(json_member(root, "state")), "set_aside");
+    if (message.data)
+        error_set(&report.message, "%.*s", (int)message.length, message.data);
     json_object_put(root);
+    return report;
 }
 
 /* A worker reads the folder as it is then, and one name must not stand for two models at once. */
@@ -177,11 +192,18 @@ static void on_probe_done(void *context, const struct http_result *result)
 {
     struct serve_worker *worker = context;
     worker->probe = NULL;
-    char fingerprint[FINGERPRINT_SIZE] = "";
+    struct report report = {0};
     if (!worker->record.is_ready && result->outcome == HTTP_ANSWERED)
-        read_fingerprint(result->body, fingerprint);
-    if (fingerprint[0] != '\0' && !admit(worker, fingerprint)) {
+        report = read_report(result->body);
+    if (report.fingerprint[0] != '\0' && !admit(worker, report.fingerprint)) {
         kill(worker->pid, SIGKILL);
+        return;
+    }
+    if (report.is_set_aside && !worker->record.was_ever_ready) {
+        error_set(&worker->workers->failure,
+                  "before it was ever ready, worker %zu was set aside: %s", worker->index,
+                  report.message.message);
+        worker->workers->has_failed = true;
         return;
     }
     bool is_ready = worker->record.is_ready;
@@ -196,7 +218,8 @@ static void on_probe_done(void *context, const struct http_result *result)
         return;
     }
     loop_timer_start(worker->workers->loop, &worker->probe_timer,
-                     is_ready && !is_silent ? PROBE_TIMEOUT_MS : PROBE_INTERVAL_MS);
+                     (is_ready || report.is_set_aside) && !is_silent ? PROBE_TIMEOUT_MS
+                                                                     : PROBE_INTERVAL_MS);
 }
 
 static void probe(void *context)
