@@ -18,6 +18,27 @@ void prober_note_step(struct prober *prober, int64_t now_ns)
     prober->served_ns = now_ns;
 }
 
+void prober_note_probe(struct prober *prober, bool was_needed, int64_t start_ns, int64_t end_ns)
+{
+    bool was_due = start_ns >= prober_due_ns(prober);
+    prober->probed_ns = end_ns;
+    if (prober->is_alarmed)
+        prober->alarmed_ns = start_ns;
+    prober->is_alarmed = false;
+    /*
+     * Every probe is the same work, so a long one was held up, as by a freeze. Paying for that
+     * would leave the worker unchecked. A cost that has really grown is paid in full within a few
+     * probes.
+     */
+    int64_t cost_ns = end_ns - start_ns;
+    if (prober->budget.cost_ns > 0)
+        cost_ns = MIN_OF(cost_ns, 2 * prober->budget.cost_ns);
+    if (was_needed)
+        prober->budget = (struct check_budget){.cost_ns = cost_ns};
+    else if (was_due)
+        check_budget_charge(&prober->budget, prober->served_ns, end_ns - cost_ns, end_ns);
+}
+
 int64_t prober_due_ns(const struct prober *prober)
 {
     const struct check_budget *budget = &prober->budget;
@@ -51,14 +72,7 @@ bool prober_check(struct prober *prober, uint32_t generation, uint64_t *step)
     if (!run_steps(prober->group, generation, step))
         return false;
 
-    prober->probed_ns = clock_now_ns();
-    if (prober->is_alarmed)
-        prober->alarmed_ns = start_ns;
-    prober->is_alarmed = false;
-    /* What a start or an incident has slowed down says nothing of the next probe's cost. */
-    if (is_needed)
-        prober->budget = (struct check_budget){0};
-    else if (is_due)
-        check_budget_charge(&prober->budget, prober->served_ns, start_ns, prober->probed_ns);
-    return trust_judge_probe(prober->group, generation, begun, prober->probed_ns - start_ns);
+    int64_t end_ns = clock_now_ns();
+    prober_note_probe(prober, is_needed, start_ns, end_ns);
+    return trust_judge_probe(prober->group, generation, begun, end_ns - start_ns);
 }

@@ -15,10 +15,16 @@ struct prober {
 };
 
 void prober_init(struct prober *prober, struct group *group);
+
+/* These three are pure. */
+
 /* A step for requests has ended. */
 void prober_note_step(struct prober *prober, int64_t now_ns);
-/* When the next probe that the group has not asked for is due. Pure. */
+/* The budget pays only for one that was due, and that trust_needs_probe() had not called for. */
+void prober_note_probe(struct prober *prober, bool was_needed, int64_t start_ns, int64_t end_ns);
+/* When the next probe that the group has not asked for is due. */
 int64_t prober_due_ns(const struct prober *prober);
+
 /*
  * Runs a probe if one is needed, due or wanted as work, numbering its steps on from `step`. It
  * overwrites the group's plan and results. False if those ranks are gone, or have been convicted.

@@ -26,7 +26,7 @@ struct reloads {
     uint32_t strikes;
     uint32_t disputed_strikes;
     int64_t struck_ms;
-    int64_t ready_ms;  /* since when it has served unrewarded; 0 after a strike */
+    int64_t ready_ms; /* the start of the service that forgives the next strike; 0 while in doubt */
     uint64_t expected; /* the answer that the last dispute asked for; or 0 */
     int64_t disputed_until_ms;
 };
