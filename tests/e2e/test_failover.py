@@ -277,11 +277,10 @@ def test_a_resume_waits_for_a_worker_that_has_room_for_its_length(fleet):
     assert call.answer() == expected
 
 
-@pytest.mark.parametrize("tensor", ["model.layers.1.mlp.up_proj.weight", "lm_head.weight"])
-def test_no_client_notices_a_checkpoint_with_one_nan_weight(fleet, tmp_path, tensor):
+def test_no_client_notices_a_nan_weight_that_the_probe_does_not_use(fleet, tmp_path):
     damaged = shutil.copytree(fleet.model, tmp_path / "damaged")
     weights = safetensors.torch.load_file(damaged / "model.safetensors")
-    weights[tensor][5, 7] = math.nan
+    weights["model.embed_tokens.weight"][PROMPT[5], 7] = math.nan
     safetensors.torch.save_file(weights, tmp_path / "weights")
     (tmp_path / "weights").rename(damaged / "model.safetensors")
     bad, good = fleet.start_worker(model=damaged), fleet.worker()
