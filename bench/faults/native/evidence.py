@@ -14,7 +14,7 @@ LAG_S = 0.5
 def end_of(fault: Fault, worker: Life) -> float:
     """A rank's fault ends when it is healed, or when another process takes the rank's place."""
     end = min(fault.healed, worker.ended)
-    if fault.rank is None or fault.kind is kinds.STAYS_WRONG:
+    if fault.rank is None or fault.kind.persists:
         return end
     return min([end, *(at for at in worker.rank_starts[fault.rank] if at > fault.began)])
 
@@ -116,7 +116,23 @@ def caught_at(fault: Fault, worker: Life, ledger: Ledger) -> float:
     if not fault.kind.on_rank:
         judges += routers_to_notice(fault, worker, ledger)
     verdicts = [first_verdict(fault, worker, judge) for judge in judges or [None]]
-    return max(verdict.at if verdict else math.inf for verdict in verdicts)
+    caught = max(verdict.at if verdict else math.inf for verdict in verdicts)
+    return min(caught, excused_crawl_at(fault, worker, ledger))
+
+
+def excused_crawl_at(fault: Fault, worker: Life, ledger: Ledger) -> float:
+    """A crawl is only called slow where a restart would end the worker, or has just been tried."""
+    if fault.kind is not kinds.CRAWLS:
+        return math.inf
+    restarts = 0
+    has_crawled = False
+    for verdict in worker.verdicts:
+        restarts += verdict.reason == "restart"
+        has_crawled |= verdict.reason == "rank_stalled" and "crawl" in verdict.text
+        is_excused = has_crawled or restarts >= ledger.timeouts.max_restarts
+        if is_excused and verdict.reason == "rank_slow" and explains(fault, verdict, worker):
+            return verdict.at
+    return math.inf
 
 
 def was_lately(worker: Life, at: float, states: tuple[State, ...]) -> bool:

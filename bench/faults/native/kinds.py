@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
+SLOW_REASONS = ("rank_slow", "router_slow")
+
 
 @dataclass(frozen=True)
 class Timeouts:
@@ -46,6 +48,8 @@ class Kind:
     on_rank: bool = True
     # While it lasts, the group can make no progress, so no other fault can show.
     halts: bool = False
+    # The rank's next process has it too.
+    persists: bool = False
 
     @property
     def corrupts(self) -> bool:
@@ -58,20 +62,42 @@ def at_once(_: Timeouts) -> float:
 
 def stall(name: str, weight: float) -> Kind:
     return Kind(
-        name, weight, ("rank_stalled", "group_stalled"), lambda t: t.stall_timeout, Clock.NEEDED,
+        name,
+        weight,
+        ("rank_stalled", "group_stalled"),
+        lambda t: t.stall_timeout,
+        Clock.NEEDED,
         halts=True,
-    )  # fmt: skip
+    )
 
 
 def death(name: str, weight: float) -> Kind:
     return Kind(name, weight, ("rank_died",), at_once, Clock.WATCHED)
 
 
-def corruption(name: str, weight: float) -> Kind:
+def slowness(name: str, weight: float, due: tuple[str, ...], persists: bool = False) -> Kind:
+    return Kind(
+        name,
+        weight,
+        due,
+        lambda t: 5 * t.stall_timeout,
+        Clock.BUSY,
+        SLOW_REASONS,
+        persists=persists,
+    )
+
+
+def corruption(name: str, weight: float, persists: bool = False) -> Kind:
     # A flipped bit may make logits infinite, which routers penalise.
     allowed = ("router_outvoted", "router_penalised")
     return Kind(
-        name, weight, ("wrong_values",), lambda t: 2 * t.probe_interval + 2, Clock.READY, allowed
+        name,
+        weight,
+        ("wrong_values",),
+        lambda t: 2 * t.probe_interval + 2,
+        Clock.READY,
+        allowed,
+        persists=persists,
     )
 
 
@@ -91,31 +117,38 @@ CRASHES = death("rank crashes", 9)
 FAILS = death("rank loses its device", 4)
 CRASHES_LOADING = death("rank crashes as it loads", 0)
 SKIPS = Kind("rank skips a collective", 10, ("collective_mismatch",), at_once, Clock.WATCHED)
-SLOW = Kind("rank slow", 6, ("rank_slow", "router_slow"), lambda t: 5 * t.stall_timeout, Clock.BUSY)
-CRAWLS = Kind(
-    "rank crawls", 3, ("rank_stalled",), lambda t: 5 * t.stall_timeout, Clock.BUSY,
-    allowed=("rank_slow", "router_slow"),
-)  # fmt: skip
+SLOW = slowness("rank slow", 5, SLOW_REASONS, persists=True)
+CRAWLS = slowness("rank crawls", 2, ("rank_stalled",), persists=True)
+# Whether that is slow or a crawl depends on how long a step is.
+STUTTERS = slowness("rank runs only now and then", 2, ("rank_stalled", *SLOW_REASONS))
 FLAPS = Kind(
-    "rank flaps", 2, ("restart",), lambda t: 20 * t.stall_timeout, Clock.WATCHED,
-    allowed=("rank_stalled", "group_stalled", "rank_slow", "router_slow"),
-)  # fmt: skip
+    "rank flaps",
+    1.5,
+    ("restart",),
+    lambda timeouts: 20 * timeouts.stall_timeout,
+    Clock.NEEDED,
+    allowed=("rank_stalled", "group_stalled", *SLOW_REASONS),
+)
 MISCOMPUTES = corruption("rank miscomputes", 4)
-STAYS_WRONG = corruption("rank miscomputes after reloads too", 2)
+STAYS_WRONG = corruption("rank miscomputes after reloads too", 2, persists=True)
 FLIPPED = corruption("weight flipped", 5)
 SUPERVISOR_FROZEN = freeze("supervisor frozen", 4)
 WORKER_FROZEN = freeze("worker frozen", 4)
 WORKER_KILLED = Kind("worker killed", 7, ("router_lost",), at_once, Clock.WALL, on_rank=False)
 DRAINED = Kind(
-    "worker drained", 7, ("router_draining", "router_unready", "router_lost"), at_once, Clock.WALL,
+    "worker drained",
+    7,
+    ("router_draining", "router_unready", "router_lost"),
+    at_once,
+    Clock.WALL,
     on_rank=False,
-)  # fmt: skip
+)
 ROUTER_KILLED = Kind("router killed", 2, (), at_once, Clock.WALL, on_rank=False)
 
 KINDS = [
     *(FROZEN, THAWED, SPINS, BLOCKS, BLOCKS_LOADING),
     *(KILLED, CRASHES, FAILS, CRASHES_LOADING, SKIPS),
-    *(SLOW, CRAWLS, FLAPS, MISCOMPUTES, STAYS_WRONG, FLIPPED),
+    *(SLOW, CRAWLS, STUTTERS, FLAPS, MISCOMPUTES, STAYS_WRONG, FLIPPED),
     *(SUPERVISOR_FROZEN, WORKER_FROZEN, WORKER_KILLED, DRAINED, ROUTER_KILLED),
 ]
 FREEZES = (SUPERVISOR_FROZEN, WORKER_FROZEN)

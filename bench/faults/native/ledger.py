@@ -90,6 +90,7 @@ class Life:
     previous: "Life | None" = None
     state: Timeline[State] = field(default_factory=lambda: Timeline(State.DOWN))
     is_busy: Timeline[bool] = field(default_factory=lambda: Timeline(False))
+    slow_ranks: set[int | None] = field(default_factory=set)
     rank_starts: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     # Of a router: what it last said of each worker's place, such as "worker-3".

@@ -47,7 +47,10 @@ def read_worker_line(worker: Life, at: float, line: Json) -> None:
         enter_verdict(worker, Verdict(at, line["reason"], line.get("rank"), text))
     elif text.startswith(READY_LINES):
         worker.state.set(at, State.READY)
+    elif found := re.match(r"rank (\d+) is no longer slow", text):
+        worker.slow_ranks.discard(int(found[1]))
     elif text.startswith("killed the ranks"):
+        worker.slow_ranks.clear()
         cause = next((v for v in reversed(worker.verdicts) if not v.router), None)
         rank = cause.rank if cause and cause.reason == "rank_stalled" else None
         worker.verdicts.append(Verdict(at, "restart", rank, text))
@@ -66,7 +69,9 @@ def enter_verdict(worker: Life, verdict: Verdict) -> None:
     worker.verdicts.append(verdict)
     if verdict.reason in STALLS and worker.state.at(verdict.at) is not State.STARTING:
         worker.state.set(verdict.at, State.STALLED)
-    elif verdict.reason != "rank_slow":
+    elif verdict.reason == "rank_slow":
+        worker.slow_ranks.add(verdict.rank)
+    else:
         worker.state.set(verdict.at, State.DOWN)
 
 

@@ -30,6 +30,7 @@ RULES: dict[Kind, Callable[[random.Random], Json]] = {
     kinds.CRASHES_LOADING: lambda _: {"action": "crash", "phase": "load_weights", "once": True},
     kinds.SKIPS: lambda r: {"action": "skip", "layer": r.randrange(2), "once": True},
     kinds.SLOW: lambda r: {"action": "throttle", "factor": r.randint(4, 8)},
+    kinds.CRAWLS: lambda r: {"action": "throttle", "factor": r.randint(100, 200)},
     kinds.MISCOMPUTES: lambda _: {"action": "miscompute", "once": True},
     kinds.STAYS_WRONG: lambda _: {"action": "miscompute"},
     kinds.FLIPPED: lambda r: {
@@ -58,7 +59,9 @@ class Strike:
 
     async def run(self) -> bool:
         """False if it found nothing to strike."""
-        if not self.supervisor.is_alive:
+        # A rank that is called slow cannot be called so again.
+        is_known = "rank_slow" in self.kind.due and self.rank in self.life.slow_ranks
+        if is_known or not self.supervisor.is_alive:
             return False
         if self.kind in RULES:
             await self.inject()
@@ -82,10 +85,12 @@ class Strike:
     def is_over(self, fault: Fault) -> bool:
         return evidence.end_of(fault, self.life) < math.inf
 
+    def is_caught(self, fault: Fault) -> bool:
+        return evidence.caught_at(fault, self.life, self.ledger) < math.inf
+
     async def await_verdict(self, fault: Fault) -> None:
         def is_settled() -> bool:
-            is_caught = evidence.caught_at(fault, self.life, self.ledger) < math.inf
-            return is_caught or (self.is_over(fault) and not self.ends_worker)
+            return self.is_caught(fault) or (self.is_over(fault) and not self.ends_worker)
 
         limit = evidence.limit(fault, self.life, self.ledger)
         while now() < fault.began + limit + PATIENCE_S:
@@ -101,8 +106,13 @@ class Strike:
         return self.kind in (kinds.WORKER_KILLED, kinds.DRAINED)
 
     async def await_end(self, fault: Fault, seconds: float) -> None:
-        """For a fault that only the worker can end. If it does not, the run must still go on."""
-        if not await self.worker.until(lambda: self.is_over(fault), seconds + PATIENCE_S):
+        await self.await_or_kill(fault, lambda: self.is_over(fault), seconds)
+
+    async def await_or_kill(
+        self, fault: Fault, condition: Callable[[], bool], seconds: float
+    ) -> None:
+        """For what only the worker can bring about. If it does not, the run must still go on."""
+        if not await self.worker.until(condition, seconds + PATIENCE_S):
             fault.is_stuck = True
             await Strike(kinds.WORKER_KILLED, self.worker, self.random).run()
 
@@ -112,7 +122,12 @@ class Strike:
     async def inject(self) -> None:
         worker, name, acted = self.worker, f"fault-{next(serials)}", self.worker.witness.acted
         rule = RULES[self.kind](self.random)
-        rule |= {"probes": True, "name": name, "worker": self.supervisor.popen.pid, "rank": self.rank}
+        rule |= {
+            "probes": True,
+            "name": name,
+            "worker": self.supervisor.popen.pid,
+            "rank": self.rank,
+        }
         if self.kind.corrupts:
             (worker.folder / "watched").touch()
         path = worker.write_rule(name, rule)
@@ -131,9 +146,11 @@ class Strike:
         path.unlink(missing_ok=True)
 
     async def end_injection(self, fault: Fault, withdraw: Callable[[], None]) -> None:
-        if self.kind is kinds.SLOW:
+        if self.kind in (kinds.SLOW, kinds.CRAWLS):
             await self.linger(1)
         elif self.kind is kinds.STAYS_WRONG:
+            # However late: only a verdict drops what the rank has put in the prefix cache.
+            await self.await_or_kill(fault, lambda: self.is_caught(fault) or self.is_over(fault), 0)
             await self.linger(2)
         else:
             await self.await_end(fault, self.ledger.timeouts.restart_after)
@@ -157,7 +174,7 @@ class Strike:
             self.heal(fault)
         else:
             # In stall timeouts. Neither lets the ranks go without progress until their restart.
-            stopped, running = (0.8, 0.005) if self.kind is kinds.CRAWLS else (2, 0.5)
+            stopped, running = (0.8, 0.005) if self.kind is kinds.STUTTERS else (2, 0.5)
             async with duty_cycle(process, stopped * self.stall_s, running * self.stall_s):
                 await self.await_verdict(fault)
             self.heal(fault)
