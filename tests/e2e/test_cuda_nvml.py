@@ -76,6 +76,11 @@ def test_a_verdict_has_the_state_of_its_own_card_and_the_xids_from_before_it(fle
 
     [gpu] = gpus_of(worker, kill_rank(worker, 0))
     assert gpu["summary"] == "not throttled; 1755 of 1980 MHz; 35 C; Xid 13"
+    [listener] = children(worker) - {*worker.rank_pids()}
+    (card / "listening-0").unlink()
+    (card / "listening-1").unlink()
+    os.kill(listener, signal.SIGKILL)
+    wait_until((card / "listening-1").exists)
     (card / "lost").touch()
     raise_xid(card, 0, 79)
     [gpu] = gpus_of(worker, kill_rank(worker, 0))

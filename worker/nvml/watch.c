@@ -41,6 +41,7 @@ struct nvml_watch {
     int fd;               /* -1 unless the listener is in use */
     struct error problem; /* why it is not */
     uint32_t awaited;     /* a bit for each rank whose reading has yet to come */
+    int64_t replace_at_ms;
     struct health_reading readings[GPU_MAX_DEVICES];
     struct health_xids xids[GPU_MAX_DEVICES];
 };
@@ -156,8 +157,7 @@ static void take_readings(struct nvml_watch *watch, uint32_t first, uint32_t end
     while (watch->fd >= 0 &&
            listen_until(watch, start_ms + (watch->awaited ? DEADLINE_MS : XID_WAIT_MS)))
         continue;
-    bool is_late = watch->awaited != 0 && watch->fd >= 0;
-    if (is_late) {
+    if (watch->awaited != 0) {
         struct error why;
         error_format(&why, "NVML did not answer in %d s", DEADLINE_MS / 1000);
         end_listener(watch, why.message);
@@ -167,8 +167,6 @@ static void take_readings(struct nvml_watch *watch, uint32_t first, uint32_t end
             watch->readings[rank] = health_unknown(watch->problem.message);
         health_expire_xids(&watch->xids[rank], start_ms);
     }
-    if (is_late && !atomic_load(&watch->stopping))
-        start_listener(watch);
 }
 
 static void report_rank(const struct nvml_watch *watch, uint32_t rank, struct buffer *json)
@@ -212,6 +210,19 @@ static void answer(struct nvml_watch *watch, uint64_t incident, int32_t named)
     buffer_free(&json);
 }
 
+/* A listener that dies is replaced, or the next Xid would be lost; but not in a tight loop. */
+static void await_question(struct nvml_watch *watch)
+{
+    bool has_heard = false;
+    for (uint32_t rank = 0; rank < watch->setup->rank_count; rank++)
+        has_heard |= watch->xids[rank].is_heard;
+    if (has_heard && watch->fd < 0 && clock_now_ms() >= watch->replace_at_ms) {
+        watch->replace_at_ms = clock_now_ms() + RECHECK_MS;
+        start_listener(watch);
+    }
+    listen_until(watch, clock_now_ms() + RECHECK_MS);
+}
+
 static void *run(void *context)
 {
     struct nvml_watch *watch = context;
@@ -225,7 +236,7 @@ static void *run(void *context)
         if (question)
             answer(watch, next++, rank);
         else
-            listen_until(watch, clock_now_ms() + RECHECK_MS);
+            await_question(watch);
     }
     end_listener(watch, "the worker is stopping");
     return NULL;
