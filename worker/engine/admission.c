@@ -252,6 +252,17 @@ static void start(const struct round *round, struct sequence *sequence, bool pla
     queues_run(&scheduler->queues, sequence);
 }
 
+/*
+ * A request holds nobody up for the sake of more places. And where one that is overdue has no claim
+ * on a slot, the next may have.
+ */
+static bool lets_others_by(const struct round *round, const struct queued_request *request,
+                           enum attempt attempt)
+{
+    return (attempt != AWAITS_PROMPTS && request->running > 0) ||
+           (attempt == LACKS_SLOT && is_overdue(round, request));
+}
+
 /* Returns whether it ended at a request that has nothing running, and lacks pages. */
 static bool admit(struct round round)
 {
@@ -268,10 +279,8 @@ static bool admit(struct round round)
             start(&round, sequence, scheduler->counts.preemptions == preemptions);
         else if (attempt == AWAITS_PREFIX)
             round.awaiting_prefix++;
-        else if (attempt != AWAITS_PROMPTS && request->running > 0)
-            request->next = &request->waiting; /* it holds nobody up for the sake of more places */
-        else if (attempt == LACKS_SLOT && is_overdue(&round, request))
-            request->next = &request->waiting; /* the next may have a claim that it has not */
+        else if (lets_others_by(&round, request, attempt))
+            request->next = &request->waiting;
         else
             return attempt == LACKS_PAGES;
     }

@@ -96,16 +96,16 @@ struct sequence {
     float *vector; /* the consumer may read it from that result until the release */
 
     /* The scheduler's. */
-    enum sequence_state state;
     struct list queue;
     struct queued_request *request; /* while it waits or runs */
     uint64_t arrival;
-    uint64_t first_tried;      /* when it could first have been admitted, by the same clock */
+    uint64_t first_tried; /* when it could first have been admitted, by the same clock */
+    uint64_t last_round;  /* in which it was allowed to decode */
+    enum sequence_state state;
     uint32_t tokens_due;       /* 0 while it decodes; an estimate while it waits */
+    uint32_t rows_allowed;     /* in the step that is being planned */
     bool has_passed;           /* it was admitted out of turn */
     bool has_sampled;          /* since it was last admitted */
-    uint32_t rows_allowed;     /* in the step that is being planned */
-    uint64_t last_round;       /* in which it was allowed to decode */
     _Atomic bool was_admitted; /* the consumer may read it */
     uint32_t cached_tokens;    /* of its prompt, when it was first admitted */
     uint32_t computed;         /* positions that the cache holds for it */

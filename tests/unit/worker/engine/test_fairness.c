@@ -34,8 +34,10 @@ struct client {
 /* Those of SmolLM2-135M. */
 static const struct model_spec *model(void)
 {
-    static struct model_spec spec = {
-        .vocab_size = 49152, .hidden_size = 576, .layer_count = 30, .attentions = {{9, 3, 64}}};
+    static struct model_spec spec = {.vocab_size = 49152,
+                                     .hidden_size = 576,
+                                     .layer_count = 30,
+                                     .attentions = {{9, 3, .head_size = 64}}};
     for (uint32_t i = 0; i < spec.layer_count; i++)
         spec.layers[i].mlp_units = 1536;
     return &spec;
