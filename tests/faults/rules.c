@@ -88,4 +88,5 @@ void rules_read(struct rules *rules, pid_t worker, int64_t rank, const struct pl
             rule_free(&rule);
     }
     closedir(folder);
+    witness_rules(rules);
 }

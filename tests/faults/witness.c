@@ -34,21 +34,35 @@ void witness_rank(uint32_t rank)
     free(number);
 }
 
+/* The names of the rules that have acted, and were there at the last reading. */
+static _Thread_local char *acting[RULES_MAX];
+static _Thread_local size_t acting_count;
+
 void witness_fault(const struct rule *rule)
 {
-    static _Thread_local char *recent[RULES_MAX];
-    static _Thread_local size_t count;
     struct str name = rule_text(rule, "name");
     if (!name.data)
         return;
-    for (size_t i = 0; i < MIN_OF(count, RULES_MAX); i++) {
-        if (str_is(name, recent[i]))
+    for (size_t i = 0; i < acting_count; i++) {
+        if (str_is(name, acting[i]))
             return;
     }
-    char **oldest = &recent[count++ % RULES_MAX];
-    free(*oldest);
-    *oldest = memory_format("%.*s", STR_ARG(name));
+    acting[acting_count++] = memory_format("%.*s", STR_ARG(name));
     testify("fault", name, NULL);
+}
+
+void witness_rules(const struct rules *rules)
+{
+    for (size_t i = acting_count; i-- > 0;) {
+        bool is_there = false;
+        for (size_t j = 0; j < rules->count; j++)
+            is_there |= str_is(rule_text(&rules->all[j], "name"), acting[i]);
+        if (is_there)
+            continue;
+        testify("lifted", str_from(acting[i]), NULL);
+        free(acting[i]);
+        acting[i] = acting[--acting_count];
+    }
 }
 
 static bool is_watched(void)

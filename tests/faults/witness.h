@@ -5,6 +5,7 @@
  *
  *   rank       a rank has started; `of` is its number
  *   fault      a process acts on a rule for the first time; `of` is the rule's `name`
+ *   lifted     that process has found the rule gone
  *   accepted   the worker has taken on the request whose id is `of`
  *   closed     it has let go of a request, however that ended
  *   sent       it sends a token of the request `of`, or its end.
@@ -18,3 +19,5 @@
 
 void witness_rank(uint32_t rank);
 void witness_fault(const struct rule *rule);
+/* After each reading. */
+void witness_rules(const struct rules *rules);

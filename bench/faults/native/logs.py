@@ -95,6 +95,7 @@ class Witness:
         self.jobs: set[int] = set()
         # When each injected fault first acted, by its rule's name.
         self.acted: dict[str, float] = {}
+        self.lifted: set[str] = set()
 
     def read(self, at: float, line: Json) -> None:
         worker, request = self.worker, self.ledger.requests.get(line["of"])
@@ -112,5 +113,7 @@ class Witness:
                 worker.state.set(at, State.STARTING)
             case "fault":
                 self.acted.setdefault(line["of"], at)
+            case "lifted":
+                self.lifted.add(line["of"])
         if worker.is_busy.latest != bool(self.jobs):
             worker.is_busy.set(at, bool(self.jobs))

@@ -47,7 +47,7 @@ class Saboteur:
         while self.left > 0:
             if not await worker.until(lambda: is_serving() or self.left == 0, 4 * PATIENCE_S):
                 raise BenchError(f"{worker.life.name} has not gone back to serving")
-            await asyncio.sleep(self.random.uniform(0, self.stall_s / 2))
+            await asyncio.sleep(self.random.expovariate(1 / self.stall_s))
             async with self.turns[worker.tp]:
                 if is_serving():
                     (worker.folder / "watched").unlink(missing_ok=True)

@@ -7,6 +7,7 @@ import math
 import random
 import signal
 from collections.abc import AsyncIterator, Callable
+from pathlib import Path
 
 from faults.native import evidence, kinds
 from faults.native.fleet import Router, Worker
@@ -142,10 +143,10 @@ class Strike:
         if name in acted:
             fault = self.enter(acted[name])
             await self.await_verdict(fault)
-            await self.end_injection(fault, lambda: path.unlink(missing_ok=True))
+            await self.end_injection(fault, path)
         path.unlink(missing_ok=True)
 
-    async def end_injection(self, fault: Fault, withdraw: Callable[[], None]) -> None:
+    async def end_injection(self, fault: Fault, path: Path) -> None:
         if self.kind in (kinds.SLOW, kinds.CRAWLS):
             await self.linger(1)
         elif self.kind is kinds.STAYS_WRONG:
@@ -155,7 +156,11 @@ class Strike:
         else:
             await self.await_end(fault, self.ledger.timeouts.restart_after)
             return
-        withdraw()
+        path.unlink()
+        # A rank reads its rules before each step, and a crawling step takes seconds.
+        if self.kind is kinds.CRAWLS and (process := self.worker.ranks.get(self.rank or 0)):
+            lifted = self.worker.witness.lifted
+            await self.worker.until(lambda: path.stem in lifted or not process.is_alive, PATIENCE_S)
         self.heal(fault)
 
     async def strike_rank(self, process: Process) -> None:
