@@ -195,7 +195,8 @@ TEST(a_lost_step_leaves_the_grammar_where_it_was)
 {
     const struct client *client = submit("{\"const\":false}", usual);
     assert_true(step() && step() && scheduler_plan(&scheduler, &plan));
-    scheduler_abandon(&scheduler, true);
+    sequence_suspect(client->sequence, SUSPICION_ISOLATED);
+    scheduler_abandon(&scheduler);
     scheduler_restart(&scheduler);
     assert_answer(client, "false$");
 }

@@ -416,7 +416,7 @@ static void tick(struct world *world)
     compute(world, results);
     /* Even a step that has written all that it would may be given up. */
     if (between(world, 0, 150) == 0) {
-        scheduler_abandon(&world->scheduler, false);
+        scheduler_abandon(&world->scheduler);
         world->tally->abandoned++;
     } else {
         scheduler_commit(&world->scheduler, results, on_result, NULL);
