@@ -336,11 +336,17 @@ static void check_verdict(struct world *world, const struct verdict *verdict)
     world->tally->verdicts++;
 }
 
+/* Such a group is restarted on the tick after its verdict. */
+static bool is_flapping(const struct world *world)
+{
+    return world->watchdog.stall_count >= WATCHDOG_MAX_STALLS;
+}
+
 static void restart(struct world *world)
 {
     struct scheduler *scheduler = &world->scheduler;
     struct client *first = scheduler->chunks[0].sequence->owner;
-    assert_true(world->ranks.fault != FAULT_PAUSE);
+    assert_true(world->ranks.fault != FAULT_PAUSE || is_flapping(world));
     for (uint32_t i = 0; world->suspected && i < scheduler->chunk_count; i++)
         sequence_suspect(scheduler->chunks[i].sequence, SUSPICION_ISOLATED);
     scheduler_abandon(scheduler);
@@ -368,7 +374,9 @@ static void watch(struct world *world)
         verdict_on_stall(&world->watchdog, seen, &verdict);
         check_verdict(world, &verdict);
     } else if (call == WATCHDOG_GIVE_UP) {
-        assert_in_range(world->ranks.struck_ms, RESTART_MS, RESTART_MS + 250);
+        int64_t due_ms = is_flapping(world) ? STALL_MS : RESTART_MS;
+        assert_in_range(world->ranks.struck_ms, due_ms,
+                        due_ms + 250 + is_flapping(world) * WATCHDOG_TICK_MS);
         restart(world);
     }
     world->tally->recoveries += call == WATCHDOG_RECOVERED;
