@@ -353,6 +353,11 @@ def test_answers_hold_just_the_documented_properties(fleet, rig, worker_for, gen
     witness_a_fault(witness, fleet)
     witness_another_engine(witness, rig)
     needs_gpus = {"gpu", "name", "uuid", "pci_address", "transport", "transport_trials"}
+    # test_cuda_nvml.py checks these against the document.
+    needs_gpus |= {"gpus", "rank", "summary", "problem", "throttle_reasons", "temperature_c"}
+    needs_gpus |= {"sm_clock_mhz", "max_sm_clock_mhz", "memory_clock_mhz", "xids", "xid", "time"}
+    needs_gpus |= {"ecc_corrected", "ecc_uncorrected"}
+    needs_gpus |= {"remapped_rows", "remap_pending", "remap_failed"}
     assert witness.unseen() == needs_gpus | {"commit"}
 
 
