@@ -54,6 +54,13 @@ def traffic(server, tokens=100, rest_s=0):
     return repeating(ask)
 
 
+def set_apart(worker, rank):
+    """So that a busy test machine excuses none of the rank's slowness. Returns its process id."""
+    pid = worker.rank_pids()[rank]
+    os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, pid) + 1)
+    return pid
+
+
 def duty_cycle(pid, running_s, period_s):
     def cycle(done):
         with contextlib.suppress(ProcessLookupError):
@@ -106,7 +113,7 @@ def test_a_rank_that_is_stopped_inside_a_collective_is_not_excused(fleet):
     """Rank 0 spends nearly all its time waiting for rank 1, so the signals find it there."""
     fleet.inject("slow", rank=1, phase="mlp", ms=3)
     worker = fleet.worker("--tp=2", *QUICK, faulty=True)
-    with duty_cycle(worker.rank_pids()[0], 0.025, 0.25), traffic(worker):
+    with duty_cycle(worker.rank_pids()[0], 0.05, 0.25), traffic(worker, tokens=20):
         worker.wait_for_incident()
     assert named(worker) == [("rank_slow", 0)]
 
@@ -125,9 +132,9 @@ def test_one_long_step_is_judged_while_it_runs(fleet):
 @pytest.mark.slow
 @pytest.mark.parametrize(("tp", "rank"), [(1, 0), (2, 1)])
 def test_a_crawling_rank_is_stalled_until_it_really_recovers(fleet, tp, rank):
-    worker = paced_worker(fleet, f"--tp={tp}", "--stall-timeout=1s", "--restart-after=10m")
+    worker = paced_worker(fleet, f"--tp={tp}", "--restart-after=10m")
     expected = worker.complete("Hi", **SEEDED).answer()
-    with duty_cycle(worker.rank_pids()[rank], 0.002, 0.6):
+    with duty_cycle(set_apart(worker, rank), 0.002, 1.5):
         call = worker.complete("Hi", **SEEDED)
         assert "crawls" in worker.wait_for_incident()["message"]
         step = worker.status()["ranks"][rank]["step"]
@@ -144,6 +151,7 @@ def test_a_lone_worker_that_crawls_on_after_a_restart_still_serves(fleet):
     router = fleet.router([worker])
     fields = SEEDED | {"max_tokens": 4}
     expected = router.complete("Hi", **fields).answer()
+    set_apart(worker, 0)
     fleet.inject("throttle", factor=150)
     while worker.status()["slowdown"] == 1:
         assert router.complete("Hi", **fields).answer() == expected
@@ -153,6 +161,7 @@ def test_a_lone_worker_that_crawls_on_after_a_restart_still_serves(fleet):
 
 def test_with_no_restart_to_spare_a_crawling_rank_is_only_slow(fleet):
     worker = paced_worker(fleet, *QUICK, "--max-restarts=0")
+    set_apart(worker, 0)
     fleet.inject("throttle", factor=100)
     with traffic(worker, tokens=2):
         worker.wait_for_incident()
@@ -214,11 +223,11 @@ def hogs(count, core):
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 def test_a_rank_that_is_starved_alone_is_named_and_a_crowded_worker_is_not(fleet):
     core = min(os.sched_getaffinity(0))
-    flags = ["--threads=1", *QUICK]
+    flags = ["--threads=1", "--max-restarts=0", *QUICK]
     crowded = fleet.worker(*flags, wrapper=["taskset", "--cpu-list", str(core)])
     starved = fleet.worker(*flags)
     os.sched_setaffinity(starved.rank_pids()[0], {core})
-    with hogs(4, core), traffic(crowded, tokens=1000), traffic(starved, tokens=1000):
+    with hogs(4, core), traffic(crowded, tokens=30), traffic(starved, tokens=30):
         starved.wait_for_incident()
         wait_until(lambda: crowded.status()["speed"]["relative_cost"])
         time.sleep(2)

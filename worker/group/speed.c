@@ -320,31 +320,57 @@ void speed_end_spell(struct speed *speed, const struct speed_usage *usage, int64
 
 /* Verdicts */
 
-static struct speed_finding judge_crawl(struct speed *speed, bool may_stall)
+/* A rank with little to do can take far longer than usual, and yet delay its group only a little.
+ */
+static bool dwarfs_a_peer(const struct speed *speed, const struct tally *tally, uint32_t rank)
 {
-    double worst = 1;
+    bool dwarfs = speed->rank_count == 1;
+    for (uint32_t other = 0; other < speed->rank_count; other++) {
+        const struct tally_rank *peer = &tally->ranks[other];
+        dwarfs |=
+            other != rank && tally->ranks[rank].own_ns >= peer->own_ns * SPEED_CRAWL_FACTOR / 2;
+    }
+    return dwarfs;
+}
+
+static void judge_end_of_crawl(struct speed *speed)
+{
+    sum_spells(speed, CRAWL_SPELLS);
+    for (uint32_t rank = 0; rank < speed->rank_count; rank++) {
+        if (slowdown_of(&speed->group, &speed->sums[0], rank) >= SPEED_CRAWL_FACTOR / 4.0)
+            return;
+    }
+    speed->is_crawling = false;
+    speed->spell_count = 0;
+}
+
+/* Returns whether a rank crawls, or is about to be found to, and so need not be called slow. */
+static bool judge_crawl(struct speed *speed, struct speed_finding *finding)
+{
     sum_spells(speed, CRAWL_SPELLS);
     for (uint32_t rank = 0; rank < speed->rank_count; rank++) {
         double recent = slowdown_of(&speed->group, &speed->sums[0], rank);
-        double earlier = slowdown_of(&speed->group, &speed->sums[1], rank);
-        worst = fmax(worst, recent);
-        if (may_stall && !speed->has_crawled && speed->spell_count >= 2 * (uint64_t)CRAWL_SPELLS &&
-            fmin(recent, earlier) >= SPEED_CRAWL_FACTOR) {
+        if (recent < SPEED_CRAWL_FACTOR || !dwarfs_a_peer(speed, &speed->sums[0], rank))
+            continue;
+        if (speed->spell_count >= 2 * (uint64_t)CRAWL_SPELLS &&
+            slowdown_of(&speed->group, &speed->sums[1], rank) >= SPEED_CRAWL_FACTOR) {
             speed->is_crawling = speed->has_crawled = true;
-            return (struct speed_finding){SPEED_CRAWLS, rank, recent};
+            *finding = (struct speed_finding){SPEED_CRAWLS, rank, recent};
         }
+        return true;
     }
-    if (speed->is_crawling && worst < SPEED_CRAWL_FACTOR / 4.0) {
-        speed->is_crawling = false;
-        speed->spell_count = 0;
-    }
-    return (struct speed_finding){SPEED_NOTHING};
+    return false;
 }
 
 struct speed_finding speed_next_finding(struct speed *speed, bool may_stall)
 {
-    struct speed_finding finding = judge_crawl(speed, may_stall);
-    if (speed->is_crawling || speed->spell_count < SPELLS)
+    struct speed_finding finding = {SPEED_NOTHING};
+    if (speed->is_crawling) {
+        judge_end_of_crawl(speed);
+        return finding;
+    }
+    if ((may_stall && !speed->has_crawled && judge_crawl(speed, &finding)) ||
+        speed->spell_count < SPELLS)
         return finding;
 
     sum_spells(speed, HALF);

@@ -230,15 +230,15 @@ TEST(each_graph_is_replayed_before_a_rank_is_ready)
     }
 }
 
-TEST(logits_cross_in_about_16_bits_and_the_last_collective_is_left_without_a_launch)
+TEST(logits_cross_in_about_16_bits_and_the_last_collective_is_timed_too)
 {
     start_ranks(run_one_step, (char *[]){"RANKS_GATHER=1", "RANKS_ARE_EAGER=1", NULL});
     WAIT_UNTIL(shared->ranks[0].has_ended && shared->ranks[1].has_ended);
     struct rank sender = shared->ranks[1];
     assert_string_equal(end_ranks().error.message, "");
     assert_in_range(sender.usage.sent_bytes, 2 * SHARD_WIDTH, 2.1 * SHARD_WIDTH);
-    /* The step's first kernel, the packing, and a signal before each collective. */
-    assert_int_equal(sender.usage.launches, 4);
+    /* The step's first kernel, the packing, a signal before each collective and one after. */
+    assert_int_equal(sender.usage.launches, 5);
     assert_int_equal(sender.progress.collectives_left, 2);
 }
 
@@ -290,8 +290,7 @@ int main(void)
         cmocka_unit_test(only_a_transports_failure_is_blamed_on_it),
         cmocka_unit_test(an_eager_trial_replays_nothing),
         cmocka_unit_test(each_graph_is_replayed_before_a_rank_is_ready),
-        cmocka_unit_test(
-            logits_cross_in_about_16_bits_and_the_last_collective_is_left_without_a_launch),
+        cmocka_unit_test(logits_cross_in_about_16_bits_and_the_last_collective_is_timed_too),
         cmocka_unit_test(sums_of_every_width_are_rehearsed_and_show_in_the_trail),
         cmocka_unit_test(a_rank_that_waits_shows_its_collective_and_a_heartbeat_but_no_work),
         cmocka_unit_test(an_asynchronous_error_ends_the_wait),
