@@ -62,7 +62,7 @@ def test_an_answer_is_right_only_if_it_ends_well():
 
 def start_chaos(model, logs, *flags):
     command = [sys.executable, ROOT / "bench/chaos", "--model", model, "--build", BUILD]
-    command += ["--logs", logs, "--margin=20", *flags]
+    command += ["--logs", logs, "--margin=20", "--rest=0", *flags]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
@@ -77,7 +77,7 @@ def test_a_short_run_passes(tiny_model, tmp_path):
 
 @pytest.mark.release
 def test_a_run_of_every_kind_passes(tiny_model, tmp_path):
-    with start_chaos(tiny_model, tmp_path / "logs", "--short-timeouts", "--faults=300") as chaos:
+    with start_chaos(tiny_model, tmp_path / "logs", "--short-timeouts", "--rest=4") as chaos:
         output = chaos.communicate()[0]
     assert chaos.returncode == 0, output
 

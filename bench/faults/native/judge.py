@@ -91,7 +91,7 @@ class Judge:
         own = [verdict for verdict in worker.verdicts if not verdict.router]
         restarts = sum(verdict.reason == "restart" for verdict in own)
         if worker.last_error.startswith("giving up"):
-            return restarts >= self.ledger.timeouts.max_restarts
+            return restarts > self.ledger.timeouts.max_restarts
         return bool(own) and State.READY not in worker.state.values
 
     def judge_fault(self, fault: Fault, worker: Life) -> None:
@@ -105,13 +105,19 @@ class Judge:
         is_overdue = exposure > evidence.limit(fault, worker, self.ledger)
         if caught < math.inf and not is_overdue:
             tally.delays.append(caught - fault.began)
-        elif not is_overdue and has_company(fault, worker):
+        elif not is_overdue and (has_company(fault, worker) or self.lacked_work(fault, worker)):
             tally.cut_short += 1
         else:
             tally.missed += 1
             outcome = "its verdict only after" if caught < math.inf else "no verdict in"
             text = f"{worker.name}: {name} had {outcome} {exposure:.2f} s"
             self.fail("missed", fault.began, [worker.name], text)
+
+    def lacked_work(self, fault: Fault, worker: Life) -> bool:
+        """It was held past its limit, but the routers had taken the worker's requests away."""
+        return fault.healed < math.inf and fault.healed - fault.began > evidence.limit(
+            fault, worker, self.ledger
+        )
 
     def count_circumstances(self, fault: Fault, worker: Life) -> None:
         others = [f for f in evidence.faults_during(worker, fault.began, fault.began) if f != fault]

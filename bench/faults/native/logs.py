@@ -49,7 +49,8 @@ def read_worker_line(worker: Life, at: float, line: Json) -> None:
         worker.state.set(at, State.READY)
     elif found := re.match(r"rank (\d+) is no longer slow", text):
         worker.slow_ranks.discard(int(found[1]))
-    elif text.startswith("killed the ranks"):
+    elif text.startswith(("killed the ranks", "giving up after")):
+        worker.last_error = text
         worker.slow_ranks.clear()
         cause = next((v for v in reversed(worker.verdicts) if not v.router), None)
         rank = cause.rank if cause and cause.reason == "rank_stalled" else None

@@ -61,7 +61,7 @@ def print_report(judge: Judge, seconds: float) -> None:
     )
     print(
         f"\n{judge.fault_count} faults in {seconds:.0f} s: {failures['missed']} missed, "
-        f"{judge.cut_short_count} cut short by another, {failures['stuck']} never got over\n"
+        f"{judge.cut_short_count} cut short, {failures['stuck']} never got over\n"
         f"  on up to {most_at_once(judge.ledger)} workers at once; "
         f"{counts['on a struck worker']} on a worker that had one already, "
         f"{counts['in a start-up']} in a start-up, {counts['in a restart']} in a restart, "

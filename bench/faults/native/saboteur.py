@@ -28,6 +28,7 @@ class Saboteur:
         self.random = random.Random(seed)
         self.allowed = allowed
         self.stall_s = fleet.ledger.timeouts.stall_timeout
+        self.rest_s = fleet.arguments.rest * self.stall_s
         # Each model keeps a worker or more that is not being struck, though it may be recovering.
         dp = fleet.arguments.dp
         self.turns = {tp: asyncio.Semaphore(max(1, dp * 3 // 4)) for tp in fleet.arguments.tp}
@@ -38,18 +39,19 @@ class Saboteur:
                 group.create_task(self.harass(worker))
 
     async def harass(self, worker: Worker) -> None:
-        def is_serving() -> bool:
-            life = worker.life
-            return (
-                worker.process.is_alive and life.state.latest is State.READY and life.is_busy.latest
-            )
+        def is_ready() -> bool:
+            return worker.process.is_alive and worker.life.state.latest is State.READY
 
-        while self.left > 0:
-            if not await worker.until(lambda: is_serving() or self.left == 0, 4 * PATIENCE_S):
-                raise BenchError(f"{worker.life.name} has not gone back to serving")
-            await asyncio.sleep(self.random.expovariate(1 / self.stall_s))
+        def is_done() -> bool:
+            return self.left == 0
+
+        while not is_done():
+            if not await worker.until(lambda: is_ready() or is_done(), 4 * PATIENCE_S):
+                raise BenchError(f"{worker.life.name} has not become ready again")
+            await worker.until(is_done, self.random.expovariate(1) * self.rest_s)
+            await worker.until(lambda: worker.life.is_busy.latest or is_done(), self.stall_s)
             async with self.turns[worker.tp]:
-                if is_serving():
+                if is_ready():
                     (worker.folder / "watched").unlink(missing_ok=True)
                     await self.strike(worker, is_loading=False)
         for each in self.fleet.workers:

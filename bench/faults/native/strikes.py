@@ -19,6 +19,8 @@ from faults.polling import Json
 STEP_PHASES = ["attention", "mlp", "logits"]
 # A rule that no rank has acted on after this many stall timeouts is withdrawn, and is no fault.
 UNCLAIMED_STALLS = 4
+# In its limits: how long a fault waits for work, or for another fault to get out of its way.
+LONGEST_HOLD = 4
 # How long anything may take that a server promises no time for.
 PATIENCE_S = 30
 # See tests/faults/backend.c. Those for `once` last until their rank ends.
@@ -94,7 +96,7 @@ class Strike:
             return self.is_caught(fault) or (self.is_over(fault) and not self.ends_worker)
 
         limit = evidence.limit(fault, self.life, self.ledger)
-        while now() < fault.began + limit + PATIENCE_S:
+        while now() < fault.began + LONGEST_HOLD * limit:
             waited = now() - fault.began
             left = limit - (
                 waited if self.ends_worker else evidence.exposure(fault, self.life, now())
