@@ -26,6 +26,16 @@ static const char *const setback_names[ROUTER_SETBACK_COUNT] = {
     [ROUTER_BAD_LOGITS] = "bad_logits",
 };
 
+const char *router_finding_name(enum router_finding verdict)
+{
+    static const char *const names[ROUTER_FINDING_COUNT] = {
+        [ROUTER_FINDING_SLOW] = "rank_slow",
+        [ROUTER_FINDING_OUTVOTED] = "wrong_values",
+        [ROUTER_FINDING_FLAPPING] = "worker_flapping",
+    };
+    return names[verdict];
+}
+
 static const char *route_name(size_t route)
 {
     return router_route_is_endpoint((enum router_route)route)
@@ -74,6 +84,16 @@ static void write_moves(struct buffer *out, const struct router_stats *stats)
     metrics_sample(out, name, LABELS("reason", "queued"), (double)stats->queued_moves);
 }
 
+static void write_verdicts(struct buffer *out, const struct router_stats *stats)
+{
+    const char *name = "lockstep_router_verdicts_total";
+    metrics_family(out, name, "counter",
+                   "Times that the router found a worker slow, outvoted or flapping.");
+    for (enum router_finding verdict = 0; verdict < ROUTER_FINDING_COUNT; verdict++)
+        metrics_sample(out, name, LABELS("reason", router_finding_name(verdict)),
+                       (double)stats->verdicts[verdict]);
+}
+
 void router_stats_write(struct buffer *out, const struct router_stats *stats)
 {
     write_requests(out, stats);
@@ -109,6 +129,7 @@ void router_stats_write(struct buffer *out, const struct router_stats *stats)
     metrics_counter(out, "lockstep_router_wedged_requests_total",
                     "Requests that another engine left behind while it served others.", NULL,
                     (double)stats->wedged_requests);
+    write_verdicts(out, stats);
     const char *name = "lockstep_router_reloads_total";
     metrics_family(out, name, "counter", "Times that the config file was read after a change.");
     metrics_sample(out, name, LABELS("outcome", "refused"), (double)stats->reloads[false]);

@@ -42,6 +42,17 @@ enum router_setback {
     ROUTER_SETBACK_COUNT,
 };
 
+/* What the router finds of a worker among its peers. */
+enum router_finding {
+    ROUTER_FINDING_SLOW,
+    ROUTER_FINDING_OUTVOTED,
+    ROUTER_FINDING_FLAPPING,
+    ROUTER_FINDING_COUNT,
+};
+
+/* The `reason` of its incident. */
+const char *router_finding_name(enum router_finding verdict);
+
 /* Counted for a client that left before its answer ended, as nginx does. */
 #define ROUTER_CLIENT_GONE 499
 #define ROUTER_STATUS_COUNT 600
@@ -60,6 +71,7 @@ struct router_stats {
     _Atomic uint64_t poisoned;
     _Atomic uint64_t suspicions;
     _Atomic uint64_t wedged_requests;
+    _Atomic uint64_t verdicts[ROUTER_FINDING_COUNT];
     _Atomic uint64_t reloads[2]; /* that failed, and that did not */
     struct metrics_histogram first_token;
 };

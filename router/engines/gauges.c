@@ -9,16 +9,19 @@
 #include "router/request/skim.h"
 
 #define MAX_REQUEST_COUNT 1e6
+#define MAX_STEP_COUNT 1e15
 #define MAX_REPLICAS 256
 
 enum meaning {
     RUNNING,
     WAITING,
     KV_USAGE,
+    STEPS, /* if it has a `mode`, that must be one of decoding */
     ACTIVITY,
     PREFILLED, /* activity too; but if it has a `source`, only local_compute is prefilled */
     LIVE_ACTIVITY,
-    DECODING, /* live too; but if it has a `mode`, that must be decode */
+    DECODING,       /* live too; but if it has a `mode`, that must be decode */
+    DECODING_STEPS, /* both */
 };
 
 static const struct series {
@@ -33,6 +36,7 @@ static const struct series {
     {"vllm:prompt_tokens_total", "vllm", ACTIVITY},
     {"vllm:prompt_tokens_by_source_total", "vllm", PREFILLED},
     {"vllm:generation_tokens_total", "vllm", DECODING},
+    {"vllm:iteration_tokens_total_count", "vllm", STEPS},
 
     {"sglang:num_running_reqs", "sglang", RUNNING},
     {"sglang:num_queue_reqs", "sglang", WAITING},
@@ -41,13 +45,14 @@ static const struct series {
     {"sglang:generation_tokens_total", "sglang", ACTIVITY},
     {"sglang:realtime_tokens_total", "sglang", DECODING},
     {"sglang:num_used_tokens", "sglang", LIVE_ACTIVITY},
+    {"sglang:cuda_graph_passes_total", "sglang", STEPS},
 
     {"llamacpp:requests_processing", "llama.cpp", RUNNING},
     {"llamacpp:requests_deferred", "llama.cpp", WAITING},
     {"llamacpp:kv_cache_usage_ratio", "llama.cpp", KV_USAGE},
     {"llamacpp:prompt_tokens_total", "llama.cpp", PREFILLED},
     {"llamacpp:tokens_predicted_total", "llama.cpp", ACTIVITY},
-    {"llamacpp:n_decode_total", "llama.cpp", DECODING},
+    {"llamacpp:n_decode_total", "llama.cpp", DECODING_STEPS},
 };
 
 /* Some exporters write an underscore for the colon. */
@@ -180,6 +185,14 @@ static void read_line(struct foreign_gauges *gauges, struct tally tallies[], str
             tally->total - before;
         return;
     }
+    struct str mode = find_label(labels, "mode");
+    if ((series->meaning == STEPS || series->meaning == DECODING_STEPS) &&
+        (mode.length == 0 || str_starts_with(mode, STR("decode")))) {
+        gauges->steps += fmin(value, MAX_STEP_COUNT);
+        replica->steps += fmin(value, MAX_STEP_COUNT);
+    }
+    if (series->meaning == STEPS)
+        return;
     uint64_t bits;
     memcpy(&bits, &value, sizeof(bits));
     uint64_t mark = value > 0 ? random_at(bits, (uint64_t)(series - known)) : 0;
@@ -191,14 +204,15 @@ static void read_line(struct foreign_gauges *gauges, struct tally tallies[], str
     gauges->activity += mark;
     replica->activity += mark;
     gauges->is_live |= series->meaning >= LIVE_ACTIVITY;
-    struct str mode = find_label(labels, "mode");
-    if (series->meaning == DECODING && (mode.length == 0 || str_is(mode, "decode")))
+    if (series->meaning >= DECODING && (mode.length == 0 || str_is(mode, "decode")))
         gauges->decoding += mark;
     struct str source = find_label(labels, "source");
     /* The largest, as SGLang's ranks may each repeat it. */
     if (str_is(mode, "prefill_compute") ||
-        (series->meaning == PREFILLED && (source.length == 0 || str_is(source, "local_compute"))))
+        (series->meaning == PREFILLED && (source.length == 0 || str_is(source, "local_compute")))) {
         gauges->prefilled_tokens = fmax(gauges->prefilled_tokens, value);
+        replica->prefilled_tokens = fmax(replica->prefilled_tokens, value);
+    }
 }
 
 struct foreign_gauges foreign_gauges_read(struct str text)

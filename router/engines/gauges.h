@@ -10,6 +10,8 @@ struct foreign_replica {
     double running;
     double waiting;
     uint64_t activity;
+    double steps;
+    double prefilled_tokens;
 };
 
 struct foreign_gauges {
@@ -23,6 +25,7 @@ struct foreign_gauges {
     bool is_live;
     uint64_t decoding;       /* the same as `activity`, but a prefill alone does not change it */
     double prefilled_tokens; /* ever computed for prompts, so without cache hits; 0 if not given */
+    double steps;            /* of decoding, ever; 0 if not given */
     bool never_preempts;
     /* By their ranks. One of a higher rank counts only in the figures above. */
     size_t replica_count;

@@ -7,7 +7,8 @@
 
 #include "common/wire/wire.h"
 
-#define FINGERPRINT_DIGITS 16
+#define HASH_DIGITS 16
+#define MAX_COST 1e9
 #define MAX_REQUEST_COUNT 1000000
 
 static double number_up_to(const json_object *object, const char *key, double maximum)
@@ -18,13 +19,33 @@ static double number_up_to(const json_object *object, const char *key, double ma
     return MIN_OF(number, maximum);
 }
 
-static uint64_t read_fingerprint(const json_object *status)
+static uint64_t read_hash(const json_object *object, const char *key)
 {
-    struct str text = json_to_str(json_member(status, "fingerprint"));
-    if (text.length != FINGERPRINT_DIGITS ||
-        strspn(text.data, "0123456789abcdefABCDEF") != FINGERPRINT_DIGITS)
+    struct str text = json_to_str(json_member(object, key));
+    if (text.length != HASH_DIGITS || strspn(text.data, "0123456789abcdefABCDEF") != HASH_DIGITS)
         return 0;
     return strtoull(text.data, NULL, 16);
+}
+
+/* 0 if there is none. */
+static uint64_t hash_text(const json_object *object, const char *key, uint64_t seed)
+{
+    struct str text = json_to_str(json_member(object, key));
+    return text.length > 0 ? XXH3_64bits_withSeed(text.data, text.length, seed) | 1 : 0;
+}
+
+/* `model` stands for the weights and the numerics, which comparable workers share too. */
+static struct peer_claims read_claims(const json_object *status, uint64_t model)
+{
+    const json_object *speed = json_member(status, "speed");
+    const json_object *probe = json_member(status, "probe");
+    return (struct peer_claims){
+        .slowdown = (float)number_up_to(status, "slowdown", PEER_MAX_SLOWDOWN),
+        .hardware = hash_text(speed, "hardware", model),
+        .cost = (float)number_up_to(speed, "relative_cost", MAX_COST),
+        .probe_class = hash_text(probe, "class", model),
+        .answer = read_hash(probe, "answer"),
+    };
 }
 
 /* A worker with no list serves what every release has. */
@@ -69,12 +90,11 @@ static void read_status(struct router_health *report, const json_object *status)
     set_state(report, state);
     error_set(&report->detail, "%.*s", STR_ARG(json_to_str(json_member(status, "message"))));
     report->ready = str_is(state, "ready");
-    report->fingerprint = read_fingerprint(status);
+    report->fingerprint = read_hash(status, "fingerprint");
     struct str numerics = json_to_str(json_member(status, "numerics"));
     report->numerics = numerics.data ? XXH3_64bits(numerics.data, numerics.length) | 1 : 0;
     report->stream_store = (uint32_t)number_up_to(status, "stream_store", UINT32_MAX);
-    double slowdown = number_up_to(status, "slowdown", ROUTER_MAX_SLOWDOWN);
-    report->slowdown = (float)MAX_OF(slowdown, 1);
+    report->claims = read_claims(status, report->fingerprint ^ report->numerics);
 
     const json_object *load = json_member(status, "load");
     report->reading.running = (uint32_t)number_up_to(load, "running", MAX_REQUEST_COUNT);

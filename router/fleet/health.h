@@ -4,13 +4,12 @@
 #include "common/base/json.h"
 #include "common/http/client.h"
 #include "common/wire/endpoint.h"
+#include "router/fleet/peers/peer.h"
 
 /* A set of routes has a bit for each enum wire_endpoint, and this one for other engines' own. */
 #define ROUTER_ENGINE_ROUTES (1U << WIRE_ENDPOINT_COUNT)
 #define ROUTER_ALL_ENDPOINTS (ROUTER_ENGINE_ROUTES - 1)
 #define ROUTER_ENDPOINT(endpoint) (1U << (endpoint))
-
-#define ROUTER_MAX_SLOWDOWN 1000
 
 /* A worker's own count of its requests, whoever sent them. */
 struct router_reading {
@@ -31,7 +30,7 @@ struct router_health {
     uint64_t numerics;     /* a hash of their text, or 0 */
     uint32_t stream_store; /* 0 if it keeps no resumable streams */
     uint32_t endpoints;    /* that a Lockstep worker serves; all, while it cannot tell yet */
-    float slowdown;        /* as a Lockstep worker says; 0 if there is no such status */
+    struct peer_claims claims;
     struct router_reading reading;
     json_object *status; /* NULL if it gave none. The caller releases it. */
 };

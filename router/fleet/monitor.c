@@ -5,6 +5,8 @@
 #include "common/base/clock.h"
 #include "common/base/memory.h"
 #include "common/base/thread.h"
+#include "router/fleet/peers/review.h"
+#include "router/fleet/standing.h"
 #include "router/fleet/suspicion/guard.h"
 
 #define MAX_STATUS_BYTES MIB
@@ -12,6 +14,7 @@
 #define PROBE_STALL_TIMEOUTS 5
 /* In a larger fleet, workers that are well are asked less often. */
 #define PROBES_PER_TICK 128
+#define LATE_TICK_MS 150
 
 struct router_monitor {
     struct router_shared *shared;
@@ -19,7 +22,11 @@ struct router_monitor {
     struct http_client *client;
     struct router_snapshot *snapshot;
     struct list probes;
+    struct peer **peers; /* room for a review */
+    size_t peer_capacity;
+    bool wants_review;
     uint64_t tick_count;
+    int64_t tick_due_ms;
     struct loop_timer tick;
     struct loop_task stop;
     bool stopped;
@@ -29,7 +36,9 @@ struct router_monitor {
 /* All that follows one worker, while it is in the set or still has requests. */
 struct router_probe {
     struct list node;
+    struct router_monitor *monitor;
     struct router_link link;
+    struct router_standing standing;
     uint64_t listed_tick; /* the last at which it was in the set */
     struct http_call *call;
     struct router_probe_start start;
@@ -42,6 +51,7 @@ static void free_probe(struct router_probe *probe)
     if (probe->call)
         http_call_cancel(probe->call);
     foreign_guard_destroy(probe->guard);
+    router_standing_stop(&probe->standing);
     probe->link.worker->probe = NULL;
     router_worker_release(probe->link.worker);
     list_remove(&probe->node);
@@ -84,6 +94,7 @@ static void on_status(void *context, const struct http_result *result)
     if (report.engine)
         take_own_status(probe, &report);
     router_worker_end_probe(probe->link.worker, probe->start, &report);
+    probe->monitor->wants_review |= router_worker_awaits_vote(probe->link.worker);
 }
 
 static void ask_status(struct router_probe *probe)
@@ -108,10 +119,35 @@ static void follow_set(struct router_monitor *monitor, const struct router_snaps
             worker->probe = memory_alloc(1, sizeof(*worker->probe));
             worker->probe->link =
                 (struct router_link){monitor->shared, monitor->client, router_worker_hold(worker)};
+            worker->probe->monitor = monitor;
+            worker->probe->standing.link = &worker->probe->link;
             list_append(&monitor->probes, &worker->probe->node);
         }
         worker->probe->listed_tick = monitor->tick_count;
     }
+}
+
+/* Of the workers that were in the set at the last tick. */
+static void review(struct router_monitor *monitor)
+{
+    const struct router_snapshot *set =
+        router_fleet_view(monitor->shared->fleet, &monitor->snapshot);
+    size_t count = 0;
+    LIST_FOR_EACH (node, &monitor->probes) {
+        struct router_probe *probe = CONTAINER_OF(node, struct router_probe, node);
+        if (probe->listed_tick != monitor->tick_count)
+            continue;
+        router_standing_gather(&probe->standing, set,
+                               probe->guard ? foreign_guard_slowness(probe->guard) : NULL);
+        monitor->peers = memory_grow(monitor->peers, &monitor->peer_capacity, count + 1,
+                                     sizeof(*monitor->peers));
+        monitor->peers[count++] = &probe->standing.peer;
+    }
+    int64_t now_ms = clock_now_ms();
+    peers_review(monitor->peers, count, now_ms);
+    for (size_t i = 0; i < count; i++)
+        router_standing_act(CONTAINER_OF(monitor->peers[i], struct router_standing, peer), now_ms);
+    monitor->wants_review = false;
 }
 
 static void on_tick(void *context)
@@ -123,6 +159,7 @@ static void on_tick(void *context)
     follow_set(monitor, set);
     uint64_t spacing = 1 + set->count / PROBES_PER_TICK;
     int64_t now_ms = clock_now_ms();
+    bool is_late = now_ms - monitor->tick_due_ms > LATE_TICK_MS;
     LIST_FOR_EACH (node, &monitor->probes) {
         struct router_probe *probe = CONTAINER_OF(node, struct router_probe, node);
         struct router_worker *worker = probe->link.worker;
@@ -133,11 +170,13 @@ static void on_tick(void *context)
         }
         router_worker_end_penalty(worker, now_ms);
         if (probe->guard)
-            foreign_guard_tick(probe->guard, set, now_ms);
+            foreign_guard_tick(probe->guard, set, is_late, now_ms);
         bool is_due = !worker->routable || (monitor->tick_count + worker->id) % spacing == 0;
         if (is_due && !probe->call && (!probe->guard || foreign_guard_is_lost(probe->guard)))
             ask_status(probe);
     }
+    review(monitor);
+    monitor->tick_due_ms = clock_now_ms() + ROUTER_PROBE_INTERVAL_MS;
     loop_timer_start(monitor->loop, &monitor->tick, ROUTER_PROBE_INTERVAL_MS);
 }
 
@@ -154,6 +193,8 @@ static void *run(void *context)
     while (!monitor->stopped) {
         loop_turn(monitor->loop, 10 * ROUTER_PROBE_INTERVAL_MS);
         router_fleet_regroup(monitor->shared->fleet);
+        if (monitor->wants_review)
+            review(monitor);
         router_queue_advance(monitor->shared->queue);
     }
     loop_timer_stop(monitor->loop, &monitor->tick);
@@ -168,6 +209,7 @@ static void destroy(struct router_monitor *monitor)
     router_snapshot_release(monitor->snapshot);
     if (monitor->loop)
         loop_destroy(monitor->loop);
+    free(monitor->peers);
     free(monitor);
 }
 

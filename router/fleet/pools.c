@@ -276,6 +276,17 @@ struct router_pool *router_pools_find_listed(const struct router_pools *pools, u
     return is_in_doubt ? pools->empty : router_pools_find(pools, model);
 }
 
+bool router_pools_all_of(const struct router_pools *pools, struct router_worker *worker,
+                         bool (*holds)(const struct router_pool *, const struct router_worker *))
+{
+    struct router_roster roster = router_worker_roster(worker);
+    bool all = holds(router_pools_find(pools, 0), worker);
+    for (size_t i = 0; i < roster.count && all; i++)
+        all = holds(router_pools_find(pools, roster.models[i].hash), worker);
+    router_roster_free(&roster);
+    return all;
+}
+
 bool router_pool_has_other(const struct router_pool *pool, const struct router_worker *worker)
 {
     for (size_t i = 0; pool && i < pool->count; i++)

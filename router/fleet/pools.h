@@ -67,6 +67,9 @@ const struct router_offer *router_pools_offer(const struct router_pools *pools, 
 struct router_pool *router_pools_find(const struct router_pools *pools, uint64_t model);
 /* The same for a name that an engine has refused: any unheard worker is waited for. */
 struct router_pool *router_pools_find_listed(const struct router_pools *pools, uint64_t model);
+/* Whether `holds` is true of the whole fleet, and of the pool of each of the worker's models. */
+bool router_pools_all_of(const struct router_pools *pools, struct router_worker *worker,
+                         bool (*holds)(const struct router_pool *, const struct router_worker *));
 /* The pool may be NULL. */
 bool router_pool_has(const struct router_pool *pool, const struct router_worker *worker);
 /* Whether any of its workers may serve these routes, and whether all may, be they up or down. */

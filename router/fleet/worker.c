@@ -10,7 +10,6 @@
 
 /* Once a worker's limit grows by this much with no refusal, it is lifted. */
 #define LAST_LIMIT_STEP 1024
-#define MAX_INCIDENTS 64
 /* A worker that returns after longer than this has probably restarted, and warms up anew. */
 #define BRIEF_ABSENCE_MS 30000
 
@@ -42,6 +41,7 @@ void router_worker_release(struct router_worker *worker)
         return;
     pthread_mutex_destroy(&worker->mutex);
     json_object_put(worker->status);
+    json_object_put(worker->incidents);
     router_roster_free(&worker->roster);
     free(worker->url);
     free(worker);
@@ -77,8 +77,9 @@ void router_worker_fail(struct router_worker *worker, const char *cause)
 {
     pthread_mutex_lock(&worker->mutex);
     worker->failure_count++;
-    if (atomic_exchange(&worker->routable, false))
+    if (worker->is_ready)
         set_state(worker, "set aside", cause);
+    worker->routable = worker->is_ready = false;
     pthread_mutex_unlock(&worker->mutex);
 }
 
@@ -163,34 +164,6 @@ static void raise_limit(struct router_worker *worker)
     worker->limit_step *= 2;
 }
 
-static size_t first_recent(const json_object *incidents)
-{
-    size_t count = json_count(incidents);
-    return count > MAX_INCIDENTS ? count - MAX_INCIDENTS : 0;
-}
-
-static bool is_among(json_object *incident, const json_object *incidents)
-{
-    for (size_t i = first_recent(incidents); i < json_count(incidents); i++)
-        if (json_object_equal(incident, json_object_array_get_idx(incidents, i)))
-            return true;
-    return false;
-}
-
-static void log_new_incidents(const struct router_worker *worker, const json_object *status)
-{
-    const json_object *known = json_member(worker->status, "incidents");
-    const json_object *incidents = json_member(status, "incidents");
-    for (size_t i = first_recent(incidents); i < json_count(incidents); i++) {
-        json_object *incident = json_object_array_get_idx(incidents, i);
-        struct str time = json_to_str(json_member(incident, "time"));
-        struct str message = json_to_str(json_member(incident, "message"));
-        if (message.data && !is_among(incident, known))
-            log_warning("worker %s had an incident at %.*s: %.*s", worker->url, STR_ARG(time),
-                        STR_ARG(message));
-    }
-}
-
 struct router_probe_start router_worker_begin_probe(struct router_worker *worker)
 {
     pthread_mutex_lock(&worker->mutex);
@@ -267,29 +240,95 @@ static void note_engine(struct router_worker *worker, const struct router_health
         worker->role = ROUTER_ROLE_UNKNOWN;
 }
 
+static void update_routable(struct router_worker *worker)
+{
+    bool is_routable = worker->is_ready && !worker->awaits_vote && !worker->barred_state;
+    if (is_routable)
+        note_routable(worker);
+    worker->routable = is_routable;
+}
+
+static void take_claims(struct router_worker *worker, const struct peer_claims *claims)
+{
+    bool is_new = !worker->is_ready || claims->answer != worker->claims.answer ||
+                  claims->probe_class != worker->claims.probe_class;
+    worker->awaits_vote |= is_new && claims->probe_class != 0 && claims->answer != 0;
+    worker->claims = *claims;
+}
+
 void router_worker_end_probe(struct router_worker *worker, struct router_probe_start start,
                              const struct router_health *report)
 {
     pthread_mutex_lock(&worker->mutex);
     if (report->status) {
-        log_new_incidents(worker, report->status);
+        router_incidents_log_new(worker->url, report->status, worker->status);
+        router_incidents_show(worker->incidents, report->status);
         json_object_put(worker->status);
         worker->status = report->status;
         worker->stream_store = report->stream_store;
     }
-    if (report->slowdown > 0)
-        worker->slowdown = report->slowdown;
-    if (report->engine)
+    if (report->engine) {
         note_engine(worker, report);
+        take_claims(worker, &report->claims);
+    }
     bool outdated = report->ready && start.failure_count != worker->failure_count;
     if (!outdated) {
-        if (report->ready)
-            note_routable(worker);
         worker->fingerprint = report->fingerprint;
         worker->numerics = report->numerics;
-        worker->routable = report->ready;
+        worker->is_ready = report->ready;
+        update_routable(worker);
         set_state(worker, report->state, report->detail.message);
     }
+    pthread_mutex_unlock(&worker->mutex);
+}
+
+void router_worker_add_incident(struct router_worker *worker,
+                                const struct router_incident *incident)
+{
+    pthread_mutex_lock(&worker->mutex);
+    router_incidents_add(&worker->incidents, worker->url, incident, worker->status);
+    pthread_mutex_unlock(&worker->mutex);
+}
+
+static enum peer_presence presence_of(const struct router_worker *worker)
+{
+    static const char *const failures[] = {"unreachable", "unhealthy", "suspected"};
+    for (size_t i = 0; i < COUNT_OF(failures); i++)
+        if (strcmp(worker->state, failures[i]) == 0)
+            return PEER_FAILED;
+    if (strcmp(worker->state, "set aside") == 0)
+        return PEER_IN_DOUBT;
+    return worker->is_ready ? PEER_UP : PEER_AWAY;
+}
+
+void router_worker_describe(struct router_worker *worker, struct peer *peer)
+{
+    peer->id = worker->id;
+    peer->model = router_worker_first_model(worker);
+    pthread_mutex_lock(&worker->mutex);
+    peer->presence = presence_of(worker);
+    peer->claims = worker->claims;
+    pthread_mutex_unlock(&worker->mutex);
+}
+
+bool router_worker_awaits_vote(struct router_worker *worker)
+{
+    pthread_mutex_lock(&worker->mutex);
+    bool awaits = worker->awaits_vote && worker->is_ready;
+    pthread_mutex_unlock(&worker->mutex);
+    return awaits;
+}
+
+void router_worker_bar(struct router_worker *worker, const char *state, const char *detail)
+{
+    pthread_mutex_lock(&worker->mutex);
+    if (state)
+        error_set(&worker->barred_detail, "%s", detail);
+    else if (worker->barred_state && worker->is_ready)
+        log_info("worker %s is no longer %s", worker->url, worker->barred_state);
+    worker->barred_state = state;
+    worker->awaits_vote = false;
+    update_routable(worker);
     pthread_mutex_unlock(&worker->mutex);
 }
 
@@ -350,6 +389,21 @@ static const char *const role_names[] = {
     [ROUTER_ROLE_OTHER] = "other",
 };
 
+static void write_state(struct buffer *out, const struct router_worker *worker)
+{
+    const char *state = worker->state;
+    const char *message = worker->detail.message;
+    if (strcmp(state, "ready") == 0 && worker->barred_state) {
+        state = worker->barred_state;
+        message = worker->barred_detail.message;
+    } else if (strcmp(state, "ready") == 0 && worker->penalty.is_running) {
+        state = "penalised";
+        message = fault_texts[worker->penalised_for];
+    }
+    json_write_text_member(out, "state", state);
+    json_write_text_member(out, "message", message);
+}
+
 void router_worker_write(struct buffer *out, struct router_worker *worker, double warmth)
 {
     pthread_mutex_lock(&worker->mutex);
@@ -359,10 +413,7 @@ void router_worker_write(struct buffer *out, struct router_worker *worker, doubl
                   worker->routable ? "true" : "false", worker->suspected ? "true" : "false",
                   (unsigned)worker->in_flight, warmth);
     buffer_format(out, ",\"slowdown\":%.3g", (double)worker->slowdown);
-    bool is_penalised = worker->penalty.is_running && strcmp(worker->state, "ready") == 0;
-    json_write_text_member(out, "state", is_penalised ? "penalised" : worker->state);
-    json_write_text_member(
-        out, "message", is_penalised ? fault_texts[worker->penalised_for] : worker->detail.message);
+    write_state(out, worker);
     json_write_text_member(out, "engine", worker->engine);
     /* GCC does not load a subscript atomically by itself. */
     json_write_text_member(out, "role", role_names[atomic_load(&worker->role)]);

@@ -10,6 +10,7 @@
 #include "router/dispatch/policy.h"
 #include "router/engines/habits.h"
 #include "router/fleet/health.h"
+#include "router/fleet/incidents.h"
 #include "router/fleet/penalty.h"
 #include "router/fleet/roster.h"
 #include "router/fleet/suspicion/traffic.h"
@@ -83,6 +84,13 @@ struct router_worker {
     struct router_roster roster;
     struct foreign_habits habits;
     int64_t routable_ms; /* when it last was, or 0 */
+    struct peer_claims claims;
+    json_object *incidents; /* that the router has found; NULL if there are none */
+    /* It is routable if it is ready, and neither of the next two holds. */
+    bool is_ready;
+    bool awaits_vote;
+    const char *barred_state; /* a literal, or NULL */
+    struct error barred_detail;
 };
 
 /* How things stood when a probe began. */
@@ -130,6 +138,20 @@ void router_worker_note_load(struct router_worker *worker, struct router_probe_s
 /* Takes the report's status. Logs a change of state, and each incident that is new. */
 void router_worker_end_probe(struct router_worker *worker, struct router_probe_start start,
                              const struct router_health *report);
+
+/* Logs it, and shows it among the incidents of the worker's status from now on. */
+void router_worker_add_incident(struct router_worker *worker,
+                                const struct router_incident *incident);
+
+/* Brings the peer's model, presence and claims up to date. */
+void router_worker_describe(struct router_worker *worker, struct peer *peer);
+/*
+ * Whether it has come with a probe's answer that has not been compared with its peers' yet. It is
+ * unroutable until router_worker_bar() is next called.
+ */
+bool router_worker_awaits_vote(struct router_worker *worker);
+/* Makes it unroutable though it is ready, under a literal `state`. NULL lets it back in. */
+void router_worker_bar(struct router_worker *worker, const char *state, const char *detail);
 
 /* Takes the roster. Returns whether the worker's models have changed. */
 bool router_worker_set_roster(struct router_worker *worker, struct router_roster *roster);

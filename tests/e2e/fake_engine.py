@@ -109,6 +109,8 @@ class Handler(WorkerHandler):
             self.reply(404, {"detail": "Not Found"})
         elif self.headers["x-lockstep-probe"]:
             request.hold(until=lambda: not engine.holds_probes).reply(404, b"{}")
+        elif self.headers["x-lockstep-canary"] == "timed":
+            engine.timed_script(request)
         elif self.headers["x-lockstep-canary"]:
             engine.canaries.append(request)
             engine.canary_script(request)
@@ -123,6 +125,7 @@ class FakeEngine(FakeWorker):
 
     def __init__(self, script=healthy, models=("m",), tls=None, **settings):
         self.canary_script = healthy
+        self.timed_script = lambda request: request.reply(200, b"{}")
         self.models = models
         self.owner = "somebody"
         self.roots = {}

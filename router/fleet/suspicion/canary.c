@@ -1,7 +1,9 @@
 #include "router/fleet/suspicion/canary.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
+#include "common/base/clock.h"
 #include "common/base/json.h"
 #include "common/base/memory.h"
 #include "router/engines/errors.h"
@@ -20,6 +22,15 @@ static const struct {
 };
 
 #define EMBEDDING_FORM 2
+#define CANARY_FIELD "x-lockstep-canary"
+
+/* No model ends this early, so it is the same work each time. */
+#define TIMED_TEXT "\"Count to 100: 1, 2, 3, 4, 5,\""
+#define TIMED_SETTINGS "\"max_tokens\":16,\"temperature\":0,\"stream\":false"
+static const char *const timed_members[EMBEDDING_FORM] = {
+    "\"prompt\":" TIMED_TEXT "," TIMED_SETTINGS,
+    "\"messages\":[{\"role\":\"user\",\"content\":" TIMED_TEXT "}]," TIMED_SETTINGS,
+};
 
 static void send_form(struct foreign_canary *canary, size_t form,
                       void (*done)(void *context, const struct http_result *result));
@@ -80,8 +91,9 @@ static void on_done(void *context, const struct http_result *result)
         canary->link->worker->role = ROUTER_ROLE_OTHER;
 }
 
-static void send_form(struct foreign_canary *canary, size_t form,
-                      void (*done)(void *context, const struct http_result *result))
+/* `request` has its headers, its timeout and its callback. */
+static struct http_call *post(struct foreign_canary *canary, const char *path, const char *members,
+                              struct http_request request)
 {
     struct buffer body = {0};
     buffer_append_byte(&body, '{');
@@ -90,18 +102,64 @@ static void send_form(struct foreign_canary *canary, size_t form,
         json_write_string(&body, str_from(canary->model));
         buffer_append_byte(&body, ',');
     }
-    buffer_format(&body, "%s}", forms[form].members);
-    struct http_request request = {
-        .content_type = "application/json",
-        .body = buffer_str(&body),
-        .fields = &(struct http_field){"x-lockstep-canary", STR("1")},
-        .field_count = 1,
-        .timeout_ms = canary->link->shared->tuning.foreign_request_timeout_ms,
-        .done = done,
-        .context = canary,
-    };
-    canary->call = router_link_call(canary->link, forms[form].path, request);
+    buffer_format(&body, "%s}", members);
+    request.content_type = "application/json";
+    request.body = buffer_str(&body);
+    request.context = canary;
+    struct http_call *call = router_link_call(canary->link, path, request);
     buffer_free(&body);
+    return call;
+}
+
+static void send_form(struct foreign_canary *canary, size_t form,
+                      void (*done)(void *context, const struct http_result *result))
+{
+    int64_t timeout_ms = canary->link->shared->tuning.foreign_request_timeout_ms;
+    canary->call =
+        post(canary, forms[form].path, forms[form].members,
+             (struct http_request){.timeout_ms = timeout_ms,
+                                   .fields = &(struct http_field){CANARY_FIELD, STR("1")},
+                                   .field_count = 1,
+                                   .done = done});
+}
+
+static void on_timed(void *context, const struct http_result *result)
+{
+    struct foreign_canary *canary = context;
+    canary->timed_call = NULL;
+    if (result->outcome == HTTP_ANSWERED && result->status == 200 &&
+        foreign_error_in_body(result->body).status == 0)
+        canary->timed_ms = 1 + clock_now_ms() - canary->timed_sent_ms;
+}
+
+bool foreign_canary_can_time(const struct foreign_canary *canary)
+{
+    return !canary->timed_call && canary->is_form_proven && canary->form != EMBEDDING_FORM &&
+           canary->link->worker->role == ROUTER_ROLE_GENERATOR;
+}
+
+void foreign_canary_send_timed(struct foreign_canary *canary, int rank)
+{
+    char rank_text[16] = "";
+    if (rank >= 0)
+        snprintf(rank_text, sizeof(rank_text), "%d", rank);
+    /* Both vLLM and SGLang read the second. */
+    struct http_field fields[] = {{CANARY_FIELD, STR("timed")},
+                                  {"x-data-parallel-rank", str_from(rank_text)}};
+    int64_t timeout_ms = canary->link->shared->tuning.foreign_abort_timeout_ms;
+    canary->timed_sent_ms = clock_now_ms();
+    canary->timed_call = post(canary, forms[canary->form].path, timed_members[canary->form],
+                              (struct http_request){.timeout_ms = timeout_ms,
+                                                    .fields = fields,
+                                                    .field_count = COUNT_OF(fields),
+                                                    .done = on_timed});
+}
+
+int64_t foreign_canary_take_time(struct foreign_canary *canary)
+{
+    int64_t time_ms = canary->timed_ms;
+    canary->timed_ms = 0;
+    return time_ms;
 }
 
 void foreign_canary_send(struct foreign_canary *canary, const char *model)
@@ -124,7 +182,9 @@ void foreign_canary_stop(struct foreign_canary *canary)
 {
     if (canary->call)
         http_call_cancel(canary->call);
+    if (canary->timed_call)
+        http_call_cancel(canary->timed_call);
     free(canary->model);
-    canary->call = NULL;
+    canary->call = canary->timed_call = NULL;
     canary->model = NULL;
 }

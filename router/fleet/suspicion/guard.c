@@ -3,13 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/base/clock.h"
 #include "common/base/memory.h"
+#include "router/fleet/peers/sampler.h"
 #include "router/fleet/suspicion/canary.h"
 #include "router/fleet/suspicion/survey.h"
 #include "router/fleet/suspicion/wedges.h"
-
-#define MAX_INCIDENTS 16
 
 struct foreign_guard {
     const struct router_link *link;
@@ -21,12 +19,9 @@ struct foreign_guard {
     bool is_lost;
     const char *engine; /* NULL until it has been ready */
     struct error suspicion;
-    struct {
-        char time[CLOCK_TEXT_SIZE];
-        const char *reason;
-        char *message;
-    } incidents[MAX_INCIDENTS];
-    size_t incident_count; /* ever; the array keeps the last */
+    struct peer_sampler sampler;
+    struct peer_slowness slowness;
+    uint64_t timed_model; /* that those two are of */
 };
 
 struct foreign_guard *foreign_guard_create(const struct router_link *link)
@@ -45,8 +40,6 @@ void foreign_guard_destroy(struct foreign_guard *guard)
     worker->traffic.evidence.stuck = worker->traffic.evidence.abandoned = false;
     foreign_survey_stop(&guard->survey);
     foreign_canary_stop(&guard->canary);
-    for (size_t i = 0; i < MAX_INCIDENTS; i++)
-        free(guard->incidents[i].message);
     free(guard);
 }
 
@@ -60,7 +53,12 @@ void foreign_guard_resume(struct foreign_guard *guard)
     guard->is_lost = false;
 }
 
-static struct foreign_signs gather_signs(struct foreign_guard *guard)
+struct peer_slowness *foreign_guard_slowness(struct foreign_guard *guard)
+{
+    return &guard->slowness;
+}
+
+static struct foreign_signs gather_signs(struct foreign_guard *guard, bool is_late)
 {
     const struct foreign_survey *survey = &guard->survey;
     struct foreign_signs signs = foreign_traffic_take(&guard->link->worker->traffic);
@@ -68,16 +66,9 @@ static struct foreign_signs gather_signs(struct foreign_guard *guard)
     signs.gauges = survey->gauges.engine ? &survey->gauges : NULL;
     signs.gauges_ms = survey->gauges_ms;
     signs.canary = foreign_canary_take(&guard->canary);
+    signs.canary_ms = foreign_canary_take_time(&guard->canary);
+    signs.is_late = is_late;
     return signs;
-}
-
-static void record_incident(struct foreign_guard *guard, const char *reason, const char *message)
-{
-    size_t at = guard->incident_count++ % MAX_INCIDENTS;
-    clock_format(clock_wall_ms(), guard->incidents[at].time);
-    guard->incidents[at].reason = reason;
-    free(guard->incidents[at].message);
-    guard->incidents[at].message = memory_format("%s", message);
 }
 
 static void record_suspicion(struct foreign_guard *guard)
@@ -89,21 +80,11 @@ static void record_suspicion(struct foreign_guard *guard)
     else
         error_set(&guard->suspicion, "its requests for one token fail: %s",
                   guard->canary.failure.message);
-    record_incident(guard, watch->stuck ? "engine_stalled" : "canary_failed",
-                    guard->suspicion.message);
+    const char *reason = watch->stuck ? "engine_stalled" : "canary_failed";
+    router_worker_add_incident(
+        guard->link->worker,
+        &(struct router_incident){reason, guard->suspicion.message, .rank = PEER_NO_RANK});
     guard->link->shared->stats.suspicions++;
-}
-
-/* Whether this holds for the pool of each of its models. */
-static bool in_every_pool(struct router_worker *worker, const struct router_snapshot *set,
-                          bool (*holds)(const struct router_pool *, const struct router_worker *))
-{
-    struct router_roster roster = router_worker_roster(worker);
-    bool all = holds(router_pools_find(&set->pools, 0), worker);
-    for (size_t i = 0; i < roster.count && all; i++)
-        all = holds(router_pools_find(&set->pools, roster.models[i].hash), worker);
-    router_roster_free(&roster);
-    return all;
 }
 
 /* A model that only this worker has loses nothing by a penalty. */
@@ -119,7 +100,7 @@ static void take_wedges(struct foreign_guard *guard, const struct router_snapsho
     struct router_stats *stats = &guard->link->shared->stats;
     bool can_spare = count > 0 && !limits->observe_only &&
                      router_pool_has_other(router_pools_find(&set->pools, 0), worker) &&
-                     in_every_pool(worker, set, can_bear_penalty);
+                     router_pools_all_of(&set->pools, worker, can_bear_penalty);
     struct foreign_reproach reproach = foreign_wedges_step(
         &guard->wedges, limits, count, worker->penalty.is_running, can_spare, now_ms);
     stats->wedged_requests += count;
@@ -127,12 +108,29 @@ static void take_wedges(struct foreign_guard *guard, const struct router_snapsho
         struct error text;
         error_set(&text, "it sent nothing for %u request%s while it served others",
                   (unsigned)reproach.reported_count, reproach.reported_count > 1 ? "s" : "");
-        record_incident(guard, "requests_wedged", text.message);
+        router_worker_add_incident(
+            worker,
+            &(struct router_incident){"requests_wedged", text.message, .rank = PEER_NO_RANK});
     }
     if (reproach.penalty_ms > 0) {
         router_worker_penalise(worker, ROUTER_FAULT_WEDGES, reproach.penalty_ms);
         stats->penalties++;
     }
+}
+
+static void time_steps(struct foreign_guard *guard, const struct foreign_limits *limits,
+                       const struct foreign_signs *signs, int64_t now_ms)
+{
+    /* What comes back at this address may run on other hardware, or with other settings. */
+    uint64_t model = guard->is_lost ? 0 : router_worker_first_model(guard->link->worker) | 1;
+    if (model != guard->timed_model)
+        guard->slowness = (struct peer_slowness){0};
+    guard->timed_model = model;
+
+    bool can_time = !guard->watch.suspected && foreign_canary_can_time(&guard->canary);
+    if (peer_sampler_step(&guard->sampler, &guard->slowness, limits, signs, can_time, now_ms))
+        foreign_canary_send_timed(&guard->canary,
+                                  guard->slowness.factor > 0 ? guard->slowness.rank : PEER_NO_RANK);
 }
 
 static void add_text(json_object *object, const char *key, const char *text)
@@ -152,21 +150,12 @@ static json_object *make_status(const struct foreign_guard *guard, const char *s
     if (gauges->engine && gauges->kv_usage >= 0)
         json_object_object_add(load, "kv_usage", json_object_new_double(gauges->kv_usage));
 
-    json_object *incidents = json_object_new_array();
-    size_t count = guard->incident_count;
-    for (size_t i = count - MIN_OF(count, MAX_INCIDENTS); i < count; i++) {
-        json_object *incident = json_object_new_object();
-        add_text(incident, "time", guard->incidents[i % MAX_INCIDENTS].time);
-        add_text(incident, "reason", guard->incidents[i % MAX_INCIDENTS].reason);
-        add_text(incident, "message", guard->incidents[i % MAX_INCIDENTS].message);
-        json_object_array_add(incidents, incident);
-    }
     json_object *status = json_object_new_object();
     add_text(status, "state", state);
     add_text(status, "model", guard->survey.model);
     foreign_survey_describe(&guard->survey, status);
     json_object_object_add(status, "load", load);
-    json_object_object_add(status, "incidents", incidents);
+    json_object_object_add(status, "incidents", json_object_new_array());
     return status;
 }
 
@@ -193,21 +182,23 @@ static void publish(struct foreign_guard *guard, bool is_ejected)
 }
 
 void foreign_guard_tick(struct foreign_guard *guard, const struct router_snapshot *set,
-                        int64_t now_ms)
+                        bool is_late, int64_t now_ms)
 {
     struct router_worker *worker = guard->link->worker;
     struct foreign_watch *watch = &guard->watch;
     struct foreign_limits limits = router_tuning_foreign(&guard->link->shared->tuning);
-    struct foreign_signs signs = gather_signs(guard);
+    struct foreign_signs signs = gather_signs(guard, is_late);
     bool was_suspected = watch->suspected;
     if (foreign_watch_step(watch, &limits, &signs, now_ms))
         foreign_canary_send(&guard->canary, guard->survey.model);
     if (watch->suspected && !was_suspected)
         record_suspicion(guard);
     take_wedges(guard, set, &limits, signs.wedged_count, now_ms);
+    time_steps(guard, &limits, &signs, now_ms);
 
     bool acts = !limits.observe_only;
-    bool is_ejected = watch->suspected && acts && in_every_pool(worker, set, router_pool_has_other);
+    bool is_ejected =
+        watch->suspected && acts && router_pools_all_of(&set->pools, worker, router_pool_has_other);
     worker->avoided = watch->suspected && acts;
     worker->suspected = watch->suspected;
     if (guard->survey.report.state[0] != '\0')

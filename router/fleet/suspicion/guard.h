@@ -15,9 +15,11 @@ struct foreign_guard *foreign_guard_create(const struct router_link *link);
 /* Harmless on NULL. */
 void foreign_guard_destroy(struct foreign_guard *guard);
 
-/* Call it a few times a second. */
+/* Call it a few times a second. `is_late` says that the router itself was held up. */
 void foreign_guard_tick(struct foreign_guard *guard, const struct router_snapshot *set,
-                        int64_t now_ms);
+                        bool is_late, int64_t now_ms);
+/* Its record of the worker's speed, for the comparison with its peers. */
+struct peer_slowness *foreign_guard_slowness(struct foreign_guard *guard);
 /*
  * Whether the server has stopped answering as such an engine. The guard then polls no more, but
  * still watches its requests, until it is told that a foreign server is there again.

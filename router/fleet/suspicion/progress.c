@@ -2,6 +2,8 @@
 
 #define CHECK_MS 250
 #define FLOWING_CHECK_MS 1000
+#define OWN_GAP_STEPS 4
+#define GUESSED_TOKEN_MS 20
 
 static void count(_Atomic uint32_t *total, bool *counts, bool should_count)
 {
@@ -29,10 +31,15 @@ void foreign_progress_start(struct foreign_progress *progress, struct foreign_tr
         .silence = foreign_silence_begin(0, now_ms),
         .quick_ms = foreign_quick_ms(limits),
         .moved_ms = now_ms,
+        .context_bytes = demand.prompt_bytes,
     };
     count_prompt(progress, true, foreign_prompt_is_long(limits, demand.prompt_bytes));
-    if (!demand.streamed)
+    if (!demand.streamed) {
         foreign_traffic_count_unstreamed(traffic, demand.max_tokens, 1);
+        traffic->begun_bytes += demand.prompt_bytes;
+        traffic->unstreamed_bytes += demand.prompt_bytes;
+    }
+    traffic->requests_with_choices += demand.has_choices;
     traffic->requests++;
 }
 
@@ -45,9 +52,13 @@ void foreign_progress_stop(struct foreign_progress *progress)
     count(&traffic->steady_streams, &progress->counts_steady, false);
     count(&traffic->flowing_streams, &progress->counts_flowing, false);
     count(&traffic->one_token_streams, &progress->counts_one_token, false);
-    if (!progress->demand.streamed)
+    if (!progress->demand.streamed) {
         foreign_traffic_count_unstreamed(traffic, progress->demand.max_tokens, -1);
-    traffic->requests--;
+        traffic->unstreamed_bytes -= progress->context_bytes;
+    }
+    traffic->requests_with_choices -= progress->demand.has_choices;
+    if (--traffic->requests == 0)
+        traffic->went_idle = true;
     *progress = (struct foreign_progress){0};
 }
 
@@ -56,11 +67,42 @@ static void count_early_event(struct foreign_progress *progress, int64_t now_ms)
     struct foreign_traffic *traffic = progress->traffic;
     bool is_first = ++progress->event_count == 1;
     bool is_steady = progress->demand.streamed && !progress->demand.may_go_quiet;
+    if (is_first && progress->demand.streamed)
+        traffic->begun_bytes += progress->demand.prompt_bytes;
     if (is_first)
         foreign_evidence_note_served(&traffic->evidence, progress->moved_ms,
                                      now_ms - progress->moved_ms <= progress->quick_ms);
     count(&traffic->steady_streams, &progress->counts_steady, is_steady);
     count(&traffic->one_token_streams, &progress->counts_one_token, is_steady && is_first);
+}
+
+/*
+ * Events that come together are of one step, as with speculation. A gap in which the other streams
+ * went on is this request's own: it was preempted, say, or its text was held back.
+ */
+static void count_gap(struct foreign_progress *progress, int64_t now_ms)
+{
+    struct foreign_traffic *traffic = progress->traffic;
+    progress->context_bytes += FOREIGN_TOKEN_BYTES;
+    uint64_t others = traffic->gap_count - progress->gaps_before;
+    if (progress->event_count == 2 && now_ms > progress->moved_ms &&
+        others <= OWN_GAP_STEPS * (uint64_t)traffic->steady_streams) {
+        traffic->gap_total_ms += (uint64_t)(now_ms - progress->moved_ms);
+        traffic->gap_context_bytes += progress->context_bytes;
+        traffic->gap_count++;
+    }
+    progress->gaps_before = traffic->gap_count;
+}
+
+/* An engine's counters show the steps of an unstreamed request, whose context grows unseen. */
+static void guess_context(struct foreign_progress *progress, int64_t now_ms)
+{
+    uint64_t tokens = (uint64_t)(now_ms - progress->moved_ms) / GUESSED_TOKEN_MS;
+    if (progress->demand.max_tokens > 0)
+        tokens = MIN_OF(tokens, progress->demand.max_tokens);
+    uint64_t bytes = progress->demand.prompt_bytes + tokens * FOREIGN_TOKEN_BYTES;
+    progress->traffic->unstreamed_bytes += bytes - progress->context_bytes;
+    progress->context_bytes = bytes;
 }
 
 void foreign_progress_note(struct foreign_progress *progress, int64_t now_ms)
@@ -75,6 +117,8 @@ void foreign_progress_note(struct foreign_progress *progress, int64_t now_ms)
         traffic->errors_in_a_row = 0;
     if (progress->event_count > 0 && !traffic->decoded)
         traffic->decoded = true;
+    if (progress->counts_steady)
+        count_gap(progress, now_ms);
     if (progress->event_count < 2)
         count_early_event(progress, now_ms);
     if (progress->counts_prompt)
@@ -115,6 +159,8 @@ enum foreign_verdict foreign_progress_check(struct foreign_progress *progress,
     if (!traffic)
         return FOREIGN_STAY;
     enum foreign_finding finding = step_silence(progress, limits, now_ms);
+    if (!progress->demand.streamed)
+        guess_context(progress, now_ms);
     if (finding == FOREIGN_IN_DOUBT)
         traffic->wants_canary = true;
     if (finding == FOREIGN_LEFT_BEHIND && !progress->is_reported) {

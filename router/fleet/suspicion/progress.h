@@ -23,8 +23,10 @@ struct foreign_progress {
     struct foreign_silence silence;
     int64_t quick_ms;
     int64_t moved_ms;
-    uint32_t event_count; /* up to 2 */
-    bool is_reported;     /* this silence, as a wedge */
+    uint32_t event_count;   /* up to 2 */
+    uint64_t context_bytes; /* its prompt, and a guess at its answer so far */
+    uint64_t gaps_before;   /* the worker's count at its last event */
+    bool is_reported;       /* this silence, as a wedge */
     /* What it has added to the traffic. */
     bool counts_prompt, counts_long_prompt, counts_steady, counts_one_token, counts_flowing;
 };

@@ -11,6 +11,15 @@ enum foreign_canary_result {
     FOREIGN_CANARY_UNSUPPORTED, /* it takes no request that we know how to make */
 };
 
+#define FOREIGN_TOKEN_BYTES 4
+
+/* Times between two events of a stream. */
+struct foreign_gaps {
+    uint64_t count;
+    uint64_t total_ms;
+    uint64_t context_bytes; /* of the stream, added up for each gap */
+};
+
 struct foreign_signs {
     /* From this router's requests. */
     bool has_requests;
@@ -26,10 +35,19 @@ struct foreign_signs {
     uint32_t wedged_count;    /* requests newly found to be left behind */
     uint64_t prompt_bytes;    /* that it may be prefilling */
     uint64_t unseen_tokens;   /* that it may generate before anything shows it */
+    bool went_idle;           /* for a moment at least, there was no request */
+    bool has_choices;         /* a request asks for several */
+    uint32_t request_count;
+    uint64_t begun_bytes; /* of the prompts that it has newly computed, or found in its cache */
+    uint64_t unstreamed_bytes; /* of the contexts that no gap counts */
+    struct foreign_gaps gaps;
 
     /* From its probes. */
     bool reachable;
     const struct foreign_gauges *gauges; /* the latest, or NULL if it has none */
     int64_t gauges_ms;                   /* when they were read */
     enum foreign_canary_result canary;
+    int64_t canary_ms; /* that a timed canary has taken, or 0 */
+
+    bool is_late; /* the router itself was held up */
 };

@@ -37,6 +37,16 @@ void foreign_traffic_count_unstreamed(struct foreign_traffic *traffic, uint32_t 
         traffic->unstreamed[size_class(max_tokens - 1)] += (uint32_t)change;
 }
 
+static struct foreign_gaps take_gaps(struct foreign_traffic *traffic)
+{
+    struct foreign_gaps taken = traffic->taken_gaps;
+    struct foreign_gaps all = {traffic->gap_count, traffic->gap_total_ms,
+                               traffic->gap_context_bytes};
+    traffic->taken_gaps = all;
+    return (struct foreign_gaps){all.count - taken.count, all.total_ms - taken.total_ms,
+                                 all.context_bytes - taken.context_bytes};
+}
+
 struct foreign_signs foreign_traffic_take(struct foreign_traffic *traffic)
 {
     uint64_t largest_bytes = largest_of(traffic->prompts);
@@ -61,5 +71,11 @@ struct foreign_signs foreign_traffic_take(struct foreign_traffic *traffic)
         .prompt_bytes = MIN_OF(prompt_bytes, batch_bytes),
         .unseen_tokens = is_uncapped ? MAX_OF(tokens, USUAL_TOKENS) : tokens,
         .is_uncapped = is_uncapped,
+        .went_idle = atomic_exchange(&traffic->went_idle, false),
+        .has_choices = traffic->requests_with_choices > 0,
+        .request_count = traffic->requests,
+        .begun_bytes = atomic_exchange(&traffic->begun_bytes, 0),
+        .unstreamed_bytes = traffic->unstreamed_bytes,
+        .gaps = take_gaps(traffic),
     };
 }

@@ -20,6 +20,8 @@ struct foreign_traffic {
     _Atomic bool wants_canary;
     _Atomic uint32_t wedged_count;
     _Atomic uint32_t errors_in_a_row;
+    _Atomic bool went_idle;
+    _Atomic uint64_t begun_bytes;
 
     /* Each request takes back what it has added. */
     _Atomic uint32_t requests;
@@ -27,8 +29,16 @@ struct foreign_traffic {
     _Atomic uint32_t flowing_streams;
     _Atomic uint32_t one_token_streams;
     _Atomic uint32_t long_prompts;
+    _Atomic uint32_t requests_with_choices;
+    _Atomic uint64_t unstreamed_bytes;
+
+    /* These only grow. */
+    _Atomic uint64_t gap_count;
+    _Atomic uint64_t gap_total_ms;
+    _Atomic uint64_t gap_context_bytes;
 
     /* private */
+    struct foreign_gaps taken_gaps; /* the monitor's own */
     _Atomic uint64_t prompt_bytes;
     _Atomic uint32_t uncapped;
     /* Counts of requests, by the bits in their sizes and in their caps. */

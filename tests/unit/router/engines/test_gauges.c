@@ -31,6 +31,22 @@ TEST(each_engines_load_is_read)
                   2, -1);
 }
 
+TEST(each_engines_steps_are_read)
+{
+    struct foreign_gauges gauges =
+        foreign_gauges_read(STR("vllm:iteration_tokens_total_count{engine=\"0\"} 5\n"
+                                "vllm:iteration_tokens_total_sum{engine=\"0\"} 500\n"
+                                "vllm:iteration_tokens_total_count{engine=\"1\"} 7\n"));
+    assert_true(gauges.steps == 12 && gauges.replicas[1].steps == 7 && !gauges.is_live);
+    gauges =
+        foreign_gauges_read(STR("sglang:cuda_graph_passes_total{mode=\"decode_none\"} 2\n"
+                                "sglang:cuda_graph_passes_total{mode=\"decode_cuda_graph\"} 3\n"
+                                "sglang:cuda_graph_passes_total{mode=\"prefill_none\"} 9\n"));
+    assert_true(gauges.steps == 5);
+    gauges = foreign_gauges_read(STR("llamacpp:n_decode_total 4\n"));
+    assert_true(gauges.steps == 4 && gauges.decoding != 0 && gauges.is_live);
+}
+
 TEST(sglangs_requests_count_once_however_many_series_repeat_them)
 {
     struct buffer text = {0};
@@ -133,6 +149,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_engines_load_is_read),
+        cmocka_unit_test(each_engines_steps_are_read),
         cmocka_unit_test(sglangs_requests_count_once_however_many_series_repeat_them),
         cmocka_unit_test(nonsense_is_passed_over),
         cmocka_unit_test(tokens_are_activity_and_a_growing_queue_is_not),

@@ -1,5 +1,6 @@
 #include "router/fleet/worker.h"
 
+#include "router/fleet/peers/review.h"
 #include "tests/support/unit.h"
 
 #define READY "{\"state\":\"ready\",\"wire_version\":1,"
@@ -50,7 +51,10 @@ TEST(a_workers_slowdown_is_kept_in_range)
     struct router_worker *worker = router_worker_create("http://w");
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         probe(worker, cases[i].body);
-        assert_true(worker->slowdown == cases[i].slowdown);
+        struct peer peer = {0};
+        router_worker_describe(worker, &peer);
+        peers_review((struct peer *[]){&peer}, 1, 1);
+        assert_true(peer.slowdown == cases[i].slowdown);
     }
     router_worker_release(worker);
 }
