@@ -2,12 +2,15 @@
 
 import json
 import threading
+import time
 from collections import Counter
 
 import pytest
+from continued import REQUESTS, Answer
 from fake_engine import FakeEngine, whole_stream
 from fake_worker import Kind, frame, healthy
 from router_rig import wait_for_probes
+from token_engine import TokenEngine, answer, events_of
 from waiting import wait_until
 
 POLICIES = ["cache-aware", "least-load", "round-robin"]
@@ -210,6 +213,57 @@ def test_a_stream_that_another_engine_keeps_queued_times_out(rig):
     rig.wait_idle()
 
 
+class SteppingEngine(TokenEngine):
+    """It is busy with somebody else's requests, at `rate` steps a second."""
+
+    def __init__(self):
+        self.rate, self.steps, self.read_at = 100, 1, time.monotonic()
+        super().__init__([], timed_script=self.pace)
+
+    def pace(self, request):
+        time.sleep(4 / self.rate)
+        answer(request)
+
+    def metrics(self):
+        now = time.monotonic()
+        self.steps, self.read_at = self.steps + (now - self.read_at) * self.rate, now
+        values = {"num_requests_running": 4}
+        values |= {
+            "iteration_tokens_total_count": self.steps,
+            "generation_tokens_total": self.steps,
+        }
+        return "".join(f'vllm:{k}{{engine="0"}} {int(n)}\n' for k, n in values.items()).encode()
+
+
+@pytest.mark.slow
+def test_a_stream_leaves_another_engine_that_is_slow_unless_it_could_change(rig):
+    release = threading.Event()
+
+    def trickle(request):
+        """An event now and then, so that the stream is not left behind."""
+        for event in events_of(request.engine, request.body):
+            due = time.monotonic() + 0.5
+            request.hold(lambda due=due: release.is_set() or time.monotonic() > due).send(event)
+        request.send(b"")
+
+    rig.workers += [SteppingEngine(), SteppingEngine()]
+    slow = rig.workers[0]
+    slow.script = trickle
+    start_on(rig, slow, "--foreign-stall-timeout=2s")
+    path, greedy = REQUESTS["chat"]
+    seeded = greedy | {"temperature": 0.01, "seed": 1}
+    calls = [rig.post(path, json.dumps(body)) for body in (greedy, seeded)]
+    wait_until(lambda: len(slow.running) == 2)
+    open_all(rig)
+    wait_for_probes(slow, 12)
+    slow.rate = 10
+    Answer(calls[0].result()[1]).check_equals(Answer(b"".join(events_of(slow, greedy))))
+    wait_for_probes(slow, 2)
+    release.set()
+    Answer(calls[1].result()[1]).check_equals(Answer(b"".join(events_of(slow, seeded))))
+    assert moves(rig) == {"slow": 1}
+
+
 def queue_up(rig, requests, *flags):
     """Sends (key, fields) while no worker is ready. Returns statuses, and bodies served."""
     worker = rig.worker(state="loading")
@@ -268,3 +322,24 @@ def test_real_workers_keep_no_small_request_behind_a_large_one(fleet):
     choices.leave()
     hold.unlink()
     assert long.status == 200
+
+
+@pytest.mark.slow
+def test_a_stream_and_a_lone_client_leave_a_real_worker_that_is_throttled(fleet):
+    pace = fleet.inject("slow", phase="embed", ms=4)
+    flags = ["--stall-timeout=1s", "--restart-after=10m"]
+    workers = [fleet.start_worker(*flags, faulty=True) for _ in range(2)]
+    router = fleet.router([each.ready() for each in workers], "--stall-timeout=60s")
+    fields = {"max_tokens": 1000, "ignore_eos": True, "seed": 1, "stream": True}
+    stream = router.complete("Hi", **fields)
+    stream.read_events(100)
+    slow = next(worker for worker in workers if worker.sequence_count())
+    fleet.inject("throttle", slow, factor=10)
+    wait_until(lambda: router.metric("lockstep_router_moves_total", reason="slow") == 1)
+    slow.wait_idle()
+    served = slow.metric("lockstep_prompt_tokens_total")
+    for _ in range(6):
+        assert router.complete("Hi", max_tokens=2).status == 200
+    assert slow.metric("lockstep_prompt_tokens_total") == served
+    pace.unlink()
+    assert stream.answer() == router.complete("Hi", **fields).answer()
