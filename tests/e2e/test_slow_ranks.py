@@ -45,9 +45,9 @@ def repeating(action):
         thread.join()
 
 
-def traffic(server, tokens=100, rest_s=0):
+def traffic(server, tokens=100, rest_s=0, prompt=(5, 6, 7)):
     def ask(done):
-        if server.complete([5, 6, 7], max_tokens=tokens, ignore_eos=True).json().get("error"):
+        if server.complete(prompt, max_tokens=tokens, ignore_eos=True).json().get("error"):
             done.wait(0.02)
         done.wait(rest_s)
 
@@ -134,7 +134,7 @@ def test_one_long_step_is_judged_while_it_runs(fleet):
 def test_a_crawling_rank_is_stalled_until_it_really_recovers(fleet, tp, rank):
     worker = paced_worker(fleet, f"--tp={tp}", "--restart-after=10m")
     expected = worker.complete("Hi", **SEEDED).answer()
-    with duty_cycle(set_apart(worker, rank), 0.002, 1.5):
+    with duty_cycle(set_apart(worker, rank), 0.002, 0.65):
         call = worker.complete("Hi", **SEEDED)
         assert "crawls" in worker.wait_for_incident()["message"]
         step = worker.status()["ranks"][rank]["step"]
@@ -223,11 +223,12 @@ def hogs(count, core):
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 def test_a_rank_that_is_starved_alone_is_named_and_a_crowded_worker_is_not(fleet):
     core = min(os.sched_getaffinity(0))
-    flags = ["--threads=1", "--max-restarts=0", *QUICK]
+    flags = ["--threads=1", "--max-restarts=0", "--no-enable-prefix-caching", *QUICK]
+    request = {"prompt": [5] * 2000, "tokens": 1}
     crowded = fleet.worker(*flags, wrapper=["taskset", "--cpu-list", str(core)])
     starved = fleet.worker(*flags)
     os.sched_setaffinity(starved.rank_pids()[0], {core})
-    with hogs(4, core), traffic(crowded, tokens=30), traffic(starved, tokens=30):
+    with hogs(4, core), traffic(crowded, **request), traffic(starved, **request):
         starved.wait_for_incident()
         wait_until(lambda: crowded.status()["speed"]["relative_cost"])
         time.sleep(2)

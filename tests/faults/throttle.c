@@ -4,9 +4,11 @@
 
 #include "common/base/clock.h"
 
+/* Each waking may wait for a core. That is excused, so many short sleeps would hide the fault. */
 #define MIN_SLEEP_NS 200000
+#define MIN_EARLY_SLEEP_NS (50 * NS_PER_MS)
 #define MAX_CREDIT_NS (10 * NS_PER_MS)
-#define MAX_NAP_MS 200
+#define MAX_SLEEP_NS (100 * NS_PER_MS)
 
 static struct {
     double factor; /* 0 without the fault */
@@ -32,13 +34,11 @@ static int64_t owed_ns(const struct progress_record *progress)
            state.carried_ns;
 }
 
-void throttle_catch_up(struct progress_record *progress)
+static void pay(struct progress_record *progress, int64_t least_ns)
 {
-    /* Each waking may wait for a core, which is excused, and so would hide a large factor. */
-    int64_t nap_ns = (int64_t)MIN_OF(2 * state.factor, MAX_NAP_MS) * NS_PER_MS;
-    for (int64_t left_ns = owed_ns(progress); left_ns >= MIN_SLEEP_NS;) {
+    for (int64_t left_ns = owed_ns(progress); left_ns >= least_ns;) {
         int64_t before_ns = clock_now_ns();
-        nanosleep(&(struct timespec){.tv_nsec = MIN_OF(left_ns, nap_ns)}, NULL);
+        nanosleep(&(struct timespec){.tv_nsec = MIN_OF(left_ns, MAX_SLEEP_NS)}, NULL);
         PROGRESS_ADVANCE(progress->work);
         int64_t slept_ns = clock_now_ns() - before_ns;
         state.slept_ns += slept_ns;
@@ -46,9 +46,14 @@ void throttle_catch_up(struct progress_record *progress)
     }
 }
 
+void throttle_catch_up(struct progress_record *progress)
+{
+    pay(progress, MIN_EARLY_SLEEP_NS);
+}
+
 void throttle_end_step(struct progress_record *progress)
 {
-    throttle_catch_up(progress);
+    pay(progress, MIN_SLEEP_NS);
     int64_t left_ns = owed_ns(progress);
     state.carried_ns = MAX_OF(left_ns, -MAX_CREDIT_NS);
 }

@@ -126,7 +126,7 @@ bool stopwatch_tick(struct stopwatch *stopwatch, const struct rank_processes *pr
     pthread_mutex_lock(&stopwatch->lock);
     if (watchdog_spoils_timing(watchdog, seen))
         speed_discard(stopwatch->speed);
-    else if (stopwatch->step != 0 && watchdog->quiet_ms == 0)
+    else if (stopwatch->step != 0 && watchdog_all_move(watchdog, seen))
         note_step(stopwatch, false);
     bool is_over = speed_spell_is_over(stopwatch->speed, watchdog->ticked_ms);
     pthread_mutex_unlock(&stopwatch->lock);

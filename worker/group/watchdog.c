@@ -44,6 +44,16 @@ bool watchdog_rank_waits(const struct watchdog *watchdog, const struct observati
            watchdog_rank_beats(watchdog, rank);
 }
 
+bool watchdog_all_move(const struct watchdog *watchdog, const struct observation *seen)
+{
+    for (uint32_t rank = 0; rank < seen->setup->rank_count; rank++) {
+        if (watchdog->ranks[rank].moved_ms != watchdog->ticked_ms && !seen->ranks[rank].done &&
+            !watchdog_rank_waits(watchdog, seen, rank))
+            return false;
+    }
+    return watchdog->quiet_ms == 0;
+}
+
 /* Returns whether anything moved. */
 static bool take_counters(struct watchdog *watchdog, const struct observation *seen,
                           int64_t watched_ms, int64_t now_ms)
@@ -57,8 +67,10 @@ static bool take_counters(struct watchdog *watchdog, const struct observation *s
         struct watchdog_rank *rank = &watchdog->ranks[index];
         if (observed->progress.work != rank->work) {
             rank->moved_ms = now_ms;
-            moved = true;
+            /* What a rank does after its step, such as hashing weights, helps no request. */
+            moved |= !(observed->done && rank->was_done);
         }
+        rank->was_done = observed->done;
         bool beat = observed->progress.heartbeat != rank->heartbeat;
         rank->silent_ms = beat ? 0 : rank->silent_ms + watched_ms;
         rank->work = observed->progress.work;

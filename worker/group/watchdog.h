@@ -28,6 +28,7 @@ struct watchdog_rank {
     uint64_t heartbeat;
     int64_t moved_ms;     /* when `work` last changed */
     int64_t silent_ms;    /* watched time since `heartbeat` changed */
+    bool was_done;        /* at the last tick */
     int64_t quiet_cpu_ms; /* its CPU time when the group went quiet, or -1 */
 };
 
@@ -70,3 +71,5 @@ bool watchdog_rank_beats(const struct watchdog *watchdog, uint32_t rank);
 /* Whether the rank is inside a collective, and shows that it is alive there. */
 bool watchdog_rank_waits(const struct watchdog *watchdog, const struct observation *seen,
                          uint32_t rank);
+/* Whether, at the last tick, every rank had moved, had finished or was waiting for a peer. */
+bool watchdog_all_move(const struct watchdog *watchdog, const struct observation *seen);

@@ -149,6 +149,22 @@ TEST(a_flapping_group_rejoins_later_each_time_and_is_then_given_up)
     assert_int_equal(next_call_moving(WATCHDOG_TICK_MS), WATCHDOG_GIVE_UP);
 }
 
+TEST(work_after_a_finished_step_hides_no_stall)
+{
+    seen.ranks[0].done = true;
+    assert_int_equal(next_call_moving(2100), WATCHDOG_STALLED);
+}
+
+TEST(a_step_is_not_timed_while_only_the_peers_of_a_rank_move)
+{
+    assert_int_equal(next_call_moving(1000), WATCHDOG_NOTHING);
+    assert_false(watchdog_all_move(&watchdog, &seen));
+    seen.ranks[1].progress.work++;
+    seen.ranks[2].progress.heartbeat++;
+    next_call_moving(WATCHDOG_TICK_MS);
+    assert_true(watchdog_all_move(&watchdog, &seen));
+}
+
 TEST(a_steady_minute_forgives_earlier_stalls)
 {
     stall_and_rejoin_after(0);
@@ -183,6 +199,9 @@ int main(void)
         cmocka_unit_test_setup(idle_ranks_are_a_stall_only_while_there_is_work, start_a_step),
         cmocka_unit_test_setup(a_silent_death_is_the_cause_of_the_errors_beside_it, start_a_step),
         cmocka_unit_test_setup(a_flapping_group_rejoins_later_each_time_and_is_then_given_up,
+                               start_a_step),
+        cmocka_unit_test_setup(work_after_a_finished_step_hides_no_stall, start_a_step),
+        cmocka_unit_test_setup(a_step_is_not_timed_while_only_the_peers_of_a_rank_move,
                                start_a_step),
         cmocka_unit_test_setup(a_steady_minute_forgives_earlier_stalls, start_a_step),
         cmocka_unit_test_setup(the_progress_of_a_crawling_group_is_no_recovery, start_a_step),
