@@ -118,7 +118,7 @@ TEST(a_silent_death_is_the_cause_of_the_errors_beside_it)
     seen.ranks[2].wait_status = SIGKILL;
     assert_true(verdict_on_death(&seen, &verdict));
     assert_int_equal(verdict.rank, 2);
-    assert_false(verdict.suspects_step);
+    assert_true(verdict.suspects_step && verdict.is_from_outside);
 }
 
 /* The same while the ranks make progress, or until `most_ms` have passed. */
