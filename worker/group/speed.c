@@ -218,6 +218,12 @@ void speed_discard(struct speed *speed)
     speed->has_usage = false;
 }
 
+void speed_note_stall(struct speed *speed)
+{
+    if (!speed->is_crawling)
+        speed->spell_count = 0;
+}
+
 /* Spells */
 
 static bool has_verdict(const struct speed *speed)

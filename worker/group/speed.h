@@ -64,6 +64,8 @@ void speed_begin_step(struct speed *speed, const struct plan *plan, int64_t rest
 void speed_note_step(struct speed *speed, const struct step_times *times);
 /* Drops the spell and the step in hand, whose times a stall or a freeze has spoilt. */
 void speed_discard(struct speed *speed);
+/* Drops the earlier spells too: they may hold the start of a pause that has become a stall. */
+void speed_note_stall(struct speed *speed);
 
 bool speed_spell_is_over(const struct speed *speed, int64_t now_ms);
 void speed_end_spell(struct speed *speed, const struct speed_usage *usage, int64_t now_ms);

@@ -124,6 +124,8 @@ bool stopwatch_tick(struct stopwatch *stopwatch, const struct rank_processes *pr
                     const struct watchdog *watchdog, const struct observation *seen)
 {
     pthread_mutex_lock(&stopwatch->lock);
+    if (watchdog->verdict_at_ms > 0)
+        speed_note_stall(stopwatch->speed);
     if (watchdog_spoils_timing(watchdog, seen))
         speed_discard(stopwatch->speed);
     else if (stopwatch->step != 0 && watchdog_all_move(watchdog, seen))
