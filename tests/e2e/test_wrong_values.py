@@ -294,7 +294,7 @@ def test_probes_on_the_emulated_gpu(fleet, tmp_path, name):
     worker.wait_for_incident()
     assert len(worker.ready().incidents()) == 1
 
-    fleet.inject("miscompute", rank=1, layer=1, once=True)
+    fleet.inject("bad_rope", rank=1, once=True)
     assert dispute(worker).status == 200
     incident = worker.wait_for_incident(2)
     assert named(incident) == ("wrong_values", 1) and "(cuda:1, GPU-" in incident["message"]

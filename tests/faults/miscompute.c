@@ -11,7 +11,7 @@
 static struct {
     struct backend_ops real;
     const struct rules *rules;
-    bool is_in_step; /* not warming up, when a GPU would record the fault in its graphs */
+    bool is_in_step; /* and not warming up */
     int32_t layer;
     bool is_stuck;
     int64_t stuck_layer;

@@ -1,7 +1,7 @@
 /*
  * miscompute   a rank's products are slightly off while the file exists. With `once`, they are
  *              until that rank ends. With `layer`, only in that layer; the output head's is -1.
- *              With `overflows`, they are not finite
+ *              With `overflows`, they are not finite. Only for the CPU back end
  */
 #pragma once
 
