@@ -11,7 +11,7 @@ from routing.rig import BenchError
 from faults.native import exchange, workload
 from faults.native.fleet import Fleet, Router, model_name
 from faults.native.ledger import Request, Setback, now
-from faults.native.workload import Event
+from faults.native.workload import Answer, Event
 from faults.polling import DEADLINE_S, Json
 
 PATH = "/v1/chat/completions"
@@ -27,7 +27,7 @@ class Clients:
         self.bodies = {
             tp: [body | {"model": model_name(tp)} for body in bodies] for tp in arguments.tp
         }
-        self.expected: dict[int, list[list[Event]]] = {}
+        self.expected: dict[int, list[Answer]] = {}
         self.is_stopping = False
 
     async def learn_answers(self) -> None:

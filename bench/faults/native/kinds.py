@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 SLOW_REASONS = ("rank_slow", "router_slow")
+# Checks may take 1% of a worker's time, whatever the interval. This pays for one that was held up.
+CHECK_REST_S = 9
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ def corruption(name: str, weight: float, persists: bool = False) -> Kind:
         name,
         weight,
         ("wrong_values",),
-        lambda t: 2 * t.probe_interval + 2,
+        lambda t: 2 * t.probe_interval + CHECK_REST_S,
         Clock.READY,
         allowed,
         persists=persists,

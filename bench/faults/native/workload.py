@@ -3,12 +3,16 @@
 import itertools
 import random
 import re
+from collections import defaultdict
 
 from faults.polling import Json
 
 # When it arrived, and its data. An unstreamed answer is one event.
 Event = tuple[float, bytes]
+# The events of each choice. Choices interleave as the steps fall.
+Answer = dict[bytes, list[Event]]
 
+VARYING = re.compile(rb'"cached_tokens":\d+|"call_[0-9a-f]{24}"')
 TOPICS = ["the sea", "a lighthouse", "prime numbers", "bread", "Kyōto 🍵", "a slow train"]
 REVIEW = {
     "type": "object",
@@ -59,24 +63,30 @@ def make_requests(tokens: int, system_words: int) -> list[Json]:
     return [make_request(seed, tokens, system_words) for seed in range(2 * len(FEATURES))]
 
 
-def fixed_parts(events: list[Event]) -> list[Event]:
-    """Less the answer's ids, time and cache hits. Choices interleave as the steps fall."""
+def fixed_parts(events: list[Event]) -> Answer:
+    """Less the answer's ids, time and cache hits."""
     own = re.search(rb'"id":"[^"]+","object":"[^"]+","created":\d+', events[0][1])
-    varying = re.compile(rb'"cached_tokens":\d+|"call_[0-9a-f]{24}"')
-    parts = [
-        (at, varying.sub(b"", data.replace(own[0] if own else b"", b""))) for at, data in events
+    answer: Answer = defaultdict(list)
+    for at, data in events:
+        part = VARYING.sub(b"", data.replace(own[0], b"") if own else data)
+        answer[part.partition(b'"index":')[2][:1]].append((at, part))
+    return answer
+
+
+def first_change(answer: Answer, expected: Answer) -> tuple[float, str] | None:
+    """When an answer was first seen to differ from the one expected, and how."""
+    end = (max(at for events in answer.values() for at, _ in events), b"")
+    changes = [
+        (at, got, wanted)
+        for choice in answer.keys() | expected.keys()
+        for (at, got), (_, wanted) in itertools.zip_longest(
+            answer.get(choice, []), expected.get(choice, []), fillvalue=end
+        )
+        if got != wanted
     ]
-    return sorted(parts, key=lambda part: part[1].partition(b'"index":')[2][:1])
-
-
-def first_change(answer: list[Event], expected: list[Event]) -> tuple[float, str] | None:
-    """When an answer's fixed parts were first seen to differ from those expected, and how."""
-    last = (max(at for at, _ in answer), b"")
-    pairs = itertools.zip_longest(answer, expected, fillvalue=last)
-    changes = [(at, got, wanted) for (at, got), (_, wanted) in pairs if got != wanted]
     if not changes:
         return None
-    at, got, wanted = changes[0]
+    at, got, wanted = min(changes)
     same = next((i for i, (a, b) in enumerate(zip(got, wanted, strict=False)) if a != b), 0)
     start = max(0, same - 60)
     return at, f"{got[start : start + 120]!r} in place of {wanted[start : start + 120]!r}"
