@@ -370,7 +370,7 @@ static bool judge_crawl(struct speed *speed, struct speed_finding *finding)
 
 struct speed_finding speed_next_finding(struct speed *speed, bool may_stall)
 {
-    struct speed_finding finding = {SPEED_NOTHING};
+    struct speed_finding finding = {.kind = SPEED_NOTHING};
     if (speed->is_crawling) {
         judge_end_of_crawl(speed);
         return finding;

@@ -88,7 +88,7 @@ static struct attention_work attention_work_of(const struct step_scale *scale,
         double mean = is_whole ? rows : before + (rows + 1) / 2;
         for (enum model_mixer kind = 0; kind < MODEL_ATTENTION_KINDS; kind++) {
             uint32_t window = spec->attentions[kind].window;
-            double most = window > 0 ? window : INFINITY;
+            double most = window > 0 ? (double)window : HUGE_VAL;
             work.products += 2 * scale->query_values[kind] * rows * fmin(mean, most);
             work.reads += scale->cached_values[kind] * (fmin(before, most) + rows);
         }

@@ -63,7 +63,7 @@ static struct step_time time_rank(const struct stopwatch *stopwatch, struct rank
     const struct progress_record *progress = &record->progress;
     double layers = stopwatch->setup.model.layer_count;
     if (PROGRESS_LOAD(progress->step) != stopwatch->step)
-        return (struct step_time){end_ns - stopwatch->issued_ns, .part_done = 1 / layers};
+        return (struct step_time){.own_ns = end_ns - stopwatch->issued_ns, .part_done = 1 / layers};
     int64_t start_ns = MIN_OF(stopwatch->issued_ns, atomic_load(&record->started_ns));
     int64_t own_ns = end_ns - start_ns - progress_waited_ns(progress);
     int32_t layer = PROGRESS_LOAD(progress->layer);
