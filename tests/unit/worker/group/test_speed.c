@@ -231,7 +231,7 @@ static void serve_some(struct world *world, enum traffic traffic)
     }
     if (traffic == MIXED)
         batch = (struct batch){up_to(world, MAX_SEQUENCES), up_to(world, 8000),
-                               .temperature = uniform(world, 0, 1) < 0.5};
+                               .temperature = uniform(world, 0, 1) < 0.5 ? 1.0f : 0.0f};
     if (traffic == LONG_PROMPTS)
         batch = (struct batch){.prompt_rows = MAX_ROWS, .prompt_position = 4000};
     if (traffic == LONE_CLIENT)
