@@ -41,9 +41,10 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings, roles]
     verbs: [get, list, watch, create, patch]
+  # It creates only the idle pod that keeps workers off a node.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, delete]
+    verbs: [list, watch, create, delete]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -111,14 +111,13 @@ json_object *operator_desired(const struct operator_view *view, enum operator_pa
     json_object_object_add(labels, OPERATOR_INSTANCE_LABEL,
                            json_object_new_string(view->settings->instance));
     json_object *rest = content(view, part);
-    json_object *object = kube_json(
-        "{'apiVersion':%s,'kind':%s,'metadata':{'name':%s,'namespace':%s,'labels':%p,"
-        "'annotations':{'" OPERATOR_HASH_ANNOTATION "':%s},"
-        "'ownerReferences':[{'apiVersion':%s,'kind':%s,'name':%s,'uid':%s,'controller':true}]}}",
-        info->kind->api_version, info->kind->name, operator_part_name(server, part).text,
-        kube_text(server, "metadata.namespace"), labels, operator_hash(json_object_get(rest)).text,
-        operator_server_kind.api_version, operator_server_kind.name,
-        kube_text(server, "metadata.name"), kube_text(server, "metadata.uid"));
+    json_object *object =
+        kube_json("{'apiVersion':%s,'kind':%s,'metadata':{'name':%s,'namespace':%s,'labels':%p,"
+                  "'annotations':{'" OPERATOR_HASH_ANNOTATION "':%s},"
+                  "'ownerReferences':[%p]}}",
+                  info->kind->api_version, info->kind->name, operator_part_name(server, part).text,
+                  kube_text(server, "metadata.namespace"), labels,
+                  operator_hash(json_object_get(rest)).text, operator_owner(server));
     kube_fill(object, rest);
     json_object_put(rest);
     return object;

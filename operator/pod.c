@@ -1,5 +1,9 @@
 #include "operator/pod.h"
 
+#include <stdlib.h>
+
+#include "operator/report.h"
+
 #define CREATION_MINUTES 5
 
 bool operator_pod_is(const json_object *pod, const char *component)
@@ -43,10 +47,22 @@ json_object *operator_pod_last_exit(const json_object *pod)
     return exit ? exit : kube_at(container, "lastState.terminated");
 }
 
+static const json_object *container_spec(const json_object *pod)
+{
+    return kube_find(kube_at(pod, "spec.containers"), "name",
+                     kube_label(pod, OPERATOR_COMPONENT_LABEL));
+}
+
+char *operator_pod_url(const json_object *pod, const char *path)
+{
+    const json_object *port = kube_find(kube_at(container_spec(pod), "ports"), "name", "http");
+    return kube_address_url(kube_text(pod, "status.podIP"), kube_integer(port, "containerPort"),
+                            path);
+}
+
 json_object *operator_pod_variable(const json_object *pod, const char *name)
 {
-    json_object *container = kube_find(kube_at(pod, "spec.containers"), "name", "worker");
-    return kube_find(kube_at(container, "env"), "name", name);
+    return kube_find(kube_at(container_spec(pod), "env"), "name", name);
 }
 
 /* A message that the kubelet took from the log ends with the cause. */
@@ -138,19 +154,64 @@ static void explain_unready(struct operator_problem *problem, const struct opera
         operator_problem_set(problem, "WorkerStalled", "it has stopped answering");
 }
 
+static void locate(struct operator_problem *problem, const json_object *pod)
+{
+    const char *node = kube_text(pod, "spec.nodeName");
+    if (problem->reason)
+        error_prefix(&problem->detail, "%s%s%spod %s", *node ? "node " : "", node,
+                     *node ? ", " : "", kube_text(pod, "metadata.name"));
+}
+
+static void explain_verdict(struct operator_problem *problem, const json_object *report)
+{
+    const json_object *incidents = kube_at(report, "incidents");
+    size_t count = json_count(incidents);
+    const json_object *last = count > 0 ? json_object_array_get_idx(incidents, count - 1) : NULL;
+    const char *gpus = kube_text(last, "gpus");
+    const char *reason = kube_text_is(report, "state", "set_aside")     ? "WorkerSetAside"
+                         : kube_text_is(last, "reason", "wrong_values") ? "WrongValues"
+                                                                        : "WorkerStalled";
+    operator_problem_set(problem, reason, "%s%s%s", kube_text(report, "message"), *gpus ? "; " : "",
+                         gpus);
+}
+
+bool operator_problem_is_verdict(const struct operator_problem *problem)
+{
+    struct str reason = str_from(problem->reason);
+    return str_is(reason, "WorkerStalled") || str_is(reason, "WrongValues") ||
+           str_is(reason, "WorkerSetAside");
+}
+
 struct operator_problem operator_pod_problem(const struct operator_view *view,
                                              const json_object *pod)
 {
     struct operator_problem problem = {0};
     const json_object *report = operator_view_report(view, pod);
-    if (kube_text_is(report, "state", "stalled") || kube_text_is(report, "state", "restarting"))
-        operator_problem_set(&problem, "WorkerStalled", "%s", kube_text(report, "message"));
+    if (kube_text_is(report, "state", "stalled") || kube_text_is(report, "state", "restarting") ||
+        kube_text_is(report, "state", "set_aside"))
+        explain_verdict(&problem, report);
     else if (!operator_pod_is_ready(pod))
         explain_unready(&problem, view, pod);
-    if (problem.reason) {
-        const char *node = kube_text(pod, "spec.nodeName");
-        error_prefix(&problem.detail, "%s%s%spod %s", *node ? "node " : "", node, *node ? ", " : "",
-                     kube_text(pod, "metadata.name"));
-    }
+    locate(&problem, pod);
     return problem;
+}
+
+struct operator_problem operator_pod_warning(const struct operator_view *view,
+                                             const json_object *pod)
+{
+    struct operator_problem warning = {0};
+    const json_object *report = operator_view_report(view, pod);
+    char *url = operator_pod_url(pod, "");
+    const json_object *finding = url ? json_member(view->findings, url) : NULL;
+    free(url);
+    if (kube_at(report, "slow"))
+        operator_problem_set(&warning, "RankSlow", "%s", kube_text(report, "slow"));
+    else if (finding)
+        operator_problem_set(&warning,
+                             kube_text_is(finding, "reason", "outvoted")   ? "WorkerOutvoted"
+                             : kube_text_is(finding, "reason", "flapping") ? "WorkerFlapping"
+                                                                           : "WorkerSlow",
+                             "%s", kube_text(finding, "message"));
+    locate(&warning, pod);
+    return warning;
 }

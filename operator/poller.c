@@ -10,6 +10,9 @@
 
 #define STATUS_TIMEOUT_MS 5000
 #define MAX_STATUS_BYTES MIB
+/* A router's holds that of every worker, so it is larger and is asked for less often. */
+#define MAX_ROUTER_STATUS_BYTES (32 * MIB)
+#define ROUTER_INTERVALS 5
 /* So many intervals pass before the Secret is read again. */
 #define KEY_INTERVALS 15
 
@@ -44,6 +47,11 @@ static const json_object *key_reference(const struct target *target)
 {
     return kube_at(operator_pod_variable(target->pod, OPERATOR_KEY_VARIABLE),
                    "valueFrom.secretKeyRef");
+}
+
+static bool is_router(const struct target *target)
+{
+    return operator_pod_is(target->pod, "router");
 }
 
 static void poll_after(struct target *target, int64_t intervals)
@@ -87,7 +95,8 @@ static void on_status(void *context, const struct http_result *result)
     struct error ignored;
     bool answered = result->outcome == HTTP_ANSWERED && result->status == 200;
     json_object *status = answered ? json_parse(result->body, &ignored) : NULL;
-    json_object *report = operator_report_read(status, target->report);
+    json_object *report = is_router(target) ? operator_report_read_router(status)
+                                            : operator_report_read(status, target->report);
     /* A key that is fresh from the Secret has been accepted. */
     if (answered && target->key_is_untried)
         set_stale_key(target, false);
@@ -96,7 +105,7 @@ static void on_status(void *context, const struct http_result *result)
     json_object_put(status);
     json_object_put(target->report);
     target->report = report;
-    poll_after(target, 1);
+    poll_after(target, is_router(target) ? ROUTER_INTERVALS : 1);
     if (!same)
         tell_change(target);
 }
@@ -139,26 +148,15 @@ static void on_timer(void *context)
                                                      .context = target});
         return;
     }
+    size_t max_bytes = is_router(target) ? MAX_ROUTER_STATUS_BYTES : MAX_STATUS_BYTES;
     target->call = http_call_start(client->http, &(struct http_request){
                                                      .url = target->url,
                                                      .api_key = target->key.data,
                                                      .timeout_ms = STATUS_TIMEOUT_MS,
-                                                     .max_held_bytes = MAX_STATUS_BYTES,
+                                                     .max_held_bytes = max_bytes,
                                                      .done = on_status,
                                                      .context = target,
                                                  });
-}
-
-/* NULL unless it is a running worker with an address. Free it. */
-static char *url_of(const json_object *pod)
-{
-    const char *address = kube_text(pod, "status.podIP");
-    const json_object *container = kube_find(kube_at(pod, "spec.containers"), "name", "worker");
-    int64_t port =
-        kube_integer(kube_find(kube_at(container, "ports"), "name", "http"), "containerPort");
-    if (!operator_pod_is(pod, "worker") || !kube_at(operator_pod_container(pod), "state.running"))
-        return NULL;
-    return kube_address_url(address, port, "/status");
 }
 
 static bool is_same_run(const json_object *a, const json_object *b)
@@ -171,7 +169,8 @@ static bool is_same_run(const json_object *a, const json_object *b)
 
 static void add_target(struct operator_poller *poller, json_object *pod)
 {
-    char *url = url_of(pod);
+    bool runs = kube_at(operator_pod_container(pod), "state.running");
+    char *url = runs ? operator_pod_url(pod, "/status") : NULL;
     if (!url)
         return;
     struct target *target = memory_alloc(1, sizeof(*target));

@@ -5,6 +5,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/memory.h"
+#include "operator/avoid.h"
 #include "operator/desired.h"
 #include "operator/drift.h"
 #include "operator/events.h"
@@ -68,13 +69,21 @@ static void fill_view(struct pass *pass)
 {
     struct operator_view *view = &pass->view;
     view->pods = json_object_new_array();
+    view->markers = json_object_new_array();
     json_object_object_foreach (kube_cache_objects(pass->context->pods), name, pod) {
         (void)name;
         if (strcmp(kube_label(pod, OPERATOR_SERVER_LABEL), pass->name) == 0)
-            json_object_array_add(view->pods, json_object_get(pod));
+            json_object_array_add(operator_pod_is(pod, OPERATOR_MARKER) ? view->markers
+                                                                        : view->pods,
+                                  json_object_get(pod));
     }
     json_object_array_sort(view->pods, compare_ages);
     view->reports = operator_poller_follow(pass->context->poller, pass->name, view->pods);
+    view->findings = json_object_new_object();
+    json_object_object_foreach (view->reports, uid, report) {
+        (void)uid;
+        kube_fill(view->findings, kube_at(report, "findings"));
+    }
     for (enum operator_part part = 0; part < OPERATOR_PART_COUNT; part++) {
         json_object *live =
             cached(pass->context->parts[part], operator_part_name(view->server, part).text);
@@ -236,35 +245,47 @@ static bool tell_exit(struct pass *pass, const json_object *pod, int64_t *told_m
     return ok;
 }
 
+/* The times of the last incident that was told, and of the last that was told with its GPUs. */
+static void mark_told(json_object *told, const char *key, int64_t incident_ms, int64_t gpus_ms)
+{
+    json_object_object_add(
+        told, key,
+        kube_json("{'incident':%lld,'gpus':%lld}", (long long)incident_ms, (long long)gpus_ms));
+}
+
 static bool tell_pod_incidents(struct pass *pass, const json_object *pod, json_object *told)
 {
+    const struct operator_view *view = &pass->view;
     const char *uid = kube_text(pod, "metadata.uid");
-    const json_object *incidents = kube_at(operator_view_report(&pass->view, pod), "incidents");
-    int64_t told_ms =
-        json_object_get_int64(json_member(told, json_member(told, uid) ? uid : "all"));
+    const json_object *incidents = kube_at(operator_view_report(view, pod), "incidents");
+    const json_object *marks = json_member(told, json_member(told, uid) ? uid : "all");
+    int64_t told_ms = kube_integer(marks, "incident");
+    int64_t gpus_ms = kube_integer(marks, "gpus");
     if (!tell_exit(pass, pod, &told_ms))
         return false;
     int64_t latest_ms = told_ms;
     for (size_t i = 0; i < json_count(incidents); i++) {
         const json_object *incident = json_object_array_get_idx(incidents, i);
         int64_t time_ms = kube_time_ms(incident, "time");
-        if (time_ms > told_ms &&
-            !tell(pass, operator_event_for_incident(&pass->view, pod, incident)))
+        bool has_new_gpus = time_ms > gpus_ms && kube_at(incident, "gpus");
+        if ((time_ms > told_ms || has_new_gpus) && !operator_incident_is_repeat(incidents, i) &&
+            !tell(pass, time_ms > told_ms ? operator_event_for_incident(view, pod, incident)
+                                          : operator_event_for_gpus(view, pod, incident)))
             return false;
         latest_ms = MAX_OF(latest_ms, time_ms);
+        gpus_ms = has_new_gpus ? time_ms : gpus_ms;
     }
-    json_object_object_add(told, uid, json_object_new_int64(latest_ms));
+    mark_told(told, uid, latest_ms, gpus_ms);
     return true;
 }
 
 static bool tell_incidents(struct pass *pass, json_object *told)
 {
     const struct operator_view *view = &pass->view;
+    int64_t last_ms = kube_time_ms(view->server, "status.lastIncident.time");
     /* An earlier leader has told everything up to the incident in the status. */
     if (!json_member(told, "all"))
-        json_object_object_add(
-            told, "all",
-            json_object_new_int64(kube_time_ms(view->server, "status.lastIncident.time")));
+        mark_told(told, "all", last_ms, last_ms);
     json_object_object_foreach (told, uid, time) {
         (void)time;
         if (strcmp(uid, "all") != 0 && !kube_find(view->pods, "metadata.uid", uid))
@@ -274,6 +295,74 @@ static bool tell_incidents(struct pass *pass, json_object *told)
     for (size_t i = 0; ok && i < json_count(view->pods); i++)
         ok = tell_pod_incidents(pass, json_object_array_get_idx(view->pods, i), told);
     return ok;
+}
+
+/* Replacing pods */
+
+/* One that is gone already counts as deleted. */
+static bool delete_pod(struct pass *pass, const json_object *pod)
+{
+    json_object *options =
+        kube_json("{'preconditions':{'uid':%s}}", kube_text(pod, "metadata.uid"));
+    struct kube_reply reply =
+        call(pass, (struct kube_request){.verb = KUBE_DELETE,
+                                         .kind = &operator_pod_kind,
+                                         .name = kube_text(pod, "metadata.name"),
+                                         .body = options});
+    bool is_gone = reply.object || reply.status == HTTP_NOT_FOUND;
+    if (!is_gone)
+        fail(pass, &reply, "Pod");
+    json_object_put(options);
+    json_object_put(reply.object);
+    return is_gone;
+}
+
+/* Adds the result to `why`. A marker that is refused, by a quota say, holds up no replacement. */
+static bool avoid_node(struct pass *pass, const json_object *pod, struct error *why)
+{
+    json_object *marker = operator_avoid_marker(&pass->view, pod);
+    struct kube_reply reply = call(
+        pass,
+        (struct kube_request){.verb = KUBE_CREATE, .kind = &operator_pod_kind, .body = marker});
+    bool exists = reply.object || reply.status == HTTP_CONFLICT;
+    if (exists)
+        error_set(why, "%s; pod %s keeps new workers off that node", why->message,
+                  kube_text(marker, "metadata.name"));
+    else if (is_refusal(&reply))
+        error_set(why, "%s; cannot keep new workers off that node: %s", why->message,
+                  reply.error.message);
+    else
+        fail(pass, &reply, "Pod");
+    json_object_put(marker);
+    json_object_put(reply.object);
+    return exists || is_refusal(&reply);
+}
+
+/* The marker comes first, so the scheduler hears of it before it hears of the new worker. */
+static enum operator_outcome replace(struct pass *pass, struct operator_replacement *replacement)
+{
+    struct error *why = &replacement->why;
+    if ((replacement->avoids_node && !avoid_node(pass, replacement->pod, why)) ||
+        !delete_pod(pass, replacement->pod))
+        return OPERATOR_FAILED;
+    pass->context->replacement_count++;
+    return tell(pass, operator_event_for_replacement(&pass->view, why->message)) ? OPERATOR_DONE
+                                                                                 : OPERATOR_FAILED;
+}
+
+static bool remove_markers(struct pass *pass)
+{
+    const struct operator_view *view = &pass->view;
+    for (size_t i = 0; i < json_count(view->markers); i++) {
+        const json_object *marker = json_object_array_get_idx(view->markers, i);
+        enum operator_marker_fate fate = operator_avoid_judge(view, marker);
+        if (fate != OPERATOR_MARKER_STAYS && !delete_pod(pass, marker))
+            return false;
+        if (fate == OPERATOR_MARKER_IN_THE_WAY &&
+            !tell(pass, operator_event_for_lifting(view, marker)))
+            return false;
+    }
+    return true;
 }
 
 /* Status */
@@ -297,30 +386,11 @@ static enum operator_outcome write_status(struct pass *pass, json_object *status
     return reply.object ? OPERATOR_DONE : fail(pass, &reply, "status");
 }
 
-static enum operator_outcome replace(struct pass *pass, const json_object *pod, const char *why)
-{
-    json_object *options =
-        kube_json("{'preconditions':{'uid':%s}}", kube_text(pod, "metadata.uid"));
-    struct kube_reply reply =
-        call(pass, (struct kube_request){.verb = KUBE_DELETE,
-                                         .kind = &operator_pod_kind,
-                                         .name = kube_text(pod, "metadata.name"),
-                                         .body = options});
-    json_object_put(options);
-    json_object_put(reply.object);
-    if (!reply.object)
-        return reply.status == HTTP_NOT_FOUND ? OPERATOR_DONE : fail(pass, &reply, "Pod");
-    pass->context->replacement_count++;
-    return tell(pass, operator_event_for_replacement(&pass->view, why)) ? OPERATOR_DONE
-                                                                        : OPERATOR_FAILED;
-}
-
 /* A replacement is recorded before it is made, so that no restart or stale view can double it. */
 static enum operator_outcome publish(struct pass *pass, bool all_told)
 {
     const struct operator_view *view = &pass->view;
-    struct error why;
-    const json_object *doomed = operator_choose_replacement(view, &why);
+    struct operator_replacement replacement = operator_choose_replacement(view);
     json_object *status = operator_status(view);
     /* The next leader takes everything up to lastIncident as told. */
     if (!all_told) {
@@ -329,7 +399,7 @@ static enum operator_outcome publish(struct pass *pass, bool all_told)
         if (old)
             json_object_object_add(status, "lastIncident", old);
     }
-    if (doomed)
+    if (replacement.pod)
         json_object_object_add(status, "lastReplacementTime", kube_new_time(view->wall_ms));
     if (json_object_equal(status, kube_at(view->server, "status"))) {
         json_object_put(status);
@@ -337,8 +407,8 @@ static enum operator_outcome publish(struct pass *pass, bool all_told)
     }
 
     enum operator_outcome outcome = write_status(pass, status);
-    if (outcome == OPERATOR_DONE && doomed)
-        outcome = replace(pass, doomed, why.message);
+    if (outcome == OPERATOR_DONE && replacement.pod)
+        outcome = replace(pass, &replacement);
     json_object *events = operator_events_for_status(view, status);
     for (size_t i = 0; outcome == OPERATOR_DONE && i < json_count(events); i++)
         if (!tell(pass, json_object_get(json_object_array_get_idx(events, i))))
@@ -406,7 +476,8 @@ enum operator_outcome operator_reconcile(struct operator_context *context, const
         bool all_told = outcome != OPERATOR_DONE || tell_incidents(&pass, memory->told);
         if (outcome == OPERATOR_DONE)
             outcome = publish(&pass, all_told);
-        if (!all_told)
+        /* Whatever else has failed, no worker may wait for a marker. */
+        if (!remove_markers(&pass) || !all_told)
             outcome = OPERATOR_FAILED;
     } else {
         json_object_put(operator_poller_follow(context->poller, name, NULL));

@@ -3,9 +3,14 @@
 
 #include "operator/view.h"
 
+struct operator_replacement {
+    json_object *pod; /* borrowed from the view; NULL if none is due */
+    bool avoids_node; /* whether the evidence points to the machine */
+    struct error why;
+};
+
 /*
- * The worker to delete now, borrowed from the view, and why; or NULL. There is at most one in each
- * --replace-interval, counted from status.lastReplacementTime, and ever fewer while every worker
- * fails.
+ * The worker to delete now. There is at most one in each --replace-interval, counted from
+ * status.lastReplacementTime, and ever fewer while every worker fails.
  */
-json_object *operator_choose_replacement(const struct operator_view *view, struct error *why);
+struct operator_replacement operator_choose_replacement(const struct operator_view *view);

@@ -1,14 +1,25 @@
-/* What the operator keeps of a worker's /status, and the incidents in it. */
+/* What the operator keeps of a pod's /status, and the incidents in it. */
 #pragma once
 
 #include "operator/view.h"
 
 /*
- * Gives {"state", "message", "commit", "incidents": [{"time", "reason", "rank", "device",
- * "message"}]}, bounded, and checked so that it fits the status's schema. A `status` of NULL is a
- * worker that did not answer: its state is "unreachable", and the rest of `previous` stays.
+ * Gives {"state", "message", "commit", "slow", "incidents": [{"time", "reason", "rank", "device",
+ * "message", "gpus"}]}, bounded and checked. "gpus" is NVML's word as one text, and "slow"
+ * describes a verdict that stands. A `status` of NULL is a worker that did not answer: its state is
+ * "unreachable", and its commit and incidents stay as in `previous`.
+ *
+ * Nothing in it changes from poll to poll, as a slow rank's present factor does.
  */
 json_object *operator_report_read(const json_object *status, const json_object *previous);
+/*
+ * The same for a router: {"findings": {URL: {"reason", "message"}}}, for what only a comparison of
+ * workers shows. A reason is the state "outvoted" or "flapping", or "slow".
+ */
+json_object *operator_report_read_router(const json_object *status);
+
+/* The message of a report's incident, with what NVML knows. */
+struct error operator_incident_describe(const json_object *incident);
 
 /*
  * An incident in a worker's first start ends the worker before it is polled. Gives that incident

@@ -15,6 +15,8 @@ struct operator_settings {
     int64_t lease_duration_ms;   /* --lease-duration, 15s */
     int64_t adopt_after_ms;      /* --adopt-after, 5m */
     int64_t replace_interval_ms; /* --replace-interval, 5m */
+    int64_t replace_after_ms;    /* --replace-after, 1m */
+    int64_t avoid_node_ms;       /* --avoid-node-for, 30m */
     int64_t stuck_after_ms;      /* --stuck-after, 20m */
     int64_t poll_interval_ms;    /* --poll-interval, 2s */
 

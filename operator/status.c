@@ -45,7 +45,7 @@ static void find_pod_problem(struct operator_problem *problem, const struct oper
             continue;
         *problem = operator_pod_problem(view, pod);
         if (!json_object_equal(operator_applied_hash(pod), present) &&
-            !str_is(str_from(problem->reason), "WorkerStalled"))
+            !operator_problem_is_verdict(problem))
             problem->reason = NULL;
         if (!problem->reason && operator_revision_differs(view, pod))
             operator_problem_set(problem, "CommitMismatch",
@@ -110,6 +110,23 @@ static void find_problem(struct operator_problem *problem, const struct operator
         find_finished_pod(problem, view, operator_parts[part].component);
 }
 
+static struct operator_problem find_warning(const struct operator_view *view)
+{
+    struct operator_problem first = {0};
+    int count = 0;
+    for (size_t i = 0; i < json_count(view->pods); i++) {
+        const json_object *pod = json_object_array_get_idx(view->pods, i);
+        if (!operator_pod_is(pod, "worker") || !operator_pod_is_active(pod))
+            continue;
+        struct operator_problem warning = operator_pod_warning(view, pod);
+        if (warning.reason && count++ == 0)
+            first = warning;
+    }
+    if (count > 1)
+        error_prefix(&first.detail, "%d workers are slow or kept from requests; the oldest", count);
+    return first;
+}
+
 /* What is going on */
 
 static void describe_progress(struct operator_problem *progress, const struct operator_view *view,
@@ -168,6 +185,8 @@ static json_object *conditions(const struct operator_view *view, const struct co
     find_problem(&problem, view, OPERATOR_WORKER_DEPLOYMENT, workers);
     find_problem(&problem, view, OPERATOR_ROUTER_DEPLOYMENT, routers);
     find_stale_key(&problem, view);
+    /* A warning leaves the ModelServer Ready, so that it holds up no deployment. */
+    struct operator_problem amiss = problem.reason ? problem : find_warning(view);
     struct operator_problem progress;
     describe_progress(&progress, view, workers, routers);
 
@@ -182,12 +201,14 @@ static json_object *conditions(const struct operator_view *view, const struct co
         "[%p,%p,%p,%p]", condition(view, "Ready", settled && !problem.reason, state),
         condition(view, "Available", available, available ? &serving : state),
         condition(view, "Progressing", progressing, settled && !problem.reason ? &complete : state),
-        condition(view, "Degraded", problem.reason, problem.reason ? &problem : &none));
+        condition(view, "Degraded", amiss.reason, amiss.reason ? &amiss : &none));
 }
 
+/* The same incident may come again, with what NVML has said since. */
 static void keep_later(json_object **last, const json_object *pod, json_object *incident)
 {
-    if (kube_time_ms(incident, "time") > kube_time_ms(*last, "time")) {
+    int64_t later_ms = kube_time_ms(incident, "time") - kube_time_ms(*last, "time");
+    if (later_ms > 0 || (later_ms == 0 && kube_at(incident, "gpus"))) {
         json_object_put(*last);
         *last = operator_incident_locate(pod, incident);
     }

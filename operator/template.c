@@ -29,6 +29,13 @@ json_object *operator_labels(const json_object *server, const char *component)
     return labels;
 }
 
+json_object *operator_owner(const json_object *server)
+{
+    return kube_json("{'apiVersion':%s,'kind':%s,'name':%s,'uid':%s,'controller':true}",
+                     operator_server_kind.api_version, operator_server_kind.name,
+                     kube_text(server, "metadata.name"), kube_text(server, "metadata.uid"));
+}
+
 static bool uses_gpus(const json_object *spec)
 {
     return kube_text_is(spec, "device", "cuda");
@@ -172,22 +179,27 @@ static json_object *killing_probe(int period_s, int failures)
     return result;
 }
 
+static json_object *confinement(void)
+{
+    return kube_json("{'allowPrivilegeEscalation':false,'readOnlyRootFilesystem':true,"
+                     "'capabilities':{'drop':['ALL']}}");
+}
+
 /*
  * A worker answers /livez from its first moment, while it downloads, loads or replaces its ranks,
  * so the kubelet kills only a supervisor that is itself stuck.
  */
 static json_object *container(const struct operator_view *view, const char *name, json_object *own)
 {
-    json_object *result = kube_json(
-        "{'name':%s,'imagePullPolicy':%s,"
-        "'ports':[{'name':'http','containerPort':%d,'protocol':'TCP'}],"
-        "'startupProbe':%p,'livenessProbe':%p,'readinessProbe':%p,"
-        "'lifecycle':{'preStop':{'sleep':{'seconds':%d}}},"
-        "'terminationMessagePolicy':'FallbackToLogsOnError',"
-        "'securityContext':{'allowPrivilegeEscalation':false,'readOnlyRootFilesystem':true,"
-        "'capabilities':{'drop':['ALL']}}}",
-        name, operator_pull_policies[view->settings->pull_policy], OPERATOR_PORT,
-        killing_probe(1, 300), killing_probe(5, 6), probe("/readyz", 2, 2), PRE_STOP_S);
+    json_object *result = kube_json("{'name':%s,'imagePullPolicy':%s,"
+                                    "'ports':[{'name':'http','containerPort':%d,'protocol':'TCP'}],"
+                                    "'startupProbe':%p,'livenessProbe':%p,'readinessProbe':%p,"
+                                    "'lifecycle':{'preStop':{'sleep':{'seconds':%d}}},"
+                                    "'terminationMessagePolicy':'FallbackToLogsOnError',"
+                                    "'securityContext':%p}",
+                                    name, operator_pull_policies[view->settings->pull_policy],
+                                    OPERATOR_PORT, killing_probe(1, 300), killing_probe(5, 6),
+                                    probe("/readyz", 2, 2), PRE_STOP_S, confinement());
     kube_fill(result, own);
     json_object_put(own);
     return result;
@@ -201,9 +213,8 @@ static json_object *pull_secrets(const struct option_list *names)
     return secrets;
 }
 
-/* `given` is the component's part of the spec. Takes `own`, whose fields win. */
-static json_object *pod(const struct operator_view *view, const char *component,
-                        const json_object *given, json_object *own)
+/* `given` is a component's part of the spec. */
+static json_object *pod_security(const json_object *given)
 {
     json_object *identity = kube_json(
         "{'runAsNonRoot':true,'runAsUser':%d,'runAsGroup':%d,'fsGroup':%d,"
@@ -212,13 +223,19 @@ static json_object *pod(const struct operator_view *view, const char *component,
     json_object *security = kube_fill(
         kube_fill(json_object_new_object(), kube_at(given, "podSecurityContext")), identity);
     json_object_put(identity);
+    return security;
+}
 
+/* `given` is the component's part of the spec. Takes `own`, whose fields win. */
+static json_object *pod(const struct operator_view *view, const char *component,
+                        const json_object *given, json_object *own)
+{
     int64_t grace_s = PRE_STOP_S + kube_integer(view->server, "spec.drainTimeoutSeconds") + EXIT_S;
     json_object *shared = kube_json(
         "{'enableServiceLinks':false,'terminationGracePeriodSeconds':%lld,'securityContext':%p,"
         "'imagePullSecrets':%p,'nodeSelector':%p,'tolerations':%p,'affinity':%p,"
         "'topologySpreadConstraints':%p,'priorityClassName':%p,'runtimeClassName':%p}",
-        (long long)grace_s, security, pull_secrets(&view->settings->pull_secrets),
+        (long long)grace_s, pod_security(given), pull_secrets(&view->settings->pull_secrets),
         kube_hold(given, "nodeSelector"), kube_hold(given, "tolerations"),
         kube_hold(given, "affinity"), kube_hold(given, "topologySpreadConstraints"),
         kube_hold(given, "priorityClassName"), kube_hold(given, "runtimeClassName"));
@@ -307,4 +324,21 @@ json_object *operator_router_template(const struct operator_view *view)
                          "'volumes':[{'name':'tmp','emptyDir':{}}]}",
                          operator_part_name(view->server, OPERATOR_ROUTER_ACCOUNT).text,
                          container(view, "router", router)));
+}
+
+/* It has requests and limits, since a namespace with a quota refuses a pod that has none. */
+json_object *operator_idle_pod(const struct operator_view *view, const char *name, json_object *own)
+{
+    json_object *idle = kube_json(
+        "{'restartPolicy':'Never','terminationGracePeriodSeconds':0,'enableServiceLinks':false,"
+        "'automountServiceAccountToken':false,'securityContext':%p,'imagePullSecrets':%p,"
+        "'containers':[{'name':%s,'image':%s,'imagePullPolicy':%s,'command':['sleep','infinity'],"
+        "'securityContext':%p,'resources':{'requests':{'cpu':'1m','memory':'8Mi'},"
+        "'limits':{'cpu':'100m','memory':'32Mi'}}}]}",
+        pod_security(kube_at(view->server, "spec")), pull_secrets(&view->settings->pull_secrets),
+        name, view->settings->image, operator_pull_policies[view->settings->pull_policy],
+        confinement());
+    kube_fill(own, idle);
+    json_object_put(idle);
+    return own;
 }

@@ -38,7 +38,9 @@ void operator_view_free(struct operator_view *view)
     for (size_t i = 0; i < OPERATOR_PART_COUNT; i++)
         json_object_put(view->live[i]);
     json_object_put(view->pods);
+    json_object_put(view->markers);
     json_object_put(view->reports);
+    json_object_put(view->findings);
 }
 
 json_object *operator_view_report(const struct operator_view *view, const json_object *pod)

@@ -56,7 +56,9 @@ struct operator_view {
     json_object *server;
     json_object *live[OPERATOR_PART_COUNT]; /* NULL for one that does not exist */
     json_object *pods;                      /* an array of workers and routers, oldest first */
+    json_object *markers;                   /* an array of the pods of avoid.h */
     json_object *reports;                   /* by pod uid, as operator_report_read() gives them */
+    json_object *findings;                  /* those of all routers' reports, by a worker's URL */
     struct operator_problem obstacle;       /* what kept a part from being written */
     int64_t wall_ms;
 };

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from kube import IMAGE, Namespace, attempt, condition, eventually, fetch, holds, name_of
+from kube import IMAGE, Namespace, apply, attempt, condition, eventually, fetch, holds, name_of, run
 from release import ModelServer, Release, address, is_leaving, small_spec
 
 KINDS = "deployments,services,configmaps,serviceaccounts,roles,rolebindings,poddisruptionbudgets"
@@ -15,7 +15,7 @@ def operator(models):
     namespace = Namespace("operator")
     namespace.claim("models", models)
     release = Release(namespace, "alone")
-    flags = ["--poll-interval=200ms", "--stuck-after=3s"]
+    flags = ["--poll-interval=200ms", "--stuck-after=3s", "--replace-after=1s"]
     release.install({"operator": {"extraArgs": flags}}, "--wait")
     yield release
     namespace.close()
@@ -129,6 +129,52 @@ def test_conditions_say_why_a_pod_cannot_start_and_a_failing_one_is_replaced(cre
 
     eventually(lambda: not failing.namespace.get("pods", name_of(first)), "the replacement")
     eventually(lambda: "PodReplaced" in failing.describe(), "its Event")
+
+
+def test_a_wrong_workers_successor_goes_to_another_node_if_there_is_one(create, models):
+    import checkpoints
+
+    def spoil(model):
+        model.model.norm.weight.data[0] = float("nan")
+
+    run("chmod", "-R", "a+rX", checkpoints.write(models / "wrong", adjust=spoil))
+    # No kubelet stands behind it, so the taints keep every other pod off it.
+    room = {"cpu": "1", "memory": "1Gi", "pods": "9"}
+    apply(
+        {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": "spare", "labels": {"kubernetes.io/hostname": "spare"}},
+            "spec": {"taints": [{"key": "spare", "effect": "NoSchedule"}]},
+            "status": {"capacity": room, "allocatable": room},
+        }
+    )
+    real = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["node"]}]}
+    liking = {
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": real}]
+    }
+    placement = {"tolerations": [{"operator": "Exists"}], "affinity": {"nodeAffinity": liking}}
+    try:
+        server = create("wrong", small_spec("/models/wrong", **placement))
+
+        def worker_on(node):
+            staying = [pod for pod in server.pods("worker") if not is_leaving(pod)]
+            return next((pod for pod in staying if pod["spec"].get("nodeName") == node), None)
+
+        moved = eventually(lambda: worker_on("spare"), "a worker on the other node")
+        (marker,) = server.pods("marker")
+        assert marker["spec"]["nodeName"] == "node"
+        eventually(lambda: holds(server.pods("marker")[0], "Ready"), "the marker to run")
+    finally:
+        run("kubectl", "delete", "node", "spare")
+
+    server.namespace.kubectl("delete", "pod", name_of(moved), "--force", "--ignore-not-found")
+    eventually(lambda: worker_on("node"), "a worker on the only node")
+    assert "not finite" in wait_for_problem(server, "WorkerSetAside")
+    for reason in "WrongValues", "WorkerSetAside", "PodReplaced", "NodeAllowedAgain":
+        assert reason in server.describe()
+    assert not server.pods("marker")
+    assert server.namespace.get("deployments", "wrong-worker")["metadata"]["generation"] == 1
 
 
 def test_budget_holds_an_eviction_back_but_not_for_ever(operator, create):

@@ -1,5 +1,6 @@
 """The operator against a scripted API server: credentials, faults, leadership and ownership."""
 
+import contextlib
 import json
 import signal
 import ssl
@@ -89,13 +90,13 @@ def wait_for_count(api, count, name="chat"):
     wait_until(has_count)
 
 
-def add_pod(api, name, port, **container):
-    """A pod of the workers' template, whose worker is at a port of this machine."""
-    pod = wait_until(lambda: api.get("deployments", "chat-worker"))["spec"]["template"]
+def add_pod(api, name, port, component="worker", **container):
+    """A pod of a component's template, whose server is at a port of this machine."""
+    pod = wait_until(lambda: api.get("deployments", f"chat-{component}"))["spec"]["template"]
     pod["metadata"]["name"] = name
     pod["spec"]["nodeName"] = "node-7"
     pod["spec"]["containers"][0]["ports"][0]["containerPort"] = port
-    running = {"name": "worker", "restartCount": 0, "state": {"running": {}}}
+    running = {"name": component, "restartCount": 0, "state": {"running": {}}}
     pod["status"] = {"podIP": "127.0.0.1", "containerStatuses": [running | container]}
     api.put("pods", pod)
 
@@ -512,3 +513,75 @@ def test_failing_pods_are_replaced_one_an_interval_even_across_a_restart(api, st
     second.stop()
     start("--replace-interval=1s")
     wait_until(lambda: not api.all("pods"))
+
+
+# Slow and wrong workers
+
+
+def test_verdict_is_told_once_and_nvml_is_added_when_it_comes(api, start, worker):
+    slow = stall(1, "3.0 times as long") | {"reason": "rank_slow"}
+    worker.status |= {"slowdown": 3, "incidents": [slow]}
+    add_server(api)
+    operator = start()
+    add_pod(api, "pod", worker.port)
+    place = "node node-7, pod pod, rank 1, device cuda:1"
+    assert wait_until(lambda: events(api, "RankSlow")) == [f"{place}: 3.0 times as long"]
+
+    gpus = {"gpus": [{"rank": 1, "summary": "91 C"}]}
+    worker.status["incidents"] = [slow | gpus]
+    assert wait_until(lambda: events(api, "GpuReport")) == [f"{place}: GPU of rank 1: 91 C"]
+    whole = "3.0 times as long; GPU of rank 1: 91 C"
+    wait_until(lambda: status(api)["lastIncident"]["message"] == whole)
+    assert degraded(api)["reason"] == "RankSlow" and degraded(api)["message"].endswith(whole)
+    assert "gpus" not in status(api)["lastIncident"]
+
+    wrong = [stall(i, "wrong") | gpus | {"reason": "wrong_values"} for i in range(2, 9)]
+    worker.status["incidents"] = [slow | gpus, *wrong]
+    wait_until(lambda: status(api)["lastIncident"]["time"] == wrong[-1]["time"])
+    operator.wait_for_passes(1)
+    assert events(api, "WrongValues") == [f"{place}: wrong; GPU of rank 1: 91 C"]
+    assert len(api.all("events")) == 3
+
+
+def test_what_a_router_finds_is_a_condition_and_an_event(api, start, worker):
+    entry = {"url": worker.url, "state": "flapping", "message": "it has failed 3 times"}
+    slow = stall(1, "2.9 times slower") | {"reason": "rank_slow"}
+    with contextlib.closing(FakeWorker(workers=[entry])) as router:
+        add_server(api)
+        start()
+        add_pod(api, "pod", worker.port)
+        add_pod(api, "router", router.port, "router")
+        told = wait_until(lambda: events(api, "WorkerFlapping"))
+        assert told == ["node node-7, pod pod: it has failed 3 times"]
+        entry |= {"state": "ready", "slowdown": 2.9, "status": {"incidents": [slow]}}
+        told = wait_until(lambda: events(api, "WorkerSlow"))
+        assert told == ["node node-7, pod pod: 2.9 times slower"]
+        entry["slowdown"] = 1
+        wait_until(lambda: not degraded(api))
+
+
+@pytest.mark.parametrize("marker", ["expires", "is in the way", "is refused"])
+def test_pod_that_stays_set_aside_is_replaced_and_its_marker(api, start, worker, marker):
+    worker.status |= {"state": "set_aside", "message": "rank 1 computes wrong values"}
+    if marker == "is refused":
+        refusal = failure(403, "exceeded quota")
+        api.script = lambda r: refusal if (r.method, r.kind) == ("POST", "pods") else None
+    add_server(api)
+    start("--replace-after=1s", f"--avoid-node-for={'1s' if marker == 'expires' else '1h'}")
+    add_pod(api, "pod", worker.port)
+    workers = api.get("deployments", "chat-worker")
+    (message,) = wait_until(lambda: events(api, "PodReplaced"))
+    assert "node node-7, pod pod: rank 1 computes wrong values" in message
+    assert ("exceeded quota" in message) == (marker == "is refused")
+    create, delete = [write for write in api.writes() if write.kind == "pods"][:2]
+    assert (create.body["spec"]["nodeName"], delete.name) == ("node-7", "pod")
+
+    if marker == "is in the way":
+        assert len(api.all("pods")) == 1
+        pending = {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}
+        labels = workers["spec"]["template"]["metadata"]["labels"]
+        api.put("pods", {"metadata": {"name": "next", "labels": labels}, "status": pending})
+        assert "node node-7" in wait_until(lambda: events(api, "NodeAllowedAgain"))[0]
+    wait_until(lambda: not api.get("pods", create.body["metadata"]["name"]))
+    assert api.get("deployments", "chat-worker") == workers
+    assert len(wait_until(lambda: events(api, "WorkerSetAside"))) == 1

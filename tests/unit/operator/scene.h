@@ -44,6 +44,8 @@ static inline void begin_scene(json_object *fields)
                                           .image = "cpu-image",
                                           .cuda_image = "cuda-image",
                                           .replace_interval_ms = 5 * MINUTE_MS,
+                                          .replace_after_ms = MINUTE_MS,
+                                          .avoid_node_ms = 30 * MINUTE_MS,
                                           .stuck_after_ms = 20 * MINUTE_MS};
     view = (struct operator_view){
         .settings = &settings,

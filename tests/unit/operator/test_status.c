@@ -1,5 +1,6 @@
 #include "operator/status.h"
 
+#include "operator/avoid.h"
 #include "operator/events.h"
 #include "operator/replace.h"
 #include "operator/report.h"
@@ -33,6 +34,14 @@ static void assert_condition(const char *type, const char *holds, const char *re
     assert_string_equal(kube_text(condition(type), "status"), holds);
     assert_string_equal(kube_text(condition(type), "reason"), reason);
     assert_contains(kube_text(condition(type), "message"), part);
+}
+
+static struct operator_replacement replacement;
+
+static json_object *doomed(void)
+{
+    replacement = operator_choose_replacement(&view);
+    return replacement.pod;
 }
 
 TEST(time_alone_changes_nothing_and_tells_nothing)
@@ -176,31 +185,29 @@ TEST(a_report_is_bounded_and_fits_the_schema)
 
 TEST(only_a_pod_that_keeps_failing_is_replaced_and_not_too_often)
 {
-    struct error why;
     begin_serving(3, 3, 0);
     add_pod("young", false, kube_json(CRASHED(1), 2));
     add_pod("bad-flags", false, kube_json(CRASHED(2), 9));
     add_pod("loading-again", false, kube_json("{'restartCount':9,'state':{'running':{}}}"));
-    assert_null(operator_choose_replacement(&view, &why));
+    assert_null(doomed());
 
     json_object *failing = add_pod("failing", false, kube_json(CRASHED(1), 3));
-    assert_ptr_equal(operator_choose_replacement(&view, &why), failing);
-    assert_contains(why.message, "no such model");
+    assert_ptr_equal(doomed(), failing);
+    assert_contains(replacement.why.message, "no such model");
     set(view.server, "status", kube_json("{'lastReplacementTime':%p}", kube_new_time(NOW_MS)));
     view.wall_ms += 5 * MINUTE_MS - 1;
-    assert_null(operator_choose_replacement(&view, &why));
+    assert_null(doomed());
     view.wall_ms++;
-    assert_ptr_equal(operator_choose_replacement(&view, &why), failing);
+    assert_ptr_equal(doomed(), failing);
 }
 
 TEST(a_pod_of_another_commit_is_replaced)
 {
-    struct error why;
     begin_serving(2, 2, 2);
     add_ready_pod("first", COMMIT_A);
     json_object *second = add_ready_pod("second", COMMIT_B);
     assert_condition("Degraded", "True", "CommitMismatch", "pod second");
-    assert_ptr_equal(operator_choose_replacement(&view, &why), second);
+    assert_ptr_equal(doomed(), second);
 }
 
 TEST(a_volume_that_does_not_mount_is_told_from_a_slow_pull)
@@ -220,7 +227,6 @@ TEST(a_volume_that_does_not_mount_is_told_from_a_slow_pull)
 
 TEST(a_pod_with_many_incidents_is_replaced_while_another_serves)
 {
-    struct error why;
     begin_serving(2, 2, 2);
     json_object *flaky = add_ready_pod("flaky", COMMIT_A);
     json_object *incidents = json_object_new_array();
@@ -229,25 +235,24 @@ TEST(a_pod_with_many_incidents_is_replaced_while_another_serves)
         json_object_array_add(incidents,
                               kube_json("{'time':%p}", kube_new_time(NOW_MS - age * MINUTE_MS)));
     add_pod("loading", false, kube_json("{}"));
-    assert_null(operator_choose_replacement(&view, &why));
+    assert_null(doomed());
 
     add_ready_pod("healthy", COMMIT_A);
-    assert_ptr_equal(operator_choose_replacement(&view, &why), flaky);
-    assert_contains(why.message, "6 incidents in an hour: node n1, pod flaky");
+    assert_ptr_equal(doomed(), flaky);
+    assert_contains(replacement.why.message, "6 incidents in an hour: node n1, pod flaky");
     view.wall_ms += 6 * MINUTE_MS;
-    assert_null(operator_choose_replacement(&view, &why));
+    assert_null(doomed());
     view.wall_ms = NOW_MS;
     set(view.server, "status", kube_json("{'lastReplacementTime':%p}", kube_new_time(NOW_MS)));
-    assert_null(operator_choose_replacement(&view, &why));
+    assert_null(doomed());
 }
 
 static int count_replacements(int minutes)
 {
-    struct error why;
     int count = 0;
     for (int i = 0; i < minutes; i++, view.wall_ms += MINUTE_MS) {
         json_object *next = operator_status(&view);
-        if (operator_choose_replacement(&view, &why)) {
+        if (doomed()) {
             set(next, "lastReplacementTime", kube_new_time(view.wall_ms));
             count++;
         }
@@ -295,6 +300,116 @@ TEST(only_a_verdict_on_a_starting_rank_makes_an_exit_an_incident)
     assert_null(operator_incident_of_exit(NULL));
 }
 
+/* Takes `incidents`. */
+static void report(const char *pod, const char *state, int slowdown, json_object *incidents)
+{
+    json_object *given = keep(kube_json("{'state':%s,'message':'why','slowdown':%d,'incidents':%p}",
+                                        state, slowdown, incidents));
+    set(view.reports, pod, operator_report_read(given, NULL));
+}
+
+static json_object *incident(const char *reason, int rank, int age_minutes)
+{
+    return kube_json("{'time':%p,'reason':%s,'rank':%d,'message':'3.0 times'}",
+                     kube_new_time(NOW_MS - age_minutes * MINUTE_MS), reason, rank);
+}
+
+static json_object *add_set_aside_pod(const char *name)
+{
+    report(name, "set_aside", 1, kube_json("[%p]", incident("wrong_values", 1, 0)));
+    return add_pod(name, false, kube_json("{}"));
+}
+
+TEST(a_slow_worker_is_degraded_but_ready_and_is_not_replaced)
+{
+    begin_serving(2, 2, 2);
+    change_spec(kube_json("{'replicas':2}"));
+    add_ready_pod("slow", COMMIT_A);
+    add_ready_pod("sound", COMMIT_A);
+    json_object *incidents = keep(json_object_new_array());
+    for (int age = 9; age > 0; age--)
+        json_object_array_add(incidents, incident("rank_slow", 1, age));
+    report("slow", "ready", 3, json_object_get(incidents));
+    assert_condition("Degraded", "True", "RankSlow", "node n1, pod slow: 3.0 times");
+    assert_condition("Ready", "True", "Ready", "");
+    assert_null(doomed());
+
+    set(view.server, "status", operator_status(&view));
+    report("slow", "ready", 4, json_object_get(incidents));
+    assert_true(json_object_equal(status(), kube_at(view.server, "status")));
+    report("slow", "ready", 1, json_object_get(incidents));
+    assert_condition("Degraded", "False", "AsExpected", "");
+}
+
+TEST(a_reload_for_wrong_values_is_not_called_a_stall)
+{
+    begin_serving(1, 1, 0);
+    add_pod("a", false, kube_json("{}"));
+    report("a", "restarting", 1, kube_json("[%p]", incident("wrong_values", 1, 0)));
+    assert_condition("Degraded", "True", "WrongValues", "pod a: why");
+    view.wall_ms += 60 * MINUTE_MS;
+    assert_null(doomed());
+}
+
+TEST(only_slow_and_wrong_verdicts_of_one_rank_are_repeats)
+{
+    json_object *all =
+        keep(kube_json("[%p,%p,%p,%p,%p,%p,%p]", incident("rank_slow", 0, 50),
+                       incident("rank_slow", 1, 49), incident("rank_stalled", 0, 48),
+                       incident("rank_stalled", 0, 47), incident("wrong_values", 0, 46),
+                       incident("rank_slow", 0, 45), incident("rank_slow", 0, 5)));
+    for (size_t i = 0; i < json_count(all); i++)
+        assert_int_equal(operator_incident_is_repeat(all, i), i == 5);
+}
+
+TEST(pods_that_stay_set_aside_are_replaced_one_at_a_time)
+{
+    begin_serving(3, 3, 1);
+    add_ready_pod("sound", COMMIT_A);
+    json_object *first = add_set_aside_pod("first");
+    json_object *second = add_set_aside_pod("second");
+    assert_condition("Degraded", "True", "WorkerSetAside", "node n1, pod first: why");
+    view.wall_ms += MINUTE_MS - 1;
+    assert_null(doomed());
+    view.wall_ms++;
+    assert_ptr_equal(doomed(), first);
+    assert_true(replacement.avoids_node);
+
+    set(view.server, "status",
+        kube_json("{'lastReplacementTime':%p}", kube_new_time(view.wall_ms)));
+    set(kube_at(first, "metadata"), "deletionTimestamp", kube_new_time(view.wall_ms));
+    json_object *next = add_pod("next", false, kube_json("{}"));
+    view.wall_ms += 20 * MINUTE_MS - 1;
+    assert_null(doomed());
+    view.wall_ms++;
+    assert_ptr_equal(doomed(), second);
+    view.wall_ms -= 15 * MINUTE_MS;
+    set(next, "status", kube_json("{'conditions':[{'type':'Ready','status':'True'}]}"));
+    assert_ptr_equal(doomed(), second);
+}
+
+TEST(a_model_that_is_wrong_everywhere_is_replaced_ever_less_often)
+{
+    begin_serving(1, 1, 0);
+    add_set_aside_pod("a");
+    assert_in_range(count_replacements(12 * 60), 5, 10);
+}
+
+TEST(a_marker_stays_until_it_expires_or_a_worker_has_no_node)
+{
+    begin_serving(1, 1, 0);
+    json_object *marker = keep(operator_avoid_marker(&view, add_set_aside_pod("a")));
+    assert_string_equal(kube_text(marker, "spec.nodeName"), "n1");
+    assert_int_equal(kube_integer(marker, "spec.activeDeadlineSeconds"), 1800);
+    set(kube_at(marker, "metadata"), "creationTimestamp", kube_new_time(NOW_MS));
+    view.wall_ms += 30 * MINUTE_MS;
+    assert_int_equal(operator_avoid_judge(&view, marker), OPERATOR_MARKER_EXPIRED);
+    view.wall_ms--;
+    assert_int_equal(operator_avoid_judge(&view, marker), OPERATOR_MARKER_STAYS);
+    add_unschedulable_pod("b");
+    assert_int_equal(operator_avoid_judge(&view, marker), OPERATOR_MARKER_IN_THE_WAY);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -314,6 +429,12 @@ int main(void)
         cmocka_unit_test(a_pod_with_many_incidents_is_replaced_while_another_serves),
         cmocka_unit_test(replacements_back_off_while_no_pod_of_the_spec_serves),
         cmocka_unit_test(only_a_verdict_on_a_starting_rank_makes_an_exit_an_incident),
+        cmocka_unit_test(a_slow_worker_is_degraded_but_ready_and_is_not_replaced),
+        cmocka_unit_test(a_reload_for_wrong_values_is_not_called_a_stall),
+        cmocka_unit_test(only_slow_and_wrong_verdicts_of_one_rank_are_repeats),
+        cmocka_unit_test(pods_that_stay_set_aside_are_replaced_one_at_a_time),
+        cmocka_unit_test(a_model_that_is_wrong_everywhere_is_replaced_ever_less_often),
+        cmocka_unit_test(a_marker_stays_until_it_expires_or_a_worker_has_no_node),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
