@@ -55,12 +55,19 @@ static void add_measure(struct terminal_table *table, const json_object *value, 
         terminal_cell(table, STR("-"));
 }
 
+/* A dash for one that is sound, so that a slow one stands out. */
+static void add_slowdown(struct terminal_table *table, const json_object *object)
+{
+    const json_object *slowdown = json_member(object, "slowdown");
+    add_measure(table, json_object_get_double(slowdown) > 1 ? slowdown : NULL, 1, "x");
+}
+
 static void write_workers(struct buffer *out, const struct view_worker *workers, size_t count,
                           bool has_router)
 {
-    struct terminal_table table = {.alignment = has_router ? "llrlrrrrrl" : "llrrrrrl"};
+    struct terminal_table table = {.alignment = has_router ? "llrlrrrrrrrl" : "llrrrrrrrl"};
     terminal_headings(&table, has_router ? "WORKER|ROUTABLE|IN FLIGHT" : "WORKER");
-    terminal_headings(&table, "STATE|RUNNING|WAITING|KV CACHE|RESTARTS|PID|MODEL");
+    terminal_headings(&table, "STATE|SLOW|RUNNING|WAITING|KV CACHE|PROBED|RESTARTS|PID|MODEL");
     for (const struct view_worker *worker = workers; worker < workers + count; worker++) {
         const json_object *load = json_member(worker->status, "load");
         terminal_cell(&table, worker->url);
@@ -71,9 +78,13 @@ static void write_workers(struct buffer *out, const struct view_worker *workers,
         /* A dead worker's last word may be "ready": the router knows better. */
         add_field(&table, json_member(worker->entry, "state") ? worker->entry : worker->status,
                   "state");
+        /* The router also knows of workers that are only slow beside their peers. */
+        bool is_weighed = json_object_get_double(json_member(worker->entry, "slowdown")) > 1;
+        add_slowdown(&table, is_weighed ? worker->entry : worker->status);
         add_field(&table, load, "running");
         add_field(&table, load, "waiting");
         add_measure(&table, json_member(load, "kv_usage"), 100, "%");
+        add_measure(&table, json_member(json_member(worker->status, "probe"), "age_s"), 1, "s ago");
         add_field(&table, worker->status, "restarts");
         add_field(&table, worker->status, "pid");
         add_field(&table, worker->status, "model");
@@ -103,7 +114,7 @@ static void write_messages(struct buffer *out, const struct view_worker *workers
 static void write_ranks(struct buffer *out, const struct view_worker *workers, size_t count)
 {
     static const char *const keys[] = {"rank", "pid", "device", "step", "layer", "phase"};
-    struct terminal_table table = {.alignment = "lrrlrrlr"};
+    struct terminal_table table = {.alignment = "lrrlrrlrrr"};
     size_t row_count = 0;
     for (const struct view_worker *worker = workers; worker < workers + count; worker++) {
         const json_object *ranks = json_member(worker->status, "ranks");
@@ -111,12 +122,17 @@ static void write_ranks(struct buffer *out, const struct view_worker *workers, s
             const json_object *rank = json_object_array_get_idx(ranks, i);
             if (row_count++ == 0) {
                 buffer_append_byte(out, '\n');
-                terminal_headings(&table, "WORKER|RANK|PID|DEVICE|STEP|LAYER|PHASE|IDLE");
+                terminal_headings(
+                    &table, "WORKER|RANK|PID|DEVICE|STEP|LAYER|PHASE|IDLE|SLOW|WEIGHTS CHECKED");
             }
             terminal_cell(&table, worker->url);
             for (size_t key = 0; key < COUNT_OF(keys); key++)
                 add_field(&table, rank, keys[key]);
             add_measure(&table, json_member(rank, "idle_s"), 1, "s");
+            add_slowdown(&table, rank);
+            const json_object *weights = json_member(rank, "weights");
+            bool has_passed = json_object_get_int64(json_member(weights, "passes")) > 0;
+            add_measure(&table, has_passed ? json_member(weights, "age_s") : NULL, 1, "s ago");
         }
     }
     terminal_table_finish(&table, out);
@@ -155,6 +171,17 @@ static int compare_incidents(const void *left, const void *right)
     return by_time != 0 ? by_time : (a->order > b->order) - (a->order < b->order);
 }
 
+/* What NVML knew, in rows of their own under the incident. */
+static void add_gpus(struct terminal_table *table, const json_object *gpus)
+{
+    for (size_t i = 0; i < json_count(gpus); i++) {
+        const json_object *gpu = json_object_array_get_idx(gpus, i);
+        terminal_headings(table, " | |its GPU");
+        add_field(table, gpu, "rank");
+        add_field(table, gpu, "summary");
+    }
+}
+
 static void write_incidents(struct buffer *out, const struct view_worker *workers, size_t count)
 {
     struct view_incident *all = NULL;
@@ -188,6 +215,7 @@ static void write_incidents(struct buffer *out, const struct view_worker *worker
         add_field(&table, incident->fields, "reason");
         add_field(&table, incident->fields, "rank");
         add_field(&table, incident->fields, "message");
+        add_gpus(&table, json_member(incident->fields, "gpus"));
     }
     terminal_table_finish(&table, out);
     free(all);
@@ -210,6 +238,31 @@ static void write_router_line(struct buffer *out, const char *url, const json_ob
     buffer_append(out, count > 0 ? STR("\n\n") : STR("\n"));
 }
 
+/* Only the counts that are not zero. */
+static void write_setbacks(struct buffer *out, const json_object *status)
+{
+    const json_object *moves = json_member(status, "moves");
+    const struct {
+        const json_object *count;
+        const char *what;
+    } counts[] = {
+        {json_member(moves, "slow"), "moved off slow workers"},
+        {json_member(moves, "queued"), "moved off busy workers"},
+        {json_member(status, "queue_timeouts"), "timed out waiting"},
+    };
+    bool has_any = false;
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        int64_t count;
+        if (!json_to_integer(counts[i].count, &count) || count == 0)
+            continue;
+        buffer_format(out, "%s%" PRId64 " %s",
+                      has_any ? ", " : "\nRequests since its start: ", count, counts[i].what);
+        has_any = true;
+    }
+    if (has_any)
+        buffer_append(out, STR(".\n"));
+}
+
 void status_write_view(struct buffer *out, const char *url, const json_object *status)
 {
     const json_object *entries = json_member(status, "workers");
@@ -229,6 +282,7 @@ void status_write_view(struct buffer *out, const char *url, const json_object *s
         write_workers(out, workers, count, is_router(status));
         write_messages(out, workers, count);
     }
+    write_setbacks(out, status);
     write_waiting(out, json_member(status, "waiting"));
     if (count > 0) {
         write_ranks(out, workers, count);

@@ -29,6 +29,24 @@ const percent = value => (value === null ? "–" : `${Math.round(value * 100)}%`
 const known = values => values.filter(value => value !== null);
 const sum = values => (known(values).length ? known(values).reduce((a, b) => a + b) : null);
 const joined = parts => parts.filter(Boolean).join(" · ");
+const factor = value => (number(value) > 1 ? `${value.toFixed(1)}×` : "");
+const ago = seconds => (seconds < 120 ? `${Math.round(seconds)} s ago` : `${Math.round(seconds / 60)} min ago`);
+const weightsAge = rank => (number(rank.weights?.passes) ? number(rank.weights.age_s) : null);
+
+function readChecks(status) {
+  const ages = list(status.ranks).slice(0, MAX_RANKS).map(weightsAge);
+  return joined([
+    number(status.probe?.age_s) !== null && `probed ${ago(status.probe.age_s)}`,
+    ages.length > 0 && !ages.includes(null) && `weights checked ${ago(Math.max(...ages))}`,
+  ]);
+}
+
+// The rank that keeps the worker from serving, and a word for it.
+function readCulprit(status, incident) {
+  const isWrong = incident?.reason === "wrong_values" && ["restarting", "set_aside"].includes(status.state);
+  if (!incident || incident.rank === null || !(isWrong || status.state === "stalled")) return null;
+  return {rank: incident.rank, word: isWrong ? "wrong" : "stuck"};
+}
 
 function readWorker(entry) {
   const status = entry.status ?? {};
@@ -40,13 +58,18 @@ function readWorker(entry) {
     reason: text(incident.reason),
     rank: number(incident.rank),
     message: text(incident.message),
+    gpus: list(incident.gpus).slice(0, MAX_RANKS).map(
+      gpu => `GPU of rank ${count(gpu.rank)}: ${text(gpu.summary)}`),
   }));
+  const slowdown = factor(entry.slowdown) || factor(status.slowdown);
   const models = list(entry.models).map(text);
   const warmth = number(entry.warmth) ?? 1;
   const routable = entry.routable === true;
-  const isFine = routable && state !== "suspected" && state !== "penalised";
+  const isFine = routable && state !== "suspected" && state !== "penalised" && !slowdown;
   return {
     url, state, routable, incidents,
+    slow: routable && slowdown ? `${slowdown} slow` : "",
+    checks: readChecks(status),
     tone: isFine ? "good" : routable || PASSING_STATES.has(state) ? "busy" : "bad",
     about: joined([text(entry.engine), text(models.join(", ")) || text(status.model)]),
     detail: joined([
@@ -59,7 +82,7 @@ function readWorker(entry) {
     waiting: number(status.load?.waiting),
     kvUsage: number(status.load?.kv_usage),
     ranks: list(status.ranks).slice(0, MAX_RANKS),
-    culprit: status.state === "stalled" ? incidents.at(-1)?.rank ?? null : null,
+    culprit: readCulprit(status, incidents.at(-1)),
   };
 }
 
@@ -125,6 +148,13 @@ function drawTotals(status) {
     totalView("Waiting on workers", sum(serving.map(worker => worker.waiting))),
     totalView("Mean KV cache use", kvUsage, percent(kvUsage)),
   ]);
+  const setbacks = joined([
+    number(status.moves?.slow) && `${count(status.moves.slow)} moved off slow workers`,
+    number(status.moves?.queued) && `${count(status.moves.queued)} moved off busy workers`,
+    number(status.queue_timeouts) && `${count(status.queue_timeouts)} timed out waiting`,
+  ]);
+  byId("setbacks").hidden = !setbacks;
+  draw(byId("setbacks"), [`Requests since the router's start: ${setbacks}`]);
   document.title = `${share} workers · Lockstep`;
 }
 
@@ -139,23 +169,27 @@ function drawWaiting(groups) {
 }
 
 function rankView(worker, rank) {
-  const isCulprit = worker.culprit !== null && rank.rank === worker.culprit;
+  const isCulprit = worker.culprit !== null && rank.rank === worker.culprit.rank;
+  const slowdown = factor(rank.slowdown);
   const title = joined([
     `pid ${number(rank.pid) ?? "–"}`,
     `step ${count(rank.step)}`,
     `last progress ${count(rank.idle_s)} s ago`,
+    weightsAge(rank) !== null && `weights checked ${ago(weightsAge(rank))}`,
   ]);
-  return ["div", {class: isCulprit ? "rank bad" : "rank", title},
+  return ["div", {class: isCulprit ? "rank bad" : slowdown ? "rank busy" : "rank", title},
     ["div", {}, ["b", {}, `rank ${count(rank.rank)}`], " ", ["bdi", {}, text(rank.device)],
-      isCulprit && " · stuck"],
+      isCulprit ? ` · ${worker.culprit.word}` : slowdown && ` · ${slowdown}`],
     ["div", {class: isCulprit ? "" : "faint"},
       joined([text(rank.phase), number(rank.layer) !== null && `layer ${rank.layer}`])]];
 }
 
 function workerView(worker) {
   return ["tr", {},
-    ["td", {}, ["div", {class: "address"}, worker.url], ["div", {class: "detail"}, worker.about]],
-    ["td", {}, pill(worker.tone, worker.state), ["div", {class: "detail"}, worker.detail]],
+    ["td", {}, ["div", {class: "address"}, worker.url], ["div", {class: "detail"}, worker.about],
+      ["div", {class: "detail checks"}, worker.checks]],
+    ["td", {}, pill(worker.tone, worker.state), worker.slow && pill("busy", worker.slow),
+      ["div", {class: "detail"}, worker.detail]],
     ...[worker.inFlight, worker.running, worker.waiting].map(
       value => ["td", {class: "number short"}, count(value)]),
     ["td", {class: "short"},
@@ -181,8 +215,9 @@ function drawIncidents(workers) {
   draw(byId("incidents"), all.slice(0, MAX_INCIDENTS).map(incident => ["tr", {},
     ["td", {class: "short faint"}, incident.time ? new Date(incident.time).toLocaleString() : "–"],
     ["td", {class: "short address"}, incident.url],
-    ["td", {class: "short"}, pill("bad", incident.reason)],
-    ["td", {class: "message"}, incident.message]]));
+    ["td", {class: "short"}, pill(incident.reason === "rank_slow" ? "busy" : "bad", incident.reason)],
+    ["td", {class: "message"}, incident.message,
+      ...incident.gpus.map(gpu => ["div", {class: "faint"}, gpu])]]));
   byId("incidents-note").textContent =
     all.length === 0 ? "None."
     : all.length > MAX_INCIDENTS ? `The last ${MAX_INCIDENTS} of ${count(all.length)}.`
@@ -192,7 +227,7 @@ function drawIncidents(workers) {
 function drawTables() {
   const words = byId("filter").value.toLowerCase().split(" ");
   const workers = page.workers.filter(worker => {
-    const description = `${worker.url} ${worker.about} ${worker.state}`.toLowerCase();
+    const description = `${worker.url} ${worker.about} ${worker.state} ${worker.slow}`.toLowerCase();
     return words.every(word => description.includes(word));
   });
   drawWorkers(workers);

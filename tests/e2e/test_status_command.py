@@ -56,31 +56,52 @@ def test_a_router_is_shown_with_its_workers_ranks_and_incidents(server):
     assert show(server, {"state": "ready", "queued": 4, "workers": workers}) == (
         f"""Router {server.url}: ready, 1 of 3 workers routable, 4 queued
 
-WORKER       ROUTABLE  IN FLIGHT  STATE        RUNNING  WAITING  KV CACHE  RESTARTS  PID  MODEL
-http://a:1   yes              12  ready              3        5     12.0%         2   41  qwen
-http://bb:2  no                0  unreachable        3        5     12.0%         2   41  模型
-http://c:3   no                0  unreachable        -        -         -         -    -  -
+WORKER       ROUTABLE  IN FLIGHT  STATE        SLOW  RUNNING  WAITING  KV CACHE  PROBED  RESTARTS  PID  MODEL
+http://a:1   yes              12  ready           -        3        5     12.0%       -         2   41  qwen
+http://bb:2  no                0  unreachable     -        3        5     12.0%       -         2   41  模型
+http://c:3   no                0  unreachable     -        -        -         -       -         -    -  -
 
 http://bb:2: connection refused
 
-WORKER      RANK  PID  DEVICE  STEP  LAYER  PHASE       IDLE
-http://a:1     0   42  cpu      812     14  all_reduce  2.0s
-http://a:1     1   43  cpu      812      -  all_reduce     -
+WORKER      RANK  PID  DEVICE  STEP  LAYER  PHASE       IDLE  SLOW  WEIGHTS CHECKED
+http://a:1     0   42  cpu      812     14  all_reduce  2.0s     -                -
+http://a:1     1   43  cpu      812      -  all_reduce     -     -                -
 
 Incidents:
 TIME                      WORKER       REASON        RANK  MESSAGE
 2026-01-02T03:04:05.678Z  http://a:1   rank_stalled     1  first
 2026-01-02T03:04:07.678Z  http://bb:2  rank_stalled     -  second
 2026-01-02T03:04:09.678Z  http://a:1   rank_stalled     1  third
-"""
+"""  # noqa: E501
     )
 
 
 def test_a_worker_is_shown_with_its_message(server):
     text = show(server, worker(state="loading", message="reading layer 3"))
-    assert text.splitlines()[1].split()[:3] == [server.url, "loading", "3"]
+    assert text.splitlines()[1].split()[:4] == [server.url, "loading", "-", "3"]
     assert f"{server.url}: reading layer 3\n" in text
     assert text.endswith("No incidents.\n")
+
+
+def test_slowness_checks_gpus_and_moves_are_shown(server):
+    ranks = [
+        {"rank": 0, "slowdown": 1, "weights": {"passes": 0, "age_s": 99}},
+        {"rank": 1, "slowdown": 3.14, "weights": {"passes": 2, "age_s": 12}},
+    ]
+    hot = incident(1, "slow") | {"gpus": [{"rank": 1, "summary": "91 C"}]}
+    slow = worker(slowdown=3.14, ranks=ranks, probe={"age_s": 4}, incidents=[hot])
+    workers = [
+        {"url": "a", "slowdown": 1, "status": slow},
+        {"url": "b", "slowdown": 2.5, "status": worker(slowdown=1, ranks=[])},
+    ]
+    status = {"workers": workers, "moves": {"slow": 7, "queued": 0}, "queue_timeouts": 2}
+    lines = [" ".join(line.split()) for line in show(server, status).splitlines()]
+    assert "a no - ready 3.1x 3 5 12.0% 4.0s ago 2 41 qwen" in lines
+    assert "b no - ready 2.5x 3 5 12.0% - 2 41 qwen" in lines
+    assert "a 0 - - - - - - - -" in lines
+    assert "a 1 - - - - - - 3.1x 12.0s ago" in lines
+    assert "Requests since its start: 7 moved off slow workers, 2 timed out waiting." in lines
+    assert lines[-1] == "its GPU 1 91 C"
 
 
 def test_only_the_newest_incidents_are_listed(server):

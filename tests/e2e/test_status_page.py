@@ -66,6 +66,22 @@ def test_the_page_follows_a_stall_and_says_when_the_router_is_silent(browser, ri
     assert len(backgrounds) == 2
 
 
+def test_the_page_names_slow_and_wrong_ranks(browser, rig):
+    checked = [rank | {"weights": {"passes": 1, "age_s": 300 * rank["rank"]}} for rank in ranks()]
+    rig.worker(ranks=checked, probe={"age_s": 4.2})
+    hot = incident("slow", "rank_slow") | {"gpus": [{"rank": 1, "summary": MARKUP}]}
+    rig.worker(slowdown=3.14, ranks=[ranks()[1] | {"slowdown": 3.14}], incidents=[hot])
+    rig.worker(state="set_aside", ranks=ranks(), incidents=[incident("wrong", "wrong_values")])
+    rig.start(routable=2)
+    browser.open(f"http://127.0.0.1:{rig.port}/")
+    states = ["set_aside", "ready", "3.1\u00d7 slow", "ready"]
+    wait_until(lambda: browser.texts("#workers .pill") == states)
+    assert browser.texts(".rank.bad") == ["rank 1 cpu · wrong\nattention · layer 14"]
+    assert browser.texts(".rank.busy") == ["rank 1 cpu · 3.1\u00d7\nattention · layer 14"]
+    assert browser.texts(".checks")[-1] == "probed 4 s ago · weights checked 5 min ago"
+    assert f"slow\nGPU of rank 1: {MARKUP}" in browser.texts("#incidents .message")
+
+
 def test_text_from_a_worker_stays_text(browser, rig):
     rig.worker(
         model=MARKUP, message=MARKUP, ranks=ranks(MARKUP), incidents=[incident(MARKUP, MARKUP)]
