@@ -120,6 +120,9 @@ void router_stats_write(struct buffer *out, const struct router_stats *stats)
     metrics_counter(out, "lockstep_router_poisoned_total",
                     "Requests refused because they make workers fail.", NULL,
                     (double)stats->poisoned);
+    metrics_counter(out, "lockstep_router_queue_timeouts_total",
+                    "Requests that no worker took in time, resumes included.", NULL,
+                    (double)stats->queue_timeouts);
     metrics_counter(out, "lockstep_router_retries_denied_total",
                     "Retries that the retry budget did not allow.", NULL,
                     (double)stats->retries_denied);

@@ -62,6 +62,7 @@ struct router_stats {
     _Atomic uint64_t resumes[ROUTER_SETBACK_COUNT]; /* the worker had accepted the request */
     _Atomic uint64_t retries[ROUTER_SETBACK_COUNT]; /* it had not */
     _Atomic uint64_t slow_moves, queued_moves;
+    _Atomic uint64_t queue_timeouts;
     _Atomic uint64_t retries_denied;
     _Atomic uint64_t inexact_resumes;
     _Atomic uint64_t regenerations;

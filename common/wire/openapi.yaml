@@ -1748,6 +1748,7 @@ components:
         separates_tenants: *boolean
         stream_store: *count
         restarts: *count
+        queue_timeouts: *count
         slowdown: {type: number, description: "1, or the factor of the slowest rank that is named slow"}
         speed:
           type: object
@@ -1847,6 +1848,13 @@ components:
         version: *string
         queued: *count
         in_flight: *count
+        moves:
+          type: object
+          description: Requests that have left a worker which was slow, or which kept them queued
+          properties:
+            slow: *count
+            queued: *count
+        queue_timeouts: *count
         workers:
           type: array
           items:

@@ -59,7 +59,8 @@ struct router_worker {
     _Atomic int64_t joined_ms;      /* when its warm-up began */
     _Atomic float slowdown;     /* how many times as long as it should its work takes; 1 if sound */
     const char *_Atomic engine; /* a literal; NULL while unknown */
-    struct router_penalty penalty; /* changed under the mutex */
+    const char *_Atomic barred_state; /* a literal, or NULL; changed under the mutex */
+    struct router_penalty penalty;    /* changed under the mutex */
 
     /* private */
     _Atomic uint32_t holders;
@@ -86,10 +87,9 @@ struct router_worker {
     int64_t routable_ms; /* when it last was, or 0 */
     struct peer_claims claims;
     json_object *incidents; /* that the router has found; NULL if there are none */
-    /* It is routable if it is ready, and neither of the next two holds. */
+    /* It is routable if it is ready, and neither awaits a vote nor is barred. */
     bool is_ready;
     bool awaits_vote;
-    const char *barred_state; /* a literal, or NULL */
     struct error barred_detail;
 };
 

@@ -1,5 +1,6 @@
 #include "router/request/report.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
@@ -69,9 +70,28 @@ void router_report_status(void *context, struct http_exchange *exchange)
     buffer_append(&body, STR("],\"waiting\":"));
     router_summary_write(&body, shared->queue, &set->pools);
     router_snapshot_release(set);
-    buffer_append_byte(&body, '}');
+    const struct router_stats *stats = &shared->stats;
+    buffer_format(&body,
+                  ",\"moves\":{\"slow\":%" PRIu64 ",\"queued\":%" PRIu64
+                  "},\"queue_timeouts\":%" PRIu64 "}",
+                  (uint64_t)stats->slow_moves, (uint64_t)stats->queued_moves,
+                  (uint64_t)stats->queue_timeouts);
     http_reply_json(exchange, 200, buffer_str(&body));
     buffer_free(&body);
+}
+
+static void write_barred(struct buffer *out, const struct router_snapshot *set)
+{
+    static const char *const states[] = {"outvoted", "flapping"};
+    const char *name = "lockstep_router_workers_barred";
+    metrics_family(out, name, "gauge",
+                   "Workers that get no requests, by the router's own verdict.");
+    for (size_t state = 0; state < COUNT_OF(states); state++) {
+        size_t count = 0;
+        for (size_t i = 0; i < set->count; i++)
+            count += str_is(str_from(set->workers[i]->barred_state), states[state]);
+        metrics_sample(out, name, LABELS("state", states[state]), (double)count);
+    }
 }
 
 static void write_worker_counts(struct buffer *out, struct router_fleet *fleet)
@@ -95,6 +115,7 @@ static void write_worker_counts(struct buffer *out, struct router_fleet *fleet)
     metrics_gauge(out, "lockstep_router_workers_suspected",
                   "Workers of other engines that seem to have stopped generating.", NULL,
                   (double)suspected);
+    write_barred(out, set);
     name = "lockstep_router_worker_slowdown";
     metrics_family(out, name, "gauge",
                    "How many times as long as it should a worker's work takes; 1 if it is sound.");

@@ -48,6 +48,7 @@ static void give_up(struct router_waiting *waiting, const struct router_review *
     struct router_attempt *attempt = waiting->attempt;
     struct http_problem problem;
     router_dead_end_explain_wait(&problem, review, wait, &attempt->thread->shared->tuning);
+    attempt->thread->shared->stats.queue_timeouts += review->verdict == ROUTER_VERDICT_TIMED_OUT;
     if (review->history.is_resume)
         log_warning("request %.*s is given up: %s", STR_ARG(http_request_id(attempt->exchange)),
                     problem.error.message);

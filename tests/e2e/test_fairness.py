@@ -107,7 +107,7 @@ def test_a_direct_request_times_out_in_the_queue_and_a_routed_one_is_left_to_its
     for call in [worker.complete("Hi", stream=stream) for stream in (False, True)]:
         assert (call.status, call.response.getheader("Retry-After")) == (429, "1")
         assert "within 1 s (--queue-timeout)" in call.error()["message"]
-    assert worker.metric("lockstep_queue_timeouts_total") == 2
+    assert worker.metric("lockstep_queue_timeouts_total") == worker.status()["queue_timeouts"] == 2
     hold.unlink()
     assert (running.status, routed.status) == (200, 200)
     worker.wait_for_load(running=0, waiting=0, prompt_tokens=0)

@@ -282,6 +282,7 @@ def test_the_queue_overflows_early_and_times_out_with_a_503(rig):
     calls = [rig.chat() for _ in range(5)]
     errors = sorted((status, error["code"]) for status, error in (call.error() for call in calls))
     assert errors == [(429, "queue_full")] * 3 + [(503, "no_worker")] * 2
+    assert rig.metric("queue_timeouts_total") == 2
     assert all(call.response.headers["Retry-After"] for call in calls)
 
 

@@ -167,6 +167,7 @@ def test_the_queue_timeout_covers_a_workers_queue_and_not_a_long_prompt(rig):
     worker.script = queued
     status, error = rig.chat().error()
     assert (status, error["code"]) == (429, "workers_full")
+    assert rig.metric("queue_timeouts_total") == rig.get("/status").json()["queue_timeouts"] == 1
     release.set()
     assert running.result() == (200, worker.attempts[0].answer())
     rig.wait_idle()
@@ -185,6 +186,7 @@ def test_a_resumed_stream_returns_to_its_worker_if_that_can_run_it_first(rig):
     first.start()
     assert call.result() == (200, first.attempts[0].answer())
     assert rig.metric("moves_total", reason="queued") == 1
+    assert rig.get("/status").json()["moves"] == {"slow": 0, "queued": 1}
 
 
 @pytest.mark.parametrize("observes", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -157,6 +157,7 @@ def test_a_wrong_newcomer_is_outvoted_before_it_gets_a_request(rig):
     assert [i["reason"] for i in entry["status"]["incidents"]] == ["wrong_values", "rank_died"]
     assert rig.log().count("2 of 3 equal workers") == rig.log().count("its own") == 1
     assert rig.metric("verdicts_total", reason="wrong_values") == 1
+    assert rig.metric("workers_barred", state="outvoted") == rig.metric("workers_barred") == 1
     bad.status["probe"] = probe(RIGHT)
     rig.wait_routable(3)
 

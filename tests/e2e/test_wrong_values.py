@@ -224,6 +224,7 @@ def test_probes_take_no_page_of_a_full_cache_and_are_not_counted(fleet):
     for name in ("steps", "prompt_tokens", "generated_tokens", "preemptions", "requests"):
         assert worker.metric(f"lockstep_{name}_total") == quiet.metric(f"lockstep_{name}_total")
     assert worker.metric("lockstep_check_seconds_total", check="probe") > 0
+    assert 0 <= worker.metric("lockstep_probe_age_seconds") < 600
     assert worker.complete([5] * 20, **body).answer() == expected
     assert worker.metric("lockstep_cached_prompt_tokens_total") == 16
 

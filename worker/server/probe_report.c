@@ -42,6 +42,10 @@ void probe_report_metrics(struct buffer *out, const struct group_status *group)
 {
     metrics_counter(out, "lockstep_probes_passed_total", "Probes that gave the known answer.", NULL,
                     (double)group->trust.passed);
+    metrics_family(out, "lockstep_probe_age_seconds", "gauge", "Time since a probe last passed.");
+    if (group->trust.passed > 0)
+        metrics_sample(out, "lockstep_probe_age_seconds", NULL,
+                       (double)(clock_now_ms() - group->trust.passed_ms) / 1000);
     metrics_family(out, "lockstep_check_seconds_total", "counter",
                    "Time spent on checking the worker's values.");
     metrics_sample(out, "lockstep_check_seconds_total", LABELS("check", "probe"),

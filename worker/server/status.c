@@ -179,6 +179,7 @@ void status_handle(void *context, struct http_exchange *exchange)
         report_transport(&body, &worker->model->setup.ladder);
     }
     probe_report_status(&body, worker);
+    buffer_format(&body, ",\"queue_timeouts\":%" PRIu64, (uint64_t)worker->counts.queue_timeouts);
     speed_report_status(&body, worker);
     buffer_append(&body, STR(",\"message\":"));
     write_message(&body, worker, state);
