@@ -60,10 +60,82 @@ spec:
           annotations:
             summary: Rank {{ $labels.rank }} of {{ $labels.pod }} on {{ $labels.node }} died.
 
+        - alert: LockstepRankSlow
+          expr: |
+            max by (namespace, model_server, node, pod, rank) (
+              lockstep_rank_slowdown{job="lockstep"}
+            ) > 1
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: >-
+              Rank {{ $labels.rank }} of {{ $labels.pod }} on {{ $labels.node }} is
+              {{ $value | printf "%.1f" }} times slower than usual.
+
+        - alert: LockstepWorkerSlow
+          expr: |
+            max by (namespace, model_server, worker) (
+              lockstep_router_worker_slowdown{job="lockstep"}
+            ) > 1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: >-
+              {{ $labels.worker }} is {{ $value | printf "%.1f" }} times slower than it should be, and
+              gets fewer requests.
+
+        - alert: LockstepWrongValues
+          expr: |
+            sum by (namespace, model_server, node, pod, rank) (
+              increase(lockstep_incidents_total{job="lockstep", reason="wrong_values"}[10m])
+            ) > 0
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.pod }} on {{ $labels.node }} computed wrong values (rank: {{ $labels.rank }})."
+
+        - alert: LockstepWorkerSetAside
+          expr: |
+            max by (namespace, model_server, node, pod) (
+              max_over_time(lockstep_worker_state{job="lockstep", state="set_aside"}[10m])
+            ) == 1
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.pod }} on {{ $labels.node }} was set aside for wrong values."
+
+        - alert: LockstepWorkerOutvoted
+          expr: |
+            max by (namespace, model_server) (
+              increase(lockstep_router_verdicts_total{job="lockstep", reason="wrong_values"}[10m])
+            ) > 0
+          labels: {severity: critical}
+          annotations:
+            summary: A worker of {{ $labels.model_server }} computed other values than its peers.
+
+        - alert: LockstepWorkerFlapping
+          expr: |
+            max by (namespace, model_server) (
+              increase(lockstep_router_verdicts_total{job="lockstep", reason="worker_flapping"}[10m])
+            ) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: A worker of {{ $labels.model_server }} keeps failing and returning.
+
+        - alert: LockstepChecksOverdue
+          expr: |
+            max by (namespace, model_server, node, pod) (
+              lockstep_probe_age_seconds{job="lockstep"} > 900
+              or lockstep_weights_check_age_seconds{job="lockstep"} > 3 * 3600
+            )
+            and on (namespace, pod) lockstep_worker_state{job="lockstep", state="ready"} == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.pod }} serves, and has not checked its values for {{ $value | humanizeDuration }}."
+
         - alert: LockstepGroupFault
           expr: |
             sum by (namespace, model_server, node, pod, rank, reason) (
-              increase(lockstep_incidents_total{job="lockstep", reason!~"rank_stalled|rank_died"}[10m])
+              increase(lockstep_incidents_total{job="lockstep", reason!~"rank_stalled|rank_died|rank_slow|wrong_values"}[10m])
             ) > 0
           labels: {severity: warning}
           annotations:
@@ -121,6 +193,16 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Requests to {{ $labels.model_server }} have been queueing for 15 minutes.
+
+        - alert: LockstepRequestsTimingOut
+          expr: |
+            sum by (namespace, model_server) (
+              rate(lockstep_router_queue_timeouts_total{job="lockstep"}[5m])
+            ) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Requests to {{ $labels.model_server }} keep timing out before a worker takes them.
 
         - alert: LockstepKVCacheFull
           expr: |

@@ -209,3 +209,130 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: ns, operator: o}
             exp_annotations: {summary: "The operator o keeps failing to reconcile."}
+
+  - name: a slow rank is named with its factor while it stays slow, and is no group fault
+    interval: 1m
+    input_series:
+      - series: lockstep_rank_slowdown{job="lockstep", namespace="ns", model_server="m", node="gpu1", pod="w", rank="0"}
+        values: 1x30
+      - series: lockstep_rank_slowdown{job="lockstep", namespace="ns", model_server="m", node="gpu1", pod="w", rank="1"}
+        values: 1x2 3.14x5 1x20
+      - series: lockstep_incidents_total{job="lockstep", namespace="ns", model_server="m", node="gpu1", pod="w", reason="rank_slow", rank="1"}
+        values: 0x2 1x27
+    alert_rule_test:
+      - {alertname: LockstepRankSlow, eval_time: 4m, exp_alerts: []}
+      - alertname: LockstepRankSlow
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ns, model_server: m, node: gpu1, pod: w, rank: "1"}
+            exp_annotations: {summary: "Rank 1 of w on gpu1 is 3.1 times slower than usual."}
+      - {alertname: LockstepGroupFault, eval_time: 5m, exp_alerts: []}
+      - {alertname: LockstepRankSlow, eval_time: 9m, exp_alerts: []}
+
+  - name: two routers that find one worker slow raise one alert
+    interval: 1m
+    input_series:
+      - series: lockstep_router_worker_slowdown{job="lockstep", namespace="ns", model_server="m", pod="r1", worker="http://a:1"}
+        values: 1 4x20
+      - series: lockstep_router_worker_slowdown{job="lockstep", namespace="ns", model_server="m", pod="r2", worker="http://a:1"}
+        values: 1 3x20
+      - series: lockstep_router_worker_slowdown{job="lockstep", namespace="ns", model_server="m", pod="r2", worker="http://b:1"}
+        values: 1x21
+    alert_rule_test:
+      - {alertname: LockstepWorkerSlow, eval_time: 10m, exp_alerts: []}
+      - alertname: LockstepWorkerSlow
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ns, model_server: m, worker: "http://a:1"}
+            exp_annotations: {summary: "http://a:1 is 4.0 times slower than it should be, and gets fewer requests."}
+
+  - name: wrong values, and a worker set aside, are still told after its pod has gone
+    interval: 1m
+    input_series:
+      - series: lockstep_incidents_total{job="lockstep", namespace="ns", model_server="m", node="gpu1", pod="w", reason="wrong_values", rank="1"}
+        values: 0x2 1 2 stale
+      - series: lockstep_worker_state{job="lockstep", namespace="ns", model_server="m", node="gpu1", pod="w", state="set_aside"}
+        values: 0x3 1 stale
+    alert_rule_test:
+      - {alertname: LockstepWrongValues, eval_time: 2m, exp_alerts: []}
+      - alertname: LockstepWrongValues
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ns, model_server: m, node: gpu1, pod: w, rank: "1"}
+            exp_annotations: {summary: "w on gpu1 computed wrong values (rank: 1)."}
+      - {alertname: LockstepGroupFault, eval_time: 3m, exp_alerts: []}
+      - {alertname: LockstepWorkerSetAside, eval_time: 3m, exp_alerts: []}
+      - alertname: LockstepWorkerSetAside
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ns, model_server: m, node: gpu1, pod: w}
+            exp_annotations: {summary: "w on gpu1 was set aside for wrong values."}
+      - {alertname: LockstepWorkerSetAside, eval_time: 15m, exp_alerts: []}
+
+  - name: a router's verdicts
+    interval: 1m
+    input_series:
+      - series: lockstep_router_verdicts_total{job="lockstep", namespace="ns", model_server="m", reason="wrong_values"}
+        values: 0x2 1x30
+      - series: lockstep_router_verdicts_total{job="lockstep", namespace="ns", model_server="m", reason="worker_flapping"}
+        values: 0x19 1x10
+    alert_rule_test:
+      - alertname: LockstepWorkerOutvoted
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ns, model_server: m}
+            exp_annotations: {summary: "A worker of m computed other values than its peers."}
+      - {alertname: LockstepWorkerFlapping, eval_time: 3m, exp_alerts: []}
+      - alertname: LockstepWorkerFlapping
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ns, model_server: m}
+            exp_annotations: {summary: "A worker of m keeps failing and returning."}
+      - {alertname: LockstepWorkerOutvoted, eval_time: 20m, exp_alerts: []}
+
+  - name: an old probe matters only while the worker serves
+    interval: 1m
+    input_series:
+      - series: lockstep_probe_age_seconds{job="lockstep", namespace="ns", model_server="m", node="gpu1", pod="w"}
+        values: 0+60x40
+      - series: lockstep_weights_check_age_seconds{job="lockstep", namespace="ns", model_server="m", node="gpu1", pod="w", rank="0"}
+        values: 1000x40
+      - series: lockstep_worker_state{job="lockstep", namespace="ns", model_server="m", node="gpu1", pod="w", state="ready"}
+        values: 1x29 0x10
+    alert_rule_test:
+      - {alertname: LockstepChecksOverdue, eval_time: 20m, exp_alerts: []}
+      - alertname: LockstepChecksOverdue
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ns, model_server: m, node: gpu1, pod: w}
+            exp_annotations: {summary: "w serves, and has not checked its values for 21m 0s."}
+      - {alertname: LockstepChecksOverdue, eval_time: 35m, exp_alerts: []}
+
+  - name: an old check of the weights
+    interval: 1m
+    input_series:
+      - series: lockstep_probe_age_seconds{job="lockstep", namespace="ns", model_server="m", node="gpu1", pod="w"}
+        values: 5x10
+      - series: lockstep_weights_check_age_seconds{job="lockstep", namespace="ns", model_server="m", node="gpu1", pod="w", rank="0"}
+        values: 14400x10
+      - series: lockstep_worker_state{job="lockstep", namespace="ns", model_server="m", node="gpu1", pod="w", state="ready"}
+        values: 1x10
+    alert_rule_test:
+      - alertname: LockstepChecksOverdue
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ns, model_server: m, node: gpu1, pod: w}
+            exp_annotations: {summary: "w serves, and has not checked its values for 4h 0m 0s."}
+
+  - name: steady timeouts, not one
+    interval: 1m
+    input_series:
+      - series: lockstep_router_queue_timeouts_total{job="lockstep", namespace="ns", model_server="m"}
+        values: 0 1x19 2+1x20
+    alert_rule_test:
+      - {alertname: LockstepRequestsTimingOut, eval_time: 6m, exp_alerts: []}
+      - alertname: LockstepRequestsTimingOut
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ns, model_server: m}
+            exp_annotations: {summary: "Requests to m keep timing out before a worker takes them."}
