@@ -19,7 +19,7 @@ static const struct option_spec queue_specs[] = {
     {"queue-timeout", .kind = OPTION_DURATION,
      .offset = offsetof(struct worker_settings, queue_timeout_ms), .fallback = "60s", .minimum = 1,
      .maximum = 24 * 3600 * 1000,
-     .help = "How long a direct client's request may wait to start. A router times its own."},
+     .help = "How long a direct client's request waits in a queue that does not move."},
     {0},
 };
 

@@ -87,6 +87,18 @@ def test_a_request_takes_over_the_compiling_of_one_whose_client_left(worker):
     second.answer()
 
 
+def test_one_tenants_costly_requests_do_not_shut_out_anothers(fleet):
+    worker = fleet.worker("--api-key=many", "--api-key=one")
+    worker.headers = {"Authorization": "Bearer many"}
+    calls = [worker.chat("Hi", **as_regex(pattern(24, tail))) for tail in range(300)]
+    wait_until(lambda: any(is_answered(call) and call.status == 429 for call in calls))
+    worker.headers = {"Authorization": "Bearer one"}
+    worker.chat("Hi", max_tokens=1, **as_schema(pattern(13))).answer()
+    assert worker.metric(PAUSED) > 128
+    for call in calls:
+        call.leave()
+
+
 def test_too_many_costly_requests_get_a_429_and_the_worker_still_stops(fleet):
     worker = fleet.worker("--max-waiting-seqs=1000")
     cached = as_schema("^cached$")

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import struct
+import time
 
 import pytest
 from servers import CHAT, COMPLETIONS
@@ -111,6 +112,38 @@ def test_a_direct_request_times_out_in_the_queue_and_a_routed_one_is_left_to_its
     hold.unlink()
     assert (running.status, routed.status) == (200, 200)
     worker.wait_for_load(running=0, waiting=0, prompt_tokens=0)
+
+
+def test_a_direct_request_outwaits_the_timeout_while_the_queue_moves(fleet):
+    worker = fleet.worker("--max-num-seqs=1", "--queue-timeout=3s", faulty=True)
+    ends = range(10, 100, 10)
+    holds = [fleet.hold(end) for end in ends]
+    calls = []
+    for end in ends:
+        calls.append(worker.complete([end] * (end + 1), max_tokens=1))
+        worker.wait_for_sequences(len(calls))
+    for hold, call in zip(holds, calls, strict=True):
+        time.sleep(0.5)
+        hold.unlink()
+        assert call.status == 200
+
+
+@pytest.mark.parametrize(("requests", "choices", "key"), [(2, 4, "many"), (8, 1, "one")])
+def test_large_requests_and_other_tenants_leave_room_in_the_queue(fleet, requests, choices, key):
+    flags = ["--max-num-seqs=2", "--max-waiting-seqs=6", "--api-key=many", "--api-key=one"]
+    worker = fleet.worker(*flags, faulty=True)
+    worker.headers = {"Authorization": "Bearer many"}
+    hold = fleet.hold(0)
+    calls = [worker.complete([5], n=choices, max_tokens=1) for _ in range(requests)]
+    worker.wait_for_sequences(8)
+    worker.headers = {"Authorization": f"Bearer {key}"}
+    assert worker.complete([6], n=2).status == 429
+    spare = 3 - requests * (key == "many")
+    calls += [worker.complete([6], max_tokens=1) for _ in range(spare)]
+    worker.wait_for_sequences(8 + spare)
+    assert worker.complete([6]).status == 429
+    hold.unlink()
+    assert {call.status for call in calls} == {200}
 
 
 def test_heartbeats_say_whether_a_request_is_queued(fleet):

@@ -98,15 +98,18 @@ static void finish(struct job *job)
     job_close_as(job, OUTCOME_COMPLETED);
 }
 
-void job_count_places(struct job *job)
+size_t job_places_for(const struct job *job, size_t sequences)
 {
     const struct worker *worker = job->worker;
     size_t most = worker->model->setup.scheduler.limits.sequences +
                   (size_t)worker->settings->engine.max_waiting / 2;
-    size_t places = job->request.kind == REQUEST_POOL
-                        ? DIVIDE_UP(job->sequence_count, INPUTS_PER_PLACE)
-                        : job->sequence_count;
-    job_set_load(job, MIN_OF(places, most));
+    bool is_pooled = job->request.kind == REQUEST_POOL;
+    return MIN_OF(is_pooled ? DIVIDE_UP(sequences, INPUTS_PER_PLACE) : sequences, most);
+}
+
+void job_count_places(struct job *job)
+{
+    job_set_load(job, job_places_for(job, job->sequence_count));
     if (job->sequence_count == 0)
         finish(job);
 }

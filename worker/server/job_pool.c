@@ -286,7 +286,7 @@ void job_pool_destroy(struct job_pool *pool)
 
 bool job_pool_submit(struct job_pool *pool, struct job_pool_task *task)
 {
-    task->turn = (struct turn){.bytes = task->bytes, .urgent = task->urgent};
+    task->turn = (struct turn){task->bytes, task->tenant, .urgent = task->urgent};
     pthread_mutex_lock(&pool->lock);
     bool has_room = turns_add(&pool->turns, &task->turn, clock_now_ns());
     dispatch(pool);

@@ -18,12 +18,13 @@ enum job_pool_refusal {
     JOB_POOL_STOPPING,
 };
 
-/* Embedded in its owner. Set the first five fields, and zero the rest. */
+/* Embedded in its owner. Set the first six fields, and zero the rest. */
 struct job_pool_task {
     void (*work)(void *context);
     void (*finish)(void *context); /* always runs, and may free the task */
     void *context;
     size_t bytes;                  /* of its input */
+    uint64_t tenant;               /* tenants take turns for costly work */
     bool urgent;                   /* it goes first, and is not refused for its cost */
     _Atomic bool abandoned;        /* set it to skip `work`, or to cut that short */
     enum job_pool_refusal refusal; /* private, as is the rest */

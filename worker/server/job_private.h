@@ -42,16 +42,17 @@ struct job {
 };
 
 void job_set_load(struct job *job, size_t load);
+/* However many sequences it has, it leaves half of the queue to others. */
+size_t job_places_for(const struct job *job, size_t sequences);
+/* One of its sequences has joined the batch. */
+void job_note_begun(struct job *job);
 /* The last step that any of its sequences was planned into. */
 uint64_t job_last_step(const struct job *job);
 bool job_is_poison(const struct job *job, struct http_problem *problem);
 
 /* The job may be gone after any of the rest. */
 
-/*
- * Sets its load by its sequences, and finishes it if none is left. However many choices it has, it
- * leaves half of the queue to others.
- */
+/* Sets its load by its sequences, and finishes it if none is left. */
 void job_count_places(struct job *job);
 void job_fail(struct job *job, const struct http_problem *problem);
 /* Another worker may take it. Returns false. */

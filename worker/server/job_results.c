@@ -83,7 +83,7 @@ static void on_result(void *owner, uint32_t position, const struct plan_result *
     struct strand *strand = owner;
     struct job *job = strand->job;
     uint32_t choice = (uint32_t)(strand - job->strands);
-    job->has_begun = true;
+    job_note_begun(job);
     if (result->token == PLAN_NONE && strand->sequence->dead_end != DEAD_END_NONE) {
         fail_for_dead_end(job, strand->sequence->dead_end,
                           position - strand->sequence->prompt_count);

@@ -21,14 +21,27 @@ static bool refuse_as_unready(struct job *job)
     return job_refuse(job, WIRE_NOT_READY, &problem);
 }
 
+/* Whether the queue is full only because of large requests, or of other tenants. */
+static bool is_crowded_out(const struct job *job, size_t limit)
+{
+    size_t spare = (size_t)job->worker->settings->engine.max_waiting / 2;
+    size_t all = 0, ours = 0;
+    LIST_FOR_EACH (node, &job->worker->jobs) {
+        const struct job *other = CONTAINER_OF(node, struct job, link);
+        all++;
+        ours += other->task.tenant == job->task.tenant;
+    }
+    return ours <= spare && all <= limit + spare;
+}
+
 /* Resumes may fill the queue a second time over, so that a failed peer's requests all fit. */
-static bool has_room(const struct job *job)
+static bool has_room(const struct job *job, size_t places)
 {
     const struct worker *worker = job->worker;
     size_t limit = worker->model->setup.scheduler.limits.sequences +
                    (size_t)worker->settings->engine.max_waiting;
     size_t times = wire_envelope_is_urgent(&job->envelope) ? 2 : 1;
-    return worker->load - job->load < times * limit;
+    return worker->load - job->load < times * limit || (places <= 1 && is_crowded_out(job, limit));
 }
 
 static bool admit(struct job *job)
@@ -42,7 +55,7 @@ static bool admit(struct job *job)
         http_problem_set(&problem, 409, NULL, NULL, "the answer was begun with another model");
         return job_refuse(job, WIRE_OTHER_MODEL, &problem);
     }
-    return has_room(job) || refuse_as_full(job);
+    return has_room(job, 1) || refuse_as_full(job);
 }
 
 /* Preparation */
@@ -158,8 +171,8 @@ static void on_prepared(void *context)
         job_refuse(job, WIRE_OTHER_MODEL, &job->problem);
     else if (job->failed)
         job_fail(job, &job->problem);
-    else if (!has_room(job)) /* others may have turned out to have many choices */
-        refuse_as_full(job);
+    else if (!has_room(job, job_places_for(job, job->answer.choice_count)))
+        refuse_as_full(job); /* it, or others, have turned out to have many choices */
     else
         submit(job);
 }
@@ -181,6 +194,12 @@ void job_start(struct worker *worker, struct http_exchange *exchange, const stru
     job->started_ns = clock_now_ns();
     job->envelope = envelope;
     job->dialect = dialect;
+    job->task = (struct job_pool_task){prepare,
+                                       on_prepared,
+                                       job,
+                                       envelope.body.length,
+                                       envelope.tenant.low,
+                                       .urgent = wire_envelope_is_urgent(&envelope)};
     if (list_is_empty(&worker->jobs))
         loop_timer_start(worker->loop, &worker->heartbeat, OUTLET_TICK_MS);
     list_append(&worker->jobs, &job->link);
@@ -192,8 +211,6 @@ void job_start(struct worker *worker, struct http_exchange *exchange, const stru
     /* The client may leave, and take its body with it, while the pool reads. */
     job->body = memory_copy(envelope.body.data, envelope.body.length);
     job->envelope.body.data = job->body;
-    job->task = (struct job_pool_task){prepare, on_prepared, job, envelope.body.length,
-                                       .urgent = wire_envelope_is_urgent(&envelope)};
     job_set_load(job, 1);
     job->preparing = true;
     if (job_pool_submit(worker->pool, &job->task))

@@ -2,12 +2,6 @@
 
 #include "common/base/clock.h"
 
-/*
- * A keep-alive commits a stream to its status. One that is queued gets none for longer than the
- * default --queue-timeout, so that it can still be given a 429.
- */
-#define QUEUED_KEEP_ALIVE_MS 61000
-
 void outlet_open(struct outlet *outlet, struct http_exchange *exchange, bool routed)
 {
     *outlet = (struct outlet){{.exchange = exchange}, routed, clock_now_ms()};
@@ -65,12 +59,10 @@ void outlet_hand_back(struct outlet *outlet, enum wire_reason reason, uint8_t fl
 void outlet_tick(struct outlet *outlet, int64_t now_ms, bool is_queued)
 {
     int64_t silent_ms = now_ms - outlet->sent_ms;
-    int64_t keep_alive_ms =
-        is_queued && !outlet->delivery.started ? QUEUED_KEEP_ALIVE_MS : DELIVERY_KEEP_ALIVE_MS;
     if (outlet->routed && silent_ms >= OUTLET_TICK_MS) {
         outlet_send(outlet,
                     &(struct wire_frame){WIRE_HEARTBEAT, .flags = is_queued ? WIRE_QUEUED : 0});
-    } else if (!outlet->routed && silent_ms >= keep_alive_ms) {
+    } else if (!outlet->routed && silent_ms >= DELIVERY_KEEP_ALIVE_MS) {
         delivery_keep_alive(&outlet->delivery);
         outlet->sent_ms = now_ms;
     }

@@ -52,7 +52,8 @@ static void on_client_gone(void *context)
 void query_start(struct worker *worker, struct http_exchange *exchange, dialect_query *answer)
 {
     struct query *query = memory_alloc(1, sizeof(*query));
-    query->task = (struct job_pool_task){work, finish, query, .bytes = http_body(exchange).length};
+    query->task = (struct job_pool_task){work, finish, query, http_body(exchange).length,
+                                         .tenant = http_tenant(exchange).low};
     query->exchange = exchange;
     query->worker = worker;
     worker->query_count++;

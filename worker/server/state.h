@@ -64,7 +64,8 @@ struct worker {
 
     struct list jobs;
     size_t load; /* the places that they take in the queue: mostly, their sequences in the engine */
-    uint64_t job_count; /* since it started */
+    uint64_t job_count;     /* since it started */
+    int64_t queue_moved_ms; /* when one last began */
     size_t query_count;
     struct loop_timer heartbeat;
     struct request_counts counts;

@@ -24,6 +24,7 @@ void turns_init(struct turns *turns, uint32_t cpu_count)
 {
     *turns =
         (struct turns){.share = MIN_OF(MAX_OF(cpu_count * SHARE_OF_CPUS, MIN_SHARE), MAX_SHARE)};
+    list_init(&turns->paused_turns);
     for (size_t lane = 0; lane < LANE_COUNT; lane++) {
         list_init(&turns->lanes[lane].waiting);
         turns->lanes[lane].places = MAX_OF((uint32_t)turns->share, 1);
@@ -97,11 +98,31 @@ void turns_drop(struct turns *turns, struct turn *turn)
     tally->count--;
     tally->bytes -= turn->bytes;
     list_remove(&turn->link);
+    if (turn->has_begun)
+        list_remove(&turn->paused_link);
+}
+
+static void send_to_back(struct list *waiting, uint64_t tenant)
+{
+    struct list sent;
+    list_init(&sent);
+    LIST_FOR_EACH (node, waiting) {
+        if (turn_at(node)->tenant == tenant && !turn_at(node)->urgent) {
+            list_remove(node);
+            list_append(&sent, node);
+        }
+    }
+    LIST_FOR_EACH (node, &sent) {
+        list_remove(node);
+        list_append(waiting, node);
+    }
 }
 
 void turns_begin(struct turns *turns, struct turn *turn)
 {
     turns_drop(turns, turn);
+    if (turn->lane != LANE_QUICK)
+        send_to_back(&turns->lanes[turn->lane].waiting, turn->tenant);
     turn->has_begun = true;
     turns->lanes[turn->lane].running++;
     turns->large_running += is_large(turn);
@@ -137,19 +158,66 @@ bool turns_has_room(const struct turns *turns, const struct turn *turn)
            turns->paused.bytes < times * MAX_PAUSED_BYTES;
 }
 
+static struct turn *paused_at(struct list *node)
+{
+    return CONTAINER_OF(node, struct turn, paused_link);
+}
+
+/* In places, of which a large body takes several. */
+static size_t room_of(const struct turn *turn)
+{
+    return 1 + turn->bytes / (MAX_PAUSED_BYTES / TURNS_MAX_PAUSED);
+}
+
+static size_t room_of_tenant(const struct turns *turns, uint64_t tenant)
+{
+    size_t room = 0;
+    LIST_FOR_EACH (node, &turns->paused_turns) {
+        if (paused_at(node)->tenant == tenant)
+            room += room_of(paused_at(node));
+    }
+    return room;
+}
+
+/* The last to pause of the tenant that has the most room, if that is more than `turn`'s would. */
+static struct turn *choose_of_other_tenant(const struct turns *turns, const struct turn *turn)
+{
+    const struct list *paused = &turns->paused_turns;
+    struct turn *chosen = NULL;
+    size_t most = room_of_tenant(turns, turn->tenant) + room_of(turn);
+    for (struct list *node = paused->previous; node != paused; node = node->previous) {
+        struct turn *other = paused_at(node);
+        if (other->urgent || other->tenant == turn->tenant ||
+            (chosen && other->tenant == chosen->tenant))
+            continue;
+        size_t room = room_of_tenant(turns, other->tenant);
+        if (room > most) {
+            most = room;
+            chosen = other;
+        }
+    }
+    return chosen;
+}
+
 struct turn *turns_choose_refused(const struct turns *turns, const struct turn *turn)
 {
+    struct turn *chosen = choose_of_other_tenant(turns, turn);
+    if (chosen || (turn->lane != LANE_QUICK && !turn->urgent))
+        return chosen;
     const struct list *waiting = &turns->lanes[LANE_LONG].waiting;
-    if (list_is_empty(waiting) || (turn->lane != LANE_QUICK && !turn->urgent))
-        return NULL;
-    struct turn *last = turn_at(waiting->previous);
-    return last->urgent ? NULL : last;
+    for (struct list *node = waiting->previous; node != waiting; node = node->previous) {
+        struct turn *other = turn_at(node);
+        if (!other->urgent && (turn->urgent || other->tenant == turn->tenant))
+            return other;
+    }
+    return NULL;
 }
 
 void turns_pause(struct turns *turns, struct turn *turn, int64_t now_ns)
 {
     turns_end(turns, turn);
     count_in(&turns->paused, turn);
+    list_append(&turns->paused_turns, &turn->paused_link);
     if (turn->deadline_ns == 0)
         turn->deadline_ns = now_ns + TURNS_MAX_WAIT_S * NS_PER_S;
 }

@@ -1,7 +1,8 @@
 /*
  * Whose turn it is in the job pool. A small body can be costly, so a task is judged by what it has
  * cost so far: it starts in the quick lane, and moves down a lane whenever it uses up a turn. Each
- * lane has places of its own, so no task waits for one that has proved costlier.
+ * lane has places of its own, so no task waits for one that has proved costlier. Beyond the quick
+ * lane, tenants take turns.
  *
  * These are pure decisions, with no clock, thread or lock.
  */
@@ -22,15 +23,17 @@ enum turn_lane {
     LANE_COUNT,
 };
 
-/* A task's. Set the first two fields, and zero the rest. */
+/* A task's. Set the first three fields, and zero the rest. */
 struct turn {
     size_t bytes; /* of its input */
-    bool urgent;  /* it goes first, and once it has begun it is never refused */
+    uint64_t tenant;
+    bool urgent; /* it goes first, and once it has begun it is never refused */
     enum turn_lane lane;
     bool has_begun;
     int64_t order_ns;
     int64_t deadline_ns; /* of its pauses; 0 before the first */
     struct list link;
+    struct list paused_link;
 };
 
 struct turns_tally {
@@ -47,8 +50,9 @@ struct turns {
     uint32_t large_running; /* in the quick lane */
     struct turns_tally fresh;
     struct turns_tally paused;
-    double share;          /* of processors, for all but the quick lane */
-    int64_t paid_until_ns; /* when that share will have covered what they have used */
+    struct list paused_turns; /* in the order in which they paused */
+    double share;             /* of processors, for all but the quick lane */
+    int64_t paid_until_ns;    /* when that share will have covered what they have used */
 };
 
 void turns_init(struct turns *turns, uint32_t cpu_count);
@@ -67,7 +71,10 @@ void turns_end(struct turns *turns, struct turn *turn);
 
 /* Whether a running task may pause. */
 bool turns_has_room(const struct turns *turns, const struct turn *turn);
-/* The paused task to refuse for the sake of this one, which is cheaper or urgent; or NULL. */
+/*
+ * The paused task to refuse for the sake of this one, or NULL. It is of the tenant that has the
+ * most room; or else this one is cheaper, or urgent.
+ */
 struct turn *turns_choose_refused(const struct turns *turns, const struct turn *turn);
 /* A running task gives up its place. It gets another only after turns_queue(). */
 void turns_pause(struct turns *turns, struct turn *turn, int64_t now_ns);

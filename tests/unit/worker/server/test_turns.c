@@ -69,6 +69,44 @@ TEST(when_too_many_wait_the_last_costly_task_makes_room)
     assert_true(turns_has_room(&turns, &cheap));
 }
 
+TEST(tenants_take_turns_for_costly_work)
+{
+    struct turn costly[12] = {[10].tenant = 1, [11].tenant = 1};
+    turns_init(&turns, 2);
+    for (size_t i = 0; i < COUNT_OF(costly); i++)
+        prove_costly(&costly[i]);
+    const size_t order[] = {0, 10, 1, 11, 2, 3};
+    for (size_t i = 0; i < COUNT_OF(order); i++) {
+        run(&costly[order[i]], LANE_LONG);
+        turns_end(&turns, &costly[order[i]]);
+    }
+}
+
+TEST(the_tenant_that_has_the_most_room_gives_it_up)
+{
+    /* They wait for an event, and so are in no lane. */
+    static struct turn many[TURNS_MAX_PAUSED - 2];
+    struct turn few[2] = {{.tenant = 1}, {.tenant = 1}};
+    turns_init(&turns, 2);
+    for (size_t i = 0; i < COUNT_OF(many); i++) {
+        start(&many[i]);
+        turns_pause(&turns, &many[i], START_NS);
+    }
+    prove_costly(&few[0]);
+    prove_costly(&few[1]);
+    assert_null(turns_choose_refused(&turns, &(struct turn){0}));
+    for (uint64_t tenant = 1; tenant <= 2; tenant++) {
+        struct turn next = {.tenant = tenant, .lane = LANE_SHORT};
+        assert_ptr_equal(turns_choose_refused(&turns, &next), &many[COUNT_OF(many) - 1]);
+    }
+
+    struct turn large = {.bytes = 32 * MIB};
+    turns_init(&turns, 2);
+    prove_costly(&large);
+    assert_false(turns_has_room(&turns, &(struct turn){.tenant = 1}));
+    assert_ptr_equal(turns_choose_refused(&turns, &(struct turn){.tenant = 1}), &large);
+}
+
 TEST(a_small_task_overtakes_a_larger_one_but_not_for_ever)
 {
     struct turn larger = {.bytes = 100 * KIB};
@@ -113,6 +151,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_urgent_task_passes_costly_ones_and_has_no_deadline),
         cmocka_unit_test(when_too_many_wait_the_last_costly_task_makes_room),
+        cmocka_unit_test(tenants_take_turns_for_costly_work),
+        cmocka_unit_test(the_tenant_that_has_the_most_room_gives_it_up),
         cmocka_unit_test(a_small_task_overtakes_a_larger_one_but_not_for_ever),
         cmocka_unit_test(large_tasks_leave_a_place_free),
         cmocka_unit_test(costly_work_keeps_to_its_share),
