@@ -28,7 +28,7 @@ json_object *operator_avoid_marker(const struct operator_view *view, const json_
     return marker;
 }
 
-static bool lacks_a_node(const json_object *pod)
+bool operator_avoid_is_unplaced(const json_object *pod)
 {
     return operator_pod_is(pod, "worker") && operator_pod_is_active(pod) &&
            kube_text_is(kube_condition(pod, "PodScheduled"), "reason", "Unschedulable");
@@ -43,7 +43,7 @@ enum operator_marker_fate operator_avoid_judge(const struct operator_view *view,
     if (!operator_pod_is_active(marker) || age_ms >= view->settings->avoid_node_ms)
         return OPERATOR_MARKER_EXPIRED;
     for (size_t i = 0; i < json_count(view->pods); i++)
-        if (lacks_a_node(json_object_array_get_idx(view->pods, i)))
+        if (operator_avoid_is_unplaced(json_object_array_get_idx(view->pods, i)))
             return OPERATOR_MARKER_IN_THE_WAY;
     return OPERATOR_MARKER_STAYS;
 }

@@ -16,6 +16,9 @@
 /* A marker for the node of the worker `pod`. It ends by itself after --avoid-node-for. */
 json_object *operator_avoid_marker(const struct operator_view *view, const json_object *pod);
 
+/* Whether it is a worker for which the scheduler has found no node. */
+bool operator_avoid_is_unplaced(const json_object *pod);
+
 enum operator_marker_fate {
     OPERATOR_MARKER_STAYS,
     OPERATOR_MARKER_EXPIRED,

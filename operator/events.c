@@ -97,10 +97,13 @@ json_object *operator_event_for_lifting(const struct operator_view *view, const 
     struct error message;
     error_set(&message,
               "a worker has no other node to go to, so node %s is no longer avoided. A new worker "
-              "cannot tell that a device was wrong from its start: check the node's",
+              "cannot tell that a device was wrong from its start: check the node",
               kube_text(marker, "spec.nodeName"));
-    return event(view, "Warning", "NodeAllowedAgain", message.message,
-                 kube_time_ms(marker, "metadata.creationTimestamp"));
+    /* Its name follows from the marker, and its time from the present. */
+    json_object *result = event(view, "Warning", "NodeAllowedAgain", message.message,
+                                kube_time_ms(marker, "metadata.creationTimestamp"));
+    json_object_object_add(result, "lastTimestamp", kube_new_time(view->wall_ms));
+    return result;
 }
 
 json_object *operator_event_for_replacement(const struct operator_view *view, const char *why)

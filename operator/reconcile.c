@@ -353,13 +353,21 @@ static enum operator_outcome replace(struct pass *pass, struct operator_replacem
 static bool remove_markers(struct pass *pass)
 {
     const struct operator_view *view = &pass->view;
+    bool has_made_way = false;
     for (size_t i = 0; i < json_count(view->markers); i++) {
         const json_object *marker = json_object_array_get_idx(view->markers, i);
         enum operator_marker_fate fate = operator_avoid_judge(view, marker);
         if (fate != OPERATOR_MARKER_STAYS && !delete_pod(pass, marker))
             return false;
-        if (fate == OPERATOR_MARKER_IN_THE_WAY &&
-            !tell(pass, operator_event_for_lifting(view, marker)))
+        if (fate == OPERATOR_MARKER_IN_THE_WAY) {
+            has_made_way = true;
+            tell(pass, operator_event_for_lifting(view, marker));
+        }
+    }
+    /* A marker's end does not wake the scheduler, which tries a waiting pod again in 5 minutes. */
+    for (size_t i = 0; has_made_way && i < json_count(view->pods); i++) {
+        const json_object *pod = json_object_array_get_idx(view->pods, i);
+        if (operator_avoid_is_unplaced(pod) && !delete_pod(pass, pod))
             return false;
     }
     return true;

@@ -35,10 +35,10 @@ const weightsAge = rank => (number(rank.weights?.passes) ? number(rank.weights.a
 
 function readChecks(status) {
   const ages = list(status.ranks).slice(0, MAX_RANKS).map(weightsAge);
-  return joined([
+  return [
     number(status.probe?.age_s) !== null && `probed ${ago(status.probe.age_s)}`,
     ages.length > 0 && !ages.includes(null) && `weights checked ${ago(Math.max(...ages))}`,
-  ]);
+  ].filter(Boolean).join("\n");
 }
 
 // The rank that keeps the worker from serving, and a word for it.

@@ -582,6 +582,6 @@ def test_pod_that_stays_set_aside_is_replaced_and_its_marker(api, start, worker,
         labels = workers["spec"]["template"]["metadata"]["labels"]
         api.put("pods", {"metadata": {"name": "next", "labels": labels}, "status": pending})
         assert "node node-7" in wait_until(lambda: events(api, "NodeAllowedAgain"))[0]
-    wait_until(lambda: not api.get("pods", create.body["metadata"]["name"]))
+    wait_until(lambda: not api.all("pods"))
     assert api.get("deployments", "chat-worker") == workers
     assert len(wait_until(lambda: events(api, "WorkerSetAside"))) == 1

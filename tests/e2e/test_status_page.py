@@ -78,7 +78,7 @@ def test_the_page_names_slow_and_wrong_ranks(browser, rig):
     wait_until(lambda: browser.texts("#workers .pill") == states)
     assert browser.texts(".rank.bad") == ["rank 1 cpu · wrong\nattention · layer 14"]
     assert browser.texts(".rank.busy") == ["rank 1 cpu · 3.1\u00d7\nattention · layer 14"]
-    assert browser.texts(".checks")[-1] == "probed 4 s ago · weights checked 5 min ago"
+    assert browser.texts(".checks")[-1] == "probed 4 s ago\nweights checked 5 min ago"
     assert f"slow\nGPU of rank 1: {MARKUP}" in browser.texts("#incidents .message")
 
 
