@@ -14,14 +14,32 @@ static size_t first_recent(const json_object *incidents)
     return count > MAX_LOGGED ? count - MAX_LOGGED : 0;
 }
 
-static bool is_among(json_object *incident, const json_object *incidents)
+/* Not by its `gpus`, which it gains a moment later. */
+static bool is_same(const json_object *a, const json_object *b)
+{
+    return json_object_equal(json_member(a, "time"), json_member(b, "time")) &&
+           json_object_equal(json_member(a, "message"), json_member(b, "message"));
+}
+
+static const json_object *find_among(const json_object *incident, const json_object *incidents)
 {
     size_t first = first_recent(incidents);
     /* The router's own are among these, and must not push out any that it has logged. */
     for (size_t i = first - MIN_OF(first, 2 * MAX_OWN); i < json_count(incidents); i++)
-        if (json_object_equal(incident, json_object_array_get_idx(incidents, i)))
-            return true;
-    return false;
+        if (is_same(incident, json_object_array_get_idx(incidents, i)))
+            return json_object_array_get_idx(incidents, i);
+    return NULL;
+}
+
+static void log_gpus(const char *url, const json_object *gpus)
+{
+    for (size_t i = 0; i < MIN_OF(json_count(gpus), MAX_LOGGED); i++) {
+        const json_object *gpu = json_object_array_get_idx(gpus, i);
+        struct str summary = json_to_str(json_member(gpu, "summary"));
+        if (summary.data)
+            log_warning("worker %s, the GPU of rank %d: %.*s", url,
+                        json_object_get_int(json_member(gpu, "rank")), STR_ARG(summary));
+    }
 }
 
 static void log_incident(const char *url, const json_object *incident)
@@ -40,8 +58,11 @@ void router_incidents_log_new(const char *url, const json_object *status,
     const json_object *incidents = json_member(status, "incidents");
     for (size_t i = first_recent(incidents); i < json_count(incidents); i++) {
         json_object *incident = json_object_array_get_idx(incidents, i);
-        if (!is_among(incident, known))
+        const json_object *before = find_among(incident, known);
+        if (!before)
             log_incident(url, incident);
+        if (!json_member(before, "gpus"))
+            log_gpus(url, json_member(incident, "gpus"));
     }
 }
 

@@ -162,6 +162,18 @@ def test_a_wrong_newcomer_is_outvoted_before_it_gets_a_request(rig):
     rig.wait_routable(3)
 
 
+def test_an_incident_that_gains_a_gpu_report_is_logged_once(rig):
+    own = {"time": "2026-01-01T00:00:00.000Z", "reason": "rank_died", "message": "it died"}
+    worker = rig.worker(incidents=[own])
+    rig.start()
+    wait_until(lambda: "it died" in rig.log())
+    own["gpus"] = [{"rank": 1, "summary": "Xid 48"}]
+    wait_until(lambda: "the GPU of rank 1: Xid 48" in rig.log())
+    probes = worker.probe_count
+    wait_until(lambda: worker.probe_count > probes + 1)
+    assert rig.log().count("it died") == rig.log().count("Xid 48") == 1
+
+
 def test_a_worker_that_flaps_waits_longer_each_time_unless_it_is_the_last(rig):
     bad, good = rig.worker(), rig.worker()
     rig.start()
