@@ -10,7 +10,7 @@
 {{- else if .Values.modelServer }}
   {{- $router := dict "lockstep.dev/model-server" .Release.Name "app.kubernetes.io/component" "router" }}
   {{- $worker := merge (dict "app.kubernetes.io/component" "worker") $router }}
-  {{- $_ := set $policies "router" (dict "pods" $router "callers" (list $test) "peers" $settings.clients) }}
+  {{- $_ := set $policies "router" (dict "pods" $router "callers" (list $test $operator) "peers" $settings.clients) }}
   {{- $_ := set $policies "worker" (dict "pods" $worker "callers" (list $router $operator)) }}
 {{- end }}
 {{- range $component, $policy := $policies }}
