@@ -7,6 +7,11 @@
 
 /* How many times as long running code may take when others use all caches, memory and siblings. */
 #define MAX_CONTENTION 4
+/*
+ * Waits for a core are taken off a rank's time. They are measured only roughly, so this part of
+ * them is then added to both that time and the usual one, lest an error dwarf a small remainder.
+ */
+#define CROWDING_MARGIN 0.25
 
 void slowdown_group_init(struct slowdown_group *group, const struct rank_setup *setup)
 {
@@ -43,7 +48,9 @@ static double factor_over(const struct slowdown_group *group, const struct tally
         double contention = 1 + (MAX_CONTENTION - 1) * tally->shared_ns / tally->work_ns;
         expected_ns = fmax(expected_ns, fmin(rank->led_ns, expected_ns * contention));
     }
-    return fmax(1, rank->own_ns / fmax(expected_ns + rank->crowded_ns, 1));
+    double margin_ns = CROWDING_MARGIN * rank->crowded_ns;
+    return fmax(1,
+                (rank->own_ns - rank->crowded_ns + margin_ns) / fmax(expected_ns + margin_ns, 1));
 }
 
 double slowdown_alone(const struct slowdown_group *group, const struct tally *tally, uint32_t rank)

@@ -14,6 +14,8 @@
 #define HALF (SPELLS / 2)
 /* A crawl needs less proof: two runs of this many spells. */
 #define CRAWL_SPELLS 4
+/* A long spell takes the place of several, but of too few for one pause to bring a verdict. */
+#define MAX_PLACES (HALF - 1)
 /* While a verdict stands, a spell ends on time if this part of it was work. */
 #define LEAST_WORK 0.2
 
@@ -30,6 +32,7 @@ struct speed_rank {
     double familiar_own_ns;
     double familiar_usual_ns;
     double familiar_factor;
+    double pace_ns; /* paced_ns of the last step that served requests */
 };
 
 struct speed {
@@ -43,6 +46,7 @@ struct speed {
         struct step_size size;
         double usual_ns[BACKEND_MAX_RANKS];
         bool is_familiar;
+        bool is_probe;
         bool counts;
         int64_t rested_ns;
         double counted_ns; /* of its work */
@@ -77,7 +81,6 @@ static void add_tally(const struct speed *speed, struct tally *sum, const struct
                       double part)
 {
     sum->work_ns += part * tally->work_ns;
-    sum->steps += part * tally->steps;
     sum->sampling_ns += part * tally->sampling_ns;
     sum->shared_ns += part * tally->shared_ns;
     for (uint32_t rank = 0; rank < speed->rank_count; rank++) {
@@ -154,6 +157,7 @@ void speed_begin_step(struct speed *speed, const struct plan *plan, int64_t rest
     speed->step.size = step_size_of(&speed->scale, plan);
     speed->step.is_familiar =
         step_record_usual(speed->record, &speed->step.size, speed->step.usual_ns);
+    speed->step.is_probe = plan->header->kind == PLAN_PROBE;
     speed->step.counts = true;
     speed->step.rested_ns = rested_ns;
     speed->step.counted_ns = 0;
@@ -180,6 +184,8 @@ static void count_rank(struct speed *speed, uint32_t index, struct step_time tim
         usual_ns = fmin(usual_ns, own_ns / rank->familiar_factor);
     }
 
+    if (!speed->step.is_probe)
+        rank->pace_ns = paced_ns;
     struct tally_rank *tally = &speed->open.ranks[index];
     tally->own_ns += part * own_ns;
     tally->usual_ns += part * usual_ns;
@@ -204,7 +210,6 @@ void speed_note_step(struct speed *speed, const struct step_times *times)
     speed->step.counted_ns += new_ns;
     speed->step.counts = !times->finished;
     speed->open.work_ns += new_ns;
-    speed->open.steps += part;
     speed->open.sampling_ns += part * (double)times->sampling_ns;
     for (uint32_t rank = 0; new_ns > 0 && rank < speed->rank_count; rank++)
         count_rank(speed, rank, times->ranks[rank], part);
@@ -272,10 +277,9 @@ static void count_usage(struct speed *speed, const struct speed_usage *usage)
         speed->open.shared_ns = speed->open.work_ns * fmin(1, others_ns / machine_ns);
 }
 
-/* A long step makes a long spell, which takes the place of several. */
 static void keep_spell(struct speed *speed)
 {
-    int count = (int)fmin(fmax(1, round(speed->open.work_ns / speed->spell_ns)), SPELLS);
+    int count = (int)fmin(fmax(1, round(speed->open.work_ns / speed->spell_ns)), MAX_PLACES);
     for (int i = 0; i < count; i++) {
         struct tally *spell = &speed->spells[speed->spell_count++ % SPELLS];
         clear_tally(speed, spell);
@@ -283,23 +287,31 @@ static void keep_spell(struct speed *speed)
     }
 }
 
-static void take_stock(struct speed *speed)
+/* By the better half of the spells, since an idle worker's figure stands, and with it any pause. */
+static double token_cost_ms(struct speed *speed)
 {
+    if (speed->spell_count < SPELLS)
+        return 0;
     double token_ns[BACKEND_MAX_RANKS];
     struct step_size token = step_size_of_one_token(&speed->scale);
     step_record_usual(speed->record, &token, token_ns);
     sum_spells(speed, HALF);
-    const struct tally *recent = &speed->sums[0];
+    double cost_ns = 0;
+    for (uint32_t rank = 0; rank < speed->rank_count; rank++) {
+        double factor = fmin(slowdown_alone(&speed->group, &speed->sums[0], rank),
+                             slowdown_alone(&speed->group, &speed->sums[1], rank));
+        cost_ns = fmax(cost_ns, factor * (token_ns[rank] + speed->ranks[rank].pace_ns));
+    }
+    return cost_ns / NS_PER_MS;
+}
+
+static void take_stock(struct speed *speed)
+{
     bool was_in_doubt = speed->is_in_doubt;
     speed->is_in_doubt = has_verdict(speed);
-    speed->token_ms = 0;
-    for (uint32_t rank = 0; rank < speed->rank_count; rank++) {
+    speed->token_ms = token_cost_ms(speed);
+    for (uint32_t rank = 0; rank < speed->rank_count; rank++)
         speed->is_in_doubt |= slowdown_of(&speed->group, &speed->open, rank) > SLOWDOWN_WELL;
-        double usual_ns = token_ns[rank] + recent->ranks[rank].paced_ns / recent->steps;
-        double now_ms = usual_ns * slowdown_alone(&speed->group, recent, rank) / NS_PER_MS;
-        if (speed->spell_count >= HALF)
-            speed->token_ms = fmax(speed->token_ms, now_ms);
-    }
     if (speed->spell_count >= SPELLS && !was_in_doubt && !speed->is_in_doubt)
         speed->has_crawled = false;
 }
@@ -368,6 +380,14 @@ static bool judge_crawl(struct speed *speed, struct speed_finding *finding)
     return false;
 }
 
+static bool is_mostly_unwell(const struct speed *speed, uint32_t rank)
+{
+    int count = 0;
+    for (size_t i = 0; i < SPELLS; i++)
+        count += slowdown_of(&speed->group, &speed->spells[i], rank) >= SLOWDOWN_WELL;
+    return count > HALF;
+}
+
 struct speed_finding speed_next_finding(struct speed *speed, bool may_stall)
 {
     struct speed_finding finding = {.kind = SPEED_NOTHING};
@@ -385,8 +405,9 @@ struct speed_finding speed_next_finding(struct speed *speed, bool may_stall)
         double earlier = slowdown_of(&speed->group, &speed->sums[1], rank);
         double *slowdown = &speed->ranks[rank].slowdown;
         bool was_slow = *slowdown > 1;
-        bool is_slow = was_slow ? recent >= SLOWDOWN_WELL || earlier >= SPEED_SLOW_FACTOR
-                                : fmin(recent, earlier) >= SPEED_SLOW_FACTOR;
+        bool is_slow =
+            was_slow ? recent >= SLOWDOWN_WELL || earlier >= SPEED_SLOW_FACTOR
+                     : fmin(recent, earlier) >= SPEED_SLOW_FACTOR && is_mostly_unwell(speed, rank);
         *slowdown = is_slow ? fmax(recent, SLOWDOWN_WELL) : 1;
         if (is_slow != was_slow)
             return (struct speed_finding){is_slow ? SPEED_SLOW : SPEED_WELL, rank, *slowdown};

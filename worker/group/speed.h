@@ -3,7 +3,8 @@
  * the time and all that was measured.
  *
  * Work is cut into spells of a quarter of the stall timeout, and the last 12 are kept. A verdict
- * needs both halves of those to agree, so one pause is never enough, and rests do not count.
+ * needs both halves of those to agree, and most of the spells, so one pause is never enough. Rests
+ * do not count.
  */
 #pragma once
 

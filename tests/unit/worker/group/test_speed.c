@@ -45,6 +45,7 @@ struct world {
     uint32_t victim;
     double crowding;   /* every rank waits for a core for this many times as long as it runs */
     double contention; /* and runs this many times slower */
+    double waking_ns;  /* what a stop adds to the victim's waiting for a core, in each step */
 
     uint32_t findings[SPEED_CRAWLS + 1];
     struct speed_finding last;
@@ -140,7 +141,7 @@ static void run_step(struct world *world, const struct plan *plan)
         ran_ns[rank] = ns * world->throttles[rank] * world->contention;
         own_ns[rank] = ran_ns[rank] * (1 + world->crowding);
         if (rank == world->victim && world->duty < 1)
-            own_ns[rank] = with_stops(world, own_ns[rank]);
+            own_ns[rank] = with_stops(world, own_ns[rank]) + world->waking_ns;
         step_ns = fmax(step_ns, own_ns[rank]);
     }
 
@@ -161,6 +162,7 @@ static void run_step(struct world *world, const struct plan *plan)
             usage->led_ns = usage->ran_ns += (uint64_t)(ran_ns[rank] / parts);
             usage->queued_ns += (uint64_t)(ran_ns[rank] * world->crowding / parts);
         }
+        world->usage.ranks[world->victim].queued_ns += (uint64_t)(world->waking_ns / parts);
         pass(world, step_ns / parts);
         world->worked_ns += step_ns / parts;
         speed_note_step(world->speed, &times);
@@ -207,6 +209,11 @@ static void warm_up(struct world *world, const struct plan *plan)
     for (uint32_t rank = 0; rank < world->setup.rank_count; rank++)
         own_ns[rank] = true_ns(world, plan, rank) + (rank == 0 ? sampling_ns(world, plan) : 0);
     speed_note_warm_up(world->speed, own_ns);
+}
+
+static void begin_step(struct world *world, const struct plan *plan)
+{
+    speed_begin_step(world->speed, plan, 0);
 }
 
 static const struct batch probe = {.prompt_rows = 16};
@@ -396,17 +403,51 @@ TEST(a_machine_that_is_busy_all_over_names_nobody_but_hides_no_stopped_rank)
 {
     for (uint32_t seed = 0; seed < SEEDS; seed++) {
         struct world *world = start(seed);
-        serve(world, DECODES, 3);
+        serve(world, DECODES, 7);
         double quiet_ms = speed_token_ms(world->speed);
         world->crowding = uniform(world, 0, 8);
         world->contention = world->setup.on_gpu ? 1 : 3;
         serve(world, MIXED, 20);
         serve(world, DECODES, 10);
         assert_findings(world, 0, 0, 0);
-        assert_true(quiet_ms == 0 || speed_token_ms(world->speed) < 1.5 * quiet_ms);
+        assert_true(speed_token_ms(world->speed) < 1.5 * quiet_ms);
         world->duty = 0.25;
         world->period_ns = 0.4 * SECOND;
-        assert_named(world, DECODES, 4);
+        /* A part of its waiting for a core now counts against it. */
+        assert_named(world, DECODES, 1 + 3 * (1 + world->crowding) / (1 + world->crowding / 4));
+    }
+}
+
+TEST(nor_one_that_waits_for_a_core_each_time_that_it_wakes)
+{
+    for (uint32_t seed = 0; seed < SEEDS; seed++) {
+        struct world *world = start(seed);
+        serve(world, DECODES, 7);
+        world->duty = 1.0 / 3;
+        world->period_ns = 1e6;
+        world->waking_ns = speed_token_ms(world->speed) * 1e6;
+        assert_named(world, DECODES, 3);
+    }
+}
+
+/* On a busy machine the watchdog's ticks come late, and a pause can outlast the stall timeout. */
+TEST(one_pause_of_any_length_raises_nothing_and_leaves_the_cost_of_a_token)
+{
+    for (uint32_t seed = 0; seed < SEEDS; seed++) {
+        struct world *world = start(seed);
+        world->crowding = seed % 3 * 10;
+        serve(world, DECODES, 20);
+        double well_ms = speed_token_ms(world->speed);
+        double pause_ns = (seed + 1) * 0.4 * SECOND;
+        with_plan(world, (struct batch){.decodes = 1}, begin_step);
+        struct step_times times = {.finished = true};
+        times.ranks[world->victim] = (struct step_time){(int64_t)pause_ns, .part_done = 1};
+        speed_note_step(world->speed, &times);
+        pass(world, pause_ns);
+        tick(world);
+        assert_true(speed_token_ms(world->speed) < 1.5 * well_ms);
+        serve(world, DECODES, 10);
+        assert_findings(world, 0, 0, 0);
     }
 }
 
@@ -422,7 +463,7 @@ TEST(ranks_that_are_slow_alike_show_only_in_the_cost_of_a_token)
 {
     for (uint32_t seed = 1; seed < 8; seed += 2) {
         struct world *world = start(seed);
-        serve(world, DECODES, 4);
+        serve(world, DECODES, 7);
         double well_ms = speed_token_ms(world->speed);
         for (uint32_t rank = 0; rank < MAX_RANKS; rank++)
             world->throttles[rank] = 5;
@@ -496,6 +537,8 @@ int main(void)
             a_rank_that_runs_a_tenth_of_the_time_is_named_by_a_lone_client_and_cleared_by_none),
         cmocka_unit_test(a_long_step_is_judged_before_it_ends),
         cmocka_unit_test(a_machine_that_is_busy_all_over_names_nobody_but_hides_no_stopped_rank),
+        cmocka_unit_test(nor_one_that_waits_for_a_core_each_time_that_it_wakes),
+        cmocka_unit_test(one_pause_of_any_length_raises_nothing_and_leaves_the_cost_of_a_token),
         cmocka_unit_test(a_rank_that_is_starved_alone_is_named),
         cmocka_unit_test(ranks_that_are_slow_alike_show_only_in_the_cost_of_a_token),
         cmocka_unit_test(
