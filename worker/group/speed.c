@@ -96,8 +96,7 @@ static void add_tally(const struct speed *speed, struct tally *sum, const struct
     }
 }
 
-/* Fills `sums` with the last `length` spells and the `length` before them, as far as there are any.
- */
+/* Fills `sums` with the last `length` spells, and with as many before them. Some may be missing. */
 static void sum_spells(struct speed *speed, uint64_t length)
 {
     clear_tally(speed, &speed->sums[0]);
@@ -139,7 +138,6 @@ void speed_reset(struct speed *speed)
     speed_discard(speed);
     speed->spell_count = 0;
     speed->is_in_doubt = speed->is_crawling = false;
-    speed->token_ms = 0;
     for (uint32_t rank = 0; rank < speed->rank_count; rank++)
         speed->ranks[rank] = (struct speed_rank){.slowdown = 1, .familiar_factor = 1};
 }
@@ -290,8 +288,6 @@ static void keep_spell(struct speed *speed)
 /* By the better half of the spells, since an idle worker's figure stands, and with it any pause. */
 static double token_cost_ms(struct speed *speed)
 {
-    if (speed->spell_count < SPELLS)
-        return 0;
     double token_ns[BACKEND_MAX_RANKS];
     struct step_size token = step_size_of_one_token(&speed->scale);
     step_record_usual(speed->record, &token, token_ns);
@@ -338,8 +334,7 @@ void speed_end_spell(struct speed *speed, const struct speed_usage *usage, int64
 
 /* Verdicts */
 
-/* A rank with little to do can take far longer than usual, and yet delay its group only a little.
- */
+/* A rank with little to do can take far longer than usual, and yet hardly delay its group. */
 static bool dwarfs_a_peer(const struct speed *speed, const struct tally *tally, uint32_t rank)
 {
     bool dwarfs = speed->rank_count == 1;
@@ -427,5 +422,5 @@ bool speed_is_crawling(const struct speed *speed)
 
 double speed_token_ms(const struct speed *speed)
 {
-    return speed->token_ms;
+    return speed->spell_count < SPELLS || speed->is_crawling ? 0 : speed->token_ms;
 }

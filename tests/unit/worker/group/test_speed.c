@@ -519,10 +519,12 @@ TEST(a_crawl_outlasts_its_trickles_and_takes_a_group_out_only_once)
         serve(world, DECODES, 10);
         world->duty = duty;
         serve_until(world, DECODES, SPEED_CRAWLS);
+        serve(world, NO_TRAFFIC, 10);
         world->duty = 1;
         for (double end_ns = world->now_ns + 3 * SECOND; world->now_ns < end_ns;)
             serve_some(world, NO_TRAFFIC);
         assert_false(speed_is_crawling(world->speed));
+        assert_true(speed_token_ms(world->speed) == 0);
     }
 }
 
