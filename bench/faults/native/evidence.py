@@ -71,6 +71,8 @@ def explains(fault: Fault, verdict: Verdict, worker: Life) -> bool:
     end = end_of(fault, worker)
     # A worker's verdict on one rank's process says nothing of the next.
     lag = LAG_S if verdict.router or end == fault.healed else 0
+    if verdict.reason in kinds.SLOW_REASONS and end == fault.healed:
+        lag += fault.window
     if not fault.began <= verdict.at <= end + lag:
         return False
     if verdict.reason == "group_stalled":

@@ -59,6 +59,8 @@ class Fault:
     # For an injected fault, when the rank says that it first acted on it.
     began: float
     healed: float = math.inf
+    # For how long after it has healed it is still in the work by which slowness is judged.
+    window: float = 0
     # It should have ended with its rank or its worker, which lived on.
     is_stuck: bool = False
 

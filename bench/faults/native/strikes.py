@@ -19,6 +19,8 @@ from faults.polling import Json
 STEP_PHASES = ["attention", "mlp", "logits"]
 # A rule that no rank has acted on after this many stall timeouts is withdrawn, and is no fault.
 UNCLAIMED_STALLS = 4
+# In stall timeouts: how much work a verdict on slowness looks back on.
+SLOW_WINDOW = 3
 # In its limits: how long a fault waits for work, or for another fault to get out of its way.
 LONGEST_HOLD = 4
 # How long anything may take that a server promises no time for.
@@ -75,7 +77,7 @@ class Strike:
         return self.fault is not None
 
     def enter(self, began: float) -> Fault:
-        self.fault = Fault(self.kind, self.rank, began)
+        self.fault = Fault(self.kind, self.rank, began, window=SLOW_WINDOW * self.stall_s)
         self.life.faults.append(self.fault)
         on = "" if self.rank is None else f": rank {self.rank}"
         self.worker.fleet.note(began, self.life.name, f"FAULT {self.kind.name}{on}")
