@@ -14,6 +14,7 @@ from waiting import wait_until
 LONG = {"max_tokens": 3000, "ignore_eos": True}
 SMALL = {"max_tokens": 16, "ignore_eos": True, "seed": 1}
 HELLO = [{"role": "user", "content": "Hi"}]
+LETTERS = {"regex": "[a-z ]{400}"}
 NEIGHBOURS = {
     "a long prompt": ({"prompt": [5] * 4000, "max_tokens": 1}, 1, 2500),
     "a batch of prompts": ({"prompt": [[i] * 2000 for i in range(100)], **LONG}, 100, 1900),
@@ -53,6 +54,20 @@ def test_choices_that_lose_their_places_keep_their_bytes(fleet):
     hold.unlink()
     assert small.status == 200 and large.answer() == expected
     assert worker.metric("lockstep_preemptions_total") == 1
+
+
+def test_a_crowd_that_fights_for_slots_and_pages_gets_the_bytes_of_each_alone(fleet):
+    worker = fleet.worker("--max-num-seqs=4", fleet.kv_cache_size(tokens=512))
+    extras = [{}, {"logprobs": 2}, {"frequency_penalty": 1}, {"structured_outputs": LETTERS}]
+    bodies = [
+        {"prompt": [5 + i % 3] * (10 + 37 * i % 300), "n": 1 + i % 3, "priority": -i % 5}
+        | {"max_tokens": 30, "ignore_eos": True, "seed": i, **extras[i % 4]}
+        for i in range(20)
+    ]
+    calls = [worker.call(COMPLETIONS, body) for body in bodies]
+    together = [call.answer() for call in calls]
+    assert worker.metric("lockstep_preemptions_total") > 0
+    assert together == [worker.call(COMPLETIONS, body).answer() for body in bodies]
 
 
 @pytest.mark.parametrize("requests", [1, 4], ids=["choices", "requests"])
@@ -126,6 +141,15 @@ def test_a_direct_request_outwaits_the_timeout_while_the_queue_moves(fleet):
         time.sleep(0.5)
         hold.unlink()
         assert call.status == 200
+
+
+@pytest.mark.release
+def test_a_queued_stream_gets_keep_alives_unless_it_is_about_to_time_out(fleet):
+    worker = fleet.worker("--max-num-seqs=1", "--queue-timeout=1h", faulty=True)
+    running, _ = start_held(fleet, worker, {"prompt": [5], "max_tokens": 1}, 0)
+    queued = worker.complete("Hi", stream=True)
+    assert queued.response.readline() == b": keep-alive\n"
+    running.leave()
 
 
 @pytest.mark.parametrize(("requests", "choices", "key"), [(2, 4, "many"), (8, 1, "one")])

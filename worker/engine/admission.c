@@ -6,12 +6,15 @@
 #define PASSING_RATIO 2
 /* A prompt waits for another's prefix if that saves it one in so many of the other's rows. */
 #define PREFIX_WAIT_RATIO 4
+/* A try looks at all that run. So once this many have failed, a round gives only first places. */
+#define MAX_FAILURES 8
 
 /* One pass over the waiting requests. */
 struct round {
     struct scheduler *scheduler;
     bool is_passing;                /* the shortest go first; or else they take turns */
     bool is_held_up;                /* the request whose turn it is lacks a place */
+    uint32_t failures;              /* requests that found no place, and let others by */
     uint32_t awaiting_prefix;       /* sequences that were left to wait for a prefix */
     struct queued_request *longest; /* of those with nothing running, the first to have waited */
 };
@@ -116,10 +119,11 @@ static struct queued_request *choose_request(struct round *round)
     if (round->is_held_up && round->scheduler->passes >= ADMISSION_MAX_PASSES)
         return NULL;
 
+    bool only_first_places = round->is_held_up || round->failures >= MAX_FAILURES;
     struct queued_request *chosen = NULL;
     LIST_FOR_EACH (node, requests) {
         struct queued_request *request = REQUEST_AT(node);
-        if (request->next == &request->waiting || (round->is_held_up && request->running > 0))
+        if (request->next == &request->waiting || (only_first_places && request->running > 0))
             continue;
         if (!chosen || (round->is_passing ? is_shorter : has_earlier_turn)(round, request, chosen))
             chosen = request;
@@ -275,14 +279,16 @@ static bool admit(struct round round)
         request->next = request->next->next;
         uint64_t preemptions = scheduler->counts.preemptions;
         enum attempt attempt = try_to_admit(&round, sequence);
-        if (attempt == ADMITTED)
+        if (attempt == ADMITTED) {
             start(&round, sequence, scheduler->counts.preemptions == preemptions);
-        else if (attempt == AWAITS_PREFIX)
+        } else if (attempt == AWAITS_PREFIX) {
             round.awaiting_prefix++;
-        else if (lets_others_by(&round, request, attempt))
+        } else if (lets_others_by(&round, request, attempt)) {
             request->next = &request->waiting;
-        else
+            round.failures++;
+        } else {
             return attempt == LACKS_PAGES;
+        }
     }
     return false;
 }

@@ -380,6 +380,59 @@ TEST(the_least_urgent_gives_up_its_pages)
     stop();
 }
 
+TEST(a_step_does_not_try_every_request_that_wants_more_pages)
+{
+    start(SLOTS, 50 * 4);
+    for (uint32_t i = 0; i < 50; i++)
+        submit((struct ask){49, 14, .prompts = 4});
+    while (rig.scheduler.queues.running_count < 50)
+        run(1);
+    uint64_t tries = rig.scheduler.cache.admissions;
+    run(1);
+    assert_in_range(rig.scheduler.cache.admissions - tries, 1, 20);
+    assert_in_range(steps_to_begin(submit((struct ask){.prompt = 20, .answer = 4})), 1, 14);
+    stop();
+}
+
+/* Clients of all kinds, each of which sends its request again as soon as it is answered. */
+TEST(nobody_starves_and_little_is_computed_twice)
+{
+    for (uint64_t seed = 1; seed <= 40; seed++) {
+        struct random random = {seed, .counter = 0};
+        start(2 << random_below(&random, 5), seed % 2 ? 60 : AMPLE_PAGES / 10);
+        struct ask asks[6];
+        struct client *first[COUNT_OF(asks)], *last[COUNT_OF(asks)];
+        for (size_t i = 0; i < COUNT_OF(asks); i++) {
+            asks[i].prompt = 5 + random_below(&random, i % 2 ? 40 : 600);
+            asks[i].answer = 10 + random_below(&random, 20);
+            asks[i].prompts = 1 + random_below(&random, 2);
+            asks[i].choices = 1 + random_below(&random, 3);
+            asks[i].shared = random_below(&random, asks[i].prompt);
+            asks[i].tenant = random_below(&random, 3);
+            asks[i].priority = (int32_t)random_below(&random, 3) - 1;
+            asks[i].resumed = false;
+            first[i] = last[i] = submit(asks[i]);
+        }
+        /* Those that always went first would use up the rig's sequences. */
+        uint64_t rows = 0, needed = 0;
+        for (size_t served = 0; served < COUNT_OF(asks); rows += rig.plan.header->token_count) {
+            run(1);
+            served = 0;
+            for (size_t i = 0; i < COUNT_OF(asks); i++) {
+                if (count_in(last[i], SEQUENCE_FINISHED) == last[i]->count)
+                    last[i] = submit(asks[i]);
+                served += last[i] != first[i];
+            }
+        }
+        for (uint32_t i = 0; i < rig.sequence_count; i++) {
+            const struct sequence *sequence = rig.sequences[i];
+            needed += sequence->was_admitted ? sequence->token_count - sequence->cached_tokens : 0;
+        }
+        assert_true(rows < 2 * needed);
+        stop();
+    }
+}
+
 TEST(a_prompt_counts_once_among_the_tokens_due)
 {
     start(SLOTS, AMPLE_PAGES);
@@ -411,6 +464,8 @@ int main(void)
         cmocka_unit_test(urgent_requests_without_end_starve_no_other),
         cmocka_unit_test(an_urgent_request_takes_a_place_but_from_each_only_once),
         cmocka_unit_test(the_least_urgent_gives_up_its_pages),
+        cmocka_unit_test(a_step_does_not_try_every_request_that_wants_more_pages),
+        cmocka_unit_test(nobody_starves_and_little_is_computed_twice),
         cmocka_unit_test(a_prompt_counts_once_among_the_tokens_due),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
