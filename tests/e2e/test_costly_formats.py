@@ -1,6 +1,8 @@
 """Small bodies that are costly to prepare hold up only one another."""
 
 import select
+import signal
+import time
 
 import pytest
 from waiting import wait_until
@@ -97,6 +99,19 @@ def test_one_tenants_costly_requests_do_not_shut_out_anothers(fleet):
     assert worker.metric(PAUSED) > 128
     for call in calls:
         call.leave()
+
+
+@pytest.mark.release
+def test_costly_requests_that_wait_past_their_deadline_get_a_429(fleet):
+    worker = fleet.worker()
+    calls = [worker.chat("Hi", **as_regex(pattern(24, tail))) for tail in range(40)]
+    wait_until(lambda: worker.metric(PAUSED) >= 30)
+    worker.signal_all(signal.SIGSTOP)
+    time.sleep(30)
+    worker.signal_all(signal.SIGCONT)
+    refused = [call for call in calls if call.status == 429]
+    assert len(refused) >= 10 and all("waited too long" in c.error()["message"] for c in refused)
+    worker.ready().chat("Hi", max_tokens=1, **as_schema(pattern(13))).answer()
 
 
 def test_too_many_costly_requests_get_a_429_and_the_worker_still_stops(fleet):

@@ -111,7 +111,8 @@ static void meter(struct job_pool_run *run, int64_t now_ns)
     if (run->task->turn.lane == LANE_QUICK)
         return;
     pthread_mutex_lock(&pool->lock);
-    int64_t rest_ns = turns_charge(&pool->turns, &run->task->turn, used_ns, now_ns);
+    /* By an older time than another thread's, any delay since would count as rest that is due. */
+    int64_t rest_ns = turns_charge(&pool->turns, &run->task->turn, used_ns, clock_now_ns());
     pool->counts.costly_ns += used_ns;
     if (pool->stopping)
         run->left_ns = rest_ns = 0;
