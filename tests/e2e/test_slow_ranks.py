@@ -102,7 +102,8 @@ def test_a_throttled_rank_is_named_serves_on_and_is_cleared_without_traffic(flee
 @pytest.mark.parametrize(("tp", "rank"), [(1, 0), (2, 1)])
 def test_a_rank_that_runs_a_tenth_of_the_time_is_named(fleet, tp, rank):
     """With steps of about 100 microseconds, from the first request on, and a lone client."""
-    worker = fleet.worker(f"--tp={tp}", *QUICK)
+    # So little work fits between two stops that it may count as a crawl, if a restart is allowed.
+    worker = fleet.worker(f"--tp={tp}", *QUICK, "--max-restarts=0")
     with duty_cycle(worker.rank_pids()[rank], 0.025, 0.25), traffic(worker, rest_s=0.02):
         worker.wait_for_incident()
     assert named(worker) == [("rank_slow", rank)]
@@ -190,6 +191,21 @@ def test_a_flapping_group_is_readmitted_later_each_time_and_then_restarted(fleet
         ("4", "is restarted"),
     ]
     assert named(worker) == [("rank_stalled", 1)] * 4 and worker.status()["restarts"] == 1
+
+
+@pytest.mark.slow
+def test_a_stall_that_ends_at_once_drops_the_timings_before_it(fleet):
+    """Mostly, the rank runs again before the watchdog's next tick."""
+    worker = paced_worker(fleet, *QUICK)
+    pid = worker.rank_pids()[0]
+    with traffic(worker, tokens=10):
+        wait_until(lambda: worker.status()["speed"]["relative_cost"])
+    os.kill(pid, signal.SIGSTOP)
+    call = worker.complete("Hi", max_tokens=1)
+    worker.wait_for_incident()
+    os.kill(pid, signal.SIGCONT)
+    call.answer()
+    assert worker.ready().status()["speed"]["relative_cost"] is None
 
 
 @pytest.mark.slow

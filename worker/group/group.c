@@ -213,7 +213,8 @@ static bool tick(struct group *group)
     } else if (call == WATCHDOG_STALLED) {
         verdict_on_stall(&group->watchdog, seen, &verdict);
         report(group, verdict, state_after(group, GROUP_STALLED));
-        return !seen->starting;
+        if (seen->starting)
+            return false;
     } else if (may_become_ready(group)) {
         become_ready(group, now_ms);
     }
