@@ -80,3 +80,21 @@ double slowdown_of(const struct slowdown_group *group, const struct tally *tally
     by_peers_ns += rank == 0 ? tally->sampling_ns : 0;
     return factor_over(group, tally, own, fmin(recorded_ns(group, own) * common, by_peers_ns));
 }
+
+double slowdown_at_most(const struct slowdown_group *group, const struct tally *tally,
+                        uint32_t rank)
+{
+    return fmax(slowdown_of(group, tally, rank), slowdown_alone(group, tally, rank));
+}
+
+bool slowdown_dwarfs_a_peer(const struct slowdown_group *group, const struct tally *tally,
+                            uint32_t rank, double factor)
+{
+    bool dwarfs = group->setup->rank_count == 1;
+    for (uint32_t other = 0; other < group->setup->rank_count; other++) {
+        const struct tally_rank *peer = &tally->ranks[other];
+        double sound_ns = fmin(peer->own_ns, recorded_ns(group, peer) + peer->crowded_ns);
+        dwarfs |= other != rank && tally->ranks[rank].own_ns >= factor * sound_ns;
+    }
+    return dwarfs;
+}

@@ -39,3 +39,9 @@ void slowdown_group_init(struct slowdown_group *group, const struct rank_setup *
 double slowdown_of(const struct slowdown_group *group, const struct tally *tally, uint32_t rank);
 /* The same by the rank's own record alone, whatever its peers do. */
 double slowdown_alone(const struct slowdown_group *group, const struct tally *tally, uint32_t rank);
+/* The larger of those two. */
+double slowdown_at_most(const struct slowdown_group *group, const struct tally *tally,
+                        uint32_t rank);
+/* Whether the rank took `factor` times what some peer takes when it is well. True without peers. */
+bool slowdown_dwarfs_a_peer(const struct slowdown_group *group, const struct tally *tally,
+                            uint32_t rank, double factor);

@@ -14,6 +14,7 @@
 #define HALF (SPELLS / 2)
 /* A crawl needs less proof: two runs of this many spells. */
 #define CRAWL_SPELLS 4
+#define CRAWL_END_FACTOR 10
 /* A long spell takes the place of several, but of too few for one pause to bring a verdict. */
 #define MAX_PLACES (HALF - 1)
 /* While a verdict stands, a spell ends on time if this part of it was work. */
@@ -307,7 +308,8 @@ static void take_stock(struct speed *speed)
     speed->is_in_doubt = has_verdict(speed);
     speed->token_ms = token_cost_ms(speed);
     for (uint32_t rank = 0; rank < speed->rank_count; rank++)
-        speed->is_in_doubt |= slowdown_of(&speed->group, &speed->open, rank) > SLOWDOWN_WELL;
+        speed->is_in_doubt |= slowdown_of(&speed->group, &speed->open, rank) > SLOWDOWN_WELL ||
+                              slowdown_alone(&speed->group, &speed->open, rank) >= CRAWL_END_FACTOR;
     if (speed->spell_count >= SPELLS && !was_in_doubt && !speed->is_in_doubt)
         speed->has_crawled = false;
 }
@@ -334,23 +336,11 @@ void speed_end_spell(struct speed *speed, const struct speed_usage *usage, int64
 
 /* Verdicts */
 
-/* A rank with little to do can take far longer than usual, and yet hardly delay its group. */
-static bool dwarfs_a_peer(const struct speed *speed, const struct tally *tally, uint32_t rank)
-{
-    bool dwarfs = speed->rank_count == 1;
-    for (uint32_t other = 0; other < speed->rank_count; other++) {
-        const struct tally_rank *peer = &tally->ranks[other];
-        dwarfs |=
-            other != rank && tally->ranks[rank].own_ns >= peer->own_ns * SPEED_CRAWL_FACTOR / 2;
-    }
-    return dwarfs;
-}
-
 static void judge_end_of_crawl(struct speed *speed)
 {
     sum_spells(speed, CRAWL_SPELLS);
     for (uint32_t rank = 0; rank < speed->rank_count; rank++) {
-        if (slowdown_of(&speed->group, &speed->sums[0], rank) >= SPEED_CRAWL_FACTOR / 4.0)
+        if (slowdown_at_most(&speed->group, &speed->sums[0], rank) >= CRAWL_END_FACTOR)
             return;
     }
     speed->is_crawling = false;
@@ -362,11 +352,13 @@ static bool judge_crawl(struct speed *speed, struct speed_finding *finding)
 {
     sum_spells(speed, CRAWL_SPELLS);
     for (uint32_t rank = 0; rank < speed->rank_count; rank++) {
-        double recent = slowdown_of(&speed->group, &speed->sums[0], rank);
-        if (recent < SPEED_CRAWL_FACTOR || !dwarfs_a_peer(speed, &speed->sums[0], rank))
+        double recent = slowdown_at_most(&speed->group, &speed->sums[0], rank);
+        /* A rank with little to do can take far longer than usual, and hardly delay its group. */
+        if (recent < SPEED_CRAWL_FACTOR ||
+            !slowdown_dwarfs_a_peer(&speed->group, &speed->sums[0], rank, SPEED_CRAWL_FACTOR / 2.0))
             continue;
         if (speed->spell_count >= 2 * (uint64_t)CRAWL_SPELLS &&
-            slowdown_of(&speed->group, &speed->sums[1], rank) >= SPEED_CRAWL_FACTOR) {
+            slowdown_at_most(&speed->group, &speed->sums[1], rank) >= SPEED_CRAWL_FACTOR) {
             speed->is_crawling = speed->has_crawled = true;
             *finding = (struct speed_finding){SPEED_CRAWLS, rank, recent};
         }

@@ -473,6 +473,22 @@ TEST(ranks_that_are_slow_alike_show_only_in_the_cost_of_a_token)
     }
 }
 
+TEST(ranks_that_crawl_alike_are_taken_out_once)
+{
+    for (uint32_t seed = 1; seed < 8; seed += 2) {
+        struct world *world = start(seed);
+        serve(world, DECODES, 7);
+        for (uint32_t rank = 0; rank < MAX_RANKS; rank++)
+            world->throttles[rank] = 100;
+        assert_true(serve_until(world, DECODES, SPEED_CRAWLS) <= 10);
+        serve(world, NO_TRAFFIC, 20);
+        assert_true(speed_is_crawling(world->speed));
+        speed_reset(world->speed);
+        serve(world, DECODES, 60);
+        assert_findings(world, 0, 0, 1);
+    }
+}
+
 static void start_again_slow(struct world *world)
 {
     speed_destroy(world->speed);
@@ -545,6 +561,7 @@ int main(void)
         cmocka_unit_test(ranks_that_are_slow_alike_show_only_in_the_cost_of_a_token),
         cmocka_unit_test(
             a_rank_that_was_always_slow_is_named_by_its_peers_unless_its_card_is_another),
+        cmocka_unit_test(ranks_that_crawl_alike_are_taken_out_once),
         cmocka_unit_test(a_crawl_outlasts_its_trickles_and_takes_a_group_out_only_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
