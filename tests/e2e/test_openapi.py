@@ -358,7 +358,8 @@ def test_answers_hold_just_the_documented_properties(fleet, rig, worker_for, gen
     needs_gpus |= {"sm_clock_mhz", "max_sm_clock_mhz", "memory_clock_mhz", "xids", "xid", "time"}
     needs_gpus |= {"ecc_corrected", "ecc_uncorrected"}
     needs_gpus |= {"remapped_rows", "remap_pending", "remap_failed"}
-    assert witness.unseen() == needs_gpus | {"commit"}
+    # test_slow_ranks.py checks `factor`.
+    assert witness.unseen() == needs_gpus | {"commit", "factor"}
 
 
 def test_an_undocumented_property_would_fail():

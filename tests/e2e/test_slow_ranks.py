@@ -11,6 +11,7 @@ import time
 
 import pytest
 from gpu_machines import SMALL, machine, needs_emulator
+from openapi import JSON, answer_schema, check
 from waiting import wait_until
 
 # A verdict then takes 1.5 s of work.
@@ -85,6 +86,7 @@ def test_a_throttled_rank_is_named_serves_on_and_is_cleared_without_traffic(flee
     assert incident["message"].startswith(f"rank {rank} (cpu) is slow: its work takes ")
 
     status = worker.status()
+    check(answer_schema("/status", 200, JSON), status, closed=True)
     assert (status["state"], worker.probe()) == ("ready", 200)
     assert [each["slowdown"] > 1 for each in status["ranks"]] == [i == rank for i in range(tp)]
     assert status["slowdown"] == status["ranks"][rank]["slowdown"]
