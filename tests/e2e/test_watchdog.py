@@ -281,7 +281,8 @@ def test_a_long_prefill_is_healthy(fleet, tiny_model, tmp_path):
 
 @pytest.mark.slow
 def test_idleness_is_healthy_and_uses_no_cpu(fleet):
-    worker = fleet.worker("--tp=2", "--threads=2", "--stall-timeout=1s")
+    """Between the checks of its values."""
+    worker = fleet.worker("--tp=2", "--threads=2", "--stall-timeout=1s", "--probe-interval=1h")
     worker.complete([1] * 200).answer()
     pids = worker.rank_pids()
 

@@ -9,7 +9,7 @@ void prober_init(struct prober *prober, struct group *group)
 {
     *prober = (struct prober){
         .group = group,
-        .interval_ns = group_setup(group)->probe_interval_ms * NS_PER_MS,
+        .budget.interval_ns = group_setup(group)->probe_interval_ms * NS_PER_MS,
     };
 }
 
@@ -33,8 +33,9 @@ void prober_note_probe(struct prober *prober, bool was_needed, int64_t start_ns,
     int64_t cost_ns = end_ns - start_ns;
     if (prober->budget.cost_ns > 0)
         cost_ns = MIN_OF(cost_ns, 2 * prober->budget.cost_ns);
+    prober->budget.whole_ns = cost_ns;
     if (was_needed)
-        prober->budget = (struct check_budget){.cost_ns = cost_ns};
+        prober->budget.cost_ns = cost_ns;
     else if (was_due)
         check_budget_charge(&prober->budget, prober->served_ns, end_ns - cost_ns, end_ns);
 }
@@ -42,7 +43,7 @@ void prober_note_probe(struct prober *prober, bool was_needed, int64_t start_ns,
 int64_t prober_due_ns(const struct prober *prober)
 {
     const struct check_budget *budget = &prober->budget;
-    int64_t due_ns = MAX_OF(prober->probed_ns + prober->interval_ns,
+    int64_t due_ns = MAX_OF(prober->probed_ns + budget->interval_ns,
                             check_budget_due_ns(budget, prober->served_ns));
     int64_t urgent_ns = MAX_OF(prober->alarmed_ns + ALARMS_APART_MS * NS_PER_MS,
                                check_budget_urgent_ns(budget, prober->served_ns));

@@ -7,7 +7,6 @@
 struct prober {
     struct group *group;
     struct check_budget budget;
-    int64_t interval_ns;
     int64_t probed_ns;
     int64_t served_ns;
     int64_t alarmed_ns; /* when the last probe that answered an alarm began */

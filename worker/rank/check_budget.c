@@ -3,11 +3,18 @@
 #include "common/base/clock.h"
 #include "common/base/macros.h"
 
+static int64_t idle_rest_ns(const struct check_budget *budget)
+{
+    int64_t times = CHECK_IDLE_INTERVALS * budget->interval_ns / MAX_OF(budget->whole_ns, 1);
+    return budget->cost_ns *
+           MIN_OF(MAX_OF(times, CHECK_LEAST_REST_WHEN_IDLE), CHECK_REST_WHEN_BUSY);
+}
+
 static int64_t idle_due_ns(const struct check_budget *budget, int64_t served_ns)
 {
-    int64_t rest_ns = budget->cost_ns * CHECK_REST_WHEN_IDLE;
-    return MAX_OF(budget->ended_ns + rest_ns,
-                  served_ns + MAX_OF(rest_ns, CHECK_IDLE_AFTER_MS * NS_PER_MS));
+    int64_t pause_ns =
+        MAX_OF(budget->cost_ns * CHECK_LEAST_REST_WHEN_IDLE, CHECK_IDLE_AFTER_MS * NS_PER_MS);
+    return MAX_OF(budget->ended_ns + idle_rest_ns(budget), served_ns + pause_ns);
 }
 
 int64_t check_budget_due_ns(const struct check_budget *budget, int64_t served_ns)

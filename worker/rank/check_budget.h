@@ -10,14 +10,18 @@
 
 /* After a check, the next of its kind waits this many times as long as that one took. */
 #define CHECK_REST_WHEN_BUSY 220
-#define CHECK_REST_WHEN_IDLE 20
+/* An idle worker rests less if it must, to check everything in so many intervals; down to this. */
+#define CHECK_IDLE_INTERVALS 3
+#define CHECK_LEAST_REST_WHEN_IDLE 20
 /* A shorter pause between steps is part of being busy. */
 #define CHECK_IDLE_AFTER_MS 1000
 
-/* Starts zeroed. */
+/* Starts zeroed, but for the first member. */
 struct check_budget {
-    int64_t spent_ns; /* by all checks so far */
-    int64_t cost_ns;  /* of the last */
+    int64_t interval_ns; /* from one whole check to the next, at least */
+    int64_t whole_ns;    /* what a whole check costs: a probe, or a pass over the weights */
+    int64_t spent_ns;    /* by all checks so far */
+    int64_t cost_ns;     /* of the last */
     int64_t ended_ns;
     int64_t repaid_ns; /* when a busy worker has rested enough for all of them */
 };

@@ -32,7 +32,8 @@ struct rehash *rehash_create(const struct backend_ops *ops, struct backend *back
                              struct rehash_record *record, int64_t interval_ms)
 {
     struct rehash *rehash = memory_alloc(1, sizeof(*rehash));
-    *rehash = (struct rehash){ops, backend, record, .pace.interval_ns = interval_ms * NS_PER_MS};
+    *rehash =
+        (struct rehash){ops, backend, record, .pace.budget.interval_ns = interval_ms * NS_PER_MS};
     int64_t now_ns = clock_now_ns();
     rehash_pace_note_pass(&rehash->pace, now_ns);
     atomic_store(&record->checked_ns, now_ns);
@@ -57,8 +58,10 @@ bool rehash_add(struct rehash *rehash, const char *name, struct error *error)
     for (size_t first = rehash->count; rehash->count < slices->count; rehash->count++) {
         struct slice slice = slices->all[rehash->count];
         struct loaded_slice *loaded = &rehash->loaded[rehash->count];
+        int64_t start_ns = clock_now_ns();
         if (!rehash->ops->hash_slice(rehash->backend, slice, &loaded->hash, error))
             return error_prefix(error, "cannot hash %s", name);
+        rehash->pace.budget.whole_ns += clock_now_ns() - start_ns;
         loaded->name = rehash->count == first ? memory_format("%s", name) : NULL;
         atomic_fetch_add(&rehash->record->bytes, slice.bytes);
     }

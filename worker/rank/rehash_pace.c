@@ -40,5 +40,7 @@ void rehash_pace_note_turn(struct rehash_pace *pace, int64_t start_ns, int64_t e
 
 void rehash_pace_note_pass(struct rehash_pace *pace, int64_t start_ns)
 {
-    pace->next_pass_ns = start_ns + pace->interval_ns;
+    pace->next_pass_ns = start_ns + pace->budget.interval_ns;
+    pace->budget.whole_ns = pace->budget.spent_ns - pace->spent_before_pass_ns;
+    pace->spent_before_pass_ns = pace->budget.spent_ns;
 }

@@ -12,9 +12,9 @@
 
 #define REHASH_PERIOD_MS 100
 
-/* Starts zeroed but for the first two. */
+/* Starts zeroed but for the budget's interval, which lies between the starts of passes. */
 struct rehash_pace {
-    int64_t interval_ns;  /* from the start of one pass to that of the next, at least */
+    int64_t spent_before_pass_ns;
     int64_t next_pass_ns; /* in the past while a pass is under way */
     struct check_budget budget;
     int64_t step_started_ns;

@@ -61,11 +61,25 @@ TEST(an_idle_rank_takes_more_but_leaves_a_pause_between_steps_alone)
     assert_in_range(pace.budget.spent_ns, RUN_NS * 4 / 100, RUN_NS * 5 / 100);
 }
 
+static int64_t idle_spending_ns(int64_t whole_ns)
+{
+    struct rehash_pace pace = {.budget = {15 * NS_PER_S, whole_ns}, .next_pass_ns = START_NS};
+    while (rehash_pace_due_ns(&pace) < START_NS + RUN_NS)
+        take_turn(&pace, rehash_pace_due_ns(&pace), 2 * NS_PER_MS);
+    return pace.budget.spent_ns;
+}
+
+TEST(an_idle_rank_takes_only_what_a_pass_a_minute_needs)
+{
+    assert_in_range(idle_spending_ns(150 * NS_PER_MS), RUN_NS / 250, RUN_NS / 200);
+    assert_in_range(idle_spending_ns(NS_PER_S), RUN_NS / 50, RUN_NS / 45);
+}
+
 TEST(a_pass_that_ends_early_waits_out_the_interval)
 {
-    struct rehash_pace pace = {.interval_ns = 15 * NS_PER_S};
+    struct rehash_pace pace = {.budget.interval_ns = 15 * NS_PER_S};
     rehash_pace_note_pass(&pace, START_NS);
-    int64_t next_ns = START_NS + pace.interval_ns;
+    int64_t next_ns = START_NS + pace.budget.interval_ns;
     assert_int_equal(rehash_pace_due_ns(&pace), next_ns);
     assert_int_equal(rehash_pace_after_step(&pace, true, next_ns - NS_PER_S, next_ns - 1), 0);
     assert_true(rehash_pace_after_step(&pace, true, next_ns, next_ns + US) > 0);
@@ -88,6 +102,7 @@ int main(void)
         cmocka_unit_test(
             a_busy_group_loses_no_more_than_one_rank_does_and_every_rank_gets_its_share),
         cmocka_unit_test(an_idle_rank_takes_more_but_leaves_a_pause_between_steps_alone),
+        cmocka_unit_test(an_idle_rank_takes_only_what_a_pass_a_minute_needs),
         cmocka_unit_test(a_pass_that_ends_early_waits_out_the_interval),
         cmocka_unit_test(a_freeze_neither_lengthens_the_next_turn_nor_ends_the_hashing),
     };
