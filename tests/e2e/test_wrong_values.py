@@ -10,6 +10,7 @@ import time
 import checkpoints
 import encoder_checkpoints
 import pytest
+import quantised
 import safetensors.torch
 from gpu_machines import machine, needs_emulator
 from servers import COMPLETIONS
@@ -45,7 +46,9 @@ def dispute(worker, expected=OTHER_ANSWER):
     return worker.call(DISPUTE, {"answer": probe_of(worker)["answer"], "expected": expected})
 
 
-@pytest.fixture(params=["model.layers.1.mlp.up_proj.weight", "lm_head.weight"])
+@pytest.fixture(
+    params=["model.layers.1.mlp.up_proj.weight", pytest.param("lm_head.weight", marks=release)]
+)
 def broken_model(tiny_model, tmp_path, request):
     """One weight is NaN."""
     folder = shutil.copytree(tiny_model, tmp_path / "broken")
@@ -60,7 +63,7 @@ def broken_model(tiny_model, tmp_path, request):
     [
         (1, {}, 0, "the logits"),
         (3, {"rank": 2, "layer": 1}, 2, "the attention of layer 1"),
-        (2, {"rank": 1, "layer": -1}, 1, "the logits"),
+        pytest.param(2, {"rank": 1, "layer": -1}, 1, "the logits", marks=release),
     ],
 )
 def test_a_wrong_rank_is_named_and_a_reload_mends_it(fleet, tp, fault, rank, place):
@@ -238,6 +241,30 @@ def test_answers_agree_within_a_class(fleet):
     assert len({each["class"] for each in [first, *others]}) == 4
 
 
+@release
+@pytest.mark.parametrize(
+    ("name", "format_name"),
+    [(name, None) for name in checkpoints.FAMILIES]
+    + [("gpt-oss" if each == "mxfp4" else "tiny", each) for each in quantised.FORMATS],
+)
+def test_neither_processor_nor_limits_nor_traffic_change_an_answer(
+    fleet, tmp_path, name, format_name
+):
+    model = tmp_path / "model"
+    if format_name:
+        quantised.write(model, format_name, name, 1)
+    else:
+        checkpoints.write(model, name, 1)
+    flags = ["--tp=2", "--threads=3", "--max-model-len=48", "--max-num-batched-tokens=11", OFTEN]
+    other = fleet.worker(*flags, model=model, environment={"LOCKSTEP_CPU_PATH": "portable"})
+    usual = fleet.worker("--tp=2", "--threads=1", OFTEN, model=model)
+    for worker in (usual, other):
+        worker.complete([[5] * 33, [6] * 3], n=3, max_tokens=9, echo=True, logprobs=3).answer()
+    for worker in (usual, other):
+        await_probes(worker, 2)
+    assert probe_of(usual)["answer"] == probe_of(other)["answer"]
+
+
 def write_model(folder, name):
     if name in checkpoints.FAMILIES:
         return checkpoints.write(folder, name)
@@ -252,10 +279,16 @@ def write_model(folder, name):
     "name",
     [
         "gemma4-moe",
-        "xlm-roberta:mean",
         *(
             pytest.param(name, marks=release)
-            for name in ["qwen3.5-moe", "gemma4-e", "gpt-oss", "bert-scorer", "qwen3:lasttoken"]
+            for name in [
+                "qwen3.5-moe",
+                "gemma4-e",
+                "gpt-oss",
+                "xlm-roberta:mean",
+                "bert-scorer",
+                "qwen3:lasttoken",
+            ]
         ),
     ],
 )
