@@ -140,22 +140,23 @@ static bool was_in(const struct poison_entry *entry, uint64_t failure)
 }
 
 static bool is_unsteady(const struct poison_list *list, const struct poison_entry *entry,
-                        int64_t now_ms)
+                        uint64_t present, int64_t now_ms)
 {
     size_t count = 0;
     for (size_t i = 0; i < KEPT_FAILURES; i++) {
         const struct poison_failure *failure = &list->failures[i];
-        count += failure->id != 0 && now_ms - failure->time_ms < RECENT_MS &&
-                 !failure->is_explained && !was_in(entry, failure->id);
+        count += failure->id != 0 && failure->id != present &&
+                 now_ms - failure->time_ms < RECENT_MS && !failure->is_explained &&
+                 !was_in(entry, failure->id);
     }
     return count >= UNSTEADY_FAILURES;
 }
 
-bool poison_is_unsteady(struct poison_list *list, uint64_t hash, int64_t now_ms)
+bool poison_is_unsteady(struct poison_list *list, uint64_t hash, uint64_t failure, int64_t now_ms)
 {
     pthread_mutex_lock(&list->lock);
     struct poison_entry entry = read_entry(list, hash, now_ms);
-    bool unsteady = is_unsteady(list, &entry, now_ms);
+    bool unsteady = is_unsteady(list, &entry, failure, now_ms);
     pthread_mutex_unlock(&list->lock);
     return unsteady;
 }
@@ -165,7 +166,7 @@ static uint32_t weigh(const struct poison_list *list, const struct poison_entry 
 {
     if (!(flags & WIRE_FAILED_ALONE))
         return 0;
-    if ((flags & WIRE_UNSTEADY) || is_unsteady(list, entry, now_ms))
+    if ((flags & WIRE_UNSTEADY) || is_unsteady(list, entry, entry->failures[0], now_ms))
         return UNSTEADY_WEIGHT;
     return flags & WIRE_INDIRECT ? INDIRECT_WEIGHT : PLAIN_WEIGHT;
 }

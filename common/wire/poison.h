@@ -38,8 +38,8 @@ void poison_forget(struct poison_list *list, uint64_t hash);
  * the others, so that it counts once, however many requests report it.
  */
 void poison_note_failure(struct poison_list *list, uint64_t failure, int64_t now_ms);
-/* Whether there have lately been several that neither this request nor another explains. */
-bool poison_is_unsteady(struct poison_list *list, uint64_t hash, int64_t now_ms);
+/* Whether there have lately been several, besides `failure`, that no request explains. */
+bool poison_is_unsteady(struct poison_list *list, uint64_t hash, uint64_t failure, int64_t now_ms);
 /* Holds that failure against a request. `flags` has WIRE_SUSPECT, and whatever else applies. */
 struct poison_case poison_charge(struct poison_list *list, uint64_t hash, uint64_t failure,
                                  uint8_t flags, int64_t now_ms);

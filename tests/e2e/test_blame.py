@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -89,6 +90,20 @@ def test_a_strike_is_forgotten_when_the_request_succeeds(fleet, routed):
     assert len(worker.incidents()) == 4
 
 
+@pytest.mark.parametrize(
+    ("unrelated", "cost"), [(1, 3), pytest.param(2, 9, marks=pytest.mark.release)]
+)
+def test_it_takes_two_unrelated_failures_to_ask_for_more_proof(fleet, unrelated, cost):
+    worker = fleet.worker(faulty=True)
+    for count in range(unrelated):
+        os.kill(worker.rank_pids()[0], signal.SIGKILL)
+        worker.wait_for_incident(count + 1)
+        worker.ready()
+    fleet.inject("crash", phase="mlp", token=POISON)
+    assert worker.complete([1, POISON]).status == 422
+    assert worker.ready().status()["restarts"] == unrelated + cost
+
+
 def test_a_burst_of_poison_costs_the_innocent_nothing(fleet):
     worker = fleet.worker(faulty=True)
     router = fleet.router([worker], "--max-attempts=2")
@@ -151,6 +166,31 @@ def test_a_request_that_gets_its_ranks_killed_is_ended(fleet, workers, company):
     assert 5 <= sum(len(worker.ready().incidents()) for worker in group) <= 6
 
 
+@pytest.mark.parametrize("workers", [pytest.param(1, marks=pytest.mark.release), 2])
+def test_a_request_whose_arrival_gets_ranks_killed_is_ended(fleet, workers):
+    """Every kill but the first comes before the control has finished."""
+    flags = ["--max-restarts=2", "--probe-interval=1h"]
+    group = [fleet.worker(*flags, faulty=True) for _ in range(workers)]
+    router = fleet.router(group)
+    fleet.inject("hold", phase="mlp", token=POISON)
+    fleet.inject("slow", phase="mlp", layer=0, ms=200, probes=True)
+    killed = set()
+
+    def kill_where_it_is():
+        for status in (worker.status() for worker in group):
+            pid = status["ranks"][0]["pid"]
+            has_request = status["load"]["running"] + status["load"]["waiting"] > 0
+            if status["state"] == "ready" and has_request and pid and pid not in killed:
+                killed.add(pid)
+                os.kill(pid, signal.SIGKILL)
+
+    with ThreadPoolExecutor() as pool:
+        error = pool.submit(router.complete([1, POISON]).error)
+        wait_until(lambda: kill_where_it_is() or error.done())
+    assert error.result()["code"] == "poison_request"
+    assert 5 <= sum(len(worker.ready().incidents()) for worker in group) <= 6
+
+
 @pytest.mark.parametrize("routed", [False, True], ids=["direct", "routed"])
 def test_tokens_between_its_kills_do_not_save_a_request(fleet, routed):
     worker = fleet.worker(faulty=True)
@@ -180,11 +220,14 @@ def test_workers_that_crash_on_everything_blame_themselves(fleet, workers):
     assert [call.answer() for call in calls] == expected
 
 
-def test_a_suspect_is_not_blamed_for_a_worker_that_broke_while_idle(fleet):
-    group = [fleet.worker("--max-restarts=20", faulty=True) for _ in range(4)]
+@pytest.mark.parametrize(
+    ("action", "workers"), [("crash", 4), pytest.param("kill", 6, marks=pytest.mark.release)]
+)
+def test_a_suspect_is_not_blamed_for_a_worker_that_broke_while_idle(fleet, action, workers):
+    group = [fleet.worker("--max-restarts=20", faulty=True) for _ in range(workers)]
     router = fleet.router(group)
     expected = router.call(COMPLETIONS, STREAM).answer()
-    fault = fleet.inject("crash", phase="mlp", layer=2)
+    fault = fleet.inject(action, phase="mlp", layer=2)
     call = router.call(COMPLETIONS, STREAM)
     wait_until(lambda: all(worker.incidents() for worker in group))
     fault.unlink()

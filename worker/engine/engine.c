@@ -88,8 +88,11 @@ static struct sequence *pop_inbox(struct engine *engine, bool *released)
     return sequence;
 }
 
-static void take_inbox(struct engine *engine)
+/* Returns a sequence of the suspect that has come, if just one has. */
+static struct sequence *take_inbox(struct engine *engine)
 {
+    struct sequence *suspect = NULL;
+    bool are_several = false;
     bool released;
     for (struct sequence *sequence; (sequence = pop_inbox(engine, &released));) {
         if (sequence->state == SEQUENCE_NEW) {
@@ -99,11 +102,15 @@ static void take_inbox(struct engine *engine)
         if (released) {
             scheduler_remove(&engine->scheduler, sequence);
             push_event(&engine->pending, &(struct event){sequence, .position = POSITION_RELEASED});
+            suspect = suspect == sequence ? NULL : suspect;
         } else if (sequence->suspicion != SUSPICION_NONE) {
             /* The control: a failure can be a suspect's only where other work has just passed. */
             trust_request_probe(engine->group);
+            are_several |= suspect && suspect->origin.request != sequence->origin.request;
+            suspect = sequence;
         }
     }
+    return are_several ? NULL : suspect;
 }
 
 /* Under the lock, for a sequence in the inbox. */
@@ -135,7 +142,7 @@ static void publish(struct engine *engine)
     engine->pending.count = 0;
 }
 
-static bool plan_step(struct engine *engine)
+static bool plan_step(struct engine *engine, struct sequence *new_suspect)
 {
     struct scheduler *scheduler = &engine->scheduler;
     uint32_t generation = group_generation(engine->group);
@@ -147,7 +154,8 @@ static bool plan_step(struct engine *engine)
 
     /* Before the last step's results go out, so that a verdict comes before its bad logits. */
     struct plan *plan = group_plan(engine->group);
-    if (!prober_check(&engine->prober, generation, &engine->step) ||
+    _Atomic uint64_t *suspect_step = new_suspect ? &new_suspect->last_step : NULL;
+    if (!prober_check(&engine->prober, generation, &engine->step, suspect_step) ||
         !scheduler_plan(scheduler, plan))
         return false;
     plan->header->step = ++engine->step;
@@ -191,8 +199,8 @@ static void *run(void *context)
     for (;;) {
         uint32_t wake = atomic_load(&engine->wake);
         bool stopping = atomic_load(&engine->stopping);
-        take_inbox(engine);
-        bool planned = plan_step(engine);
+        struct sequence *new_suspect = take_inbox(engine);
+        bool planned = plan_step(engine, new_suspect);
         publish(engine);
         if (stopping)
             return NULL;

@@ -50,19 +50,23 @@ int64_t prober_due_ns(const struct prober *prober)
     return prober->is_alarmed ? MIN_OF(due_ns, urgent_ns) : due_ns;
 }
 
-static bool run_steps(struct group *group, uint32_t generation, uint64_t *step)
+static bool run_steps(struct group *group, uint32_t generation, uint64_t *step,
+                      _Atomic uint64_t *suspect_step)
 {
     struct plan *plan = group_plan(group);
     for (uint32_t i = 0; i < probe_step_count(group_setup(group)); i++) {
         probe_plan(group_setup(group), i, plan);
         plan->header->step = ++*step;
-        if (!group_run_step(group, generation, COMPANY_SHARED))
+        if (suspect_step)
+            atomic_store(suspect_step, *step);
+        if (!group_run_step(group, generation, suspect_step ? COMPANY_SUSPECT : COMPANY_SHARED))
             return false;
     }
     return true;
 }
 
-bool prober_check(struct prober *prober, uint32_t generation, uint64_t *step)
+bool prober_check(struct prober *prober, uint32_t generation, uint64_t *step,
+                  _Atomic uint64_t *suspect_step)
 {
     int64_t start_ns = clock_now_ns();
     bool is_needed = trust_needs_probe(prober->group);
@@ -70,7 +74,7 @@ bool prober_check(struct prober *prober, uint32_t generation, uint64_t *step)
     if (!is_needed && !is_due && !group_wants_work(prober->group))
         return true;
     uint64_t begun = trust_begin_probe(prober->group);
-    if (!run_steps(prober->group, generation, step))
+    if (!run_steps(prober->group, generation, step, suspect_step))
         return false;
 
     int64_t end_ns = clock_now_ns();

@@ -27,5 +27,7 @@ int64_t prober_due_ns(const struct prober *prober);
 /*
  * Runs a probe if one is needed, due or wanted as work, numbering its steps on from `step`. It
  * overwrites the group's plan and results. False if those ranks are gone, or have been convicted.
+ * If it is the control of one suspect, `suspect_step` gets those numbers too; else that is NULL.
  */
-bool prober_check(struct prober *prober, uint32_t generation, uint64_t *step);
+bool prober_check(struct prober *prober, uint32_t generation, uint64_t *step,
+                  _Atomic uint64_t *suspect_step);

@@ -71,19 +71,40 @@ static void log_verdict(const struct verdict *verdict)
     buffer_free(&fields);
 }
 
+/*
+ * Under the lock. Whether a failure in the present step can be that of the requests in it.
+ *
+ * New ranks take requests once a probe has passed, which can be before this thread calls them
+ * ready. A probe's failure is the worker's own, with one exception. A request can get a rank killed
+ * by its mere arrival, as through the memory that it takes, and so never let its control finish.
+ * That counts against it on ranks whose restart is yet to be forgiven, or it would use up all the
+ * rest.
+ */
+static bool may_suspect_step(const struct group *group, const struct verdict *verdict,
+                             int64_t served_ms)
+{
+    /* A stall that ends in a death is one failure, for the requests in it. */
+    if (group->step == 0 || group->status.state == GROUP_STALLED)
+        return false;
+    return !group->step_is_probe ||
+           (verdict->is_from_outside && group->company != COMPANY_SHARED &&
+            group->status.state == GROUP_READY && group->generations_started > 1 &&
+            served_ms < RESTARTS_FORGIVEN_AFTER_MS);
+}
+
 /* The incident and the state that follows from it become visible together. */
 static void report(struct group *group, struct verdict verdict, enum group_state state)
 {
     struct group_status *status = &group->status;
+    int64_t served_ms = group->ready_since_ms ? clock_now_ms() - group->ready_since_ms : 0;
     pthread_mutex_lock(&group->lock);
-    /* A stall that ends in a death is one failure, for the requests in it. */
-    verdict.suspects_step &= status->state == GROUP_READY && !group->step_is_probe;
+    verdict.suspects_step &= may_suspect_step(group, &verdict, served_ms);
     group->incident = (struct group_incident){
         .wall_ms = clock_wall_ms(),
         .verdict = verdict,
         .step = group->step,
         .company = group->company,
-        .served_ms = group->ready_since_ms ? clock_now_ms() - group->ready_since_ms : 0,
+        .served_ms = served_ms,
     };
     group->trust.needs += verdict.reason != VERDICT_RANK_SLOW;
     stopwatch_read(group->stopwatch, &status->speed);

@@ -28,7 +28,7 @@ static uint8_t flags_of(struct suspects *suspects, const struct group_incident *
         flags |= WIRE_FAILED_ALONE;
     if (incident->verdict.is_from_outside || incident->company == COMPANY_SUSPECT_LATE)
         flags |= WIRE_INDIRECT;
-    if (poison_is_unsteady(suspects->list, hash, clock_now_ms()))
+    if (poison_is_unsteady(suspects->list, hash, suspects->failure, clock_now_ms()))
         flags |= WIRE_UNSTEADY;
     return flags;
 }

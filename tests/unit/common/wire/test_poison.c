@@ -44,8 +44,9 @@ TEST(failures_without_it_excuse_a_request_for_a_minute)
     poison_note_failure(list, failure_count, 0);
     assert_int_equal(count_failures_alone(list, 1, 0, 0), 2);
     fail_with(list, BODY, SHARED, 0);
-    assert_true(poison_is_unsteady(list, 2, 0));
-    assert_false(poison_is_unsteady(list, BODY, 0));
+    assert_true(poison_is_unsteady(list, 2, failure_count + 1, 0));
+    assert_false(poison_is_unsteady(list, 2, failure_count, 0));
+    assert_false(poison_is_unsteady(list, BODY, failure_count + 1, 0));
     assert_int_equal(count_failures_alone(list, 2, 0, 59999), 8);
     assert_int_equal(count_failures_alone(list, 3, 0, 60000), 2);
     poison_destroy(list);
