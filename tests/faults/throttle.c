@@ -8,7 +8,7 @@
 #define MIN_SLEEP_NS 200000
 #define MIN_EARLY_SLEEP_NS (50 * NS_PER_MS)
 #define MAX_CREDIT_NS (10 * NS_PER_MS)
-#define MAX_SLEEP_NS (100 * NS_PER_MS)
+#define MAX_SLEEP_NS (250 * NS_PER_MS) /* half the shortest stall timeout of any test */
 
 static struct {
     double factor; /* 0 without the fault */
