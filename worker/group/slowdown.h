@@ -21,7 +21,8 @@ struct tally_rank {
 };
 
 struct tally {
-    double work_ns;     /* for each step, the longest of the ranks' own times */
+    double work_ns; /* for each step, the longest of the ranks' own times */
+    double steps;
     double sampling_ns; /* for which rank 0 worked on after all the others had finished */
     double shared_ns;   /* work_ns, times the part of the machine that other processes used */
     struct tally_rank *ranks;

@@ -49,6 +49,9 @@ struct speed {
         bool is_familiar;
         bool is_probe;
         bool counts;
+        bool is_spoilt; /* since it was last noted */
+        bool is_whole;
+        struct step_time dropped[BACKEND_MAX_RANKS]; /* unless it is whole */
         int64_t rested_ns;
         double counted_ns; /* of its work */
     } step;
@@ -82,6 +85,7 @@ static void add_tally(const struct speed *speed, struct tally *sum, const struct
                       double part)
 {
     sum->work_ns += part * tally->work_ns;
+    sum->steps += part * tally->steps;
     sum->sampling_ns += part * tally->sampling_ns;
     sum->shared_ns += part * tally->shared_ns;
     for (uint32_t rank = 0; rank < speed->rank_count; rank++) {
@@ -136,7 +140,7 @@ void speed_destroy(struct speed *speed)
 
 void speed_reset(struct speed *speed)
 {
-    speed_discard(speed);
+    speed->step.counts = speed->has_usage = false;
     speed->spell_count = 0;
     speed->is_in_doubt = speed->is_crawling = false;
     for (uint32_t rank = 0; rank < speed->rank_count; rank++)
@@ -157,7 +161,8 @@ void speed_begin_step(struct speed *speed, const struct plan *plan, int64_t rest
     speed->step.is_familiar =
         step_record_usual(speed->record, &speed->step.size, speed->step.usual_ns);
     speed->step.is_probe = plan->header->kind == PLAN_PROBE;
-    speed->step.counts = true;
+    speed->step.counts = speed->step.is_whole = true;
+    speed->step.is_spoilt = false;
     speed->step.rested_ns = rested_ns;
     speed->step.counted_ns = 0;
 }
@@ -183,7 +188,7 @@ static void count_rank(struct speed *speed, uint32_t index, struct step_time tim
         usual_ns = fmin(usual_ns, own_ns / rank->familiar_factor);
     }
 
-    if (!speed->step.is_probe)
+    if (!speed->step.is_probe && speed->step.is_whole)
         rank->pace_ns = paced_ns;
     struct tally_rank *tally = &speed->open.ranks[index];
     tally->own_ns += part * own_ns;
@@ -192,7 +197,7 @@ static void count_rank(struct speed *speed, uint32_t index, struct step_time tim
     tally->waking_ns += part * waking_ns;
 }
 
-void speed_note_step(struct speed *speed, const struct step_times *times)
+static void count_step(struct speed *speed, const struct step_times *times)
 {
     double work_ns = 1;
     double real_ns[BACKEND_MAX_RANKS];
@@ -201,24 +206,56 @@ void speed_note_step(struct speed *speed, const struct step_times *times)
         work_ns = fmax(work_ns, (double)time->own_ns);
         real_ns[rank] = fmax(1, (double)(time->own_ns - time->paced_ns));
     }
-    if (!speed->step.counts || (!times->finished && work_ns < SPELLS_PER_TIMEOUT * speed->spell_ns))
+    if (!times->finished && work_ns < SPELLS_PER_TIMEOUT * speed->spell_ns)
         return;
 
     double new_ns = fmax(0, work_ns - speed->step.counted_ns);
     double part = new_ns / work_ns;
     speed->step.counted_ns += new_ns;
-    speed->step.counts = !times->finished;
     speed->open.work_ns += new_ns;
+    speed->open.steps += part;
     speed->open.sampling_ns += part * (double)times->sampling_ns;
     for (uint32_t rank = 0; new_ns > 0 && rank < speed->rank_count; rank++)
         count_rank(speed, rank, times->ranks[rank], part);
-    if (times->finished && !speed->is_in_doubt)
+    if (times->finished && speed->step.is_whole && !speed->is_in_doubt)
         step_record_learn(speed->record, &speed->step.size, real_ns);
+}
+
+/* A spoilt step is timed anew from here, since a crawling one may go on for minutes. */
+static void drop_step_so_far(struct speed *speed, const struct step_times *times)
+{
+    memcpy(speed->step.dropped, times->ranks, speed->rank_count * sizeof(*times->ranks));
+    speed->step.is_spoilt = speed->step.is_whole = false;
+    speed->step.counted_ns = 0;
+}
+
+static void count_rest_of_step(struct speed *speed, const struct step_times *times)
+{
+    struct step_times rest = *times;
+    for (uint32_t rank = 0; rank < speed->rank_count; rank++) {
+        const struct step_time *dropped = &speed->step.dropped[rank];
+        rest.ranks[rank].own_ns = MAX_OF(times->ranks[rank].own_ns - dropped->own_ns, 0);
+        rest.ranks[rank].paced_ns = MAX_OF(times->ranks[rank].paced_ns - dropped->paced_ns, 0);
+    }
+    count_step(speed, &rest);
+}
+
+void speed_note_step(struct speed *speed, const struct step_times *times)
+{
+    if (!speed->step.counts)
+        return;
+    speed->step.counts = !times->finished;
+    if (speed->step.is_spoilt)
+        drop_step_so_far(speed, times);
+    else if (speed->step.is_whole)
+        count_step(speed, times);
+    else
+        count_rest_of_step(speed, times);
 }
 
 void speed_discard(struct speed *speed)
 {
-    speed->step.counts = false;
+    speed->step.is_spoilt = true;
     speed->has_usage = false;
 }
 
@@ -297,6 +334,10 @@ static double token_cost_ms(struct speed *speed)
     for (uint32_t rank = 0; rank < speed->rank_count; rank++) {
         double factor = fmin(slowdown_alone(&speed->group, &speed->sums[0], rank),
                              slowdown_alone(&speed->group, &speed->sums[1], rank));
+        /* A young record has waits for a core in it. But no step is less work than one token. */
+        double ran_ns = speed->sums[0].ranks[rank].ran_ns;
+        if (!speed->group.setup->on_gpu && ran_ns > 0)
+            token_ns[rank] = fmin(token_ns[rank], ran_ns / speed->sums[0].steps);
         cost_ns = fmax(cost_ns, factor * (token_ns[rank] + speed->ranks[rank].pace_ns));
     }
     return cost_ns / NS_PER_MS;

@@ -63,7 +63,7 @@ void speed_note_warm_up(struct speed *speed, const double *own_ns);
 void speed_begin_step(struct speed *speed, const struct plan *plan, int64_t rested_ns);
 /* When the step has finished, and now and then before, so that a long one is judged as it runs. */
 void speed_note_step(struct speed *speed, const struct step_times *times);
-/* Drops the spell and the step in hand, whose times a stall or a freeze has spoilt. */
+/* Drops the spell, and the step so far, whose times a stall or a freeze has spoilt. */
 void speed_discard(struct speed *speed);
 /* Drops the earlier spells too: they may hold the start of a pause that has become a stall. */
 void speed_note_stall(struct speed *speed);

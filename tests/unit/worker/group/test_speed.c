@@ -451,6 +451,39 @@ TEST(one_pause_of_any_length_raises_nothing_and_leaves_the_cost_of_a_token)
     }
 }
 
+TEST(a_start_on_a_busy_machine_does_not_raise_the_cost_of_a_token)
+{
+    struct world *world = start(0);
+    serve(world, DECODES, 7);
+    double quiet_ms = speed_token_ms(world->speed);
+    speed_destroy(world->speed);
+    world->speed = speed_create(&world->setup, STALL_MS);
+    world->crowding = 8;
+    with_plan(world, (struct batch){.decodes = 1}, run_step);
+    serve(world, DECODES, 7);
+    assert_true(speed_token_ms(world->speed) > quiet_ms / 1.5);
+    assert_true(speed_token_ms(world->speed) < quiet_ms * 1.5);
+}
+
+/* One endless step, in which the whole worker is frozen for the first minute. */
+TEST(a_step_that_crawls_on_after_a_freeze_is_judged_without_it)
+{
+    struct world *world = start(0);
+    with_plan(world, (struct batch){.decodes = 1}, begin_step);
+    pass(world, 60 * SECOND);
+    speed_discard(world->speed);
+    double own_ns = 60 * SECOND;
+    while (!speed_is_crawling(world->speed) && own_ns < 70 * SECOND) {
+        tick(world);
+        pass(world, TICK_NS);
+        own_ns += TICK_NS;
+        speed_note_step(world->speed,
+                        &(struct step_times){.ranks = {{(int64_t)own_ns, .part_done = 0.1}}});
+    }
+    assert_findings(world, 0, 0, 1);
+    assert_true(own_ns >= 64 * SECOND);
+}
+
 TEST(a_rank_that_is_starved_alone_is_named)
 {
     struct world *world = start(0);
@@ -557,6 +590,8 @@ int main(void)
         cmocka_unit_test(a_machine_that_is_busy_all_over_names_nobody_but_hides_no_stopped_rank),
         cmocka_unit_test(nor_one_that_waits_for_a_core_each_time_that_it_wakes),
         cmocka_unit_test(one_pause_of_any_length_raises_nothing_and_leaves_the_cost_of_a_token),
+        cmocka_unit_test(a_start_on_a_busy_machine_does_not_raise_the_cost_of_a_token),
+        cmocka_unit_test(a_step_that_crawls_on_after_a_freeze_is_judged_without_it),
         cmocka_unit_test(a_rank_that_is_starved_alone_is_named),
         cmocka_unit_test(ranks_that_are_slow_alike_show_only_in_the_cost_of_a_token),
         cmocka_unit_test(
