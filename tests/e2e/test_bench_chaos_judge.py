@@ -91,6 +91,14 @@ def test_every_router_must_notice_a_frozen_worker(scene):
     assert scene.judge.tallies[kinds.WORKER_FROZEN].delays == [2.5]
 
 
+def test_a_killed_worker_that_no_router_misses_is_missed(scene):
+    scene.strike(kinds.WORKER_KILLED, None)
+    scene.worker.ended = 10.01
+    scene.say(10.1, "router_lost", router=0)
+    scene.say(12, "router_lost", router=1)
+    assert scene.failures() == ["missed"]
+
+
 def test_time_without_work_does_not_count_against_a_verdict(scene):
     scene.strike(kinds.SLOW, 0)
     scene.say(50, "rank_slow", 0)

@@ -27,34 +27,49 @@ def is_frozen(worker: Life, start: float, end: float) -> bool:
     return any(fault.kind in kinds.FREEZES for fault in faults_during(worker, start, end))
 
 
+def hides(other: Fault, fault: Fault) -> bool:
+    """Whether `fault` cannot be noticed while `other` lasts."""
+    clock = fault.kind.clock
+    if other.kind in kinds.FREEZES:
+        return True
+    if other.kind.halts:
+        return clock in (Clock.BUSY, Clock.READY)
+    if other.rank == fault.rank:
+        return False
+    # Ranks that are both slow hold nobody up. A crawling one has yet to reach its frozen peer.
+    are_both_slow = clock is Clock.BUSY and other.kind.clock is Clock.BUSY
+    return are_both_slow or (clock is Clock.NEEDED and other.kind is kinds.CRAWLS)
+
+
 def exposure(fault: Fault, worker: Life, until: float) -> float:
     """For how long the fault could be noticed, by its kind's clock."""
+    if fault.kind in kinds.ENDINGS:
+        return until - fault.began
     start, end = fault.began, max(fault.began, min(until, end_of(fault, worker)))
     clock = fault.kind.clock
     if clock is Clock.WALL:
         return end - start
-    masks = [
-        (other.began, end_of(other, worker))
-        for other in faults_during(worker, start, end)
-        if other.kind in kinds.FREEZES or (other.kind.halts and clock in (Clock.BUSY, Clock.READY))
-    ]
-
-    def counts(moment: float) -> bool:
-        state = worker.state.at(moment)
-        is_busy = state is State.READY and worker.is_busy.at(moment)
-        return (
-            not any(first <= moment < last for first, last in masks)
-            and {
-                Clock.WATCHED: state is not State.DOWN,
-                Clock.NEEDED: is_busy or state is State.STARTING,
-                Clock.BUSY: is_busy,
-                Clock.READY: state is State.READY,
-            }[clock]
-        )
-
+    others = faults_during(worker, start, end)
+    masks = [(other.began, end_of(other, worker)) for other in others if hides(other, fault)]
     edges = {start, end, *worker.state.changes(start, end), *worker.is_busy.changes(start, end)}
     edges |= {edge for mask in masks for edge in mask if start < edge < end}
-    return sum(last - first for first, last in itertools.pairwise(sorted(edges)) if counts(first))
+
+    total = most = 0.0
+    for moment, following in itertools.pairwise(sorted(edges)):
+        state = worker.state.at(moment)
+        is_busy = state is State.READY and worker.is_busy.at(moment)
+        counts = {
+            Clock.WATCHED: state is not State.DOWN,
+            Clock.NEEDED: is_busy or state is State.STARTING,
+            Clock.BUSY: is_busy,
+            Clock.READY: state is State.READY,
+        }[clock]
+        if counts and not any(first <= moment < last for first, last in masks):
+            total += following - moment
+        elif clock is Clock.BUSY and state is not State.READY:
+            total = 0  # The timing of ranks starts afresh after an incident.
+        most = max(most, total)
+    return most
 
 
 def limit(fault: Fault, worker: Life, ledger: Ledger) -> float:
@@ -87,17 +102,19 @@ def first_verdict(fault: Fault, worker: Life, router: Life | None = None) -> Ver
     fitting = (
         verdict
         for verdict in worker.verdicts
-        if verdict.reason in fault.kind.due
-        and (router is None or verdict.router is router)
-        and (explains(fault, verdict, worker) or is_news_of_end(fault, verdict))
+        if (router is None or verdict.router is router)
+        and (
+            (verdict.reason in fault.kind.due and explains(fault, verdict, worker))
+            or is_news_of_end(fault, verdict)
+        )
     )
     return min(fitting, key=lambda verdict: verdict.at, default=None)
 
 
 def is_news_of_end(fault: Fault, verdict: Verdict) -> bool:
-    """A router can find a worker gone for as long as its place stays empty."""
-    ends_worker = fault.kind in (kinds.WORKER_KILLED, kinds.DRAINED)
-    return ends_worker and verdict.reason == "router_lost" and verdict.at >= fault.began
+    """A router can find a worker gone while its place stays empty, or frozen before that."""
+    is_out_of_reach = verdict.reason in ("router_lost", "router_silent")
+    return fault.kind in kinds.ENDINGS and is_out_of_reach and verdict.at >= fault.began
 
 
 def routers_to_notice(fault: Fault, worker: Life, ledger: Ledger) -> list[Life]:

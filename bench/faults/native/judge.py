@@ -105,7 +105,7 @@ class Judge:
         is_overdue = exposure > evidence.limit(fault, worker, self.ledger)
         if caught < math.inf and not is_overdue:
             tally.delays.append(caught - fault.began)
-        elif not is_overdue and (has_company(fault, worker) or self.lacked_work(fault, worker)):
+        elif self.was_cut_short(fault, worker, is_overdue):
             tally.cut_short += 1
         else:
             tally.missed += 1
@@ -113,11 +113,16 @@ class Judge:
             text = f"{worker.name}: {name} had {outcome} {exposure:.2f} s"
             self.fail("missed", fault.began, [worker.name], text)
 
-    def lacked_work(self, fault: Fault, worker: Life) -> bool:
-        """It was held past its limit, but the routers had taken the worker's requests away."""
-        return fault.healed < math.inf and fault.healed - fault.began > evidence.limit(
-            fault, worker, self.ledger
-        )
+    def was_cut_short(self, fault: Fault, worker: Life, is_overdue: bool) -> bool:
+        # Other faults had left no router that could reach the worker.
+        if not fault.kind.on_rank and not evidence.routers_to_notice(fault, worker, self.ledger):
+            return True
+        end = evidence.end_of(fault, worker)
+        has_company = len(evidence.faults_during(worker, fault.began - LAG_S, end)) > 1
+        # It was held past its limit, but the routers had taken the worker's requests away.
+        limit = evidence.limit(fault, worker, self.ledger)
+        lacked_work = fault.began + limit < fault.healed < math.inf
+        return not is_overdue and (has_company or lacked_work)
 
     def count_circumstances(self, fault: Fault, worker: Life) -> None:
         others = [f for f in evidence.faults_during(worker, fault.began, fault.began) if f != fault]
@@ -149,15 +154,6 @@ class Judge:
             else:
                 text = f"{request.id}: {request.difference}"
                 self.fail("changed", request.changed, subjects, text)
-
-
-def has_company(fault: Fault, worker: Life) -> bool:
-    """Whether another fault can have cut this one short."""
-    end = evidence.end_of(fault, worker)
-    if len(evidence.faults_during(worker, fault.began - LAG_S, end)) > 1:
-        return True
-    # No router had seen this worker yet, since the end of the one before it.
-    return not fault.kind.on_rank and evidence.was_absent(worker, fault.began)
 
 
 def is_explained(verdict: Verdict, worker: Life) -> bool:

@@ -99,16 +99,13 @@ class Strike:
 
         limit = evidence.limit(fault, self.life, self.ledger)
         while now() < fault.began + LONGEST_HOLD * limit:
-            waited = now() - fault.began
-            left = limit - (
-                waited if self.ends_worker else evidence.exposure(fault, self.life, now())
-            )
+            left = limit - evidence.exposure(fault, self.life, now())
             if left < 0 or await self.worker.until(is_settled, left + 0.05):
                 return
 
     @property
     def ends_worker(self) -> bool:
-        return self.kind in (kinds.WORKER_KILLED, kinds.DRAINED)
+        return self.kind in kinds.ENDINGS
 
     async def await_end(self, fault: Fault, seconds: float) -> None:
         await self.await_or_kill(fault, lambda: self.is_over(fault), seconds)
