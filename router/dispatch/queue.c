@@ -168,6 +168,11 @@ struct unmet {
 /* Whether no worker can suit `ticket` when none suits `other`. */
 static bool needs_as_much(const struct router_ticket *ticket, const struct router_ticket *other)
 {
+    /* A suspect must join others on any worker that it could use, so a wider choice can be worse.
+     */
+    if (other->alone &&
+        (ticket->model != other->model || ticket->fingerprint != other->fingerprint))
+        return false;
     return (other->model == 0 || ticket->model == other->model) &&
            (other->priority == ROUTER_PLAIN || ticket->priority != ROUTER_PLAIN) &&
            (other->fingerprint == 0 || ticket->fingerprint == other->fingerprint) &&

@@ -313,7 +313,8 @@ static uint64_t model_of(size_t index)
 static void take_random_step(struct random *random, struct router_ticket *ticket)
 {
     struct router_worker *worker = rig.set->workers[random_below(random, WORKER_COUNT)];
-    uint32_t step = random_below(random, 8);
+    uint32_t step = random_below(random, 10);
+    bool is_running = ticket->worker && !ticket->dispatcher;
     if (step == 0) {
         worker->routable = random_below(random, 3) > 0;
         worker->limit = random_below(random, 5);
@@ -323,9 +324,15 @@ static void take_random_step(struct random *random, struct router_ticket *ticket
     } else if (step == 2) {
         router_dispatcher_leave(rig.dispatcher, ticket);
         *ticket = (struct router_ticket){0};
-    } else if (step == 3 && ticket->worker && !ticket->dispatcher) {
+    } else if (step == 3 && is_running) {
         router_dispatcher_acquit(rig.dispatcher, ticket);
+    } else if (step == 4 && is_running) {
+        router_ticket_end_prompt(ticket);
+    } else if (step == 5 && is_running && !ticket->alone && !ticket->fingerprint) {
+        router_dispatcher_move(rig.dispatcher, ticket, worker);
     } else if (!ticket->dispatcher) {
+        ticket->demand = (struct router_demand){.prompt_tokens = random_below(random, 1000),
+                                                .choice_count = 1 + random_below(random, 3)};
         ticket->priority = (enum router_priority)random_below(random, 3);
         ticket->fingerprint = ticket->priority == ROUTER_RESUME ? random_below(random, 3) : 0;
         ticket->alone = ticket->priority != ROUTER_PLAIN && random_below(random, 3) == 0;
@@ -334,9 +341,51 @@ static void take_random_step(struct random *random, struct router_ticket *ticket
     }
 }
 
+/* These give a bit for each worker. */
+static unsigned find_able(const struct router_ticket *ticket)
+{
+    unsigned able = 0;
+    for (size_t w = 0; w < WORKER_COUNT; w++) {
+        const struct router_worker *worker = rig.set->workers[w];
+        if (worker->routable && (!ticket->model || ticket->model == model_of(w)) &&
+            (!ticket->fingerprint || ticket->fingerprint == worker->fingerprint))
+            able |= 1U << w;
+    }
+    return able;
+}
+
+static unsigned find_exposed(const struct router_ticket *tickets, size_t count,
+                             const struct router_ticket *ignored)
+{
+    unsigned exposed = 0;
+    for (const struct router_ticket *ticket = tickets; ticket < tickets + count; ticket++)
+        for (size_t w = 0; w < WORKER_COUNT && ticket != ignored && ticket->alone; w++)
+            exposed |= (unsigned)(ticket->worker == rig.set->workers[w]) << w;
+    return exposed;
+}
+
+/* Of three workers, a second is exposed only to a suspect that could not join the first. */
+static void check_suspects(const struct router_ticket *tickets, size_t count,
+                           unsigned exposed_before, unsigned exposed_throughout)
+{
+    for (size_t w = 0; w < WORKER_COUNT; w++) {
+        uint32_t suspect_count = 0;
+        bool has_cause = false;
+        for (const struct router_ticket *ticket = tickets; ticket < tickets + count; ticket++) {
+            if (!ticket->alone || ticket->worker != rig.set->workers[w])
+                continue;
+            suspect_count++;
+            has_cause |= (find_able(ticket) & exposed_throughout) == 0;
+        }
+        assert_int_equal(rig.set->workers[w]->suspect_count, suspect_count);
+        assert_true(suspect_count == 0 || (exposed_before >> w & 1) || has_cause);
+    }
+}
+
 static void check_invariants(const struct router_ticket *tickets, size_t count)
 {
-    const struct router_worker *suspects_worker = NULL;
+    unsigned exposed = find_exposed(tickets, count, NULL);
+    uint64_t extra_choices = 0, prompt_tokens = 0;
     size_t generating = 0;
     size_t waiting_new = 0;
     for (const struct router_ticket *ticket = tickets; ticket < tickets + count; ticket++) {
@@ -345,24 +394,24 @@ static void check_invariants(const struct router_ticket *tickets, size_t count)
             continue;
         generating += ticket->priority != ROUTER_PLAIN;
         assert_true(!ticket->fingerprint || ticket->fingerprint == ticket->worker->fingerprint);
-        if (ticket->alone) {
-            assert_true(!suspects_worker || suspects_worker == ticket->worker);
-            suspects_worker = ticket->worker;
+        if (ticket->priority != ROUTER_PLAIN) {
+            extra_choices += ticket->demand.choice_count - 1;
+            prompt_tokens += ticket->prompt_tokens;
         }
     }
     assert_in_range(waiting_new, 0, MAX_WAITING);
     for (size_t w = 0; w < WORKER_COUNT; w++) {
         const struct router_worker *worker = rig.set->workers[w];
         generating -= worker->in_flight;
+        extra_choices -= worker->extra_choices;
+        prompt_tokens -= worker->prompt_tokens;
         /* Nobody waits while a worker could take them. */
         for (const struct router_ticket *ticket = tickets; ticket < tickets + count; ticket++)
-            assert_false(ticket->waiting && worker->routable &&
-                         (!ticket->model || ticket->model == model_of(w)) &&
+            assert_false(ticket->waiting && (find_able(ticket) >> w & 1) &&
                          (ticket->priority == ROUTER_PLAIN || worker->in_flight < worker->limit) &&
-                         (!ticket->fingerprint || ticket->fingerprint == worker->fingerprint) &&
-                         (!ticket->alone || !suspects_worker || suspects_worker == worker));
+                         (!ticket->alone || !(find_able(ticket) & exposed) || (exposed >> w & 1)));
     }
-    assert_int_equal(generating, 0);
+    assert_true(generating == 0 && extra_choices == 0 && prompt_tokens == 0);
 }
 
 TEST(invariants_hold_over_a_seeded_schedule)
@@ -373,7 +422,15 @@ TEST(invariants_hold_over_a_seeded_schedule)
     for (size_t i = 0; i < WORKER_COUNT; i++)
         rig.set->workers[i]->fingerprint = 1 + i % 2;
     for (int step = 0; step < 50000; step++) {
-        take_random_step(&random, &tickets[random_below(&random, COUNT_OF(tickets))]);
+        struct router_ticket *ticket = &tickets[random_below(&random, COUNT_OF(tickets))];
+        unsigned exposed_before = find_exposed(tickets, COUNT_OF(tickets), NULL);
+        unsigned exposed_throughout = find_exposed(tickets, COUNT_OF(tickets), ticket);
+        take_random_step(&random, ticket);
+        check_suspects(tickets, COUNT_OF(tickets), exposed_before, exposed_throughout);
+        /* A suspect that was passed over joins a newly exposed worker at the monitor's next turn.
+         */
+        if (find_exposed(tickets, COUNT_OF(tickets), NULL) & ~exposed_throughout)
+            router_queue_advance(rig.queue);
         check_invariants(tickets, COUNT_OF(tickets));
     }
     for (size_t i = 0; i < COUNT_OF(tickets); i++)
