@@ -9,6 +9,9 @@
 #define MAX_DOUBLINGS 7
 /* Prompt tokens that take as long as one decoded token. This suits a CPU; a GPU does more. */
 #define PROMPT_TOKENS_PER_STEP 16
+/* How fast a GPU computes a prompt. A slower worker would be worth a longer wait. */
+#define PROMPT_TOKENS_PER_MS 4
+#define LONGEST_CACHE_WAIT_MS 10000
 /* An answer is expected to go on for as long again as it has, and at least for this many. */
 #define LEAST_EXPECTED_TOKENS 256
 /* How many times better than a slow worker another must be. */
@@ -45,8 +48,12 @@ enum router_urge router_move_judge(const struct router_stay *stay)
         return ROUTER_URGE_TIME_OUT;
     if (!stay->seen.is_movable || stay->seen.stayed_ms < patience_ms(stay))
         return ROUTER_URGE_STAY;
+    /* It waits for its cached prefix as long as another worker would take to compute that. */
     if (stay->seen.is_queued)
-        return ROUTER_URGE_LEAVE_QUEUE;
+        return stay->seen.stayed_ms <
+                       MIN_OF(stay->cached_tokens / PROMPT_TOKENS_PER_MS, LONGEST_CACHE_WAIT_MS)
+                   ? ROUTER_URGE_STAY
+                   : ROUTER_URGE_LEAVE_QUEUE;
     return stay->worker.slowdown > 1 && is_worth_moving(stay) ? ROUTER_URGE_LEAVE_SLOW
                                                               : ROUTER_URGE_STAY;
 }

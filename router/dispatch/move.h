@@ -34,7 +34,8 @@ struct router_stay {
     struct router_candidate worker; /* as it would be without this request */
     uint32_t move_count;
     int64_t now_ms;
-    int64_t deadline_ms; /* for waiting */
+    int64_t deadline_ms;    /* for waiting */
+    uint32_t cached_tokens; /* of its prompt, that this worker probably need not compute */
 };
 
 enum router_urge {

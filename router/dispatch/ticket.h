@@ -59,6 +59,12 @@ struct router_ticket {
     struct router_dispatcher *dispatcher; /* set from entering until the answer is delivered */
 };
 
+/* Until its first token: how much of its prompt the queue has not counted as work to do. */
+static inline uint32_t router_ticket_cached_tokens(const struct router_ticket *ticket)
+{
+    return ticket->demand.prompt_tokens - ticket->prompt_tokens;
+}
+
 /* With no tokens to go on from, any worker of its model will do. */
 static inline void router_ticket_drop_token_needs(struct router_ticket *ticket)
 {

@@ -189,10 +189,12 @@ void router_worker_note_load(struct router_worker *worker, struct router_probe_s
     worker->others = beyond_ours(all, ours + start.extra_choices, ours + worker->extra_choices);
     worker->other_prompt_tokens =
         beyond_ours(reading.prompt_tokens, start.prompt_tokens, worker->prompt_tokens);
-    if (reading.waiting > 0)
+    /* An arrival waits for the next step however much room there is, so one reading is no sign. */
+    if (reading.waiting > 0 && worker->waiting > 0 && reading.running == worker->running)
         worker->full_at = reading.running;
     else if (reading.running > worker->full_at)
         worker->full_at = 0;
+    worker->running = reading.running;
     worker->waiting = reading.waiting;
     worker->kv_usage = reading.kv_usage;
 

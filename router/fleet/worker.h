@@ -65,6 +65,7 @@ struct router_worker {
     /* private */
     _Atomic uint32_t holders;
     _Atomic uint32_t others;
+    _Atomic uint32_t running;
     _Atomic uint32_t waiting;
     _Atomic float kv_usage;
     _Atomic uint32_t other_prompt_tokens;

@@ -63,9 +63,10 @@ void router_dead_end_explain_wait(struct http_problem *problem, const struct rou
                          "take it over within %g s: %s",
                          (double)tuning->resume_timeout_ms / 1000, cause);
     else if (wait == ROUTER_WAIT_ROOM || wait == ROUTER_WAIT_ISOLATION)
-        http_problem_set(problem, 429, "workers_full", NULL,
-                         "no worker had room for this request within %g s; try again later",
-                         queue_s);
+        http_problem_set(
+            problem, 429, "workers_full", NULL,
+            "no worker had room for this request within %g s (--queue-timeout); try again later",
+            queue_s);
     else
         http_problem_set(
             problem, 503, "no_worker", NULL,

@@ -35,8 +35,15 @@ struct router_plan router_moving_plan(struct router_moving *moving, struct route
     struct router_ticket needs = attempt->ticket;
     if (!seen->is_begun)
         router_ticket_drop_token_needs(&needs);
-    struct router_stay stay = {*seen,         needs.demand, router_choice_look_back(&needs),
-                               moving->count, now_ms,       deadline_ms};
+    struct router_stay stay = {
+        .seen = *seen,
+        .demand = needs.demand,
+        .worker = router_choice_look_back(&needs),
+        .move_count = moving->count,
+        .now_ms = now_ms,
+        .deadline_ms = deadline_ms,
+        .cached_tokens = router_ticket_cached_tokens(&needs),
+    };
     /* Suspects run where the queue has put them. */
     stay.seen.is_movable &= !needs.alone;
     enum router_urge urge = router_move_judge(&stay);

@@ -125,8 +125,10 @@ def test_a_stream_leaves_a_slow_worker_unchanged(rig):
     [
         ({"numerics": "other"}, {}),
         ({"fingerprint": 0xF2}, {}),
-        ({"load": {"running": 4, "waiting": 1}}, {}),
-        ({}, {"max_tokens": 4, "messages": prompt(0, 16000)}),
+        pytest.param({"load": {"running": 4, "waiting": 1}}, {}, marks=pytest.mark.release),
+        pytest.param(
+            {}, {"max_tokens": 4, "messages": prompt(0, 16000)}, marks=pytest.mark.release
+        ),
     ],
     ids=["inexact", "other-weights", "no-room", "nearly-done"],
 )
@@ -189,7 +191,7 @@ def test_a_resumed_stream_returns_to_its_worker_if_that_can_run_it_first(rig):
     assert rig.get("/status").json()["moves"] == {"slow": 0, "queued": 1}
 
 
-@pytest.mark.parametrize("observes", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("observes", [False, pytest.param(True, marks=pytest.mark.release)])
 def test_a_stream_that_another_engine_keeps_queued_moves(rig, observes):
     release = threading.Event()
     busy = FakeEngine(lambda request: request.hold(release.is_set).open().finish(), waiting=3)
@@ -237,7 +239,7 @@ class SteppingEngine(TokenEngine):
         return "".join(f'vllm:{k}{{engine="0"}} {int(n)}\n' for k, n in values.items()).encode()
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_a_stream_leaves_another_engine_that_is_slow_unless_it_could_change(rig):
     release = threading.Event()
 

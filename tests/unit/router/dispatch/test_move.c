@@ -100,6 +100,18 @@ TEST(a_queued_request_grows_more_patient_with_each_move_and_then_times_out)
     assert_int_equal(router_move_judge(&stay), ROUTER_URGE_TIME_OUT);
 }
 
+TEST(a_queued_request_waits_longer_for_a_long_cached_prefix)
+{
+    struct router_stay stay = queued(4999);
+    stay.cached_tokens = 20000;
+    assert_int_equal(router_move_judge(&stay), ROUTER_URGE_STAY);
+    stay.seen.stayed_ms++;
+    assert_int_equal(router_move_judge(&stay), ROUTER_URGE_LEAVE_QUEUE);
+    stay = queued(10000);
+    stay.cached_tokens = UINT32_MAX;
+    assert_int_equal(router_move_judge(&stay), ROUTER_URGE_LEAVE_QUEUE);
+}
+
 TEST(a_queued_request_takes_a_worse_worker_only_after_a_longer_wait)
 {
     const struct router_target worse[] = {TARGET(.is_inexact = true),
@@ -146,6 +158,7 @@ int main(void)
         cmocka_unit_test(a_slow_worker_is_left_only_for_a_sound_exact_one_with_room),
         cmocka_unit_test(a_request_that_the_policy_would_send_to_the_slow_worker_stays_there),
         cmocka_unit_test(a_queued_request_grows_more_patient_with_each_move_and_then_times_out),
+        cmocka_unit_test(a_queued_request_waits_longer_for_a_long_cached_prefix),
         cmocka_unit_test(a_queued_request_takes_a_worse_worker_only_after_a_longer_wait),
         cmocka_unit_test(a_worker_takes_moves_at_a_bounded_rate),
         cmocka_unit_test(a_search_among_a_thousand_looks_at_a_few_and_in_time_finds_the_one),

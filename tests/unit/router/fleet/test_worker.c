@@ -126,6 +126,22 @@ TEST(a_long_queue_at_a_worker_is_cut_by_our_share_of_it)
     router_worker_release(worker);
 }
 
+TEST(only_a_queue_that_lasts_shows_how_many_a_worker_can_run)
+{
+    static const uint32_t steps[][3] = {
+        /* running, waiting, and then full_at */
+        {1, 1, 0}, {1, 0, 0}, {2, 3, 0}, {4, 1, 0}, {4, 2, 4}, {3, 0, 4}, {5, 1, 0},
+    };
+    struct router_worker *worker = router_worker_create("http://w");
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        struct router_reading reading = {.running = steps[i][0], .waiting = steps[i][1]};
+        router_worker_note_load(worker, router_worker_begin_probe(worker), reading,
+                                ROUTER_NO_LIMIT);
+        assert_int_equal(worker->full_at, steps[i][2]);
+    }
+    router_worker_release(worker);
+}
+
 TEST(a_status_is_written_as_strict_json)
 {
     struct router_worker *worker = router_worker_create("http://w");
@@ -146,6 +162,7 @@ int main(void)
         cmocka_unit_test(our_own_requests_are_not_counted_twice),
         cmocka_unit_test(a_full_workers_limit_recovers_step_by_step),
         cmocka_unit_test(a_long_queue_at_a_worker_is_cut_by_our_share_of_it),
+        cmocka_unit_test(only_a_queue_that_lasts_shows_how_many_a_worker_can_run),
         cmocka_unit_test(a_status_is_written_as_strict_json),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
