@@ -73,6 +73,7 @@ struct search {
     bool joins_suspects; /* only a worker that already runs some will do */
     uint32_t limit;
     int64_t now_ms;
+    bool observe_only;
 };
 
 static bool suits(const struct search *search, const struct router_worker *worker)
@@ -113,7 +114,7 @@ __attribute__((flatten)) static struct router_candidate look_at(const void *cont
         .in_flight = worker->in_flight,
         .load = router_worker_load(worker),
         .age_ms = search->now_ms - worker->joined_ms,
-        .slowdown = worker->slowdown,
+        .slowdown = search->observe_only && worker->is_foreign ? 1 : worker->slowdown,
     };
 }
 
@@ -138,8 +139,13 @@ static struct router_worker *choose(const struct router_tuning *tuning, struct r
                                     const struct router_ticket *ticket, uint64_t numerics,
                                     int64_t now_ms)
 {
-    struct search search = {
-        pool, ticket, numerics, must_join_suspects(pool, ticket), limit_of(tuning), now_ms};
+    struct search search = {pool,
+                            ticket,
+                            numerics,
+                            must_join_suspects(pool, ticket),
+                            limit_of(tuning),
+                            now_ms,
+                            tuning->observe_only};
     _Atomic uint64_t *turn = ticket->priority == ROUTER_PLAIN ? &pool->plain_turn : &pool->turn;
     struct router_choice choice = router_policy_choose(&(struct router_question){
         .policy = tuning->policy,
@@ -216,7 +222,8 @@ struct router_worker *router_choice_find_target(const struct router_tuning *tuni
     /* The worker that it lost has since passed a probe, or it would not be routable. */
     struct router_ticket needs = *ticket;
     needs.shunned_id = needs.favoured_id = 0;
-    struct search search = {pool, &needs, .limit = limit_of(tuning), .now_ms = stay->now_ms};
+    struct search search = {pool, &needs, .limit = limit_of(tuning), .now_ms = stay->now_ms,
+                            .observe_only = tuning->observe_only};
     struct router_targets targets = {pool->count, look_at_target, &search,
                                      random_at(ticket->number, (uint64_t)stay->now_ms)};
     size_t index = router_move_choose(stay, &targets);

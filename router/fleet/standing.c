@@ -43,6 +43,13 @@ static void report_slowness(struct router_standing *standing)
     standing->was_slow = is_news || (standing->was_slow && factor > 0);
     if (!is_news)
         return;
+    /* Requests do better elsewhere either way, but an incident would blame the engine. */
+    if (peer->slowness && !peer->slowness->shows_load) {
+        log_warning("worker %s answers %.1f times slower than it did, compared with its peers; "
+                    "without its metrics, a fault cannot be told from the load of other clients",
+                    standing->link->worker->url, (double)factor);
+        return;
+    }
     struct error text;
     if (!peer->slowness)
         error_set(&text,

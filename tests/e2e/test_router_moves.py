@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from continued import REQUESTS, Answer
@@ -347,3 +348,28 @@ def test_a_stream_and_a_lone_client_leave_a_real_worker_that_is_throttled(fleet)
     assert slow.metric("lockstep_prompt_tokens_total") == served
     pace.unlink()
     assert stream.answer() == router.complete("Hi", **fields).answer()
+
+
+@pytest.mark.release
+def test_two_routers_move_many_requests_a_few_times_and_change_no_answer(fleet):
+    workers = [fleet.start_worker("--max-num-seqs=2", faulty=True) for _ in range(3)]
+    flags = ["--policy=round-robin", "--stall-timeout=60s", "--queue-timeout=10m"]
+    routers = [fleet.router([each.ready() for each in workers], *flags) for _ in range(2)]
+
+    def ask(number):
+        fields = {"seed": number % 4, "n": 1 + number % 2, "stream": number % 4 < 2}
+        fields |= {"max_tokens": 30, "ignore_eos": True}
+        return routers[number // 4 % 2].complete([5 + number % 4] * 600, **fields).answer()
+
+    expected = [ask(number) for number in range(4)]
+    fleet.inject("slow", workers[0], phase="embed", ms=60)
+    count = 64
+    with ThreadPoolExecutor(16) as pool:
+        assert list(pool.map(ask, range(count))) == expected * (count // 4)
+    move_count = sum(router.metric("lockstep_router_moves_total") for router in routers)
+    assert 0 < move_count < count
+    for router in routers:
+        assert router.metric("lockstep_router_resumes_total") == 0
+        wait_until(lambda router=router: router.status()["in_flight"] == 0)
+    for worker in workers:
+        worker.wait_idle()

@@ -59,7 +59,8 @@ class PacedEngine(FakeEngine):
         self.timed_count += not request.body["stream"]
 
 
-def test_an_engine_that_slows_down_is_named_and_cleared_and_a_slow_card_is_not(rig):
+@pytest.mark.release
+def test_an_engine_without_metrics_that_slows_down_is_avoided_and_not_blamed(rig):
     rig.workers += [PacedEngine(0.01), PacedEngine(0.04)]
     bad, old = rig.workers
     rig.start("--foreign-stall-timeout=3s", "--policy=round-robin", "--warm-up=0")
@@ -67,15 +68,35 @@ def test_an_engine_that_slows_down_is_named_and_cleared_and_a_slow_card_is_not(r
     with repeating(lambda: rig.chat(max_tokens=40).result(), 3):
         wait_until(lambda: len(bad.attempts) >= 8)
         bad.step_s = 0.06
-        (incident,) = wait_until(lambda: incidents(rig, bad, "rank_slow"))
-        assert incident["factor"] >= 2 and incident["rank"] is None
+        wait_until(lambda: f"worker {bad.url} answers" in rig.log())
         assert rig.entry(bad)["routable"] and rig.entry(bad)["slowdown"] > 1
         assert rig.metric("worker_slowdown", worker=bad.url) > 1
-        assert incident["message"] in rig.log()
     # Without any traffic.
     bad.step_s = 0.01
     wait_until(lambda: rig.entry(bad)["slowdown"] == 1)
-    assert rig.metric("verdicts_total", reason="rank_slow") == 1
+    # Its other clients would have looked just the same.
+    assert rig.metric("verdicts_total") == 0 and not incidents(rig, bad, "rank_slow")
+    assert rig.log().count("times slower than it did") == 1
+
+
+def test_a_client_that_reads_nothing_does_not_slow_the_engine_that_is_timed(rig):
+    event = b'data: {"choices":[{"delta":{"content":"%s"}}]}\n\n' % (b"x" * 65536)
+    count = 200  # far more than the sockets hold
+    sent = threading.Event()
+
+    def flood(request):
+        request.open()
+        for _ in range(count):
+            request.send(event)
+        request.finish()
+        sent.set()
+
+    rig.workers.append(FakeEngine(flood))
+    rig.start()
+    deaf = rig.chat()
+    wait_until(sent.is_set)
+    rig.wait_idle()
+    assert deaf.result()[1].count(event) == count
 
 
 class RankedEngine(FakeEngine):
@@ -103,14 +124,21 @@ class RankedEngine(FakeEngine):
         return text.encode()
 
 
-def test_a_slow_data_parallel_rank_is_named_by_its_counters(rig):
+@pytest.mark.parametrize("observes", [False, True])
+def test_a_slow_data_parallel_rank_is_named_by_its_counters(rig, observes):
     rig.workers += [RankedEngine(), RankedEngine()]
     bad, good = rig.workers
-    rig.start("--foreign-stall-timeout=2s")
+    flags = ["--policy=round-robin", "--warm-up=0", *["--observe-only"] * observes]
+    rig.start("--foreign-stall-timeout=2s", *flags)
     wait_for_probes(bad, 12)
     bad.rates[1] = 20
     (incident,) = wait_until(lambda: incidents(rig, bad, "rank_slow"))
     assert incident["rank"] == 1 and "data-parallel rank 1" in incident["message"]
+    assert incident["factor"] >= 2 and incident["message"] in rig.log()
+    assert rig.metric("verdicts_total", reason="rank_slow") == 1
+    for _ in range(4):
+        assert rig.chat().result()[0] == 200
+    assert len(bad.attempts) == (2 if observes else 0)
     wait_until(lambda: "1" in bad.asked_ranks)
     bad.rates[1] = 100
     wait_until(lambda: rig.entry(bad)["slowdown"] == 1)
@@ -174,6 +202,29 @@ def test_an_incident_that_gains_a_gpu_report_is_logged_once(rig):
     assert rig.log().count("it died") == rig.log().count("Xid 48") == 1
 
 
+def test_a_real_worker_that_is_wrong_from_its_start_serves_nothing_until_it_is_mended(fleet):
+    sound = [fleet.start_worker("--api-key=k") for _ in range(3)]
+    fault = fleet.inject("miscompute")
+    bad = fleet.worker("--api-key=k", faulty=True)
+    bad.headers = {"Authorization": "Bearer k"}
+    flags = ["--worker-api-key=k", "--policy=round-robin", "--warm-up=0"]
+    router = fleet.start_router([*(each.ready() for each in sound), bad], *flags)
+
+    def answers():
+        fields = {"seed": 1, "max_tokens": 4, "ignore_eos": True, "logprobs": 1}
+        return {router.complete("Hi", **fields).answer() for _ in range(8)}
+
+    assert bad.wait_for_incident()["reason"] == "wrong_values"
+    wait_until(lambda: bad.status()["state"] == "set_aside")
+    (expected,) = answers()
+    assert bad.metric("lockstep_prompt_tokens_total") == 0
+    fault.unlink()
+    router.wait_routable(4)
+    assert answers() == {expected}
+    assert bad.metric("lockstep_prompt_tokens_total") > 0
+    assert router.metric("lockstep_router_verdicts_total") == 1
+
+
 def test_a_worker_that_flaps_waits_longer_each_time_unless_it_is_the_last(rig):
     bad, good = rig.worker(), rig.worker()
     rig.start()
@@ -224,12 +275,13 @@ def test_a_llama_server_that_runs_a_tenth_of_the_time_is_named_and_cleared(rig, 
         assert rig.metric("verdicts_total") == 0
         with repeating(throttle):
             began = time.monotonic()
-            (incident,) = wait_until(lambda: incidents(rig, bad, "rank_slow"))
-            print(f"named after {time.monotonic() - began:.1f} s: {incident['message']}")
+            wait_until(lambda: rig.entry(bad)["slowdown"] > 1)
+            print(f"found after {time.monotonic() - began:.1f} s")
             time.sleep(8)
             assert rig.entry(bad)["slowdown"] > 1
         began = time.monotonic()
         wait_until(lambda: rig.entry(bad)["slowdown"] == 1)
         print(f"cleared after {time.monotonic() - began:.1f} s")
-    assert rig.metric("verdicts_total") == 1 and not incidents(rig, good, "rank_slow")
+    assert rig.metric("verdicts_total") == len(incidents(rig, bad, "rank_slow")) == len(flags)
+    assert rig.log().count("times slower") == 1 and rig.entry(good)["slowdown"] == 1
     assert all(status == 200 and body.endswith(b"[DONE]\n\n") for status, body in answers)

@@ -8,6 +8,7 @@
 
 #define MAX_WITNESSES 7
 #define MAX_CANDIDATES 32
+#define FAR_SLOWER_RATIO 3
 
 static uint64_t model_of(const struct peer *peer)
 {
@@ -82,19 +83,25 @@ static float own_slowdown(const struct peer *peer)
     return fminf(fmaxf(fmaxf(factor, peer->claims.slowdown), 1), PEER_MAX_SLOWDOWN);
 }
 
-/* If several serve and all are slow, the cause is one that they share, and no move would help. */
+/*
+ * If several serve and all are slow, the cause is one that they share, and no move would help. Then
+ * only one that is far slower than the best of them is slow.
+ */
 static void set_slowdowns(struct peer **group, size_t count)
 {
     size_t serving_count = 0;
-    size_t slow_count = 0;
+    float least = PEER_MAX_SLOWDOWN;
     for (size_t i = 0; i < count; i++) {
-        bool serves = could_serve(group[i]) && !group[i]->is_flapping;
-        serving_count += serves;
-        slow_count += serves && own_slowdown(group[i]) > 1;
+        if (!could_serve(group[i]) || group[i]->is_flapping)
+            continue;
+        serving_count++;
+        least = fminf(least, own_slowdown(group[i]));
     }
-    bool is_shared = serving_count > 1 && slow_count == serving_count;
-    for (size_t i = 0; i < count; i++)
-        group[i]->slowdown = is_shared ? 1 : own_slowdown(group[i]);
+    float shared = serving_count > 1 ? least : 1;
+    for (size_t i = 0; i < count; i++) {
+        float slowdown = own_slowdown(group[i]) / shared;
+        group[i]->slowdown = shared == 1 || slowdown >= FAR_SLOWER_RATIO ? slowdown : 1;
+    }
 }
 
 static void judge_model(struct peer **group, size_t count, int64_t now_ms)

@@ -194,6 +194,7 @@ bool peer_sampler_step(struct peer_sampler *sampler, struct peer_slowness *slown
                        bool can_time_canary, int64_t now_ms)
 {
     struct peer_sample sample;
+    slowness->shows_load = signs->gauges;
     if (sample_window(sampler, limits, signs, now_ms, &sample))
         peer_slowness_take(slowness, &sample, limits->stall_ms, now_ms);
     if (sample_canary(signs, now_ms, &sample))

@@ -13,6 +13,7 @@
 #define FIRST_CANARIES 5
 /* A verdict that nothing has borne out for so many stall timeouts ends, and traffic tests it. */
 #define LAPSE_STALL_TIMEOUTS 6
+#define MAX_DOUBLINGS 4
 
 static void end_spell(struct peer_slowness *slowness)
 {
@@ -39,7 +40,10 @@ static void follow_spell(struct peer_slowness *slowness, const struct peer_sampl
     if (is_slow) {
         spell->slow_count++;
         spell->slow_ms = now_ms;
-        if (sample->rank != slowness->rank && sample->source != PEER_CANARY)
+    }
+    if (is_slow && sample->source != PEER_CANARY) {
+        spell->tried_ms = now_ms;
+        if (sample->rank != slowness->rank)
             slowness->rank = PEER_NO_RANK;
     }
     if (is_slow)
@@ -72,6 +76,8 @@ void peer_slowness_take(struct peer_slowness *slowness, const struct peer_sample
     if (slowness->spell.began_ms == 0) {
         if (ratio.least < SOUND_RATIO)
             peer_record_add(record, sample);
+        if (!is_canary && ratio.least > 0 && ratio.most < SOUND_RATIO)
+            slowness->lapse_count = 0;
         return;
     }
     /* A canary may have waited for a place, so it raises no verdict. Streams do not tell their
@@ -88,13 +94,23 @@ bool peer_slowness_is_in_question(const struct peer_slowness *slowness)
     return slowness->spell.slow_count >= TELLING_SAMPLES - 1;
 }
 
+/* A verdict can stand for days, and must not cost many canaries all that time. */
+static int64_t canary_interval_ms(const struct peer_slowness *slowness, int64_t stall_ms,
+                                  int64_t now_ms)
+{
+    bool is_old = slowness->spell.began_ms != 0 &&
+                  now_ms - slowness->spell.began_ms >= LAPSE_STALL_TIMEOUTS * stall_ms;
+    return is_old ? stall_ms / 5 : stall_ms / 20;
+}
+
 struct peer_ratio peer_slowness_ask(struct peer_slowness *witness,
                                     const struct peer_slowness *slowness, int64_t stall_ms,
                                     int64_t now_ms)
 {
     if (witness->factor > 0)
         return (struct peer_ratio){0};
-    witness->asked_ms = now_ms;
+    if (now_ms - witness->sampled_ms >= canary_interval_ms(slowness, stall_ms, now_ms))
+        witness->asked_ms = now_ms;
     int64_t began_ms = slowness->spell.began_ms;
     struct peer_ratio sum = {0};
     float total_weight = 0;
@@ -137,13 +153,27 @@ static bool is_proven(const struct peer_spell *spell, int64_t stall_ms, int64_t 
            now_ms - spell->slow_ms <= stall_ms / 5;
 }
 
+/*
+ * Canaries alone do not keep a verdict for ever. Their record is from an idle fleet, and a peer on
+ * the same machine may be slowing them with the very traffic that the verdict has given it.
+ */
+static void let_lapse(struct peer_slowness *slowness, int64_t stall_ms, int64_t now_ms)
+{
+    const struct peer_spell *spell = &slowness->spell;
+    bool is_named = slowness->factor > 0;
+    int64_t lapse_ms = is_named ? LAPSE_STALL_TIMEOUTS * stall_ms : stall_ms;
+    bool is_untried = is_named && now_ms - spell->tried_ms >=
+                                      lapse_ms << MIN_OF(slowness->lapse_count, MAX_DOUBLINGS);
+    slowness->lapse_count += is_untried;
+    if (is_untried || (spell->began_ms != 0 && now_ms - spell->slow_ms >= lapse_ms))
+        end_spell(slowness);
+}
+
 void peer_slowness_judge(struct peer_slowness *slowness, struct peer_ratio *answers, size_t count,
                          int64_t stall_ms, int64_t now_ms)
 {
     struct peer_spell *spell = &slowness->spell;
-    int64_t lapse_ms = slowness->factor > 0 ? LAPSE_STALL_TIMEOUTS * stall_ms : stall_ms;
-    if (spell->began_ms != 0 && now_ms - spell->slow_ms >= lapse_ms)
-        end_spell(slowness);
+    let_lapse(slowness, stall_ms, now_ms);
     if (spell->began_ms == 0 || count == 0)
         return;
     qsort(answers, count, sizeof(*answers), compare_answers);
@@ -171,12 +201,12 @@ bool peer_slowness_take_canary_turn(struct peer_slowness *slowness, bool is_idle
     uint64_t known_count = slowness->records[PEER_CANARY].added_count;
     bool is_known = known_count >= PEER_RECORD_QUORUM;
     bool is_asked = slowness->asked_ms != 0 && now_ms - slowness->asked_ms < stall_ms / 10;
-    bool is_wanted =
-        (is_idle && known_count < FIRST_CANARIES && slowness->spell.began_ms == 0 &&
-         slowness->first_canary_count < 2 * FIRST_CANARIES) ||
-        (is_known && slowness->factor > 0) ||
-        (is_known && is_asked && is_idle && now_ms - slowness->sampled_ms >= stall_ms / 20);
-    if (!is_wanted || !slowness->has_peers || now_ms - slowness->canary_ms < stall_ms / 20)
+    bool is_wanted = (is_idle && known_count < FIRST_CANARIES && slowness->spell.began_ms == 0 &&
+                      slowness->first_canary_count < 2 * FIRST_CANARIES) ||
+                     (is_known && slowness->factor > 0) ||
+                     (is_known && is_asked && is_idle && slowness->asked_ms > slowness->sampled_ms);
+    if (!is_wanted || !slowness->has_peers ||
+        now_ms - slowness->canary_ms < canary_interval_ms(slowness, stall_ms, now_ms))
         return false;
     slowness->canary_ms = now_ms;
     slowness->first_canary_count += known_count < FIRST_CANARIES;

@@ -14,9 +14,10 @@
 
 /* Zeroed is new. */
 struct peer_slowness {
-    float factor;   /* of the verdict; 0 if there is none */
-    int rank;       /* that every slow sample of the spell was of, or PEER_NO_RANK */
-    bool has_peers; /* set by the review */
+    float factor;    /* of the verdict; 0 if there is none */
+    int rank;        /* that every slow sample of the spell was of, or PEER_NO_RANK */
+    bool has_peers;  /* set by the review */
+    bool shows_load; /* set by the sampler; if not, other clients may be what makes it slow */
 
     /* private */
     struct peer_record records[PEER_SOURCE_COUNT];
@@ -25,9 +26,11 @@ struct peer_slowness {
     int64_t canary_ms;           /* when it last had one */
     int64_t asked_ms;            /* as a witness */
     uint32_t first_canary_count; /* sent to fill its record, which a refusal does not */
+    uint32_t lapse_count;        /* of verdicts, since traffic last found it sound */
     struct peer_spell {
         int64_t began_ms;       /* 0 if there is none */
         int64_t slow_ms;        /* when the last slow sample ended */
+        int64_t tried_ms;       /* the same, but for canaries */
         int64_t apart_since_ms; /* from its peers; 0 if it is not */
         int64_t differed_ms;    /* when it was last slower than they by more than noise */
         float most_ratio;       /* a running average of its samples' upper bounds */

@@ -138,12 +138,88 @@ TEST(when_all_of_a_models_workers_are_slow_none_is_weighed)
 {
     start(3);
     peers[0].claims.slowdown = 3;
-    peers[1].claims.slowdown = 9;
+    peers[1].claims.slowdown = 8;
     pass(TICK_MS);
-    assert_true(peers[0].slowdown == 3 && peers[1].slowdown == 9);
+    assert_true(peers[0].slowdown == 3 && peers[1].slowdown == 8);
     peers[2].model = 2;
     pass(TICK_MS);
     assert_true(peers[0].slowdown == 1 && peers[1].slowdown == 1);
+}
+
+TEST(in_a_fleet_that_is_slow_all_over_a_far_slower_worker_stays_slow)
+{
+    start(3);
+    peers[0].claims.slowdown = 3;
+    peers[1].claims.slowdown = 6;
+    peers[2].claims.slowdown = 30;
+    pass(TICK_MS);
+    assert_true(peers[0].slowdown == 1 && peers[1].slowdown == 1 && peers[2].slowdown == 10);
+}
+
+static void take_step(struct peer *peer, enum peer_source source, float step_ms)
+{
+    struct peer_sample sample = {source, PEER_NO_RANK, now_ms, 500, step_ms, {1, 1, 1, 1}};
+    peer_slowness_take(peer->slowness, &sample, peer->stall_ms, now_ms);
+}
+
+/* The first engine has traffic unless it is slow; the second has none. Returns the canaries. */
+static int run_engines(float stream_ms, float canary_ms)
+{
+    int canary_count = 0;
+    if (peers[0].slowdown <= 1)
+        take_step(&peers[0], PEER_STREAMS, stream_ms);
+    for (size_t i = 0; i < peer_count; i++) {
+        if (!peer_slowness_take_canary_turn(peers[i].slowness, true, peers[i].stall_ms, now_ms))
+            continue;
+        take_step(&peers[i], PEER_CANARY, i == 0 ? canary_ms : 100);
+        canary_count++;
+    }
+    pass(TICK_MS);
+    return canary_count;
+}
+
+static void start_engines(void)
+{
+    static struct peer_slowness slownesses[2];
+    start(COUNT_OF(slownesses));
+    for (size_t i = 0; i < peer_count; i++) {
+        slownesses[i] = (struct peer_slowness){0};
+        peers[i].slowness = &slownesses[i];
+        peers[i].stall_ms = 10000;
+    }
+    for (int i = 0; i < 40; i++)
+        run_engines(10, 100);
+}
+
+static void await_verdict(void)
+{
+    for (int i = 0; i < 40 && peers[0].slowdown == 1; i++)
+        run_engines(50, 500);
+    assert_true(peers[0].slowdown > 1);
+}
+
+TEST(an_engine_whose_canaries_alone_stay_slow_gets_its_traffic_back)
+{
+    start_engines();
+    await_verdict();
+    for (int64_t end_ms = now_ms + 61000; now_ms < end_ms;)
+        run_engines(10, 500);
+    for (int64_t end_ms = now_ms + 120000; now_ms < end_ms; run_engines(10, 500))
+        assert_true(peers[0].slowdown == 1);
+}
+
+TEST(an_engine_that_stays_slow_is_tried_ever_later_and_costs_few_canaries)
+{
+    start_engines();
+    for (int minutes = 1; minutes <= 8; minutes *= 2) {
+        await_verdict();
+        int64_t began_ms = now_ms;
+        int canary_count = 0;
+        while (peers[0].slowdown > 1 && now_ms - began_ms < 1000000)
+            canary_count += run_engines(50, 500);
+        assert_int_equal((now_ms - began_ms + 1000) / 60000, minutes);
+        assert_true(canary_count <= 240 + 61 * (minutes - 1));
+    }
 }
 
 static void fail_once(size_t at, enum peer_presence presence)
@@ -229,6 +305,9 @@ int main(void)
         cmocka_unit_test(a_worker_that_was_always_slow_is_found_on_equal_hardware_only),
         cmocka_unit_test(a_slow_worker_that_gets_no_work_is_tried_again_later_each_time),
         cmocka_unit_test(when_all_of_a_models_workers_are_slow_none_is_weighed),
+        cmocka_unit_test(in_a_fleet_that_is_slow_all_over_a_far_slower_worker_stays_slow),
+        cmocka_unit_test(an_engine_whose_canaries_alone_stay_slow_gets_its_traffic_back),
+        cmocka_unit_test(an_engine_that_stays_slow_is_tried_ever_later_and_costs_few_canaries),
         cmocka_unit_test(a_worker_that_flaps_returns_later_each_time_up_to_a_limit),
         cmocka_unit_test(drains_and_failed_requests_are_no_flapping),
         cmocka_unit_test(the_last_capacity_is_never_kept_out),
