@@ -359,7 +359,10 @@ def test_two_routers_move_many_requests_a_few_times_and_change_no_answer(fleet):
     def ask(number):
         fields = {"seed": number % 4, "n": 1 + number % 2, "stream": number % 4 < 2}
         fields |= {"max_tokens": 30, "ignore_eos": True}
-        return routers[number // 4 % 2].complete([5 + number % 4] * 600, **fields).answer()
+        call = routers[number // 4 % 2].complete([5 + number % 4] * 600, **fields)
+        parts = call.events() if fields["stream"] else [call.json()]
+        # How the events of two choices interleave depends on the load.
+        return sorted((c for part in parts for c in part["choices"]), key=lambda c: c["index"])
 
     expected = [ask(number) for number in range(4)]
     fleet.inject("slow", workers[0], phase="embed", ms=60)
