@@ -13,11 +13,15 @@
 #define SET_SIZE 8
 #define REMEMBER_MS (INT64_C(3600) * 1000)
 
-/* So a request is poison after two plain failures, four indirect ones, or eight among many. */
-#define PROOF 8
-#define PLAIN_WEIGHT 4
-#define INDIRECT_WEIGHT 2
+/*
+ * So a request is poison after two plain failures or four indirect ones. Among many other failures
+ * it takes eight in a row, or 32 if it runs well between them.
+ */
+#define PROOF 32
+#define PLAIN_WEIGHT 16
+#define INDIRECT_WEIGHT 8
 #define UNSTEADY_WEIGHT 1
+#define STREAK_WEIGHT 3
 
 #define KEPT_FAILURES 32
 #define RECENT_MS 60000
@@ -29,6 +33,7 @@ struct poison_entry {
     int64_t forget_ms; /* 0 if never used */
     enum suspicion suspicion;
     uint32_t evidence;
+    uint32_t streak;                      /* more evidence, which lapses once it has run well */
     uint64_t failures[KEPT_OWN_FAILURES]; /* that it was in, the latest first */
 };
 
@@ -94,8 +99,8 @@ static struct poison_entry read_entry(struct poison_list *list, uint64_t hash, i
 
 static struct poison_case case_of(const struct poison_entry *entry)
 {
-    return (struct poison_case){entry->suspicion, entry->evidence >= PROOF / 2,
-                                entry->evidence >= PROOF};
+    uint32_t weight = entry->evidence + entry->streak;
+    return (struct poison_case){entry->suspicion, weight >= PROOF / 2, weight >= PROOF};
 }
 
 struct poison_case poison_look_up(struct poison_list *list, uint64_t hash, int64_t now_ms)
@@ -161,14 +166,27 @@ bool poison_is_unsteady(struct poison_list *list, uint64_t hash, uint64_t failur
     return unsteady;
 }
 
-static uint32_t weigh(const struct poison_list *list, const struct poison_entry *entry,
-                      uint8_t flags, int64_t now_ms)
+static void add_evidence(struct poison_entry *entry, uint8_t flags)
 {
-    if (!(flags & WIRE_FAILED_ALONE))
-        return 0;
-    if ((flags & WIRE_UNSTEADY) || is_unsteady(list, entry, entry->failures[0], now_ms))
-        return UNSTEADY_WEIGHT;
-    return flags & WIRE_INDIRECT ? INDIRECT_WEIGHT : PLAIN_WEIGHT;
+    bool is_alone = flags & WIRE_FAILED_ALONE;
+    if (!is_alone || (flags & WIRE_LATE))
+        entry->streak = 0;
+    else if (flags & WIRE_UNSTEADY)
+        entry->streak += STREAK_WEIGHT;
+    if (is_alone && (flags & WIRE_UNSTEADY))
+        entry->evidence += UNSTEADY_WEIGHT;
+    else if (is_alone)
+        entry->evidence += flags & (WIRE_KILLED | WIRE_LATE) ? INDIRECT_WEIGHT : PLAIN_WEIGHT;
+}
+
+/* Where ranks fail all the time, long isolation would only keep everybody there to meet more. */
+static enum suspicion next_suspicion(enum suspicion level, uint8_t flags)
+{
+    if (flags & WIRE_FAILED_ALONE)
+        return MAX_OF(level, SUSPICION_ISOLATED);
+    if ((flags & WIRE_UNSTEADY) && level >= SUSPICION_ISOLATED)
+        return level;
+    return suspicion_raise(level, flags & WIRE_KILLED);
 }
 
 static void add_failure(struct poison_list *list, struct poison_entry *entry, uint64_t failure,
@@ -176,12 +194,8 @@ static void add_failure(struct poison_list *list, struct poison_entry *entry, ui
 {
     memmove(entry->failures + 1, entry->failures, sizeof(entry->failures) - sizeof(failure));
     entry->failures[0] = failure;
-    if (!(flags & WIRE_FAILED_ALONE)) {
-        entry->suspicion = suspicion_raise(entry->suspicion, flags & WIRE_INDIRECT);
-        return;
-    }
-    entry->suspicion = MAX_OF(entry->suspicion, SUSPICION_ISOLATED);
-    for (size_t i = 0; i < KEPT_FAILURES; i++)
+    entry->suspicion = next_suspicion(entry->suspicion, flags);
+    for (size_t i = 0; (flags & WIRE_FAILED_ALONE) && i < KEPT_FAILURES; i++)
         list->failures[i].is_explained |= was_in(entry, list->failures[i].id);
 }
 
@@ -192,8 +206,10 @@ static struct poison_case record(struct poison_list *list, uint64_t hash, uint64
     struct poison_entry entry = read_entry(list, hash, now_ms);
     /* Several requests in one step may have one body. */
     if (!was_in(&entry, failure)) {
+        flags |= is_unsteady(list, &entry, failure, now_ms) ? WIRE_UNSTEADY : 0;
         add_failure(list, &entry, failure, flags);
-        entry.evidence += is_evidence ? weigh(list, &entry, flags, now_ms) : 0;
+        if (is_evidence)
+            add_evidence(&entry, flags);
     }
     entry.forget_ms = now_ms + REMEMBER_MS;
     *entry_for(list, hash) = entry;

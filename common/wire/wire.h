@@ -176,8 +176,10 @@ enum wire_flag {
     WIRE_KEPT = 16,
     /* On a heartbeat: none of the request's sequences has joined the batch yet. */
     WIRE_QUEUED = 32,
-    /* With WIRE_SUSPECT: a signal came from outside, or it had been running well on its own. */
-    WIRE_INDIRECT = 64,
+    /* With WIRE_FAILED_ALONE: it had made its SUSPICION_TOKENS. Only WIRE_ACCEPT has WIRE_KEPT. */
+    WIRE_LATE = WIRE_KEPT,
+    /* With WIRE_SUSPECT: the rank died of a signal from outside. */
+    WIRE_KILLED = 64,
     /* With WIRE_SUSPECT: that worker has lately been failing without it too. */
     WIRE_UNSTEADY = 128,
 };

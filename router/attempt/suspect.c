@@ -40,5 +40,5 @@ void router_suspect_note(struct router_attempt *attempt, uint64_t failure, uint8
         poison_charge(list, router_attempt_hash(attempt), failure, flags, now_ms);
     attempt->ticket.alone |= record.suspicion >= SUSPICION_ISOLATED;
     outcome->is_dangerous =
-        (flags & WIRE_FAILED_ALONE) && (record.is_likely || !(flags & WIRE_INDIRECT));
+        (flags & WIRE_FAILED_ALONE) && (record.is_likely || !(flags & (WIRE_KILLED | WIRE_LATE)));
 }

@@ -26,8 +26,10 @@ static uint8_t flags_of(struct suspects *suspects, const struct group_incident *
     uint8_t flags = WIRE_SUSPECT;
     if (incident->company != COMPANY_SHARED)
         flags |= WIRE_FAILED_ALONE;
-    if (incident->verdict.is_from_outside || incident->company == COMPANY_SUSPECT_LATE)
-        flags |= WIRE_INDIRECT;
+    if (incident->company == COMPANY_SUSPECT_LATE)
+        flags |= WIRE_LATE;
+    if (incident->verdict.is_from_outside)
+        flags |= WIRE_KILLED;
     if (poison_is_unsteady(suspects->list, hash, suspects->failure, clock_now_ms()))
         flags |= WIRE_UNSTEADY;
     return flags;

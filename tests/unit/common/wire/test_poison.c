@@ -32,8 +32,10 @@ TEST(the_likelier_chance_is_the_more_failures_it_takes)
 {
     struct poison_list *list = poison_create();
     assert_int_equal(count_failures_alone(list, 1, 0, 0), 2);
-    assert_int_equal(count_failures_alone(list, 2, WIRE_INDIRECT, 0), 4);
+    assert_int_equal(count_failures_alone(list, 2, WIRE_KILLED, 0), 4);
     assert_int_equal(count_failures_alone(list, 3, WIRE_UNSTEADY, 0), 8);
+    assert_int_equal(count_failures_alone(list, 4, WIRE_LATE, 0), 4);
+    assert_int_equal(count_failures_alone(list, 5, WIRE_LATE | WIRE_UNSTEADY, 0), 32);
     poison_destroy(list);
 }
 
@@ -64,8 +66,11 @@ TEST(shared_failures_raise_suspicion_and_prove_nothing)
 {
     struct poison_list *list = poison_create();
     assert_int_equal(fail_with(list, 1, SHARED, 0).suspicion, SUSPICION_ISOLATED);
+    for (int count = 1; count < 50; count++)
+        assert_int_equal(fail_with(list, 1, SHARED | WIRE_UNSTEADY, 0).suspicion,
+                         SUSPICION_ISOLATED);
     for (int count = 1; count < 50; count++) {
-        struct poison_case record = fail_with(list, BODY, SHARED | WIRE_INDIRECT, 0);
+        struct poison_case record = fail_with(list, BODY, SHARED | WIRE_KILLED, 60000);
         assert_int_equal(record.suspicion, MIN_OF(count, SUSPICION_ISOLATED_LONG));
         assert_false(record.is_likely);
     }
