@@ -177,5 +177,8 @@ def count_outages(worker: Life | None, start: float, end: float) -> int:
 def was_absent(worker: Life, at: float) -> bool:
     """Whether it had exited, or had only just taken the place of one that had."""
     first_rank = min((starts[0] for starts in worker.rank_starts.values() if starts), default=at)
-    has_failed = worker.exit_status == 1 and at >= worker.ended - LAG_S
+    # One that gives up closes its port at its last verdict.
+    has_failed = worker.exit_status == 1 and all(
+        v.at <= at for v in worker.verdicts if not v.router
+    )
     return at <= first_rank + LAG_S or at >= worker.ended or has_failed

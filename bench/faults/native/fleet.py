@@ -114,7 +114,7 @@ class Worker(Place):
         arguments, ledger = self.fleet.arguments, self.fleet.ledger
         flags = [f"--model={arguments.model}", f"--tp={self.tp}", "--device=cpu", "--threads=1"]
         flags += [f"--served-model-name={model_name(self.tp)}", "--reasoning-parser=qwen3"]
-        flags += ["--kv-cache-size=256MiB", "--max-model-len=auto"]
+        flags += ["--kv-cache-size=32MiB", "--max-model-len=auto"]
         if arguments.quantization:
             flags.append(f"--quantization={arguments.quantization}")
         flags += self.fleet.timeout_flags(*dataclasses.asdict(ledger.timeouts))

@@ -25,13 +25,14 @@ SLOW_WINDOW = 3
 LONGEST_HOLD = 4
 # How long anything may take that a server promises no time for.
 PATIENCE_S = 30
+BLOCK: Json = {"action": "block", "nap_ms": 10_000, "once": True}
 # See tests/faults/backend.c. Those for `once` last until their rank ends.
 RULES: dict[Kind, Callable[[random.Random], Json]] = {
     kinds.SPINS: lambda r: {"action": "spin", "phase": r.choice(STEP_PHASES), "once": True},
-    kinds.BLOCKS: lambda r: {"action": "block", "phase": r.choice(STEP_PHASES), "once": True},
+    kinds.BLOCKS: lambda r: BLOCK | {"phase": r.choice(STEP_PHASES)},
     kinds.CRASHES: lambda r: {"action": "crash", "phase": r.choice(STEP_PHASES), "once": True},
     kinds.FAILS: lambda r: {"action": "fail", "phase": r.choice(STEP_PHASES), "once": True},
-    kinds.BLOCKS_LOADING: lambda _: {"action": "block", "phase": "load_weights", "once": True},
+    kinds.BLOCKS_LOADING: lambda _: BLOCK | {"phase": "load_weights"},
     kinds.CRASHES_LOADING: lambda _: {"action": "crash", "phase": "load_weights", "once": True},
     kinds.SKIPS: lambda r: {"action": "skip", "layer": r.randrange(2), "once": True},
     kinds.SLOW: lambda r: {"action": "throttle", "factor": r.randint(4, 8)},
