@@ -125,6 +125,7 @@ void router_attempt_note_first_token(struct router_attempt *attempt)
     if (attempt->first_token_ns != 0)
         return;
     attempt->first_token_ns = clock_now_ns();
+    attempt->ticket.worker->began_ms = attempt->first_token_ns / NS_PER_MS;
     if (router_attempt_generates(attempt))
         metrics_observe(&attempt->thread->shared->stats.first_token,
                         attempt->first_token_ns - attempt->arrived_ns);

@@ -100,7 +100,7 @@ void router_incidents_add(json_object **own, const char *url,
                            incident->rank >= 0 ? json_object_new_int(incident->rank) : NULL);
     if (incident->factor > 0)
         json_object_object_add(entry, "factor",
-                               json_object_new_double(round(incident->factor * 10) / 10));
+                               json_object_new_double(round((double)incident->factor * 10) / 10));
     json_object_object_add(entry, "message", json_object_new_string(incident->message));
 
     if (!*own)

@@ -57,6 +57,7 @@ struct router_worker {
     _Atomic uint32_t suspect_count; /* of those in flight; the queue keeps it, under its mutex */
     _Atomic uint32_t limit;         /* how many in flight it is believed to have room for */
     _Atomic int64_t joined_ms;      /* when its warm-up began */
+    _Atomic int64_t began_ms;       /* when a request of this router last had its first token */
     _Atomic float slowdown;     /* how many times as long as it should its work takes; 1 if sound */
     const char *_Atomic engine; /* a literal; NULL while unknown */
     const char *_Atomic barred_state; /* a literal, or NULL; changed under the mutex */

@@ -24,6 +24,15 @@ static void record(struct router_attempt *attempt, const struct router_stay *sta
     (*(is_slow ? &stats->slow_moves : &stats->queued_moves))++;
 }
 
+/* A queue that is served steadily is a batch, and loses nothing. But every wait has an end. */
+static int64_t extend(const struct router_attempt *attempt, int64_t deadline_ms)
+{
+    const struct router_tuning *tuning = &attempt->thread->shared->tuning;
+    int64_t still_ms = attempt->ticket.worker->began_ms + tuning->queue_timeout_ms;
+    int64_t last_ms = attempt->arrived_ns / NS_PER_MS + tuning->resume_timeout_ms;
+    return MAX_OF(deadline_ms, MIN_OF(still_ms, last_ms));
+}
+
 struct router_plan router_moving_plan(struct router_moving *moving, struct router_attempt *attempt,
                                       const struct router_sighting *seen, int64_t deadline_ms)
 {
@@ -41,7 +50,7 @@ struct router_plan router_moving_plan(struct router_moving *moving, struct route
         .worker = router_choice_look_back(&needs),
         .move_count = moving->count,
         .now_ms = now_ms,
-        .deadline_ms = deadline_ms,
+        .deadline_ms = extend(attempt, deadline_ms),
         .cached_tokens = router_ticket_cached_tokens(&needs),
     };
     /* Suspects run where the queue has put them. */

@@ -176,6 +176,21 @@ def test_the_queue_timeout_covers_a_workers_queue_and_not_a_long_prompt(rig):
     rig.wait_idle()
 
 
+@pytest.mark.slow
+def test_a_request_times_out_in_a_workers_queue_only_once_that_stands_still(rig):
+    worker = rig.worker(queued)
+    rig.start("--queue-timeout=2s")
+    last = rig.chat()
+    wait_until(lambda: worker.attempts)
+    worker.script = healthy
+    until = time.monotonic() + 3
+    while time.monotonic() < until:
+        assert rig.chat().result()[0] == 200
+        time.sleep(0.1)
+    assert rig.metric("queue_timeouts_total") == 0
+    assert last.error()[1]["code"] == "workers_full"
+
+
 def test_a_resumed_stream_returns_to_its_worker_if_that_can_run_it_first(rig):
     first = rig.worker(lambda attempt: attempt.accept().emit(3).hold())
     busy = rig.worker(queued)
