@@ -370,4 +370,6 @@ def test_a_dispute_needs_the_key_and_two_answers(fleet):
     for body in bodies:
         call = worker.call(DISPUTE, body)
         assert call.status == 400 and "`expected`" in call.error()["message"], body
+    worker.headers |= {"Origin": "http://localhost:3000"}
+    assert dispute(worker).error()["code"] == "origin_not_allowed"
     assert worker.incidents() == []

@@ -89,10 +89,18 @@ static bool dispute(struct worker *worker, struct str text, struct http_problem 
                             "has not changed");
 }
 
+/* Any web page can post text to a port on loopback, and a public model's answer is no secret. */
+static bool is_from_no_page(const struct http_exchange *exchange, struct http_problem *problem)
+{
+    return http_header(exchange, "origin").length == 0 ||
+           http_problem_set(problem, 403, "origin_not_allowed", NULL,
+                            "a dispute comes from a router, never from a web page");
+}
+
 void probe_report_handle_dispute(void *worker, struct http_exchange *exchange)
 {
     struct http_problem problem;
-    if (dispute(worker, http_body(exchange), &problem))
+    if (is_from_no_page(exchange, &problem) && dispute(worker, http_body(exchange), &problem))
         http_reply_json(exchange, 200, STR("{}\n"));
     else
         http_reply_problem(exchange, &problem);
