@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "common/base/clock.h"
 #include "common/base/futex.h"
@@ -77,10 +78,15 @@ static bool time_warm_up(struct network *network, struct rank_record *record, st
     record->warm_up_ns = INT64_MAX;
     for (int run = 0; run < TIMED_WARM_UPS; run++) {
         progress_reset_times(progress);
+        clock_t used_before = clock();
         int64_t start_ns = clock_now_ns();
         if (!warm_up(network, error))
             return false;
         int64_t own_ns = clock_now_ns() - start_ns - progress_waited_ns(progress);
+        /* On a CPU, what it took beyond its processor time was a wait for a core. */
+        int64_t used_ns = (clock() - used_before + 1) * (NS_PER_S / CLOCKS_PER_SEC);
+        if (!network->setup->on_gpu)
+            own_ns = MIN_OF(own_ns, used_ns);
         record->warm_up_ns = MIN_OF(record->warm_up_ns, own_ns);
     }
     return true;
