@@ -15,8 +15,8 @@
 /* A crawl needs less proof: two runs of this many spells. */
 #define CRAWL_SPELLS 4
 #define CRAWL_END_FACTOR 10
-/* A long spell takes the place of several, but of too few for one pause to bring a verdict. */
-#define MAX_PLACES (HALF - 1)
+/* A long spell takes the place of several, but of under HALF: one pause brings no verdict. */
+#define MAX_PLACES 5
 /* While a verdict stands, a spell ends on time if this part of it was work. */
 #define LEAST_WORK 0.2
 
@@ -68,6 +68,7 @@ struct speed {
     bool is_in_doubt; /* of late a rank has not looked well, so the record learns nothing */
     bool is_crawling;
     bool has_crawled; /* and the group has not been well since */
+    bool has_served;  /* these ranks, and not only probes */
     double token_ms;
 
     struct tally_rank storage[]; /* for all the tallies */
@@ -142,7 +143,7 @@ void speed_reset(struct speed *speed)
 {
     speed->step.counts = speed->has_usage = false;
     speed->spell_count = 0;
-    speed->is_in_doubt = speed->is_crawling = false;
+    speed->is_in_doubt = speed->is_crawling = speed->has_served = false;
     for (uint32_t rank = 0; rank < speed->rank_count; rank++)
         speed->ranks[rank] = (struct speed_rank){.slowdown = 1, .familiar_factor = 1};
 }
@@ -188,8 +189,10 @@ static void count_rank(struct speed *speed, uint32_t index, struct step_time tim
         usual_ns = fmin(usual_ns, own_ns / rank->familiar_factor);
     }
 
-    if (!speed->step.is_probe && speed->step.is_whole)
+    if (!speed->step.is_probe && speed->step.is_whole) {
         rank->pace_ns = paced_ns;
+        speed->has_served = true;
+    }
     struct tally_rank *tally = &speed->open.ranks[index];
     tally->own_ns += part * own_ns;
     tally->usual_ns += part * usual_ns;
@@ -455,5 +458,6 @@ bool speed_is_crawling(const struct speed *speed)
 
 double speed_token_ms(const struct speed *speed)
 {
-    return speed->spell_count < SPELLS || speed->is_crawling ? 0 : speed->token_ms;
+    bool is_known = speed->has_served && speed->spell_count >= SPELLS && !speed->is_crawling;
+    return is_known ? speed->token_ms : 0;
 }

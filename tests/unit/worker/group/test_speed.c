@@ -465,6 +465,23 @@ TEST(a_start_on_a_busy_machine_does_not_raise_the_cost_of_a_token)
     assert_true(speed_token_ms(world->speed) < quiet_ms * 1.5);
 }
 
+static void run_probe(struct world *world, const struct plan *plan)
+{
+    plan->header->kind = PLAN_PROBE;
+    run_step(world, plan);
+}
+
+TEST(probes_alone_give_no_cost_of_a_token)
+{
+    struct world *world = start(0);
+    speed_reset(world->speed);
+    while (world->worked_ns < 10 * SECOND)
+        with_plan(world, probe, run_probe);
+    assert_true(speed_token_ms(world->speed) == 0);
+    serve(world, DECODES, 1);
+    assert_true(speed_token_ms(world->speed) > 0);
+}
+
 /* One endless step, in which the whole worker is frozen for the first minute. */
 TEST(a_step_that_crawls_on_after_a_freeze_is_judged_without_it)
 {
@@ -591,6 +608,7 @@ int main(void)
         cmocka_unit_test(nor_one_that_waits_for_a_core_each_time_that_it_wakes),
         cmocka_unit_test(one_pause_of_any_length_raises_nothing_and_leaves_the_cost_of_a_token),
         cmocka_unit_test(a_start_on_a_busy_machine_does_not_raise_the_cost_of_a_token),
+        cmocka_unit_test(probes_alone_give_no_cost_of_a_token),
         cmocka_unit_test(a_step_that_crawls_on_after_a_freeze_is_judged_without_it),
         cmocka_unit_test(a_rank_that_is_starved_alone_is_named),
         cmocka_unit_test(ranks_that_are_slow_alike_show_only_in_the_cost_of_a_token),
