@@ -17,7 +17,7 @@ from faults.native.processes import Process
 from faults.polling import Json
 
 STEP_PHASES = ["attention", "mlp", "logits"]
-# A rule that no rank has acted on after this many stall timeouts is withdrawn, and is no fault.
+# A rule for `once` that no rank has acted on after this many stall timeouts is withdrawn.
 UNCLAIMED_STALLS = 4
 # In stall timeouts: how much work a verdict on slowness looks back on.
 SLOW_WINDOW = 3
@@ -138,10 +138,13 @@ class Strike:
         def has_acted() -> bool:
             return name in acted or not self.supervisor.is_alive
 
-        if not await worker.until(has_acted, UNCLAIMED_STALLS * self.stall_s):
-            path.unlink(missing_ok=True)
-            # A rank may have read the rule just before.
-            await worker.until(has_acted, evidence.LAG_S)
+        # Only a rule for `once` can be withdrawn safely: whoever deletes its file has won.
+        patience = UNCLAIMED_STALLS * self.stall_s if rule.get("once") else 4 * PATIENCE_S
+        if not await worker.until(has_acted, patience):
+            try:
+                path.unlink()
+            except FileNotFoundError:
+                await worker.until(has_acted, PATIENCE_S)
         if name in acted:
             fault = self.enter(acted[name])
             await self.await_verdict(fault)
