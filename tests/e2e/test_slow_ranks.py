@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from gpu_machines import SMALL, machine, needs_emulator
@@ -63,12 +64,18 @@ def set_apart(worker, rank):
 
 
 def duty_cycle(pid, running_s, period_s):
+    def times():
+        return Path(f"/proc/{pid}/schedstat").read_text()
+
     def cycle(done):
-        with contextlib.suppress(ProcessLookupError):
+        with contextlib.suppress(ProcessLookupError, FileNotFoundError):
             os.kill(pid, signal.SIGSTOP)
             done.wait(period_s - running_s)
+            before = times()
             os.kill(pid, signal.SIGCONT)
-        done.wait(running_s)
+            # On a busy machine it may get no core in that time, and would then be stalled.
+            while not done.wait(running_s) and times() == before:
+                pass
 
     return repeating(cycle)
 
