@@ -49,21 +49,24 @@ def read_worker_line(worker: Life, at: float, line: Json) -> None:
         worker.state.set(at, State.READY)
     elif found := re.match(r"rank (\d+) is no longer slow", text):
         worker.slow_ranks.discard(int(found[1]))
-    elif text.startswith(("killed the ranks", "giving up after")):
-        worker.last_error = text
-        worker.slow_ranks.clear()
-        cause = next((v for v in reversed(worker.verdicts) if not v.router), None)
-        rank = cause.rank if cause and cause.reason == "rank_stalled" else None
-        worker.verdicts.append(Verdict(at, "restart", rank, text))
-        worker.state.set(at, State.DOWN)
+    elif text.startswith("killed the ranks"):
+        enter_restart(worker, at, text)
     elif line["level"] == "error":
         worker.last_error = text
         for pattern, reason in LAST_VERDICTS.items():
             if found := re.match(pattern, text):
-                enter_verdict(
-                    worker, Verdict(at, reason, int(found[1]) if found[1] else None, text)
-                )
-        worker.state.set(at, State.DOWN)
+                rank = int(found[1]) if found[1] else None
+                enter_verdict(worker, Verdict(at, reason, rank, text))
+        enter_restart(worker, at, text)
+
+
+def enter_restart(worker: Life, at: float, text: str) -> None:
+    """The worker has killed its ranks, to start new ones or to exit."""
+    cause = next((v for v in reversed(worker.verdicts) if not v.router), None)
+    rank = cause.rank if cause and cause.reason == "rank_stalled" else None
+    worker.verdicts.append(Verdict(at, "restart", rank, text))
+    worker.slow_ranks.clear()
+    worker.state.set(at, State.DOWN)
 
 
 def enter_verdict(worker: Life, verdict: Verdict) -> None:
