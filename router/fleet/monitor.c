@@ -186,34 +186,39 @@ static void on_stop(void *context)
     monitor->stopped = true;
 }
 
+void router_monitor_settle(struct router_monitor *monitor)
+{
+    router_fleet_regroup(monitor->shared->fleet);
+    if (monitor->wants_review)
+        review(monitor);
+    router_queue_advance(monitor->shared->queue);
+}
+
 static void *run(void *context)
 {
     struct router_monitor *monitor = context;
-    on_tick(monitor);
     while (!monitor->stopped) {
         loop_turn(monitor->loop, 10 * ROUTER_PROBE_INTERVAL_MS);
-        router_fleet_regroup(monitor->shared->fleet);
-        if (monitor->wants_review)
-            review(monitor);
-        router_queue_advance(monitor->shared->queue);
+        router_monitor_settle(monitor);
     }
-    loop_timer_stop(monitor->loop, &monitor->tick);
     return NULL;
 }
 
-static void destroy(struct router_monitor *monitor)
+void router_monitor_destroy(struct router_monitor *monitor)
 {
     LIST_FOR_EACH (node, &monitor->probes)
         free_probe(CONTAINER_OF(node, struct router_probe, node));
     http_client_destroy(monitor->client);
     router_snapshot_release(monitor->snapshot);
-    if (monitor->loop)
+    if (monitor->loop) {
+        loop_timer_stop(monitor->loop, &monitor->tick);
         loop_destroy(monitor->loop);
+    }
     free(monitor->peers);
     free(monitor);
 }
 
-struct router_monitor *router_monitor_start(struct router_shared *shared, struct error *error)
+struct router_monitor *router_monitor_create(struct router_shared *shared, struct error *error)
 {
     struct router_monitor *monitor = memory_alloc(1, sizeof(*monitor));
     monitor->shared = shared;
@@ -222,9 +227,20 @@ struct router_monitor *router_monitor_start(struct router_shared *shared, struct
     list_init(&monitor->probes);
     monitor->loop = loop_create(error);
     monitor->client = monitor->loop ? http_client_create(monitor->loop, error) : NULL;
-    if (monitor->client && thread_start(&monitor->thread, "router-monitor", run, monitor, error))
+    if (!monitor->client) {
+        router_monitor_destroy(monitor);
+        return NULL;
+    }
+    loop_timer_start(monitor->loop, &monitor->tick, 0);
+    return monitor;
+}
+
+struct router_monitor *router_monitor_start(struct router_shared *shared, struct error *error)
+{
+    struct router_monitor *monitor = router_monitor_create(shared, error);
+    if (!monitor || thread_start(&monitor->thread, "router-monitor", run, monitor, error))
         return monitor;
-    destroy(monitor);
+    router_monitor_destroy(monitor);
     return NULL;
 }
 
@@ -234,5 +250,5 @@ void router_monitor_stop(struct router_monitor *monitor)
         return;
     loop_post(monitor->loop, &monitor->stop);
     pthread_join(monitor->thread, NULL);
-    destroy(monitor);
+    router_monitor_destroy(monitor);
 }

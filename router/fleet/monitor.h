@@ -13,3 +13,9 @@ struct router_monitor;
 struct router_monitor *router_monitor_start(struct router_shared *shared, struct error *error);
 /* Harmless on NULL. */
 void router_monitor_stop(struct router_monitor *monitor);
+
+/* A monitor with no thread, for a caller that runs its timers and calls. */
+struct router_monitor *router_monitor_create(struct router_shared *shared, struct error *error);
+/* Acts on the news that those have brought. */
+void router_monitor_settle(struct router_monitor *monitor);
+void router_monitor_destroy(struct router_monitor *monitor);

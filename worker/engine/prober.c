@@ -65,19 +65,27 @@ static bool run_steps(struct group *group, uint32_t generation, uint64_t *step,
     return true;
 }
 
+bool prober_begin(struct prober *prober)
+{
+    prober->start_ns = clock_now_ns();
+    prober->is_needed = trust_needs_probe(prober->group);
+    bool is_due = prober->start_ns >= prober_due_ns(prober);
+    if (!prober->is_needed && !is_due && !group_wants_work(prober->group))
+        return false;
+    prober->begun = trust_begin_probe(prober->group);
+    return true;
+}
+
+bool prober_end(struct prober *prober, uint32_t generation)
+{
+    int64_t end_ns = clock_now_ns();
+    prober_note_probe(prober, prober->is_needed, prober->start_ns, end_ns);
+    return trust_judge_probe(prober->group, generation, prober->begun, end_ns - prober->start_ns);
+}
+
 bool prober_check(struct prober *prober, uint32_t generation, uint64_t *step,
                   _Atomic uint64_t *suspect_step)
 {
-    int64_t start_ns = clock_now_ns();
-    bool is_needed = trust_needs_probe(prober->group);
-    bool is_due = start_ns >= prober_due_ns(prober);
-    if (!is_needed && !is_due && !group_wants_work(prober->group))
-        return true;
-    uint64_t begun = trust_begin_probe(prober->group);
-    if (!run_steps(prober->group, generation, step, suspect_step))
-        return false;
-
-    int64_t end_ns = clock_now_ns();
-    prober_note_probe(prober, is_needed, start_ns, end_ns);
-    return trust_judge_probe(prober->group, generation, begun, end_ns - start_ns);
+    return !prober_begin(prober) || (run_steps(prober->group, generation, step, suspect_step) &&
+                                     prober_end(prober, generation));
 }

@@ -11,6 +11,11 @@ struct prober {
     int64_t served_ns;
     int64_t alarmed_ns; /* when the last probe that answered an alarm began */
     bool is_alarmed;    /* logits were not finite, and no probe has passed since */
+
+    /* Of the probe that runs. */
+    int64_t start_ns;
+    bool is_needed;
+    uint64_t begun;
 };
 
 void prober_init(struct prober *prober, struct group *group);
@@ -31,3 +36,6 @@ int64_t prober_due_ns(const struct prober *prober);
  */
 bool prober_check(struct prober *prober, uint32_t generation, uint64_t *step,
                   _Atomic uint64_t *suspect_step);
+/* Its parts before and after the steps, for a caller that must not block. */
+bool prober_begin(struct prober *prober);
+bool prober_end(struct prober *prober, uint32_t generation);

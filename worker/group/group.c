@@ -244,13 +244,6 @@ static bool tick(struct group *group)
     return call != WATCHDOG_GIVE_UP;
 }
 
-static void wait_for_news(struct group *group, int64_t timeout_ms)
-{
-    processes_wait(&group->processes, group->wake_fd, (int)MIN_OF(timeout_ms, INT_MAX));
-    eventfd_t count;
-    eventfd_read(group->wake_fd, &count);
-}
-
 /* Counts a strike against the group's values, and gives the state that follows from it. */
 static enum group_state strike(struct group *group)
 {
@@ -266,20 +259,24 @@ static bool is_convicted(struct group *group)
     return trust_is_convicted(group, group->generations_started);
 }
 
-/* Runs one set of ranks until they fail or the group stops, and leaves none of them alive. */
-static bool run_generation(struct group *group, struct error *error)
+static bool begin_generation(struct group *group, struct error *error)
 {
-    group->generations_started++;
+    pthread_mutex_lock(&group->lock);
+    group->status.restart_count = group->generations_started++;
+    pthread_mutex_unlock(&group->lock);
+    group->has_ranks = true;
     group->ready_since_ms = 0;
     group->has_loaded = false;
     channel_clear_ranks(&group->channel);
     watchdog_start(&group->watchdog, group->config.limits, clock_now_ms());
+    return processes_spawn(&group->processes, &group->channel, group->config.environment.settings,
+                           error);
+}
 
-    bool spawned = processes_spawn(&group->processes, &group->channel,
-                                   group->config.environment.settings, error);
-    while (spawned && !atomic_load(&group->stopping) && !is_convicted(group) && tick(group))
-        wait_for_news(group, group->ready_since_ms ? WATCHDOG_TICK_MS : STARTING_TICK_MS);
-
+/* Leaves none of its ranks alive. */
+static bool end_generation(struct group *group, struct error *error)
+{
+    group->has_ranks = false;
     pthread_mutex_lock(&group->lock);
     atomic_store(&group->generation, 0);
     group->step = 0;
@@ -297,7 +294,7 @@ static bool run_generation(struct group *group, struct error *error)
         return error_set(error, "%s, after: %s", error->message,
                          group->incident.verdict.text.message);
     publish_ranks(group, clock_now_ms());
-    return spawned;
+    return true;
 }
 
 static bool may_restart(struct group *group, int64_t *delay_ms, struct error *error)
@@ -339,45 +336,62 @@ static bool may_go_on(struct group *group, int64_t *delay_ms, struct error *erro
     return true;
 }
 
-static int64_t time_left_ms(struct group *group, int64_t end_ms)
+static int64_t time_to_restart_ms(struct group *group)
 {
     struct reloads reloads = read_reloads(group);
-    return MAX_OF(MAX_OF(end_ms, reloads_due_ms(&reloads)) - clock_now_ms(), 0);
+    return MAX_OF(MAX_OF(group->restart_ms, reloads_due_ms(&reloads)) - clock_now_ms(), 0);
 }
 
-static void wait_to_restart(struct group *group, int64_t delay_ms)
+static int64_t give_up(struct group *group, const struct error *failure)
 {
-    int64_t end_ms = clock_now_ms() + delay_ms;
+    if (atomic_load(&group->stopping))
+        return GROUP_OVER;
+    pthread_mutex_lock(&group->lock);
+    group->status.failure = *failure;
+    pthread_mutex_unlock(&group->lock);
+    set_state(group, GROUP_FAILED);
+    return GROUP_OVER;
+}
+
+int64_t group_advance(struct group *group)
+{
+    struct error failure = {0};
+    bool is_stopping = atomic_load(&group->stopping);
+    if (!group->has_ranks) {
+        int64_t left_ms = time_to_restart_ms(group);
+        if (is_stopping || left_ms > 0)
+            return is_stopping ? GROUP_OVER : left_ms;
+        if (!begin_generation(group, &failure)) {
+            end_generation(group, &failure);
+            return give_up(group, &failure);
+        }
+    }
+    if (!is_stopping && !is_convicted(group) && tick(group))
+        return group->ready_since_ms ? WATCHDOG_TICK_MS : STARTING_TICK_MS;
+
+    int64_t delay_ms;
+    if (!end_generation(group, &failure) || atomic_load(&group->stopping) ||
+        !may_go_on(group, &delay_ms, &failure))
+        return give_up(group, &failure);
+    group->restart_ms = clock_now_ms() + delay_ms;
     log_warning("killed the ranks; %sstarting new ones in %.2f s",
                 group_state(group) == GROUP_SET_ASIDE ? "the worker is set aside; " : "",
-                (double)time_left_ms(group, end_ms) / 1000);
-    for (int64_t left_ms;
-         !atomic_load(&group->stopping) && (left_ms = time_left_ms(group, end_ms));)
-        wait_for_news(group, left_ms);
+                (double)time_to_restart_ms(group) / 1000);
+    return time_to_restart_ms(group);
 }
 
 static void *supervise(void *context)
 {
     struct group *group = context;
-    struct error failure;
-    int64_t delay_ms;
-    while (run_generation(group, &failure) && !atomic_load(&group->stopping) &&
-           may_go_on(group, &delay_ms, &failure)) {
-        wait_to_restart(group, delay_ms);
-        pthread_mutex_lock(&group->lock);
-        group->status.restart_count++;
-        pthread_mutex_unlock(&group->lock);
+    for (int64_t wait_ms; (wait_ms = group_advance(group)) != GROUP_OVER;) {
+        processes_wait(&group->processes, group->wake_fd, (int)MIN_OF(wait_ms, INT_MAX));
+        eventfd_t count;
+        eventfd_read(group->wake_fd, &count);
     }
-    if (atomic_load(&group->stopping))
-        return NULL;
-    pthread_mutex_lock(&group->lock);
-    group->status.failure = failure;
-    pthread_mutex_unlock(&group->lock);
-    set_state(group, GROUP_FAILED);
     return NULL;
 }
 
-struct group *group_start(const struct group_config *config, struct error *error)
+struct group *group_create(const struct group_config *config, struct error *error)
 {
     struct group *group = memory_alloc(1, sizeof(*group));
     group->seen = memory_alloc_aligned(sizeof(*group->seen), _Alignof(struct observation));
@@ -397,6 +411,15 @@ struct group *group_start(const struct group_config *config, struct error *error
     pthread_mutex_init(&group->lock, NULL);
     group->stopwatch = stopwatch_create(group->channel.header, config->limits.stall_timeout_ms);
     publish_speed(group);
+    group->wake_fd = -1;
+    return group;
+}
+
+struct group *group_start(const struct group_config *config, struct error *error)
+{
+    struct group *group = group_create(config, error);
+    if (!group)
+        return NULL;
     group->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (group->wake_fd < 0)
         error_set_errno(error, "cannot create an eventfd");

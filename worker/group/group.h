@@ -25,6 +25,7 @@
 #include "worker/group/verdict.h"
 
 #define GROUP_KEPT_INCIDENTS 16
+#define GROUP_OVER (-1)
 
 struct group;
 
@@ -94,6 +95,11 @@ struct group *group_start(const struct group_config *config, struct error *error
 void group_stop(struct group *group);
 void group_destroy(struct group *group);
 
+/* A group with no thread, for a caller that keeps its own time and calls group_advance(). */
+struct group *group_create(const struct group_config *config, struct error *error);
+/* One turn of the group's thread. Returns the most milliseconds until the next, or GROUP_OVER. */
+int64_t group_advance(struct group *group);
+
 enum group_state group_state(struct group *group);
 void group_read_status(struct group *group, struct group_status *status);
 /* Tells the watchdog of sequences gained or finished, so that it can see the scheduler stall. */
@@ -119,3 +125,15 @@ float *group_copy_vector(const struct group *group, const struct plan_result *re
  * watchdog gives up on them first.
  */
 bool group_run_step(struct group *group, uint32_t generation, enum step_company company);
+
+/* The two halves of that, for a caller that must not block. */
+
+enum group_step {
+    GROUP_STEP_RUNS,
+    GROUP_STEP_DONE,
+    GROUP_STEP_LOST,
+};
+
+void group_issue_step(struct group *group, uint32_t generation, enum step_company company);
+/* Until the step no longer runs. */
+enum group_step group_poll_step(struct group *group, uint32_t generation);

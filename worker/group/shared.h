@@ -28,6 +28,7 @@ struct group {
     _Atomic uint64_t scheduler_progress;
     _Atomic uint32_t generation;
     _Atomic bool has_finished_step;
+    uint64_t trail; /* that the present step must leave; the engine thread's own */
 
     pthread_mutex_t lock; /* guards all up to the blank line */
     struct group_status status;
@@ -43,7 +44,9 @@ struct group {
     struct watchdog watchdog;
     struct restarts restarts;
     uint32_t generations_started;
-    bool has_loaded; /* the present ranks */
+    bool has_ranks;
+    int64_t restart_ms; /* while it has none: when new ones may start */
+    bool has_loaded;    /* the present ranks */
     bool is_admitted;
     bool has_served;                /* any ranks */
     int64_t ready_since_ms;         /* 0 until the present ranks have been ready */

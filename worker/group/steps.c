@@ -56,7 +56,7 @@ static bool is_finished(struct group *group, uint64_t step, uint64_t trail)
     return true;
 }
 
-bool group_run_step(struct group *group, uint32_t generation, enum step_company company)
+void group_issue_step(struct group *group, uint32_t generation, enum step_company company)
 {
     struct channel_header *header = group->channel.header;
     const struct plan_header *plan = group->channel.plan.header;
@@ -75,21 +75,32 @@ bool group_run_step(struct group *group, uint32_t generation, enum step_company 
     pthread_mutex_unlock(&group->lock);
     futex_signal(&header->issued);
     stopwatch_note_issued(group->stopwatch);
+    group->trail = forward_trail(&group->config.setup, shape, UINT32_MAX);
+}
 
-    uint64_t trail = forward_trail(&group->config.setup, shape, UINT32_MAX);
+enum group_step group_poll_step(struct group *group, uint32_t generation)
+{
+    /* Under the lock, because the records are wiped once the generation has ended. */
+    pthread_mutex_lock(&group->lock);
+    bool lost = group_generation(group) != generation;
+    bool done = !lost && is_finished(group, group->step, group->trail);
+    if (done)
+        stopwatch_end_step(group->stopwatch);
+    if (done && !group->step_is_probe && group->company == COMPANY_SHARED)
+        atomic_store(&group->has_finished_step, true);
+    pthread_mutex_unlock(&group->lock);
+    return lost ? GROUP_STEP_LOST : done ? GROUP_STEP_DONE : GROUP_STEP_RUNS;
+}
+
+bool group_run_step(struct group *group, uint32_t generation, enum step_company company)
+{
+    _Atomic uint32_t *futex = &group->channel.header->finished;
+    group_issue_step(group, generation, company);
     for (;;) {
-        uint32_t finished = atomic_load(&header->finished);
-        /* Under the lock, because the records are wiped once the generation has ended. */
-        pthread_mutex_lock(&group->lock);
-        bool lost = group_generation(group) != generation;
-        bool done = !lost && is_finished(group, step, trail);
-        if (done)
-            stopwatch_end_step(group->stopwatch);
-        pthread_mutex_unlock(&group->lock);
-        if (done && plan->kind == PLAN_SERVE && company == COMPANY_SHARED)
-            atomic_store(&group->has_finished_step, true);
-        if (done || lost)
-            return done;
-        futex_wait(&header->finished, finished, STEP_RECHECK_MS);
+        uint32_t finished = atomic_load(futex);
+        enum group_step outcome = group_poll_step(group, generation);
+        if (outcome != GROUP_STEP_RUNS)
+            return outcome == GROUP_STEP_DONE;
+        futex_wait(futex, finished, STEP_RECHECK_MS);
     }
 }
