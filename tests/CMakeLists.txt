@@ -9,6 +9,13 @@ function(module_of path result)
   set(${result} ${module} PARENT_SCOPE)
 endfunction()
 
+# The world of the fleet's simulation. As objects, its files displace the modules' own of the clock,
+# the network and the ranks.
+file(GLOB fleet_sources CONFIGURE_DEPENDS unit/fleet/*.c)
+list(FILTER fleet_sources EXCLUDE REGEX "/test_[^/]+$")
+add_library(fleet OBJECT ${fleet_sources})
+target_link_libraries(fleet PUBLIC router worker_server)
+
 # unit/worker/engine/test_pages.c becomes the test worker_engine_test_pages.
 add_custom_target(unit_tests)
 file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit
