@@ -29,6 +29,15 @@ static bool serves(const struct worker *worker)
     return is_ready(worker) && !has_fault(worker, FAULT_FREEZE);
 }
 
+/* Such a worker is kept idle on purpose, and judge_standing() asks whether with reason. */
+static bool is_barred(const struct worker *worker)
+{
+    for (size_t router = 0; router < world.scenario.router_count; router++)
+        if (record_of(router, worker)->barred_state)
+            return true;
+    return false;
+}
+
 static bool has_ever_had(const struct worker *worker, uint32_t kinds)
 {
     for (enum fault_kind kind = 0; kind < FAULT_KIND_COUNT; kind++)
@@ -86,7 +95,8 @@ void judge_fleet(void)
         struct worker *worker = &world.workers[i];
         bool is_slow = slowdown_claimed(worker) > 1;
         bool is_sound = serves(worker) && !is_slow && !faults_has_any(worker);
-        has_spare |= is_sound && count_sequences(worker) <= BATCH_SEQUENCES / 2;
+        has_spare = has_spare || (is_sound && count_sequences(worker) <= BATCH_SEQUENCES / 2 &&
+                                  !is_barred(worker));
         has_sound |= is_sound && !has_ever_had(worker, ALL_FAULTS);
         count_while(&worker->dossier.named_slow_ms, is_slow && serves(worker));
         count_while(&worker->dossier.outnumbered_ms, is_outnumbered(worker));

@@ -162,7 +162,7 @@ struct http_call *http_call_start(struct http_client *client, const struct http_
     list_append(&call->worker->calls, &call->link);
     call->heard_ms = world.now_ms;
     time_after(&call->transit, LATENCY_MS, arrive, call);
-    check_silence(call);
+    time_after(&call->silence, LATENCY_MS, check_silence, call);
     return call;
 }
 

@@ -82,6 +82,7 @@ static void handle_incident(struct worker *worker, const struct group_incident *
 {
     struct suspects *suspects = suspects_of(worker);
     suspects_open_incident(suspects, incident);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a job leaves the list before it is freed */
     LIST_FOR_EACH (node, &worker->jobs) {
         struct job *job = JOB_AT(node);
         if (incident->verdict.reason == VERDICT_WRONG_VALUES) {
