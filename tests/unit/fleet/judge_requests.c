@@ -25,6 +25,7 @@ void judge_progress(struct request *request)
 void judge_attempt(struct request *request, struct worker *worker,
                    const struct wire_envelope *envelope)
 {
+    bool is_move = world.now_ms - request->moved_ms <= LATENCY_MS;
     /* Its load grows only after this, so no moment without a queue is missed. */
     if (count_sequences(worker) <= BATCH_SEQUENCES)
         worker->dossier.had_room_ms = world.now_ms;
@@ -33,12 +34,12 @@ void judge_attempt(struct request *request, struct worker *worker,
             judge_fail("request %u resumes from tokens that it never made", request->number);
     if (request->is_tainted && !request->is_streamed && envelope->token_count > 0)
         judge_fail("request %u keeps the unseen tokens of a wrong worker", request->number);
-    if (request->has_left_slow && worker->dossier.named_slow_ms > NEWS_MS &&
+    if (is_move && request->has_left_slow && worker->dossier.named_slow_ms > NEWS_MS &&
         world.sound_ms > NEWS_MS)
         judge_fail("request %u has left one slow worker for another", request->number);
-    if (request->has_moved && world.now_ms - worker->dossier.had_room_ms > NEWS_MS)
+    if (is_move && world.now_ms - worker->dossier.had_room_ms > NEWS_MS)
         judge_fail("request %u has moved to a worker with a long queue", request->number);
-    request->has_moved = request->is_tainted = request->has_left_slow = false;
+    request->is_tainted = false;
     if (envelope->token_count > 0)
         world_note(EVENT_RESUME);
     if (envelope->suspicion >= SUSPICION_ISOLATED && request->poison == INNOCENT)
@@ -48,7 +49,7 @@ void judge_attempt(struct request *request, struct worker *worker,
 void judge_move(struct job *job)
 {
     struct request *request = job->request;
-    request->has_moved = true;
+    request->moved_ms = world.now_ms;
     request->has_left_slow = job->made_here > 0;
     if (++request->move_count > MAX_MOVES)
         judge_fail("request %u has moved %u times", request->number, request->move_count);

@@ -6,8 +6,6 @@
 #include "common/base/memory.h"
 #include "world.h"
 
-#define LATENCY_MS 1
-
 struct http_call {
     struct list link; /* among its worker's, until the worker is done with it */
     struct worker *worker;

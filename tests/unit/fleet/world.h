@@ -25,6 +25,7 @@
 #define MAX_ROUTERS 3
 #define BATCH_SEQUENCES 8
 #define BATCH_ROWS 128
+#define LATENCY_MS 1
 #define FINGERPRINT 0x5c1d0e7a9b3f2468
 #define SECONDS(count) ((int64_t)((count)*1000))
 
@@ -151,7 +152,7 @@ struct request {
     uint32_t move_count;
     uint32_t failure_count; /* that it has caused, since it was last sent */
     bool is_tainted;        /* its last worker was found wrong */
-    bool has_moved;
+    int64_t moved_ms;
     bool has_left_slow; /* it is moving because its worker is slow */
 };
 
