@@ -12,8 +12,9 @@ static void judge_wait(const struct request *request, const char *what)
 {
     int64_t spare_ms = world.spare_ms - request->spare_ms;
     if (request->poison == INNOCENT && spare_ms > STARVATION_MS)
-        judge_fail("request %u %s, though a sound worker had room for %.1f s", request->number,
-                   what, (double)spare_ms / 1000);
+        judge_fail(
+            "request %u %s, though a sound worker had room for %.1f s; it was in %u failures",
+            request->number, what, (double)spare_ms / 1000, request->suspected_count);
 }
 
 void judge_progress(struct request *request)
@@ -57,6 +58,7 @@ void judge_move(struct job *job)
 
 void judge_testimony(const struct job *job, const struct verdict *verdict, uint8_t flags)
 {
+    job->request->suspected_count += (flags & WIRE_SUSPECT) != 0;
     /* The control of a suspect comes before any step of its own. */
     if ((flags & WIRE_FAILED_ALONE) && !job->is_running && !verdict->is_from_outside)
         judge_fail("request %u is blamed for a failure in its control", job->request->number);

@@ -142,12 +142,14 @@ static bool pass_and_judge(void)
 }
 
 /* As the operator would. A GPU that was wrong from its start can be found by nobody. */
-static void repair(struct worker *worker)
+static void replace_wrong_workers(void)
 {
-    faults_mend(worker);
-    if (worker->group &&
-        (worker->dossier.started_wrong || worker->dossier.state == GROUP_SET_ASIDE))
-        server_replace(worker, 1000);
+    for (uint32_t i = 0; i < world.scenario.worker_count; i++) {
+        struct worker *worker = &world.workers[i];
+        if (worker->group &&
+            (worker->dossier.started_wrong || worker->dossier.state == GROUP_SET_ASIDE))
+            server_replace(worker, 1000);
+    }
 }
 
 void world_run(const struct scenario *scenario, uint64_t seed)
@@ -171,9 +173,9 @@ void world_run(const struct scenario *scenario, uint64_t seed)
     time_cancel(&next_poison);
     time_cancel(&next_fault);
     for (uint32_t i = 0; i < scenario->worker_count; i++)
-        repair(&world.workers[i]);
+        faults_mend(&world.workers[i]);
     end_ms = world.now_ms + REST_DEADLINE_MS;
     while (pass_and_judge() && !judge_rest(world.now_ms >= end_ms))
-        continue;
+        replace_wrong_workers();
     stop();
 }

@@ -150,8 +150,9 @@ struct request {
     int64_t sent_ms;
     int64_t spare_ms; /* the world's, when it last got anywhere */
     uint32_t move_count;
-    uint32_t failure_count; /* that it has caused, since it was last sent */
-    bool is_tainted;        /* its last worker was found wrong */
+    uint32_t failure_count;   /* that it has caused, since it was last sent */
+    bool is_tainted;          /* its last worker was found wrong */
+    uint32_t suspected_count; /* failures that it has been in */
     int64_t moved_ms;
     bool has_left_slow; /* it is moving because its worker is slow */
 };
