@@ -78,7 +78,7 @@ void clients_send_new(enum poison_kind poison)
     request->prompt_tokens = world_below(20) == 0 ? 300 + world_below(700) : 8 + world_below(90);
     request->choice_count = world_below(20) == 0 ? 4 : 1;
     request->max_tokens =
-        16 + world_below(world_below(8) == 0 && !world.scenario.has_short_answers ? 200 : 32);
+        16 + world_below(world_below(8) == 0 && !world.scenario.ends_soon ? 200 : 32);
     request->is_streamed = world_below(4) > 0;
     world.requests = memory_grow(world.requests, &world.request_capacity, world.request_count + 1,
                                  sizeof(*world.requests));

@@ -119,11 +119,12 @@ TEST(a_thousand_workers_have_every_kind_of_fault)
         .fault_kinds = ALL_FAULTS,
         .faults_per_s = 0.015,
         .fault_ms = SECONDS(25),
-        .has_short_answers = true,
+        .ends_soon = true,
         .poison_every_ms = SECONDS(4),
     };
     explore(scenario, 1,
-            (struct expectation){VERDICT_EVENTS | POISON_EVENTS | EVENT_BIT(SLOW_MOVE) |
+            (struct expectation){VERDICT_EVENTS | EVENT_BIT(CRASHING_POISON) |
+                                     EVENT_BIT(KILLING_POISON) | EVENT_BIT(SLOW_MOVE) |
                                      EVENT_BIT(SET_ASIDE),
                                  EVENT_BIT(REFUSAL)});
 }

@@ -56,8 +56,9 @@ static void send_request(void *context)
 static void send_poison(void *context)
 {
     const struct scenario *scenario = context;
-    clients_send_new(POISON_CRASHES +
-                     (world.random.seed + world.poison_count++) % (POISON_KIND_COUNT - 1));
+    enum poison_kind kind =
+        POISON_CRASHES + (world.random.seed + world.poison_count++) % (POISON_KIND_COUNT - 1);
+    clients_send_new(kind == POISON_HANGS && scenario->ends_soon ? POISON_KILLS : kind);
     time_after(&next_poison, scenario->poison_every_ms, send_poison, context);
 }
 

@@ -111,8 +111,8 @@ struct scenario {
     bool strikes_all;      /* a fault strikes every worker at once */
     bool spares_one;       /* but for one */
     bool loses_routers;
-    bool kills_on_arrival;   /* all poison does */
-    bool has_short_answers;  /* so that the run ends soon after its trouble */
+    bool kills_on_arrival; /* all poison does */
+    bool ends_soon;        /* after its trouble: it has no long answers, and no poison that hangs */
     int64_t poison_every_ms; /* or 0 */
 };
 
