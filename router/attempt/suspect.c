@@ -39,6 +39,13 @@ void router_suspect_note(struct router_attempt *attempt, uint64_t failure, uint8
     struct poison_case record =
         poison_charge(list, router_attempt_hash(attempt), failure, flags, now_ms);
     attempt->ticket.alone |= record.suspicion >= SUSPICION_ISOLATED;
+    /*
+     * Suspects travel together. One that is likely to fail again would take the rest down with it
+     * before their turns. And only arriving one by one shows whose arrival brings on a kill.
+     */
+    attempt->ticket.apart |=
+        attempt->ticket.alone &&
+        ((flags & WIRE_FAILED_ALONE) || ((flags & WIRE_KILLED) && outcome->token_count == 0));
     outcome->is_dangerous =
         (flags & WIRE_FAILED_ALONE) && (record.is_likely || !(flags & (WIRE_KILLED | WIRE_LATE)));
 }

@@ -76,13 +76,24 @@ struct search {
     bool observe_only;
 };
 
+static bool takes_suspect(const struct router_worker *worker, const struct router_ticket *ticket,
+                          bool must_join)
+{
+    if (worker->suspect_count == 0)
+        return !must_join;
+    if (ticket->left_id != 0 &&
+        (worker->id == ticket->left_id || router_worker_load(worker).waiting > 0))
+        return false;
+    return !ticket->apart && !worker->has_suspect_apart;
+}
+
 static bool suits(const struct search *search, const struct router_worker *worker)
 {
     const struct router_ticket *ticket = search->ticket;
     if (!router_choice_could_take(worker, ticket) ||
         (search->numerics && search->numerics != worker->numerics))
         return false;
-    if (search->joins_suspects && worker->suspect_count == 0)
+    if (ticket->alone && !takes_suspect(worker, ticket, search->joins_suspects))
         return false;
     if (router_choice_spares(search->pool, worker, ticket))
         return false;
@@ -133,6 +144,12 @@ static bool must_join_suspects(const struct router_pool *pool, const struct rout
         exposed_count += is_able && pool->workers[i]->suspect_count > 0;
     }
     return exposed_count >= MAX_OF(able_count / WORKERS_PER_EXPOSED, 1);
+}
+
+bool router_choice_may_expose(const struct router_pool *pool, const struct router_worker *worker,
+                              const struct router_ticket *ticket)
+{
+    return pool && takes_suspect(worker, ticket, must_join_suspects(pool, ticket));
 }
 
 static struct router_worker *choose(const struct router_tuning *tuning, struct router_pool *pool,

@@ -32,3 +32,6 @@ bool router_choice_is_of_kind(const struct router_worker *worker,
 /* Whether it is the pool's last ready worker, and the ticket is to be kept from it. */
 bool router_choice_spares(const struct router_pool *pool, const struct router_worker *worker,
                           const struct router_ticket *ticket);
+/* Whether the bounds on where suspects run let this one go to the worker. */
+bool router_choice_may_expose(const struct router_pool *pool, const struct router_worker *worker,
+                              const struct router_ticket *ticket);

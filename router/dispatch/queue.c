@@ -54,6 +54,12 @@ static void assign(struct router_queue *queue, struct router_ticket *ticket,
     const struct router_demand *demand = &ticket->demand;
     ticket->worker = router_worker_hold(worker);
     queue->in_flight++;
+    if (ticket->alone) {
+        ticket->left_id = 0;
+        ticket->isolated = true;
+        worker->suspect_count++;
+        worker->has_suspect_apart = ticket->apart;
+    }
     ticket->counted = ticket->priority != ROUTER_PLAIN;
     if (!ticket->counted)
         return;
@@ -87,18 +93,14 @@ static bool take_worker(struct router_queue *queue, struct router_snapshot **sna
         return false;
 
     assign(queue, ticket, worker);
-    if (ticket->alone) {
-        ticket->isolated = true;
-        worker->suspect_count++;
-    }
     return true;
 }
 
 /* This and the next need the mutex only for a ticket that is isolated. */
 static void end_isolation(struct router_ticket *ticket)
 {
-    if (ticket->isolated)
-        ticket->worker->suspect_count--;
+    if (ticket->isolated && --ticket->worker->suspect_count == 0)
+        ticket->worker->has_suspect_apart = false;
     ticket->isolated = false;
 }
 
@@ -165,7 +167,10 @@ struct unmet {
     size_t count;
 };
 
-/* Whether no worker can suit `ticket` when none suits `other`. */
+/*
+ * Whether no worker can suit `ticket` when none suits `other`. A suspect that waits for others to
+ * clear a worker holds up later suspects too, or they might keep it from ever being clear.
+ */
 static bool needs_as_much(const struct router_ticket *ticket, const struct router_ticket *other)
 {
     /* A suspect must join others on any worker that it could use, so a wider choice can be worse.
@@ -373,6 +378,9 @@ void router_dispatcher_enter(struct router_dispatcher *dispatcher, struct router
         }
     }
 
+    /* The suspects that have waited for its try to end go before its next. */
+    if (ticket->isolated)
+        ticket->number = ++queue->last_number;
     ticket->dispatcher = dispatcher;
     pthread_mutex_lock(&queue->mutex);
     start_waiting(queue, ticket);
@@ -383,19 +391,27 @@ void router_dispatcher_enter(struct router_dispatcher *dispatcher, struct router
     pthread_mutex_unlock(&queue->mutex);
 }
 
-void router_dispatcher_move(struct router_dispatcher *dispatcher, struct router_ticket *ticket,
+bool router_dispatcher_move(struct router_dispatcher *dispatcher, struct router_ticket *ticket,
                             struct router_worker *target)
 {
     struct router_queue *queue = dispatcher->queue;
-    ticket->dispatcher = dispatcher;
-    list_init(&ticket->link);
     pthread_mutex_lock(&queue->mutex);
+    const struct router_snapshot *set = router_fleet_view(queue->fleet, &queue->snapshot);
+    const struct router_pool *pool = router_choice_pool(&set->pools, ticket);
+    if (ticket->alone)
+        ticket->left_id = ticket->worker->id;
     give_up_worker(queue, ticket);
-    assign(queue, ticket, target);
-    target->booked_ms = router_move_book(target->booked_ms, clock_now_ms());
-    send_answer(queue, ticket);
+    bool may_go = !ticket->alone || router_choice_may_expose(pool, target, ticket);
+    if (may_go) {
+        ticket->dispatcher = dispatcher;
+        list_init(&ticket->link);
+        assign(queue, ticket, target);
+        target->booked_ms = router_move_book(target->booked_ms, clock_now_ms());
+        send_answer(queue, ticket);
+    }
     serve_waiting(queue);
     pthread_mutex_unlock(&queue->mutex);
+    return may_go;
 }
 
 void router_dispatcher_acquit(struct router_dispatcher *dispatcher, struct router_ticket *ticket)
@@ -403,7 +419,7 @@ void router_dispatcher_acquit(struct router_dispatcher *dispatcher, struct route
     ticket->failed_alone_id = 0;
     if (!ticket->alone)
         return;
-    ticket->alone = false;
+    ticket->alone = ticket->apart = false;
     pthread_mutex_lock(&dispatcher->queue->mutex);
     end_isolation(ticket);
     serve_waiting(dispatcher->queue);

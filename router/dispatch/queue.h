@@ -57,11 +57,16 @@ bool router_dispatcher_has_untried(struct router_dispatcher *dispatcher,
 
 /*
  * Gives up the ticket's worker, if any, and asks for one. `answer` runs once, before this returns
- * or later from the loop. A ticket that enters again keeps its place among those of its priority.
+ * or later from the loop. A ticket that enters again keeps its place among those of its priority,
+ * unless it has just had a worker as a suspect.
  */
 void router_dispatcher_enter(struct router_dispatcher *dispatcher, struct router_ticket *ticket);
-/* Gives up the ticket's worker for `target`. `answer` runs from the loop. Not for a suspect. */
-void router_dispatcher_move(struct router_dispatcher *dispatcher, struct router_ticket *ticket,
+/*
+ * Gives up the ticket's worker for `target`. `answer` runs from the loop. Returns false for a
+ * suspect that may not go there, which is left with no worker and no answer. It will not rejoin
+ * the suspects that it has left, so they can all go elsewhere once the last has.
+ */
+bool router_dispatcher_move(struct router_dispatcher *dispatcher, struct router_ticket *ticket,
                             struct router_worker *target);
 /* Its worker has computed its prompt, which no longer counts as load. */
 void router_ticket_end_prompt(struct router_ticket *ticket);

@@ -47,6 +47,7 @@ struct router_ticket {
     bool prefers_foreign;      /* a Lockstep worker would refuse it */
     bool prefers_stream_store; /* its stream is resumable */
     bool alone;                /* a suspect */
+    bool apart;                /* one that shares its worker with no other suspect */
 
     /* private */
     bool waiting;
@@ -55,6 +56,7 @@ struct router_ticket {
     uint32_t extra_choices, prompt_tokens; /* that it has added to its worker's */
     struct list link;
     uint64_t number;
+    uint64_t left_id; /* the worker whose queue it has left as a suspect, until it has another */
     int64_t entered_ms;
     struct router_dispatcher *dispatcher; /* set from entering until the answer is delivered */
 };

@@ -55,6 +55,7 @@ struct router_worker {
     _Atomic uint32_t extra_choices; /* of those requests, beyond the first of each */
     _Atomic uint64_t prompt_tokens; /* that it has yet to compute for them */
     _Atomic uint32_t suspect_count; /* of those in flight; the queue keeps it, under its mutex */
+    _Atomic bool has_suspect_apart; /* kept likewise: its one suspect must stay the only one */
     _Atomic uint32_t limit;         /* how many in flight it is believed to have room for */
     _Atomic int64_t joined_ms;      /* when its warm-up began */
     _Atomic int64_t began_ms;       /* when a request of this router last had its first token */

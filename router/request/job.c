@@ -211,7 +211,8 @@ static void leave_for(struct router_job *job, const struct router_sighting *seen
     } else if (!seen->is_queued) {
         job->history.deadline_ms += seen->stayed_ms; /* that was no time spent waiting */
     }
-    router_dispatcher_move(attempt->thread->dispatcher, &attempt->ticket, target);
+    if (!router_dispatcher_move(attempt->thread->dispatcher, &attempt->ticket, target))
+        router_waiting_begin(&job->waiting);
 }
 
 static void reconsider(struct router_attempt *attempt, const struct router_sighting *seen)

@@ -53,8 +53,8 @@ struct router_plan router_moving_plan(struct router_moving *moving, struct route
         .deadline_ms = extend(attempt, deadline_ms),
         .cached_tokens = router_ticket_cached_tokens(&needs),
     };
-    /* Suspects run where the queue has put them. */
-    stay.seen.is_movable &= !needs.alone;
+    /* A suspect's trial, once begun, is short. */
+    stay.seen.is_movable &= !needs.alone || stay.seen.is_queued;
     enum router_urge urge = router_move_judge(&stay);
     if (urge == ROUTER_URGE_STAY || urge == ROUTER_URGE_TIME_OUT)
         return (struct router_plan){urge, NULL};

@@ -191,6 +191,34 @@ def test_a_request_whose_arrival_gets_ranks_killed_is_ended(fleet, workers):
     assert 5 <= sum(len(worker.ready().incidents()) for worker in group) <= 6
 
 
+@pytest.mark.release
+def test_a_request_whose_arrival_gets_ranks_killed_is_found_among_others(fleet):
+    """They all return to new ranks together, and the kill comes before any of them has a step."""
+    worker = fleet.worker("--max-restarts=4", "--probe-interval=1h", faulty=True)
+    router = fleet.router([worker])
+    body = STREAM | {"max_tokens": 20, "logit_bias": {POISON: -100}}
+    expected = router.call(COMPLETIONS, body).answer()
+    fleet.inject("hold", phase="mlp", token=POISON)
+    fleet.inject("slow", phase="mlp", layer=0, ms=100, probes=True)
+    prompt = [POISON] * 150  # more than the others have between them
+    killed = set()
+
+    def kill_if_it_is_there():
+        status = worker.status()
+        pid, is_there = status["ranks"][0]["pid"], status["load"]["prompt_tokens"] >= len(prompt)
+        if status["state"] == "ready" and is_there and pid and pid not in killed:
+            killed.add(pid)
+            os.kill(pid, signal.SIGKILL)
+
+    innocents = [router.call(COMPLETIONS, body) for _ in range(3)]
+    wait_until(lambda: worker.sequence_count() == len(innocents))
+    with ThreadPoolExecutor() as pool:
+        error = pool.submit(router.complete(prompt).error)
+        wait_until(lambda: kill_if_it_is_there() or error.done())
+    assert error.result()["code"] == "poison_request"
+    assert [innocent.answer() for innocent in innocents] == [expected] * len(innocents)
+
+
 @pytest.mark.parametrize("routed", [False, True], ids=["direct", "routed"])
 def test_tokens_between_its_kills_do_not_save_a_request(fleet, routed):
     worker = fleet.worker(faulty=True)

@@ -88,10 +88,11 @@ static struct sequence *pop_inbox(struct engine *engine, bool *released)
     return sequence;
 }
 
-/* Returns a sequence of the suspect that has come, if just one has. */
+/* Returns a sequence of the most suspected request that has come, if no other is its equal. */
 static struct sequence *take_inbox(struct engine *engine)
 {
     struct sequence *suspect = NULL;
+    enum suspicion highest = SUSPICION_NONE;
     bool are_several = false;
     bool released;
     for (struct sequence *sequence; (sequence = pop_inbox(engine, &released));) {
@@ -106,7 +107,12 @@ static struct sequence *take_inbox(struct engine *engine)
         } else if (sequence->suspicion != SUSPICION_NONE) {
             /* The control: a failure can be a suspect's only where other work has just passed. */
             trust_request_probe(engine->group);
-            are_several |= suspect && suspect->origin.request != sequence->origin.request;
+            if (sequence->suspicion < highest)
+                continue;
+            are_several =
+                sequence->suspicion == highest &&
+                (are_several || !suspect || suspect->origin.request != sequence->origin.request);
+            highest = sequence->suspicion;
             suspect = sequence;
         }
     }

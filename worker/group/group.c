@@ -72,24 +72,29 @@ static void log_verdict(const struct verdict *verdict)
 }
 
 /*
+ * Under the lock. A request can get a rank killed by its mere arrival, as through the memory that
+ * it takes, and so never let its control finish. That counts against it on ranks whose restart is
+ * yet to be forgiven, or it would use up all the rest.
+ */
+static bool may_blame_arrival(const struct group *group, const struct verdict *verdict,
+                              int64_t served_ms)
+{
+    return verdict->is_from_outside && group->status.state == GROUP_READY &&
+           group->generations_started > 1 && served_ms < RESTARTS_FORGIVEN_AFTER_MS;
+}
+
+/*
  * Under the lock. Whether a failure in the present step can be that of the requests in it.
  *
  * New ranks take requests once a probe has passed, which can be before this thread calls them
- * ready. A probe's failure is the worker's own, with one exception. A request can get a rank killed
- * by its mere arrival, as through the memory that it takes, and so never let its control finish.
- * That counts against it on ranks whose restart is yet to be forgiven, or it would use up all the
- * rest.
+ * ready. A probe's failure is the worker's own, unless a suspect's arrival explains it.
  */
-static bool may_suspect_step(const struct group *group, const struct verdict *verdict,
-                             int64_t served_ms)
+static bool may_suspect_step(const struct group *group, bool blames_arrival)
 {
     /* A stall that ends in a death is one failure, for the requests in it. */
     if (group->step == 0 || group->status.state == GROUP_STALLED)
         return false;
-    return !group->step_is_probe ||
-           (verdict->is_from_outside && group->company != COMPANY_SHARED &&
-            group->status.state == GROUP_READY && group->generations_started > 1 &&
-            served_ms < RESTARTS_FORGIVEN_AFTER_MS);
+    return !group->step_is_probe || (blames_arrival && group->company != COMPANY_SHARED);
 }
 
 /* The incident and the state that follows from it become visible together. */
@@ -98,13 +103,18 @@ static void report(struct group *group, struct verdict verdict, enum group_state
     struct group_status *status = &group->status;
     int64_t served_ms = group->ready_since_ms ? clock_now_ms() - group->ready_since_ms : 0;
     pthread_mutex_lock(&group->lock);
-    verdict.suspects_step &= may_suspect_step(group, &verdict, served_ms);
+    bool blames_arrival = may_blame_arrival(group, &verdict, served_ms);
+    uint64_t newcomer =
+        blames_arrival && clock_now_ms() < group->newcomer_until_ms ? group->newcomer : 0;
+    group->newcomer_until_ms = 0;
+    verdict.suspects_step &= may_suspect_step(group, blames_arrival);
     group->incident = (struct group_incident){
         .wall_ms = clock_wall_ms(),
         .verdict = verdict,
         .step = group->step,
-        .company = group->company,
+        .company = newcomer != 0 ? COMPANY_SHARED : group->company,
         .served_ms = served_ms,
+        .newcomer = newcomer,
     };
     group->trust.needs += verdict.reason != VERDICT_RANK_SLOW;
     stopwatch_read(group->stopwatch, &status->speed);
@@ -306,7 +316,8 @@ static bool may_restart(struct group *group, int64_t *delay_ms, struct error *er
         return error_set(error, "%s", cause);
 
     int64_t served_ms = group->ready_since_ms ? clock_now_ms() - group->ready_since_ms : 0;
-    bool by_suspect = incident->verdict.suspects_step && incident->company != COMPANY_SHARED;
+    bool by_suspect = incident->newcomer != 0 ||
+                      (incident->verdict.suspects_step && incident->company != COMPANY_SHARED);
     group->restarts.has_served |= atomic_exchange(&group->has_finished_step, false);
     if (!restarts_allow(&group->restarts, served_ms, by_suspect, delay_ms))
         return error_set(error, "giving up after %u restarts: %s", group->restarts.used, cause);

@@ -55,12 +55,16 @@ struct group_config {
     void *context;
 };
 
+/* A signal from outside that comes so soon after a request may be due to its arrival. */
+#define GROUP_ARRIVAL_MS 1000
+
 struct group_incident {
     int64_t wall_ms;
     struct verdict verdict;
     uint64_t step;
     enum step_company company; /* of that step */
     int64_t served_ms;         /* since these ranks were first ready */
+    uint64_t newcomer;         /* the suspect whose arrival is held to have caused it, or 0 */
 };
 
 struct group_rank_status {
@@ -104,6 +108,8 @@ enum group_state group_state(struct group *group);
 void group_read_status(struct group *group, struct group_status *status);
 /* Tells the watchdog of sequences gained or finished, so that it can see the scheduler stall. */
 void group_add_work(struct group *group, int64_t change);
+/* Says that a suspect which is to run alone has come. `request` is any number but 0. */
+void group_note_newcomer(struct group *group, uint64_t request);
 
 /* The rest is for the engine's thread. */
 

@@ -32,6 +32,8 @@ struct group {
 
     pthread_mutex_t lock; /* guards all up to the blank line */
     struct group_status status;
+    uint64_t newcomer;         /* a suspect that has yet to have a step; 0 if there are several */
+    int64_t newcomer_until_ms; /* when that ceases to hold */
     uint64_t step;
     struct step_shape shape;
     enum step_company company;

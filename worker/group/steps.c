@@ -1,4 +1,5 @@
 /* The engine's side of a group: issuing a step, and waiting for it. */
+#include "common/base/clock.h"
 #include "common/base/futex.h"
 #include "common/base/memory.h"
 #include "worker/group/shared.h"
@@ -19,6 +20,15 @@ uint32_t group_generation(struct group *group)
 void group_note_progress(struct group *group)
 {
     atomic_fetch_add(&group->scheduler_progress, 1);
+}
+
+void group_note_newcomer(struct group *group, uint64_t request)
+{
+    int64_t now_ms = clock_now_ms();
+    pthread_mutex_lock(&group->lock);
+    group->newcomer = now_ms < group->newcomer_until_ms ? 0 : request;
+    group->newcomer_until_ms = now_ms + GROUP_ARRIVAL_MS;
+    pthread_mutex_unlock(&group->lock);
 }
 
 bool group_wants_work(struct group *group)
@@ -69,6 +79,8 @@ void group_issue_step(struct group *group, uint32_t generation, enum step_compan
         group->step = step;
         group->shape = shape;
         group->company = company;
+        if (!group->step_is_probe && company != COMPANY_SHARED)
+            group->newcomer_until_ms = 0;
         stopwatch_begin_step(group->stopwatch, &group->channel.plan);
         atomic_store(&header->step, step);
     }

@@ -11,13 +11,26 @@ static void hand_back(struct job *job, enum wire_reason reason, uint8_t flags, c
     job_close_as(job, job->outlet.routed ? OUTCOME_HANDED_BACK : OUTCOME_FAILED);
 }
 
+static int64_t age_ms_of(const struct job *job)
+{
+    return (clock_now_ns() - job->started_ns) / NS_PER_MS;
+}
+
+/* While a job is being prepared, its hash is another thread's. */
+static uint8_t testify(const struct job *job, const struct group_incident *incident, uint64_t step)
+{
+    uint8_t flags = suspects_flags_by_arrival(incident, job->number, age_ms_of(job));
+    if (job->preparing)
+        return flags;
+    return suspects_testify(job->worker->suspects, incident, job->body_hash, step, flags);
+}
+
 /* A direct client's job stays, and waits for the ranks, unless it has proved to be poison. */
 static void judge(struct job *job, const struct group_incident *incident, uint64_t step)
 {
     struct worker *worker = job->worker;
-    int64_t age_ms = (clock_now_ns() - job->started_ns) / NS_PER_MS;
     struct poison_case record =
-        suspects_judge(worker->suspects, incident, job->body_hash, step, age_ms);
+        suspects_judge(worker->suspects, incident, job->body_hash, step, age_ms_of(job));
     if (record.is_poison) {
         struct http_problem problem;
         poison_problem(&problem);
@@ -41,9 +54,7 @@ void job_handle_incident(struct worker *worker, const struct group_incident *inc
         if (incident->verdict.reason == VERDICT_WRONG_VALUES)
             hand_back(job, WIRE_WRONG_VALUES, 0, why);
         else if (job->outlet.routed)
-            hand_back(job, WIRE_GROUP_FAILED,
-                      step ? suspects_testify(worker->suspects, incident, job->body_hash, step) : 0,
-                      why);
+            hand_back(job, WIRE_GROUP_FAILED, testify(job, incident, step), why);
         else if (step != 0)
             judge(job, incident, step);
     }

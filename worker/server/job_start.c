@@ -208,6 +208,8 @@ void job_start(struct worker *worker, struct http_exchange *exchange, const stru
     if (!admit(job))
         return;
 
+    if (envelope.suspicion >= SUSPICION_ISOLATED)
+        group_note_newcomer(engine_group(worker->engine), job->number);
     /* The client may leave, and take its body with it, while the pool reads. */
     job->body = memory_copy(envelope.body.data, envelope.body.length);
     job->envelope.body.data = job->body;

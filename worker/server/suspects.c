@@ -18,8 +18,7 @@ void suspects_destroy(struct suspects *suspects)
     free(suspects);
 }
 
-static uint8_t flags_of(struct suspects *suspects, const struct group_incident *incident,
-                        uint64_t hash, uint64_t step)
+static uint8_t flags_by_step(const struct group_incident *incident, uint64_t step)
 {
     if (!incident->verdict.suspects_step || step == 0 || step != incident->step)
         return 0;
@@ -30,24 +29,34 @@ static uint8_t flags_of(struct suspects *suspects, const struct group_incident *
         flags |= WIRE_LATE;
     if (incident->verdict.is_from_outside)
         flags |= WIRE_KILLED;
-    if (poison_is_unsteady(suspects->list, hash, suspects->failure, clock_now_ms()))
-        flags |= WIRE_UNSTEADY;
     return flags;
 }
 
-uint8_t suspects_testify(struct suspects *suspects, const struct group_incident *incident,
-                         uint64_t hash, uint64_t step)
+uint8_t suspects_flags_by_arrival(const struct group_incident *incident, uint64_t request,
+                                  int64_t age_ms)
 {
-    uint8_t flags = flags_of(suspects, incident, hash, step);
-    if (flags != 0)
-        poison_witness(suspects->list, hash, suspects->failure, flags, clock_now_ms());
+    if (request == incident->newcomer)
+        return WIRE_SUSPECT | WIRE_KILLED | WIRE_FAILED_ALONE;
+    bool is_suspect = incident->verdict.is_from_outside && age_ms < GROUP_ARRIVAL_MS;
+    return is_suspect ? WIRE_SUSPECT | WIRE_KILLED : 0;
+}
+
+uint8_t suspects_testify(struct suspects *suspects, const struct group_incident *incident,
+                         uint64_t hash, uint64_t step, uint8_t arrival_flags)
+{
+    uint8_t flags = flags_by_step(incident, step) | arrival_flags;
+    if (flags == 0)
+        return 0;
+    if (poison_is_unsteady(suspects->list, hash, suspects->failure, clock_now_ms()))
+        flags |= WIRE_UNSTEADY;
+    poison_witness(suspects->list, hash, suspects->failure, flags, clock_now_ms());
     return flags;
 }
 
 struct poison_case suspects_judge(struct suspects *suspects, const struct group_incident *incident,
                                   uint64_t hash, uint64_t step, int64_t age_ms)
 {
-    uint8_t flags = flags_of(suspects, incident, hash, step);
+    uint8_t flags = flags_by_step(incident, step);
     if (flags == 0)
         return (struct poison_case){0};
     if (incident->company != COMPANY_SUSPECT &&

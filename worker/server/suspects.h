@@ -24,9 +24,12 @@ void suspects_destroy(struct suspects *suspects);
 
 /* Call it once for each failure, before the next two. */
 void suspects_open_incident(struct suspects *suspects, const struct group_incident *incident);
+/* What it means that a routed request came `age_ms` ago, in a step or not: 0, or its flags. */
+uint8_t suspects_flags_by_arrival(const struct group_incident *incident, uint64_t request,
+                                  int64_t age_ms);
 /* What a router needs to judge a request that was last planned into `step`: 0, or its flags. */
 uint8_t suspects_testify(struct suspects *suspects, const struct group_incident *incident,
-                         uint64_t hash, uint64_t step);
+                         uint64_t hash, uint64_t step, uint8_t arrival_flags);
 /* For a request that no router judges, and that came `age_ms` ago. Blank if it is no suspect. */
 struct poison_case suspects_judge(struct suspects *suspects, const struct group_incident *incident,
                                   uint64_t hash, uint64_t step, int64_t age_ms);

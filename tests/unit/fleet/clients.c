@@ -73,8 +73,8 @@ void clients_send_new(enum poison_kind poison)
     request->exchange = exchange;
     request->poison_at = poison_places[world_below(COUNT_OF(poison_places))];
     if (poison != INNOCENT && world.scenario.kills_on_arrival)
-        request->poison_at = ON_ARRIVAL;
-    request->poison = request->poison_at == ON_ARRIVAL ? POISON_KILLS : poison;
+        request->poison_at = world_below(2) == 0 ? ON_ARRIVAL : ON_RECEIPT;
+    request->poison = request->poison_at >= ON_RECEIPT ? POISON_KILLS : poison;
     request->prompt_tokens = world_below(20) == 0 ? 300 + world_below(700) : 8 + world_below(90);
     request->choice_count = world_below(20) == 0 ? 4 : 1;
     request->max_tokens =

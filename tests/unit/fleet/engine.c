@@ -141,6 +141,7 @@ static bool take_result(struct worker *worker)
 static void take_arrivals(struct worker *worker)
 {
     uint32_t suspect_count = 0;
+    enum suspicion highest = SUSPICION_WATCHED;
     LIST_FOR_EACH (node, &worker->jobs) {
         struct job *job = JOB_AT(node);
         if (!job->is_new)
@@ -148,10 +149,11 @@ static void take_arrivals(struct worker *worker)
         job->is_new = false;
         if (job->request->poison_at == ON_ARRIVAL)
             faults_strike_by_poison(worker, job->request);
-        if (job->suspicion != SUSPICION_NONE) {
+        if (job->suspicion >= highest) {
             trust_request_probe(worker->group);
             worker->engine.suspect = job;
-            suspect_count++;
+            suspect_count = job->suspicion > highest ? 1 : suspect_count + 1;
+            highest = job->suspicion;
         }
     }
     if (suspect_count != 1)

@@ -26,6 +26,9 @@ void judge_progress(struct request *request)
 void judge_attempt(struct request *request, struct worker *worker,
                    const struct wire_envelope *envelope)
 {
+    if (envelope->suspicion != SUSPICION_NONE)
+        log_info("request %u goes to worker %u, with suspicion %d", request->number, worker->number,
+                 envelope->suspicion);
     bool is_move = world.now_ms - request->moved_ms <= LATENCY_MS;
     /* Its load grows only after this, so no moment without a queue is missed. */
     if (count_sequences(worker) <= BATCH_SEQUENCES)
@@ -58,9 +61,15 @@ void judge_move(struct job *job)
 
 void judge_testimony(const struct job *job, const struct verdict *verdict, uint8_t flags)
 {
+    if (flags != 0)
+        log_info("request %u is handed back with the flags %#x", job->request->number, flags);
     job->request->suspected_count += (flags & WIRE_SUSPECT) != 0;
     /* The control of a suspect comes before any step of its own. */
-    if ((flags & WIRE_FAILED_ALONE) && !job->is_running && !verdict->is_from_outside)
+    if (job->is_running || verdict->is_from_outside)
+        return;
+    if (job->last_step == job->worker->engine.step && verdict->reason == VERDICT_RANK_DIED)
+        world_note(EVENT_CONTROL_CRASH);
+    if (flags & WIRE_FAILED_ALONE)
         judge_fail("request %u is blamed for a failure in its control", job->request->number);
 }
 
@@ -68,7 +77,7 @@ void judge_testimony(const struct job *job, const struct verdict *verdict, uint8
 static uint32_t most_failures(const struct request *request)
 {
     if (world.scenario.fault_kinds != 0 || world.poison_count > 1 ||
-        request->poison_at == ON_ARRIVAL)
+        request->poison_at >= ON_RECEIPT)
         return 4 + 32;
     return request->poison == POISON_KILLS ? 6 : 3;
 }

@@ -89,7 +89,9 @@ static void handle_incident(struct worker *worker, const struct group_incident *
             job->request->is_tainted = true;
             hand_back(job, WIRE_WRONG_VALUES, 0);
         } else {
-            uint8_t flags = suspects_testify(suspects, incident, job->hash, job->last_step);
+            uint8_t flags = suspects_flags_by_arrival(incident, job->request->number + 1,
+                                                      world.now_ms - job->arrived_ms);
+            flags = suspects_testify(suspects, incident, job->hash, job->last_step, flags);
             judge_testimony(job, &incident->verdict, flags);
             hand_back(job, WIRE_GROUP_FAILED, flags);
         }
@@ -231,6 +233,7 @@ struct job *server_accept(struct worker *worker, struct http_call *call,
         .tokens_due = request->prompt_tokens + (uint32_t)envelope->token_count,
         .made = (uint32_t)envelope->token_count,
         .is_new = true,
+        .arrived_ms = world.now_ms,
         .spoke_ms = world.now_ms,
     };
     if (worker->suspects) {
@@ -245,6 +248,10 @@ struct job *server_accept(struct worker *worker, struct http_call *call,
     struct wire_frame accept =
         wire_frame_accept(request->is_streamed ? WIRE_STREAMED : 0, FINGERPRINT, 4096, terms);
     network_send(call, &accept);
+    if (envelope->suspicion >= SUSPICION_ISOLATED)
+        group_note_newcomer(worker->group, request->number + 1);
+    if (request->poison_at == ON_RECEIPT)
+        faults_strike_by_poison(worker, request);
     time_after(&worker->news, 0, take_news, worker);
     return job;
 }

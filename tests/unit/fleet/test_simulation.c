@@ -40,6 +40,7 @@ static const char *const event_names[EVENT_COUNT] = {
     "outvoted",
     "flapping worker",
     "router loss",
+    "crash in a control",
     "innocent isolated",
     "crashing poison",
     "hanging poison",
@@ -58,9 +59,15 @@ static uint64_t read_number(const char *name, uint64_t fallback)
     return text ? strtoull(text, NULL, 10) : fallback;
 }
 
-static bool run(const struct scenario *scenario, uint64_t seed, uint32_t none, uint64_t *totals)
+/* Unless the scenario has a size of its own, the seed picks one. */
+static bool run(struct scenario scenario, uint64_t seed, uint32_t none, uint64_t *totals)
 {
-    world_run(scenario, seed);
+    static const uint32_t sizes[] = {1, 2, 3, 8};
+    if (scenario.worker_count == 0) {
+        scenario.worker_count = sizes[seed % COUNT_OF(sizes)];
+        scenario.router_count = 1 + seed % MAX_ROUTERS;
+    }
+    world_run(&scenario, seed);
     for (enum event event = 0; event < EVENT_COUNT; event++) {
         totals[event] += world.events[event];
         if (world.events[event] > 0 && (none & (1U << event)))
@@ -68,27 +75,19 @@ static bool run(const struct scenario *scenario, uint64_t seed, uint32_t none, u
     }
     if (world.broken_promise.message[0] != '\0')
         print_error("LOCKSTEP_FLEET_SEED=%" PRIu64 ", with %u workers: %s\n", seed,
-                    scenario->worker_count, world.broken_promise.message);
+                    scenario.worker_count, world.broken_promise.message);
     return world.broken_promise.message[0] == '\0';
 }
 
-/* Unless the scenario has a size of its own, the seed picks one. */
 static void explore(struct scenario scenario, uint64_t seed_count, struct expectation expected)
 {
-    static const uint32_t sizes[] = {1, 2, 3, 8};
     uint64_t totals[EVENT_COUNT] = {0};
     uint64_t failure_count = 0;
     uint64_t first = read_number("LOCKSTEP_FLEET_SEED", 0);
     bool is_replay = getenv("LOCKSTEP_FLEET_SEED") != NULL;
     seed_count = read_number("LOCKSTEP_FLEET_SEEDS", is_replay ? 1 : seed_count);
-    for (uint64_t seed = first; seed < first + seed_count; seed++) {
-        struct scenario sized = scenario;
-        if (scenario.worker_count == 0) {
-            sized.worker_count = sizes[seed % COUNT_OF(sizes)];
-            sized.router_count = 1 + seed % MAX_ROUTERS;
-        }
-        failure_count += !run(&sized, seed, expected.none, totals);
-    }
+    for (uint64_t seed = first; seed < first + seed_count; seed++)
+        failure_count += !run(scenario, seed, expected.none, totals);
     for (enum event event = 0; event < EVENT_COUNT; event++)
         if (totals[event] > 0)
             print_message("%s %" PRIu64 "; ", event_names[event], totals[event]);
@@ -131,7 +130,16 @@ TEST(a_thousand_workers_have_every_kind_of_fault)
 
 TEST(small_fleets_have_every_kind_of_fault)
 {
-    explore(storm, 4, (struct expectation){EVENT_BIT(ROUTER_LOSS) | EVENT_BIT(RECOVERY), 0});
+    explore(storm, 4, (struct expectation){EVENT_BIT(ROUTER_LOSS), 0});
+}
+
+/* In the first, suspects pile up in one worker's queue. In the second, they trail a poison. */
+TEST(suspects_do_not_starve_each_other)
+{
+    uint64_t totals[EVENT_COUNT] = {0};
+    assert_true(run(storm, 63, 0, totals));
+    assert_true(run(storm, 159, 0, totals));
+    assert_true(totals[EVENT_RECOVERY] > 0);
 }
 
 TEST(poison_is_ended_before_any_worker_is)
@@ -145,11 +153,13 @@ TEST(poison_is_ended_before_any_worker_is)
             (struct expectation){POISON_EVENTS | EVENT_BIT(INNOCENT_ISOLATED), EVENT_BIT(EXIT)});
 }
 
-/* Among other requests it can still exhaust a worker: see the limits in docs/blame.md. */
-TEST(a_lone_request_that_kills_on_arrival_is_ended)
+TEST(a_request_that_kills_on_arrival_is_ended)
 {
     struct scenario scenario = {
         .trouble_ms = SECONDS(6), .poison_every_ms = SECONDS(60), .kills_on_arrival = true};
+    explore(scenario, 4, (struct expectation){EVENT_BIT(KILLING_POISON), EVENT_BIT(EXIT)});
+    scenario.trouble_ms = SECONDS(20);
+    scenario.requests_per_s = 0.5;
     explore(scenario, 4, (struct expectation){EVENT_BIT(KILLING_POISON), EVENT_BIT(EXIT)});
 }
 
@@ -163,6 +173,20 @@ TEST(a_worker_that_crashes_on_everything_blames_itself)
         .fault_ms = SECONDS(50),
     };
     explore(scenario, 3, (struct expectation){EVENT_BIT(EXIT), POISON_EVENTS});
+}
+
+TEST(a_crash_in_a_control_counts_against_nobody)
+{
+    struct scenario scenario = {
+        .worker_count = 3,
+        .router_count = 1,
+        .trouble_ms = SECONDS(60),
+        .requests_per_s = 0.05,
+        .fault_kinds = FAULT_BIT(FAULT_CRASH_ALWAYS),
+        .faults_per_s = 0.15,
+        .fault_ms = SECONDS(4),
+    };
+    explore(scenario, 6, (struct expectation){EVENT_BIT(CONTROL_CRASH), POISON_EVENTS});
 }
 
 TEST(busy_machines_and_overload_raise_no_verdict)
@@ -253,7 +277,7 @@ TEST(a_seed_decides_everything)
     scenario.trouble_ms = SECONDS(30);
     uint64_t digests[3], totals[EVENT_COUNT] = {0};
     for (uint64_t i = 0; i < COUNT_OF(digests); i++) {
-        assert_true(run(&scenario, i % 2, 0, totals));
+        assert_true(run(scenario, i % 2, 0, totals));
         digests[i] = world.digest;
     }
     assert_int_equal(digests[0], digests[2]);
@@ -265,9 +289,11 @@ int main(int count, char **arguments)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_thousand_workers_have_every_kind_of_fault),
         cmocka_unit_test(small_fleets_have_every_kind_of_fault),
+        cmocka_unit_test(suspects_do_not_starve_each_other),
         cmocka_unit_test(poison_is_ended_before_any_worker_is),
-        cmocka_unit_test(a_lone_request_that_kills_on_arrival_is_ended),
+        cmocka_unit_test(a_request_that_kills_on_arrival_is_ended),
         cmocka_unit_test(a_worker_that_crashes_on_everything_blames_itself),
+        cmocka_unit_test(a_crash_in_a_control_counts_against_nobody),
         cmocka_unit_test(busy_machines_and_overload_raise_no_verdict),
         cmocka_unit_test(a_slow_rank_is_named_and_its_streams_move),
         cmocka_unit_test(a_rank_that_flaps_rejoins_later_and_is_then_restarted),

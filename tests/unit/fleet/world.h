@@ -93,6 +93,7 @@ enum event {
     EVENT_OUTVOTED,
     EVENT_FLAPPING_WORKER,
     EVENT_ROUTER_LOSS,
+    EVENT_CONTROL_CRASH,
     EVENT_INNOCENT_ISOLATED,
     EVENT_CRASHING_POISON,
     EVENT_HANGING_POISON,
@@ -134,7 +135,8 @@ struct fault {
     struct loop_timer timer;
 };
 
-#define ON_ARRIVAL UINT32_MAX
+#define ON_ARRIVAL UINT32_MAX       /* as the engine takes it, and so in its control */
+#define ON_RECEIPT (ON_ARRIVAL - 1) /* before the engine has seen it */
 
 struct request {
     uint32_t number;
@@ -172,7 +174,7 @@ struct job {
     bool is_new; /* the engine has not seen it yet */
     bool is_running;
     uint64_t last_step;
-    int64_t spoke_ms;
+    int64_t arrived_ms, spoke_ms;
 };
 
 #define JOB_AT(node) CONTAINER_OF(node, struct job, link)

@@ -467,10 +467,50 @@ TEST(choices_and_uncached_prompt_tokens_count_at_once_and_follow_a_move)
 
 #define RIGGED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
+TEST(a_suspect_that_is_kept_apart_takes_turns_with_the_others)
+{
+    struct router_worker *worker = admit(0, 8);
+    struct router_ticket first = {.alone = true}, apart = {.alone = true, .apart = true};
+    struct router_ticket later = {.alone = true}, innocent = {0};
+    enter(&first);
+    enter(&apart);
+    enter(&later);
+    enter(&innocent);
+    assert_true(!apart.worker && !later.worker && innocent.worker == worker);
+    leave(&first);
+    assert_true(apart.worker == worker && !later.worker);
+    enter(&apart);
+    assert_true(!apart.worker && later.worker == worker);
+    leave(&later);
+    assert_ptr_equal(apart.worker, worker);
+    leave(&apart);
+    leave(&innocent);
+}
+
+TEST(suspects_that_leave_a_queue_expose_no_more_workers)
+{
+    struct router_ticket tickets[] = {{.alone = true}, {.alone = true}};
+    admit(0, 8);
+    enter(&tickets[0]);
+    enter(&tickets[1]);
+    struct router_worker *target = admit(1, 8);
+    assert_false(router_dispatcher_move(rig.dispatcher, &tickets[0], target));
+    enter(&tickets[0]);
+    assert_null(tickets[0].worker);
+    assert_true(router_dispatcher_move(rig.dispatcher, &tickets[1], target));
+    loop_turn(rig.loop, 0);
+    for (size_t i = 0; i < COUNT_OF(tickets); i++) {
+        assert_ptr_equal(tickets[i].worker, target);
+        leave(&tickets[i]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIGGED(resumes_go_first_and_the_rest_in_order),
+        RIGGED(a_suspect_that_is_kept_apart_takes_turns_with_the_others),
+        RIGGED(suspects_that_leave_a_queue_expose_no_more_workers),
         RIGGED(a_resume_prefers_equal_numerics_but_does_not_wait_for_them),
         RIGGED(a_penalised_worker_comes_after_sound_ones_and_before_those_that_failed_the_request),
         RIGGED(overflow_refuses_the_youngest_and_never_a_resume),
