@@ -32,8 +32,8 @@ struct router_candidate {
     bool shunned;       /* the request has just failed there, so it is the last resort */
     uint32_t in_flight; /* this router's requests there, now */
     struct router_load load;
-    int64_t age_ms; /* since it joined */
     float slowdown; /* it is sound unless this is over 1 */
+    int64_t age_ms; /* since it joined */
 };
 
 /* All are 0 for a prompt that is too short for a cache to matter. */

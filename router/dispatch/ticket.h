@@ -28,7 +28,6 @@ struct router_ticket {
     uint64_t model;       /* that the worker must serve, by router_model_hash(); or 0 */
     uint64_t begun_model; /* if that is 0, the model of the worker that made its tokens; or 0 */
     struct router_affinity affinity;
-    struct router_demand demand;
     struct router_place place;
     uint64_t fingerprint; /* that the worker must have, or 0 */
     uint64_t numerics;    /* that it should have, if such a worker has room; or 0 */
@@ -39,6 +38,7 @@ struct router_ticket {
     /* The worker on which it has failed alone, or 0. No other gets it while it is the last one. */
     uint64_t failed_alone_id;
     int64_t not_before_ms; /* until then it gets no worker; 0 for a ticket that has never entered */
+    struct router_demand demand;
     enum router_priority priority;
     uint32_t routes;           /* that the worker must serve, as in fleet/health.h */
     uint32_t barred_roles;     /* a bit for each enum router_role that the worker must not have */

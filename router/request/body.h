@@ -11,14 +11,14 @@ struct router_body {
     uint64_t model;                  /* router_model_hash() of its name, or 0 if it names none */
     struct tenant tenant;            /* of key and salt */
     struct router_affinity affinity; /* tenants share no cache, so each has its own */
+    int64_t priority;                /* lower is sooner */
     struct router_demand demand;
-    int64_t priority; /* lower is sooner */
+    uint32_t max_tokens; /* 0 if not given */
     bool has_salt;
     bool has_prompt; /* or messages, or input */
     bool streamed;
-    bool may_go_quiet;   /* an engine may hold back a tool call, or hide its reasoning */
-    bool has_choices;    /* several, by `n` or by a list of prompts */
-    uint32_t max_tokens; /* 0 if not given */
+    bool may_go_quiet; /* an engine may hold back a tool call, or hide its reasoning */
+    bool has_choices;  /* several, by `n` or by a list of prompts */
 };
 
 /* For JSON. Of a multipart form it finds the model alone. */

@@ -19,6 +19,8 @@
 #define MAX_PLACES 5
 /* While a verdict stands, a spell ends on time if this part of it was work. */
 #define LEAST_WORK 0.2
+/* The part of its time that a GPU's host may wait for a core, if its cost is to be told. */
+#define MAX_CROWDING 0.25
 
 /* After the first rest a rank is asleep. After the second its caches are cold, its clocks low. */
 #define SHORT_REST_NS 300000
@@ -337,10 +339,15 @@ static double token_cost_ms(struct speed *speed)
     for (uint32_t rank = 0; rank < speed->rank_count; rank++) {
         double factor = fmin(slowdown_alone(&speed->group, &speed->sums[0], rank),
                              slowdown_alone(&speed->group, &speed->sums[1], rank));
-        /* A young record has waits for a core in it. But no step is less work than one token. */
-        double ran_ns = speed->sums[0].ranks[rank].ran_ns;
-        if (!speed->group.setup->on_gpu && ran_ns > 0)
-            token_ns[rank] = fmin(token_ns[rank], ran_ns / speed->sums[0].steps);
+        /*
+         * A young record has waits for a core in it. On a CPU, no step is less work than one token.
+         * A GPU may or may not have worked during those waits, so there is no figure.
+         */
+        const struct tally_rank *recent = &speed->sums[0].ranks[rank];
+        if (speed->group.setup->on_gpu && recent->crowded_ns > MAX_CROWDING * recent->own_ns)
+            return 0;
+        if (!speed->group.setup->on_gpu && recent->ran_ns > 0)
+            token_ns[rank] = fmin(token_ns[rank], recent->ran_ns / speed->sums[0].steps);
         cost_ns = fmax(cost_ns, factor * (token_ns[rank] + speed->ranks[rank].pace_ns));
     }
     return cost_ns / NS_PER_MS;

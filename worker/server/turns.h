@@ -28,8 +28,8 @@ struct turn {
     size_t bytes; /* of its input */
     uint64_t tenant;
     bool urgent; /* it goes first, and once it has begun it is never refused */
-    enum turn_lane lane;
     bool has_begun;
+    enum turn_lane lane;
     int64_t order_ns;
     int64_t deadline_ns; /* of its pauses; 0 before the first */
     struct list link;

@@ -21,16 +21,17 @@ struct peer {
     uint64_t id;
     uint64_t model; /* workers are peers only if this is equal */
     int64_t stall_ms;
-    enum peer_presence presence;
-    bool is_needed; /* it must not be kept out for flapping */
     struct peer_claims claims;
     struct peer_slowness *slowness; /* for another engine; or NULL */
+    enum peer_presence presence;
+    bool is_needed; /* it must not be kept out for flapping */
 
     /* The verdicts. */
+    bool is_outvoted;
+    bool should_wait; /* for its flapping, if it can be spared */
+    bool is_flapping;
     float slowdown;    /* to route by: 1 unless it is slow, and a peer is not */
     float cost_factor; /* against equal hardware; 0 if there is no such verdict */
-    bool is_outvoted;
-    bool is_flapping;
     struct peer_vote {
         uint64_t answer; /* the worker's */
         uint64_t expected;
@@ -42,10 +43,9 @@ struct peer {
     uint64_t voted_class; /* the last that it gave with an answer, and that answer: */
     uint64_t voted_answer;
     int64_t costly_since_ms;
-    float known_cost;
     int64_t cost_expires_ms;
+    float known_cost;
     uint32_t lapse_count; /* of verdicts on its cost, since it was last found sound */
-    bool should_wait;
 };
 
 typedef int peer_order(const void *left, const void *right);

@@ -142,6 +142,12 @@ TEST(suspects_do_not_starve_each_other)
     assert_true(totals[EVENT_RECOVERY] > 0);
 }
 
+TEST(a_worker_that_starts_on_a_busy_machine_is_not_slower_than_its_peers)
+{
+    uint64_t totals[EVENT_COUNT] = {0};
+    assert_true(run(storm, 127, 0, totals));
+}
+
 TEST(poison_is_ended_before_any_worker_is)
 {
     struct scenario scenario = {
@@ -290,6 +296,7 @@ int main(int count, char **arguments)
         cmocka_unit_test(a_thousand_workers_have_every_kind_of_fault),
         cmocka_unit_test(small_fleets_have_every_kind_of_fault),
         cmocka_unit_test(suspects_do_not_starve_each_other),
+        cmocka_unit_test(a_worker_that_starts_on_a_busy_machine_is_not_slower_than_its_peers),
         cmocka_unit_test(poison_is_ended_before_any_worker_is),
         cmocka_unit_test(a_request_that_kills_on_arrival_is_ended),
         cmocka_unit_test(a_worker_that_crashes_on_everything_blames_itself),

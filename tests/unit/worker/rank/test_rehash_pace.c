@@ -63,7 +63,8 @@ TEST(an_idle_rank_takes_more_but_leaves_a_pause_between_steps_alone)
 
 static int64_t idle_spending_ns(int64_t whole_ns)
 {
-    struct rehash_pace pace = {.budget = {15 * NS_PER_S, whole_ns}, .next_pass_ns = START_NS};
+    struct rehash_pace pace = {.budget = {15 * NS_PER_S, whole_ns, .spent_ns = 0},
+                               .next_pass_ns = START_NS};
     while (rehash_pace_due_ns(&pace) < START_NS + RUN_NS)
         take_turn(&pace, rehash_pace_due_ns(&pace), 2 * NS_PER_MS);
     return pace.budget.spent_ns;
