@@ -15,3 +15,10 @@ uint32_t suspicion_tokens_alone(enum suspicion level)
         return 0;
     return level == SUSPICION_ISOLATED_LONG ? SUSPICION_LONG_TOKENS : SUSPICION_TOKENS;
 }
+
+enum step_company suspicion_company(uint32_t token_count)
+{
+    if (token_count == 0)
+        return COMPANY_SUSPECT;
+    return token_count < SUSPICION_TOKENS ? COMPANY_SUSPECT_BEGUN : COMPANY_SUSPECT_LATE;
+}

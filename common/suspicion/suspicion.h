@@ -22,9 +22,10 @@ enum suspicion {
 
 /* Whose rows a step has. */
 enum step_company {
-    COMPANY_SHARED,       /* any but the next two */
-    COMPANY_SUSPECT,      /* those of one suspect, which has yet to make SUSPICION_TOKENS */
-    COMPANY_SUSPECT_LATE, /* those of one that has made them */
+    COMPANY_SHARED,        /* any but those below */
+    COMPANY_SUSPECT,       /* those of one suspect, which has made no token as such */
+    COMPANY_SUSPECT_BEGUN, /* it has made some */
+    COMPANY_SUSPECT_LATE,  /* it has made SUSPICION_TOKENS */
 };
 
 /*
@@ -33,3 +34,5 @@ enum step_company {
  */
 enum suspicion suspicion_raise(enum suspicion level, bool was_killed);
 uint32_t suspicion_tokens_alone(enum suspicion level);
+/* Of a step that is one suspect's own, when it has made so many tokens. */
+enum step_company suspicion_company(uint32_t token_count);

@@ -228,7 +228,8 @@ def test_tokens_between_its_kills_do_not_save_a_request(fleet, routed):
         fleet.inject("kill", phase="mlp", position=position, rows=1, once=True)
     call = server.complete(PROMPT, max_tokens=120, ignore_eos=True)
     assert call.error()["code"] == "poison_request"
-    assert len(worker.ready().incidents()) == 5
+    # One makes it a suspect, two are put up with, and four are the proof.
+    assert len(worker.ready().incidents()) == 7
 
 
 @pytest.mark.parametrize("workers", [0, 1, 3], ids=["direct", "one worker", "three workers"])

@@ -123,15 +123,14 @@ bool scheduler_plan(struct scheduler *scheduler, struct plan *plan)
 enum step_company scheduler_company(const struct scheduler *scheduler)
 {
     uint64_t request = scheduler->chunks[0].sequence->origin.request;
-    enum step_company company = COMPANY_SUSPECT_LATE;
+    uint32_t token_count = UINT32_MAX;
     for (uint32_t i = 0; i < scheduler->chunk_count; i++) {
         const struct sequence *sequence = scheduler->chunks[i].sequence;
         if (sequence->suspicion == SUSPICION_NONE || sequence->origin.request != request)
             return COMPANY_SHARED;
-        if (sequence->tokens_as_suspect < SUSPICION_TOKENS)
-            company = COMPANY_SUSPECT;
+        token_count = MIN_OF(token_count, sequence->tokens_as_suspect);
     }
-    return company;
+    return suspicion_company(token_count);
 }
 
 /* Results */

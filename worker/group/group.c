@@ -114,6 +114,9 @@ static void report(struct group *group, struct verdict verdict, enum group_state
         .step = group->step,
         .company = newcomer != 0 ? COMPANY_SHARED : group->company,
         .served_ms = served_ms,
+        .is_tolerated = verdict.is_from_outside && newcomer == 0 &&
+                        group->company >= COMPANY_SUSPECT_BEGUN &&
+                        restarts_are_plenty(&group->restarts, served_ms),
         .newcomer = newcomer,
     };
     group->trust.needs += verdict.reason != VERDICT_RANK_SLOW;
@@ -316,8 +319,9 @@ static bool may_restart(struct group *group, int64_t *delay_ms, struct error *er
         return error_set(error, "%s", cause);
 
     int64_t served_ms = group->ready_since_ms ? clock_now_ms() - group->ready_since_ms : 0;
-    bool by_suspect = incident->newcomer != 0 ||
-                      (incident->verdict.suspects_step && incident->company != COMPANY_SHARED);
+    bool by_suspect =
+        incident->newcomer != 0 || (incident->verdict.suspects_step &&
+                                    incident->company != COMPANY_SHARED && !incident->is_tolerated);
     group->restarts.has_served |= atomic_exchange(&group->has_finished_step, false);
     if (!restarts_allow(&group->restarts, served_ms, by_suspect, delay_ms))
         return error_set(error, "giving up after %u restarts: %s", group->restarts.used, cause);

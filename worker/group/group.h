@@ -64,7 +64,8 @@ struct group_incident {
     uint64_t step;
     enum step_company company; /* of that step */
     int64_t served_ms;         /* since these ranks were first ready */
-    uint64_t newcomer;         /* the suspect whose arrival is held to have caused it, or 0 */
+    bool is_tolerated; /* a suspect that is getting on was killed, and restarts are plenty */
+    uint64_t newcomer; /* the suspect whose arrival is held to have caused it, or 0 */
 };
 
 struct group_rank_status {

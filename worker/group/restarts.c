@@ -2,6 +2,11 @@
 
 #include "common/base/macros.h"
 
+bool restarts_are_plenty(const struct restarts *restarts, int64_t served_ms)
+{
+    return (served_ms >= RESTARTS_FORGIVEN_AFTER_MS ? 0 : restarts->used) < restarts->budget / 2;
+}
+
 bool restarts_allow(struct restarts *restarts, int64_t served_ms, bool by_suspect,
                     int64_t *delay_ms)
 {

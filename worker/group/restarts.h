@@ -16,6 +16,8 @@ struct restarts {
                       */
 };
 
+/* Whether under half of the budget is spent, after `served_ms` of being ready. */
+bool restarts_are_plenty(const struct restarts *restarts, int64_t served_ms);
 /*
  * Accounts for a failure after `served_ms` of being ready. Returns false if the budget is spent.
  * `by_suspect` says that the step was one suspect's own, which poison.h bounds.

@@ -29,6 +29,9 @@ static uint8_t flags_by_step(const struct group_incident *incident, uint64_t ste
         flags |= WIRE_LATE;
     if (incident->verdict.is_from_outside)
         flags |= WIRE_KILLED;
+    /* It weighs as little as evidence can. */
+    if (incident->is_tolerated)
+        flags |= WIRE_LATE | WIRE_UNSTEADY;
     return flags;
 }
 
@@ -59,7 +62,7 @@ struct poison_case suspects_judge(struct suspects *suspects, const struct group_
     uint8_t flags = flags_by_step(incident, step);
     if (flags == 0)
         return (struct poison_case){0};
-    if (incident->company != COMPANY_SUSPECT &&
+    if ((incident->company == COMPANY_SHARED || incident->company == COMPANY_SUSPECT_LATE) &&
         MIN_OF(age_ms, incident->served_ms) >= POISON_FORGIVEN_AFTER_MS) {
         poison_forget(suspects->list, hash);
         flags &= (uint8_t)~WIRE_FAILED_ALONE;

@@ -86,9 +86,7 @@ static bool issue_batch(struct worker *worker)
     if (!last)
         return false;
     bool is_own = plan->header->sequence_count == 1 && last->suspicion != SUSPICION_NONE;
-    issue(worker, !is_own                              ? COMPANY_SHARED
-                  : last->made_here < SUSPICION_TOKENS ? COMPANY_SUSPECT
-                                                       : COMPANY_SUSPECT_LATE);
+    issue(worker, is_own ? suspicion_company(last->made_here) : COMPANY_SHARED);
     return true;
 }
 
