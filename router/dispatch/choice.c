@@ -30,12 +30,17 @@ struct router_pool *router_choice_pool(const struct router_pools *pools,
                                  : router_pools_find(pools, ticket->model);
 }
 
+static bool would_suit_if_routable(const struct router_worker *worker,
+                                   const struct router_ticket *ticket)
+{
+    return (ticket->fingerprint == 0 || ticket->fingerprint == worker->fingerprint) &&
+           router_choice_is_of_kind(worker, ticket);
+}
+
 bool router_choice_could_take(const struct router_worker *worker,
                               const struct router_ticket *ticket)
 {
-    return worker->routable &&
-           (ticket->fingerprint == 0 || ticket->fingerprint == worker->fingerprint) &&
-           router_choice_is_of_kind(worker, ticket);
+    return worker->routable && would_suit_if_routable(worker, ticket);
 }
 
 bool router_choice_is_of_kind(const struct router_worker *worker,
@@ -139,9 +144,10 @@ static bool must_join_suspects(const struct router_pool *pool, const struct rout
 {
     size_t able_count = 0, exposed_count = 0;
     for (size_t i = 0; ticket->alone && i < pool->count; i++) {
-        bool is_able = router_choice_could_take(pool->workers[i], ticket);
-        able_count += is_able;
-        exposed_count += is_able && pool->workers[i]->suspect_count > 0;
+        const struct router_worker *worker = pool->workers[i];
+        able_count += router_choice_could_take(worker, ticket);
+        /* A late report of an earlier failure can make it unroutable while suspects run there. */
+        exposed_count += worker->suspect_count > 0 && would_suit_if_routable(worker, ticket);
     }
     return exposed_count >= MAX_OF(able_count / WORKERS_PER_EXPOSED, 1);
 }

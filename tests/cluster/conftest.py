@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from kube import Namespace, apply, attempt, run
-from load import undisturbed_answers
+from load import braked_args, undisturbed_answers
 from prometheus import Prometheus, scrape_config
 from release import Release, small_spec
 
@@ -86,7 +86,11 @@ def installed(models, other_projects_kinds):
     namespace.kubectl("create", "secret", "generic", "key", f"--from-literal=api-key={API_KEY}")
     release = Release(namespace, "chat", API_KEY)
     spec = small_spec(
-        replicas=2, tensorParallelSize=2, apiKeySecret={"name": "key"}, router={"resources": {}}
+        replicas=2,
+        tensorParallelSize=2,
+        apiKeySecret={"name": "key"},
+        router={"resources": {}},
+        extraArgs=braked_args(),
     )
     release.notes = release.install(
         {

@@ -10,7 +10,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from kube import DEADLINE_S, PORT, eventually, fetch, name_of
-from release import SERVED_NAME, address, processes
+from release import SERVED_NAME, address, processes, small_spec
 
 LONG_TOKENS = 4000
 SHORT_TOKENS = 24
@@ -65,8 +65,14 @@ def undisturbed_answers(server):
     return {key: answer(server, *key) for key in keys}
 
 
+def braked_args(stall_timeout_s=300):
+    """For workers that meet a Brake. After two stall timeouts of it, their ranks would crawl."""
+    timeouts = [f"--stall-timeout={stall_timeout_s}s", f"--restart-after={stall_timeout_s + 3}s"]
+    return small_spec()["extraArgs"] + timeouts
+
+
 class Brake:
-    """Lets ranks run for a few milliseconds at a time, well inside the stall timeout.
+    """Lets ranks run for a few milliseconds at a time.
 
     A tiny model then streams as slowly as a large one, and leaves the cores to the cluster.
     """

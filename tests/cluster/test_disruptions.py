@@ -9,7 +9,15 @@ from http.client import HTTPConnection, IncompleteRead
 
 import pytest
 from kube import DEADLINE_S, PORT, attempt, condition, eventually, fetch, holds, name_of, names
-from load import LONG_TOKENS, SHORT_TOKENS, Load, answer, chat_body, undisturbed_answers
+from load import (
+    LONG_TOKENS,
+    SHORT_TOKENS,
+    Load,
+    answer,
+    braked_args,
+    chat_body,
+    undisturbed_answers,
+)
 from release import Release, is_leaving, processes, small_spec
 
 RESUMES = "lockstep_router_resumes_total"
@@ -100,7 +108,16 @@ def test_force_deleted_worker_pod(chat, expected):
         chat.wait_settled()
 
 
-def test_frozen_rank_is_named_and_its_streams_go_on(chat, expected, prometheus):
+@pytest.fixture
+def watchful(chat):
+    """Its workers find a stall soon enough to wait for."""
+    chat.upgrade(extraArgs=braked_args(15))
+    chat.wait_settled()
+    yield
+    chat.upgrade(extraArgs=braked_args())
+
+
+def test_frozen_rank_is_named_and_its_streams_go_on(chat, watchful, expected, prometheus):
     prometheus.wait_for_samples(chat)
     resumes = chat.router_total(RESUMES)
 
@@ -139,7 +156,9 @@ def test_killed_supervisor(chat, expected):
 def test_evicted_worker_hands_its_streams_over_when_its_drain_ends(namespace, models):
     namespace.claim("models", models)
     release = Release(namespace, "brief")
-    release.install({"modelServer": small_spec(replicas=2, drainTimeoutSeconds=1)})
+    release.install(
+        {"modelServer": small_spec(replicas=2, drainTimeoutSeconds=1, extraArgs=braked_args())}
+    )
     release.wait_ready()
 
     def evict(pod):
