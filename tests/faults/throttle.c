@@ -1,5 +1,6 @@
 #include "tests/faults/throttle.h"
 
+#include <signal.h>
 #include <time.h>
 
 #include "common/base/clock.h"
@@ -17,17 +18,29 @@ static struct {
     int64_t carried_ns; /* from earlier ones */
 } state;
 
+/* A time in which the rank was stopped is no work. Multiplied, it would be a second fault. */
+static volatile sig_atomic_t was_stopped;
+
+static void note_continued(int number)
+{
+    (void)number;
+    was_stopped = true;
+}
+
 void throttle_begin_step(const struct rules *rules)
 {
     const struct rule *rule = rules_claim(rules, "throttle");
     state.factor = rule ? json_object_get_double(json_member(rule->json, "factor")) : 0;
+    if (rule)
+        signal(SIGCONT, note_continued);
+    was_stopped = false;
     state.began_ns = clock_now_ns();
     state.slept_ns = 0;
 }
 
 static int64_t owed_ns(const struct progress_record *progress)
 {
-    if (state.factor <= 1)
+    if (state.factor <= 1 || was_stopped)
         return 0;
     int64_t own_ns = clock_now_ns() - state.began_ns - progress_waited_ns(progress);
     return (int64_t)((state.factor - 1) * (double)(own_ns - state.slept_ns)) - state.slept_ns +
