@@ -76,6 +76,15 @@ def test_a_routers_verdict_on_a_sound_worker_is_false(scene, reason):
     assert scene.failures() == ["false verdict"]
 
 
+def test_a_mismatch_may_name_no_rank_only_if_several_skipped(scene):
+    scene.strike(kinds.SKIPS, 0)
+    scene.restart(11)
+    scene.say(10.1, "collective_mismatch")
+    assert scene.failures() == ["false verdict", "missed"]
+    scene.strike(kinds.SKIPS, 1)
+    assert scene.failures() == []
+
+
 def test_a_restart_and_an_exit_need_a_cause(scene):
     scene.say(12, "restart")
     scene.worker.exit_status = -11

@@ -93,6 +93,9 @@ def explains(fault: Fault, verdict: Verdict, worker: Life) -> bool:
     if verdict.reason == "group_stalled":
         stalled = faults_during(worker, verdict.at - LAG_S, verdict.at)
         return len({f.rank for f in stalled if "rank_stalled" in f.kind.due + f.kind.allowed}) > 1
+    if verdict.reason == "collective_mismatch" and verdict.rank is None:
+        present = faults_during(worker, verdict.at, verdict.at)
+        return len({f.rank for f in present if f.kind is kinds.SKIPS}) > 1
     may_name_none = verdict.router or verdict.reason == "wrong_values"
     return verdict.rank == fault.rank or bool(may_name_none and verdict.rank is None)
 
