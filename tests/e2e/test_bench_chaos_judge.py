@@ -85,6 +85,25 @@ def test_a_mismatch_may_name_no_rank_only_if_several_skipped(scene):
     assert scene.failures() == []
 
 
+@pytest.mark.parametrize(("blocked", "failures"), [(0, []), (1, ["missed"])])
+def test_a_lost_device_cannot_show_while_its_own_rank_is_blocked(scene, blocked, failures):
+    scene.strike(kinds.FAILS, 0)
+    scene.strike(kinds.BLOCKS, blocked)
+    scene.say(12, "rank_stalled", blocked)
+    scene.restart(15)
+    assert scene.failures() == failures
+
+
+@pytest.mark.parametrize(("at", "failures"), [(10.2, []), (9, ["false verdict"])])
+def test_a_router_may_miss_a_worker_before_its_last_line(scene, at, failures):
+    scene.strike(kinds.KILLED, 0)
+    scene.say(10.1, "rank_died", 0)
+    scene.say(10.3, "restart")
+    scene.worker.exit_status = 1
+    scene.say(at, "router_lost", router=0)
+    assert [each for each in scene.failures() if each != "wrong exit"] == failures
+
+
 def test_a_restart_and_an_exit_need_a_cause(scene):
     scene.say(12, "restart")
     scene.worker.exit_status = -11

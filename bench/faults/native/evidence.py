@@ -33,7 +33,9 @@ def hides(other: Fault, fault: Fault) -> bool:
     if other.kind in kinds.FREEZES:
         return True
     if other.kind.halts:
-        return clock in (Clock.BUSY, Clock.READY)
+        # A lost device shows at the end of a step, which a halted rank does not reach.
+        is_unreported = fault.kind is kinds.FAILS and other.rank == fault.rank
+        return is_unreported or clock in (Clock.BUSY, Clock.READY)
     if other.rank == fault.rank:
         return False
     # Ranks that are both slow hold nobody up. A crawling one has yet to reach its frozen peer.
@@ -180,8 +182,8 @@ def count_outages(worker: Life | None, start: float, end: float) -> int:
 def was_absent(worker: Life, at: float) -> bool:
     """Whether it had exited, or had only just taken the place of one that had."""
     first_rank = min((starts[0] for starts in worker.rank_starts.values() if starts), default=at)
-    # One that gives up closes its port at its last verdict.
+    # One that gives up closes its port at its last verdict, and only then says so.
     has_failed = worker.exit_status == 1 and all(
-        v.at <= at for v in worker.verdicts if not v.router
+        v.at <= at for v in worker.verdicts if not v.router and v.reason != "restart"
     )
     return at <= first_rank + LAG_S or at >= worker.ended or has_failed
