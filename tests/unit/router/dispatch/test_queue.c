@@ -342,15 +342,24 @@ static void take_random_step(struct random *random, struct router_ticket *ticket
 }
 
 /* These give a bit for each worker. */
-static unsigned find_able(const struct router_ticket *ticket)
+/* Routable or not. */
+static unsigned find_fit(const struct router_ticket *ticket)
 {
-    unsigned able = 0;
+    unsigned fit = 0;
     for (size_t w = 0; w < WORKER_COUNT; w++) {
         const struct router_worker *worker = rig.set->workers[w];
-        if (worker->routable && (!ticket->model || ticket->model == model_of(w)) &&
+        if ((!ticket->model || ticket->model == model_of(w)) &&
             (!ticket->fingerprint || ticket->fingerprint == worker->fingerprint))
-            able |= 1U << w;
+            fit |= 1U << w;
     }
+    return fit;
+}
+
+static unsigned find_able(const struct router_ticket *ticket)
+{
+    unsigned able = find_fit(ticket);
+    for (size_t w = 0; w < WORKER_COUNT; w++)
+        able &= ~((unsigned)!rig.set->workers[w]->routable << w);
     return able;
 }
 
@@ -375,7 +384,7 @@ static void check_suspects(const struct router_ticket *tickets, size_t count,
             if (!ticket->alone || ticket->worker != rig.set->workers[w])
                 continue;
             suspect_count++;
-            has_cause |= (find_able(ticket) & exposed_throughout) == 0;
+            has_cause |= (find_fit(ticket) & exposed_throughout) == 0;
         }
         assert_int_equal(rig.set->workers[w]->suspect_count, suspect_count);
         assert_true(suspect_count == 0 || (exposed_before >> w & 1) || has_cause);
@@ -409,7 +418,7 @@ static void check_invariants(const struct router_ticket *tickets, size_t count)
         for (const struct router_ticket *ticket = tickets; ticket < tickets + count; ticket++)
             assert_false(ticket->waiting && (find_able(ticket) >> w & 1) &&
                          (ticket->priority == ROUTER_PLAIN || worker->in_flight < worker->limit) &&
-                         (!ticket->alone || !(find_able(ticket) & exposed) || (exposed >> w & 1)));
+                         (!ticket->alone || !(find_fit(ticket) & exposed) || (exposed >> w & 1)));
     }
     assert_true(generating == 0 && extra_choices == 0 && prompt_tokens == 0);
 }
