@@ -92,7 +92,8 @@ def test_a_verdict_that_is_not_in_the_ledger_fails_the_run(tiny_model, tmp_path)
     with start_chaos(tiny_model, logs, *flags) as chaos:
         try:
             wait_for("a fault", lambda: "FAULT" in log())
-            rule = {"action": "crash", "phase": "mlp", "once": True}
+            # Not just once, since a worker may be killed before it can report the crash.
+            rule = {"action": "crash", "phase": "mlp", "probes": False}
             (logs / "worker-0/stranger.fault").write_text(json.dumps(rule))
             wait_for("that worker's end", lambda: "has ended" in log().partition("SIGSEGV")[2])
         finally:
