@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 EVENT = re.compile(rb"data:[^\n]*\n\r?\n")
 LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 TOKEN_IDS = re.compile(rb'"token_ids": ?\[([^\]]+)\]')
+TEXT = re.compile(rb'"(?:content|reasoning|text)": ?"[^"]')
 HEAD_END = b"\r\n\r\n"
 CONNECT_TIMEOUT_S = 30
 
@@ -31,6 +32,7 @@ class Exchange:
     sent_at: float
     is_stream: bool = False
     events: int = 0
+    has_text: bool = False
     is_done: bool = False
     first_tokens: int = 0  # in the first event that has token ids
 
@@ -145,6 +147,7 @@ class Link:
             exchange.events += 1
             if not exchange.first_tokens and (ids := TOKEN_IDS.search(event[0])):
                 exchange.first_tokens = ids[1].count(b",") + 1
+            exchange.has_text |= bool(TEXT.search(event[0]))
             exchange.is_done = event[0][5:].strip() == b"[DONE]"
             strike_if_due(parsed, partial=False)
         self.unparsed = seen[parsed:]

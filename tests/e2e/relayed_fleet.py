@@ -14,8 +14,13 @@ RELAY_COUNT = 8
 JSON = {"Content-Type": "application/json"}
 
 
+def halfway(undisturbed):
+    """A cut for a stream that has begun. A busy engine's halfway can be in a hidden thought."""
+    return lambda exchange: exchange.has_text and exchange.events >= len(undisturbed.events) // 2
+
+
 class PlannedRelay(Relay):
-    """Whichever relay has the next stream cuts it, after as many events as the plan says next."""
+    """Whichever relay has the next stream cuts it, where the plan says next."""
 
     def __init__(self, url, plan):
         self.plan = plan
@@ -23,10 +28,13 @@ class PlannedRelay(Relay):
 
     def take_fault(self, exchange, partial):
         is_ours = exchange.is_stream and b'"user": "test"' in exchange.body
-        if is_ours and not partial and self.plan[:1] == [exchange.events]:
-            self.plan.pop(0)
-            return Fault("cut", exchange.events, False, b"", alone=True)
-        return None
+        if not is_ours or partial or not self.plan:
+            return None
+        cut = self.plan[0]
+        if not (cut(exchange) if callable(cut) else cut == exchange.events):
+            return None
+        self.plan.pop(0)
+        return Fault("cut", exchange.events, False, b"", alone=True)
 
 
 class Fleet:

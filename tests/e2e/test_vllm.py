@@ -8,7 +8,7 @@ import real_vllm
 import scripted
 from continued import PLAIN, REQUESTS, SCHEMA, chat, completion
 from jsonschema import validate
-from relayed_fleet import Fleet
+from relayed_fleet import Fleet, halfway
 from scripted_texts import SCRIPTS, TOOLS, cue
 from typed_streams import decode
 
@@ -38,7 +38,7 @@ def test_each_kind_of_answer_survives_two_losses(fleet):
     for path, body in REQUESTS.values():
         undisturbed = fleet.undisturbed(path, body)
         fleet.ask(path, body).check_equals(undisturbed)
-        fleet.ask(path, body, len(undisturbed.events) // 2, 3).check_equals(undisturbed)
+        fleet.ask(path, body, halfway(undisturbed), 3).check_equals(undisturbed)
     assert fleet.rig.metric("resumes_total") >= len(REQUESTS)
 
 
