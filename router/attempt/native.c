@@ -69,13 +69,19 @@ static struct router_outcome outcome_of(const struct router_native *native,
     };
 }
 
-static void suffer(struct router_native *native, enum router_setback setback, struct str detail)
+/* `flags` are what the worker holds against the request, if it has handed it back. */
+static void suffer_outcome(struct router_native *native, struct router_outcome outcome,
+                           uint8_t flags, struct str detail)
 {
     struct router_attempt *attempt = native->attempt;
-    mark_worker(attempt->ticket.worker, setback, detail);
-    struct router_outcome outcome = outcome_of(native, setback);
-    router_suspect_note(attempt, native->failure, 0, &outcome);
+    mark_worker(attempt->ticket.worker, outcome.setback, detail);
+    router_suspect_note(attempt, native->failure, flags, &outcome);
     attempt->hooks->suffer(attempt, &outcome, false);
+}
+
+static void suffer(struct router_native *native, enum router_setback setback, struct str detail)
+{
+    suffer_outcome(native, outcome_of(native, setback), 0, detail);
 }
 
 static enum router_setback setback_of(const struct router_ticket *ticket, uint16_t reason)
@@ -115,12 +121,10 @@ static void take_bad_logits(struct router_native *native, const struct wire_fram
 
 static void take_hand_back(struct router_native *native, const struct wire_frame *frame)
 {
-    struct router_attempt *attempt = native->attempt;
-    struct router_outcome outcome = outcome_of(native, setback_of(&attempt->ticket, frame->number));
+    struct router_outcome outcome =
+        outcome_of(native, setback_of(&native->attempt->ticket, frame->number));
     outcome.is_tainted = frame->number == WIRE_WRONG_VALUES;
-    mark_worker(attempt->ticket.worker, outcome.setback, frame->bytes);
-    router_suspect_note(attempt, native->failure, frame->flags, &outcome);
-    attempt->hooks->suffer(attempt, &outcome, false);
+    suffer_outcome(native, outcome, frame->flags, frame->bytes);
 }
 
 static void take_last_frame(struct router_native *native, const struct wire_frame *frame)
@@ -299,10 +303,9 @@ static void take_refusal(struct router_native *native, int status)
     } else {
         struct error detail;
         error_set(&detail, "it answered HTTP %d", status);
-        mark_worker(attempt->ticket.worker, ROUTER_BAD_REPLY, str_from(detail.message));
         struct router_outcome outcome = outcome_of(native, ROUTER_BAD_REPLY);
         outcome.error_status = status;
-        attempt->hooks->suffer(attempt, &outcome, false);
+        suffer_outcome(native, outcome, 0, str_from(detail.message));
     }
 }
 

@@ -4,14 +4,13 @@ import contextlib
 import os
 import re
 import signal
-import subprocess
-import sys
 import threading
 import time
 from pathlib import Path
 
 import pytest
 from gpu_machines import SMALL, machine, needs_emulator
+from hogs import busy_processes
 from openapi import JSON, answer_schema, check
 from waiting import wait_until
 
@@ -231,29 +230,17 @@ def test_ranks_that_are_slow_alike_and_steps_that_are_held_raise_nothing(fleet):
     assert named(worker) == [] and worker.status()["speed"]["relative_cost"] > 0
 
 
-@contextlib.contextmanager
-def hogs(count, core):
-    program = "import time\nend = time.time() + 60\nwhile time.time() < end: pass"
-    command = ["taskset", "--cpu-list", str(core), sys.executable, "-c", program]
-    processes = [subprocess.Popen(command) for _ in range(count)]
-    try:
-        yield
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-
-
 @pytest.mark.release
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 def test_a_rank_that_is_starved_alone_is_named_and_a_crowded_worker_is_not(fleet):
     core = min(os.sched_getaffinity(0))
     flags = ["--threads=1", "--max-restarts=0", "--no-enable-prefix-caching", *QUICK]
     request = {"prompt": [5] * 2000, "tokens": 1}
-    crowded = fleet.worker(*flags, wrapper=["taskset", "--cpu-list", str(core)])
+    on_core = ["taskset", "--cpu-list", str(core)]
+    crowded = fleet.worker(*flags, wrapper=on_core)
     starved = fleet.worker(*flags)
     os.sched_setaffinity(starved.rank_pids()[0], {core})
-    with hogs(4, core), traffic(crowded, **request), traffic(starved, **request):
+    with busy_processes(4, on_core), traffic(crowded, **request), traffic(starved, **request):
         starved.wait_for_incident()
         wait_until(lambda: crowded.status()["speed"]["relative_cost"])
         time.sleep(2)

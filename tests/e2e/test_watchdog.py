@@ -1,18 +1,16 @@
 """Verdicts on real rank processes, what follows from them, and the alarms that must not sound."""
 
-import contextlib
 import json
 import math
 import os
 import re
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
+from hogs import busy_processes
 from servers import is_alive
 from stub_server import run_lockstep
 from waiting import wait_until
@@ -296,18 +294,6 @@ def test_idleness_is_healthy_and_uses_no_cpu(fleet):
     time.sleep(10)
     assert context_switches(pids) == before and worker.rank_pids() == pids
     assert (worker.probe(), worker.incidents()) == (200, [])
-
-
-@contextlib.contextmanager
-def busy_processes(count, wrapper):
-    program = "import time\nend = time.time() + 300\nwhile time.time() < end: pass"
-    hogs = [subprocess.Popen([*wrapper, sys.executable, "-c", program]) for _ in range(count)]
-    try:
-        yield
-    finally:
-        for hog in hogs:
-            hog.kill()
-            hog.wait()
 
 
 @pytest.mark.slow

@@ -58,15 +58,6 @@ uint64_t job_last_step(const struct job *job)
     return last;
 }
 
-bool job_is_poison(const struct job *job, struct http_problem *problem)
-{
-    struct poison_list *list = job->worker->suspects->list;
-    if (!poison_look_up(list, job->body_hash, clock_now_ms()).is_poison)
-        return false;
-    poison_problem(problem);
-    return true;
-}
-
 void job_cancel(struct job *job)
 {
     if (!job->preparing)

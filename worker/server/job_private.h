@@ -48,7 +48,6 @@ size_t job_places_for(const struct job *job, size_t sequences);
 void job_note_begun(struct job *job);
 /* The last step that any of its sequences was planned into. */
 uint64_t job_last_step(const struct job *job);
-bool job_is_poison(const struct job *job, struct http_problem *problem);
 
 /* The job may be gone after any of the rest. */
 

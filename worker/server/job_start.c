@@ -92,11 +92,13 @@ static void prepare(void *context)
     const struct worker *worker = job->worker;
     struct wire_envelope *envelope = &job->envelope;
     job->body_hash = poison_hash(envelope->tenant, envelope->body);
-    job->failed = !can_serve(job, &job->problem) || job_is_poison(job, &job->problem);
-    if (job->failed)
-        return;
     struct poison_case record =
         poison_look_up(worker->suspects->list, job->body_hash, clock_now_ms());
+    if (record.is_poison)
+        poison_problem(&job->problem);
+    job->failed = record.is_poison || !can_serve(job, &job->problem);
+    if (job->failed)
+        return;
     envelope->suspicion = MAX_OF(envelope->suspicion, record.suspicion);
 
     request_start(&job->request, worker->model, envelope);
