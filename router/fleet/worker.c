@@ -78,7 +78,7 @@ void router_worker_fail(struct router_worker *worker, const char *cause)
     pthread_mutex_lock(&worker->mutex);
     worker->failure_count++;
     if (worker->is_ready)
-        set_state(worker, "set aside", cause);
+        set_state(worker, "out of use", cause);
     worker->routable = worker->is_ready = false;
     pthread_mutex_unlock(&worker->mutex);
 }
@@ -298,7 +298,7 @@ static enum peer_presence presence_of(const struct router_worker *worker)
     for (size_t i = 0; i < COUNT_OF(failures); i++)
         if (strcmp(worker->state, failures[i]) == 0)
             return PEER_FAILED;
-    if (strcmp(worker->state, "set aside") == 0)
+    if (strcmp(worker->state, "out of use") == 0)
         return PEER_IN_DOUBT;
     return worker->is_ready ? PEER_UP : PEER_AWAY;
 }

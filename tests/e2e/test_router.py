@@ -264,7 +264,7 @@ def test_a_failed_request_keeps_its_status_and_never_counts_against_the_worker(r
     rig.start()
     assert [rig.chat().error()[0] for _ in range(20)] == [status] * 20
     assert len(worker.attempts) == 20
-    assert "set aside" not in rig.log()
+    assert "out of use" not in rig.log()
 
 
 def test_a_pooled_connection_that_closes_as_it_is_reused_is_retried_unseen(rig):
@@ -301,7 +301,7 @@ def test_a_full_worker_is_not_hammered_or_blamed(rig, script):
         assert (status, error["code"]) == (429, "workers_full")
     # Each may try on arrival. After that, each probe allows one attempt, or a few if it is slow.
     assert len(worker.attempts) <= 10 + 3 * worker.probe_count
-    assert "set aside" not in rig.log()
+    assert "out of use" not in rig.log()
 
 
 def test_a_full_workers_places_are_refilled_as_they_free(rig):

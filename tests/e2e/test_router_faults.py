@@ -138,7 +138,7 @@ def test_an_engine_that_cuts_off_a_bad_request_for_a_response_stays_in_use(rig):
     body = json.dumps({"stream": True, "max_tokens": 8})
     assert {rig.post("/v1/responses", body).error()[0] for _ in range(4)} == {502}
     assert [len(engine.attempts) for engine in engines] == [4, 4]
-    assert "set aside" not in rig.log() and rig.metric("penalties_total") == 0
+    assert "out of use" not in rig.log() and rig.metric("penalties_total") == 0
 
     engines[0].recover()
     assert {rig.post("/v1/responses", body).result() for _ in range(8)} == {(200, whole_stream(8))}

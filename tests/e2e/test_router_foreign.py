@@ -270,7 +270,7 @@ def test_a_bad_request_keeps_its_answer_and_counts_against_nobody(rig):
     start(rig, PATIENT)
     assert [rig.chat().result() for _ in range(20)] == [(400, b'{"mine":1}')] * 20
     assert [len(engine.attempts) for engine in engines] == [10, 10]
-    assert "set aside" not in rig.log() and rig.metric("suspicions_total") == 0
+    assert "out of use" not in rig.log() and rig.metric("suspicions_total") == 0
 
 
 def test_the_budget_keeps_errors_from_multiplying_the_load(rig):

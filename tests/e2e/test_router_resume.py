@@ -61,7 +61,7 @@ def test_a_request_continues_on_another_worker_with_the_same_bytes(rig, fault, s
     assert (len(second.tokens), second.fingerprint, second.alone) == (3, 0xF1, False)
     rig.wait_idle()
     assert rig.metric("resumes_total", reason=reason) == rig.metric("resumes_total") == 1
-    wait_until(lambda: f"{first.worker.url} is set aside" in rig.log())
+    wait_until(lambda: f"{first.worker.url} is out of use" in rig.log())
 
 
 def test_frames_may_arrive_in_any_pieces_and_unknown_ones_are_skipped(rig):

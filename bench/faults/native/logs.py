@@ -21,13 +21,13 @@ ROUTER_LINES = {
     r"(is outvoted:|had an incident at \S+) its answer to the probe": "router_outvoted",
     r"(is flapping:|had an incident at \S+) it has failed": "router_flapping",
     r"is (ready|loading|no longer)|had an incident": None,
-    r"is (unreachable: .*(timed out|nothing for|silen)|set aside: a stream fell silent)": (
+    r"is (unreachable: .*(timed out|nothing for|silen)|out of use: a stream fell silent)": (
         "router_silent"
     ),
-    r"is (unreachable|set aside: (a stream was cut|a request could not reach it))": "router_lost",
-    r"is (draining|set aside: it is shutting down)": "router_draining",
-    r"is set aside: it was not ready": "router_unready",
-    r"is (stalled|restarting|failed|set_aside|set aside: its group failed)": "router_relayed",
+    r"is (unreachable|out of use: (a stream was cut|a request could not reach it))": "router_lost",
+    r"is (draining|out of use: it is shutting down)": "router_draining",
+    r"is out of use: it was not ready": "router_unready",
+    r"is (stalled|restarting|failed|set_aside|out of use: its group failed)": "router_relayed",
     r"is penalised": "router_penalised",
 }
 ABOUT_A_WORKER = re.compile(r"worker (http://\S+) (.*)")
