@@ -34,16 +34,36 @@ bool operator_avoid_is_unplaced(const json_object *pod)
            kube_text_is(kube_condition(pod, "PodScheduled"), "reason", "Unschedulable");
 }
 
+static bool has_ready_worker(const struct operator_view *view)
+{
+    for (size_t i = 0; i < json_count(view->pods); i++) {
+        const json_object *pod = json_object_array_get_idx(view->pods, i);
+        if (operator_pod_is(pod, "worker") && operator_pod_is_active(pod) &&
+            operator_pod_is_ready(pod))
+            return true;
+    }
+    return false;
+}
+
 enum operator_marker_fate operator_avoid_judge(const struct operator_view *view,
                                                const json_object *marker)
 {
     if (kube_is_deleted(marker))
         return OPERATOR_MARKER_STAYS;
-    int64_t age_ms = view->wall_ms - kube_time_ms(marker, "metadata.creationTimestamp");
-    if (!operator_pod_is_active(marker) || age_ms >= view->settings->avoid_node_ms)
+    int64_t marked_ms = kube_time_ms(marker, "metadata.creationTimestamp");
+    if (!operator_pod_is_active(marker) ||
+        view->wall_ms - marked_ms >= view->settings->avoid_node_ms)
         return OPERATOR_MARKER_EXPIRED;
-    for (size_t i = 0; i < json_count(view->pods); i++)
-        if (operator_avoid_is_unplaced(json_object_array_get_idx(view->pods, i)))
+
+    /* An autoscaler adds a node for just such a pod, so it waits if there is a worker to serve. */
+    int64_t patience_ms = has_ready_worker(view) ? view->settings->replace_interval_ms : 0;
+    for (size_t i = 0; i < json_count(view->pods); i++) {
+        const json_object *pod = json_object_array_get_idx(view->pods, i);
+        int64_t created_ms = kube_time_ms(pod, "metadata.creationTimestamp");
+        /* One that had no node before the marker came has some other trouble. */
+        if (operator_avoid_is_unplaced(pod) && created_ms >= marked_ms &&
+            (patience_ms == 0 || view->wall_ms - created_ms >= patience_ms))
             return OPERATOR_MARKER_IN_THE_WAY;
+    }
     return OPERATOR_MARKER_STAYS;
 }

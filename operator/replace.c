@@ -18,7 +18,7 @@ static bool keeps_failing(const json_object *pod)
            kube_integer(container, "lastState.terminated.exitCode") != EXIT_BAD_FLAGS;
 }
 
-/* A slow worker still serves, and routers give it no more than it can. */
+/* A slow worker still serves, and a request that makes ranks fail would do so on any node. */
 static int count_recent_incidents(const struct operator_view *view, const json_object *pod)
 {
     const json_object *incidents = kube_at(operator_view_report(view, pod), "incidents");
@@ -26,7 +26,7 @@ static int count_recent_incidents(const struct operator_view *view, const json_o
     for (size_t i = 0; i < json_count(incidents); i++) {
         const json_object *incident = json_object_array_get_idx(incidents, i);
         count += view->wall_ms - kube_time_ms(incident, "time") < HOUR_MS &&
-                 !kube_text_is(incident, "reason", "rank_slow");
+                 !kube_text_is(incident, "reason", "rank_slow") && !kube_at(incident, "by_suspect");
     }
     return count;
 }

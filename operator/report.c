@@ -33,12 +33,14 @@ static json_object *read_incident(const json_object *incident, const json_object
         json_to_integer(kube_at(incident, "rank"), &rank) && rank >= 0 && rank < MAX_RANKS;
     bool is_listed = has_rank && (size_t)rank < json_count(ranks);
     const json_object *entry = is_listed ? json_object_array_get_idx(ranks, (size_t)rank) : NULL;
+    bool is_by_suspect = json_object_get_boolean(kube_at(incident, "by_suspect"));
     char time[CLOCK_TEXT_SIZE];
-    return kube_json("{'time':%s,'reason':%p,'rank':%p,'device':%p,'message':%p,'gpus':%p}",
-                     clock_format(kube_time_ms(incident, "time"), time),
-                     bounded_text(incident, "reason"),
-                     has_rank ? json_object_new_int64(rank) : NULL, bounded_text(entry, "device"),
-                     bounded_text(incident, "message"), read_gpus(kube_at(incident, "gpus")));
+    return kube_json(
+        "{'time':%s,'reason':%p,'rank':%p,'device':%p,'message':%p,'gpus':%p,'by_suspect':%p}",
+        clock_format(kube_time_ms(incident, "time"), time), bounded_text(incident, "reason"),
+        has_rank ? json_object_new_int64(rank) : NULL, bounded_text(entry, "device"),
+        bounded_text(incident, "message"), read_gpus(kube_at(incident, "gpus")),
+        is_by_suspect ? json_object_new_boolean(true) : NULL);
 }
 
 struct error operator_incident_describe(const json_object *incident)

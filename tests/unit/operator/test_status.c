@@ -243,6 +243,10 @@ TEST(a_pod_with_many_incidents_is_replaced_while_another_serves)
     view.wall_ms += 6 * MINUTE_MS;
     assert_null(doomed());
     view.wall_ms = NOW_MS;
+    json_object *first = json_object_array_get_idx(incidents, 0);
+    set(first, "by_suspect", json_object_new_boolean(true));
+    assert_null(doomed());
+    json_object_object_del(first, "by_suspect");
     set(view.server, "status", kube_json("{'lastReplacementTime':%p}", kube_new_time(NOW_MS)));
     assert_null(doomed());
 }
@@ -410,6 +414,21 @@ TEST(a_marker_stays_until_it_expires_or_a_worker_has_no_node)
     assert_int_equal(operator_avoid_judge(&view, marker), OPERATOR_MARKER_IN_THE_WAY);
 }
 
+TEST(a_marker_gives_an_autoscaler_time_while_another_worker_serves)
+{
+    begin_serving(3, 3, 1);
+    add_ready_pod("healthy", COMMIT_A);
+    add_unschedulable_pod("always-pending");
+    view.wall_ms += 10 * MINUTE_MS;
+    json_object *marker = keep(operator_avoid_marker(&view, add_set_aside_pod("a")));
+    set(kube_at(marker, "metadata"), "creationTimestamp", kube_new_time(view.wall_ms));
+    add_unschedulable_pod("successor");
+    view.wall_ms += 5 * MINUTE_MS - 1;
+    assert_int_equal(operator_avoid_judge(&view, marker), OPERATOR_MARKER_STAYS);
+    view.wall_ms++;
+    assert_int_equal(operator_avoid_judge(&view, marker), OPERATOR_MARKER_IN_THE_WAY);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -434,6 +453,7 @@ int main(void)
         cmocka_unit_test(only_slow_and_wrong_verdicts_of_one_rank_are_repeats),
         cmocka_unit_test(pods_that_stay_set_aside_are_replaced_one_at_a_time),
         cmocka_unit_test(a_model_that_is_wrong_everywhere_is_replaced_ever_less_often),
+        cmocka_unit_test(a_marker_gives_an_autoscaler_time_while_another_worker_serves),
         cmocka_unit_test(a_marker_stays_until_it_expires_or_a_worker_has_no_node),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
