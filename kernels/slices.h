@@ -6,6 +6,7 @@
 struct slice {
     const void *address; /* on the device */
     size_t bytes;
+    bool is_repeatable; /* every load puts the same bytes there, so it holds no addresses */
 };
 
 /* A zeroed struct is an empty list. Its owner frees `all`. */
@@ -15,12 +16,12 @@ struct slice_list {
     size_t capacity;
 };
 
-static inline void slice_list_add(struct slice_list *list, const void *address, size_t bytes,
-                                  size_t slice_bytes)
+static inline void slice_list_add(struct slice_list *list, struct slice whole, size_t slice_bytes)
 {
-    for (size_t done = 0; done < bytes; done += slice_bytes) {
+    for (size_t done = 0; done < whole.bytes; done += slice_bytes) {
         list->all = memory_grow(list->all, &list->capacity, list->count + 1, sizeof(*list->all));
         list->all[list->count++] =
-            (struct slice){(const char *)address + done, MIN_OF(bytes - done, slice_bytes)};
+            (struct slice){(const char *)whole.address + done,
+                           MIN_OF(whole.bytes - done, slice_bytes), whole.is_repeatable};
     }
 }

@@ -1809,6 +1809,7 @@ components:
               reason: *string
               rank: *maybe_integer
               factor: {type: number, description: If the rank is slow or crawls}
+              by_suspect: {type: boolean, description: Whether a suspect request explains it}
               message: *string
               gpus:
                 type: array

@@ -99,7 +99,7 @@ void cpu_each_row(struct backend *backend, uint32_t rows, uint64_t row_cost,
                   void (*run_row)(const void *context, uint32_t row), const void *context);
 
 /* Adds memory that no step writes to the slices. */
-void cpu_note_read_only(struct backend *backend, const void *memory, size_t bytes);
+void cpu_note_read_only(struct backend *backend, struct slice memory);
 /* cpu_arena_take(), and then that. */
 void *cpu_take_read_only(struct backend *backend, struct cpu_arena *arena, size_t count,
                          size_t size, const char *purpose, struct error *error);

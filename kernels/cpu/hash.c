@@ -47,10 +47,9 @@ bool cpu_hash_buffer(struct backend *backend, const struct backend_buffer *buffe
     return true;
 }
 
-void cpu_note_read_only(struct backend *backend, const void *memory, size_t bytes)
+void cpu_note_read_only(struct backend *backend, struct slice memory)
 {
-    slice_list_add(&backend->slices, memory, bytes,
-                   backend->config.thread_count * SLICE_BYTES_PER_THREAD);
+    slice_list_add(&backend->slices, memory, backend->config.thread_count * SLICE_BYTES_PER_THREAD);
 }
 
 void *cpu_take_read_only(struct backend *backend, struct cpu_arena *arena, size_t count,
@@ -58,7 +57,8 @@ void *cpu_take_read_only(struct backend *backend, struct cpu_arena *arena, size_
 {
     void *memory = cpu_arena_take(arena, count, size, purpose, error);
     if (memory)
-        cpu_note_read_only(backend, memory, count * size);
+        cpu_note_read_only(backend,
+                           (struct slice){memory, count * size, arena == &backend->weights});
     return memory;
 }
 

@@ -34,7 +34,8 @@ struct backend_rotations *cpu_rotations_create(struct backend *backend, struct r
     memcpy(rotations->frequencies, rotation.frequencies, rotation.pairs * sizeof(float));
     rotations->rotation =
         (struct rotation){rotation.pairs, rotation.factor, rotations->frequencies};
-    cpu_note_read_only(backend, rotations, offsetof(struct backend_rotations, run_count));
+    cpu_note_read_only(
+        backend, (struct slice){rotations, .bytes = offsetof(struct backend_rotations, run_count)});
     /* A vector may be read from any element. */
     size_t floats = (size_t)backend->config.limits.tokens * 2 * rotation.pairs + CPU_LANES;
     rotations->rows = cpu_arena_take(&backend->memory, floats, sizeof(float), purpose, error);

@@ -8,7 +8,8 @@
 
 void cuda_note_read_only(struct backend *backend, const void *memory, size_t bytes)
 {
-    slice_list_add(&backend->slices, memory, bytes, SLICE_BYTES);
+    slice_list_add(&backend->slices, (struct slice){memory, bytes, .is_repeatable = true},
+                   SLICE_BYTES);
 }
 
 const struct slice_list *cuda_slices(const struct backend *backend)
@@ -47,5 +48,5 @@ bool cuda_hash_buffer(struct backend *backend, const struct backend_buffer *buff
         return false;
     }
     size_t bytes = (size_t)rows * array->width * element_size(array->type);
-    return cuda_hash_slice(backend, (struct slice){array->values, bytes}, hash, error);
+    return cuda_hash_slice(backend, (struct slice){array->values, .bytes = bytes}, hash, error);
 }

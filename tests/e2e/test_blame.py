@@ -40,7 +40,8 @@ def test_poison_fails_alone_and_the_fleet_lives(fleet, workers, action):
 
     assert call.error()["code"] == "poison_request"
     assert [innocent.answer() for innocent in innocents] == expected
-    assert sum(len(worker.ready().incidents()) for worker in group) == 3
+    incidents = [incident for worker in group for incident in worker.ready().incidents()]
+    assert sorted(incident["by_suspect"] for incident in incidents) == [False, True, True]
 
     # It is remembered, and the official client does not try again.
     assert server.call(COMPLETIONS, poison).status == 422

@@ -18,3 +18,4 @@ def test_a_flipped_bit_names_its_gpu(fleet):
     incident = worker.wait_for_incident()
     assert (incident["reason"], incident["rank"]) == ("wrong_values", 1)
     assert f"{CHANGED}: the rotations" in incident["message"] and uuid(1) in incident["message"]
+    assert len(worker.ready().incidents()) == 1

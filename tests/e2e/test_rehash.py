@@ -75,6 +75,18 @@ def test_a_write_to_an_expert_that_nothing_reads_is_found_while_idle(fleet, mixt
     assert not {*pids} & {*worker.rank_pids()} and len(worker.incidents()) == 1
 
 
+def test_memory_that_is_wrong_again_after_loading_sets_the_worker_aside(fleet):
+    worker = fleet.worker("--tp=2", OFTEN, "--stall-timeout=500ms", faulty=True)
+    stuck = fleet.inject("stuck_bit", rank=1)
+    fleet.inject("flip_weight", rank=1, bit=0, once=True)
+    wait_until(lambda: worker.status()["state"] == "set_aside")
+    incident = worker.incidents()[-1]
+    assert (incident["reason"], incident["rank"]) == ("wrong_values", 1)
+    assert "holds other values than it did at first" in incident["message"]
+    stuck.unlink()
+    worker.ready()
+
+
 def test_a_rank_that_never_pauses_finds_it_too(fleet, mixture):
     worker = fleet.worker("--probe-interval=1s", model=mixture, faulty=True)
     fleet.inject("slow", phase="attention", layer=0, ms=20)
@@ -120,3 +132,4 @@ def test_serving_changes_nothing_that_is_hashed_and_a_flip_does(fleet, tmp_path,
     assert worker.incidents() == []
     fleet.inject("flip_weight", rank=1, at=700, bit=0, once=True)
     assert worker.wait_for_incident()["reason"] == "wrong_values"
+    assert len(worker.ready().incidents()) == 1

@@ -202,6 +202,23 @@ def test_a_flapping_group_is_readmitted_later_each_time_and_then_restarted(fleet
 
 
 @pytest.mark.slow
+def test_a_rank_that_stops_again_on_probation_is_not_readmitted(fleet):
+    worker = fleet.worker()
+    [pid] = worker.rank_pids()
+    for number in 1, 2:
+        worker.ready()
+        os.kill(pid, signal.SIGSTOP)
+        call = worker.complete("Hi", max_tokens=1)
+        worker.wait_for_incident(number)
+        os.kill(pid, signal.SIGCONT)
+        assert call.status == 200
+    os.kill(pid, signal.SIGSTOP)
+    returns = worker.log().count("progress has returned")
+    worker.wait_for_incident(3)
+    assert worker.log().count("progress has returned") == returns
+
+
+@pytest.mark.slow
 def test_a_stall_that_ends_at_once_drops_the_timings_before_it(fleet):
     """Mostly, the rank runs again before the watchdog's next tick."""
     worker = paced_worker(fleet, *QUICK)

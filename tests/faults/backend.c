@@ -15,7 +15,7 @@
  *   skip, repeat, resize
  * In every step:
  *   throttle      the rank's own work, `slow` included, takes `factor` times as long
- *   nan, flip_weight   see weights.h
+ *   nan, flip_weight, stuck_bit   see weights.h
  *   bad_rope      positions turn 1% too fast
  *   bad_heads     query heads are mapped to KV heads as if shards were even
  */
@@ -117,6 +117,13 @@ static struct backend_matrix *faulty_matrix_create(struct backend *backend, uint
                                                    uint32_t columns, struct error *error)
 {
     return survive(NULL, error) ? state.real->matrix_create(backend, rows, columns, error) : NULL;
+}
+
+static bool faulty_hash_slice(struct backend *backend, struct slice slice, uint64_t *hash,
+                              struct error *error)
+{
+    weights_stick(slice, &state.rules);
+    return state.real->hash_slice(backend, slice, hash, error);
 }
 
 static struct backend_cache *faulty_cache_create(struct backend *backend, bool windowed,
@@ -262,6 +269,7 @@ void __wrap_rank_run(const struct backend_ops *ops, struct channel *channel, uin
     faulty.open = faulty_open;
     faulty.matrix_create = faulty_matrix_create;
     faulty.cache_create = faulty_cache_create;
+    faulty.hash_slice = faulty_hash_slice;
     faulty.run = faulty_run;
     faulty.mark = faulty_mark;
     faulty.embed = faulty_embed;

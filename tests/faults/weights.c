@@ -25,6 +25,20 @@ static const char *find_word(const struct slice_list *slices, uint64_t thousandt
     return (const char *)slice->address + offset;
 }
 
+/* This way also reaches an emulated GPU's memory, which the host may not touch. */
+static void flip(const void *address, int64_t bit)
+{
+    off_t offset = (off_t)(uintptr_t)address;
+    int fd = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
+    uint32_t word;
+    if (pread(fd, &word, sizeof(word), offset) != sizeof(word))
+        abort();
+    word ^= 1U << (bit & 31);
+    if (pwrite(fd, &word, sizeof(word), offset) != sizeof(word))
+        abort();
+    close(fd);
+}
+
 void weights_flip(const struct backend_ops *ops, struct backend *backend, const struct rules *rules)
 {
     static bool has_flipped;
@@ -33,16 +47,15 @@ void weights_flip(const struct backend_ops *ops, struct backend *backend, const 
         return;
     has_flipped = true;
     uint64_t thousandths = (uint64_t)rule_number(rule, "at", 500) % 1000;
-    off_t address = (off_t)(uintptr_t)find_word(ops->slices(backend), thousandths);
-    /* This way also reaches an emulated GPU's memory, which the host may not touch. */
-    int fd = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
-    uint32_t word;
-    if (pread(fd, &word, sizeof(word), address) != sizeof(word))
-        abort();
-    word ^= 1U << (rule_number(rule, "bit", 22) & 31);
-    if (pwrite(fd, &word, sizeof(word), address) != sizeof(word))
-        abort();
-    close(fd);
+    flip(find_word(ops->slices(backend), thousandths), rule_number(rule, "bit", 22));
+}
+
+void weights_stick(struct slice slice, const struct rules *rules)
+{
+    static bool is_past;
+    if (!is_past && slice.is_repeatable && rules_claim(rules, "stuck_bit"))
+        flip(slice.address, 0);
+    is_past |= slice.is_repeatable;
 }
 
 void weights_spoil_embedding(const struct backend_ops *ops, struct backend *backend,

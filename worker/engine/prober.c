@@ -4,6 +4,9 @@
 
 /* However cheap a probe is, a client that can make logits overflow gets no more than this. */
 #define ALARMS_APART_MS 1000
+/* A request may have to wait for a probe. Shorter ones are kept in bounds by speed_wants_work(). */
+#define LONG_PROBE_MS 50
+#define REST_AFTER_LONG_PROBE 4
 
 void prober_init(struct prober *prober, struct group *group)
 {
@@ -22,6 +25,7 @@ void prober_note_probe(struct prober *prober, bool was_needed, int64_t start_ns,
 {
     bool was_due = start_ns >= prober_due_ns(prober);
     prober->probed_ns = end_ns;
+    prober->lasted_ns = end_ns - start_ns;
     if (prober->is_alarmed)
         prober->alarmed_ns = start_ns;
     prober->is_alarmed = false;
@@ -50,6 +54,18 @@ int64_t prober_due_ns(const struct prober *prober)
     return prober->is_alarmed ? MIN_OF(due_ns, urgent_ns) : due_ns;
 }
 
+int64_t prober_spare_ns(const struct prober *prober)
+{
+    bool is_long = prober->lasted_ns > LONG_PROBE_MS * NS_PER_MS;
+    return prober->probed_ns + (is_long ? REST_AFTER_LONG_PROBE * prober->lasted_ns : 0);
+}
+
+static bool is_wanted_as_work(const struct prober *prober)
+{
+    return group_wants_work(prober->group) && (prober->start_ns >= prober_spare_ns(prober) ||
+                                               group_state(prober->group) != GROUP_READY);
+}
+
 static bool run_steps(struct group *group, uint32_t generation, uint64_t *step,
                       _Atomic uint64_t *suspect_step)
 {
@@ -70,7 +86,7 @@ bool prober_begin(struct prober *prober)
     prober->start_ns = clock_now_ns();
     prober->is_needed = trust_needs_probe(prober->group);
     bool is_due = prober->start_ns >= prober_due_ns(prober);
-    if (!prober->is_needed && !is_due && !group_wants_work(prober->group))
+    if (!prober->is_needed && !is_due && !is_wanted_as_work(prober))
         return false;
     prober->begun = trust_begin_probe(prober->group);
     return true;

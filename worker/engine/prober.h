@@ -8,6 +8,7 @@ struct prober {
     struct group *group;
     struct check_budget budget;
     int64_t probed_ns;
+    int64_t lasted_ns; /* of that probe */
     int64_t served_ns;
     int64_t alarmed_ns; /* when the last probe that answered an alarm began */
     bool is_alarmed;    /* logits were not finite, and no probe has passed since */
@@ -20,7 +21,7 @@ struct prober {
 
 void prober_init(struct prober *prober, struct group *group);
 
-/* These three are pure. */
+/* These four are pure. */
 
 /* A step for requests has ended. */
 void prober_note_step(struct prober *prober, int64_t now_ns);
@@ -28,6 +29,8 @@ void prober_note_step(struct prober *prober, int64_t now_ns);
 void prober_note_probe(struct prober *prober, bool was_needed, int64_t start_ns, int64_t end_ns);
 /* When the next probe that the group has not asked for is due. */
 int64_t prober_due_ns(const struct prober *prober);
+/* When a slow worker that serves may run one only to have some work to be timed by. */
+int64_t prober_spare_ns(const struct prober *prober);
 
 /*
  * Runs a probe if one is needed, due or wanted as work, numbering its steps on from `step`. It

@@ -31,3 +31,24 @@ bool coverage_verdict(const struct channel_header *header, struct verdict *verdi
     }
     return false;
 }
+
+bool coverage_verdict_on_load(const struct channel_header *header,
+                              struct coverage_baseline *baseline, struct verdict *verdict)
+{
+    for (uint32_t rank = 0; rank < header->setup.rank_count; rank++) {
+        const struct rank_record *record = &header->records[rank];
+        uint64_t hash = atomic_load(&record->rehash.loaded_hash);
+        if (!baseline->is_known)
+            baseline->hashes[rank] = hash;
+        if (hash == baseline->hashes[rank])
+            continue;
+        *verdict = (struct verdict){.reason = VERDICT_WRONG_VALUES, .rank = (int32_t)rank};
+        error_set(&verdict->text,
+                  "rank %u has read the same weights again, but its memory on %.*s holds other "
+                  "values than it did at first",
+                  rank, RANK_DESCRIPTION_SIZE, record->description);
+        return true;
+    }
+    baseline->is_known = true;
+    return false;
+}

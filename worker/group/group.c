@@ -22,6 +22,12 @@ static void set_state(struct group *group, enum group_state state)
     group->config.changed(group->config.context);
 }
 
+/* By the present ranks. */
+static int64_t served_ms_of(const struct group *group)
+{
+    return group->ready_since_ms ? clock_now_ms() - group->ready_since_ms : 0;
+}
+
 static void observe(struct group *group)
 {
     struct observation *seen = group->seen;
@@ -36,7 +42,6 @@ static void observe(struct group *group)
     seen->step = group->step;
     seen->shape = group->shape;
     seen->is_crawling = group->status.speed.is_crawling;
-    seen->is_probe = group->step_is_probe;
     for (uint32_t rank = 0; rank < group->processes.count; rank++)
         observation_read_rank(&group->channel.header->records[rank], seen, &seen->ranks[rank]);
     pthread_mutex_unlock(&group->lock);
@@ -101,7 +106,7 @@ static bool may_suspect_step(const struct group *group, bool blames_arrival)
 static void report(struct group *group, struct verdict verdict, enum group_state state)
 {
     struct group_status *status = &group->status;
-    int64_t served_ms = group->ready_since_ms ? clock_now_ms() - group->ready_since_ms : 0;
+    int64_t served_ms = served_ms_of(group);
     pthread_mutex_lock(&group->lock);
     bool blames_arrival = may_blame_arrival(group, &verdict, served_ms);
     uint64_t newcomer =
@@ -116,7 +121,7 @@ static void report(struct group *group, struct verdict verdict, enum group_state
         .served_ms = served_ms,
         .is_tolerated = verdict.is_from_outside && newcomer == 0 &&
                         group->company >= COMPANY_SUSPECT_BEGUN &&
-                        restarts_are_plenty(&group->restarts, served_ms),
+                        restarts_are_plenty(&group->restarts),
         .newcomer = newcomer,
     };
     group->trust.needs += verdict.reason != VERDICT_RANK_SLOW;
@@ -158,8 +163,13 @@ static void finish_loading(struct group *group)
     stopwatch_meet_ranks(group->stopwatch);
     pthread_mutex_lock(&group->lock);
     group->trust.needs++;
+    /* Its peers say that the first ranks were wrong. */
+    group->baseline.is_known &= !reloads_is_disputed(&group->trust.reloads, clock_now_ms());
     atomic_store(&group->generation, group->generations_started);
     pthread_mutex_unlock(&group->lock);
+    struct verdict verdict;
+    if (coverage_verdict_on_load(group->channel.header, &group->baseline, &verdict))
+        trust_convict(group, &verdict);
     group->config.changed(group->config.context);
 }
 
@@ -229,6 +239,7 @@ static bool tick(struct group *group)
     observe(group);
     enum watchdog_call call = watchdog_tick(&group->watchdog, seen, now_ms);
     publish_ranks(group, now_ms);
+    restarts_note_service(&group->restarts, served_ms_of(group));
 
     struct verdict verdict;
     const uint64_t *expected = group->status.has_been_ready ? &group->status.weights_hash : NULL;
@@ -249,6 +260,9 @@ static bool tick(struct group *group)
         report(group, verdict, state_after(group, GROUP_STALLED));
         if (seen->starting)
             return false;
+    } else if (call == WATCHDOG_RECOVERED && group->watchdog.stall_count > 1) {
+        /* Its probation may have had no work in it, and so would not show a rank stopped again. */
+        trust_request_probe(group);
     } else if (may_become_ready(group)) {
         become_ready(group, now_ms);
     }
@@ -318,12 +332,8 @@ static bool may_restart(struct group *group, int64_t *delay_ms, struct error *er
     if (!group->has_served || incident->verdict.reason == VERDICT_SCHEDULER_STALLED)
         return error_set(error, "%s", cause);
 
-    int64_t served_ms = group->ready_since_ms ? clock_now_ms() - group->ready_since_ms : 0;
-    bool by_suspect =
-        incident->newcomer != 0 || (incident->verdict.suspects_step &&
-                                    incident->company != COMPANY_SHARED && !incident->is_tolerated);
     group->restarts.has_served |= atomic_exchange(&group->has_finished_step, false);
-    if (!restarts_allow(&group->restarts, served_ms, by_suspect, delay_ms))
+    if (!restarts_allow(&group->restarts, group_incident_is_by_suspect(incident), delay_ms))
         return error_set(error, "giving up after %u restarts: %s", group->restarts.used, cause);
     return true;
 }

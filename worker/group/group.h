@@ -68,6 +68,14 @@ struct group_incident {
     uint64_t newcomer; /* the suspect whose arrival is held to have caused it, or 0 */
 };
 
+/* Whether a suspect's own step or arrival explains it. */
+static inline bool group_incident_is_by_suspect(const struct group_incident *incident)
+{
+    return incident->newcomer != 0 ||
+           (incident->verdict.suspects_step && incident->company != COMPANY_SHARED &&
+            !incident->is_tolerated);
+}
+
 struct group_rank_status {
     pid_t pid; /* 0 between a kill and the next start */
     uint64_t step;

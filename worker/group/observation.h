@@ -33,7 +33,6 @@ struct observation {
     /* The last step issued to these ranks; 0 if there was none. */
     uint64_t step;
     struct step_shape shape;
-    bool is_probe;
     struct rank_observation ranks[BACKEND_MAX_RANKS];
 };
 

@@ -2,17 +2,20 @@
 
 #include "common/base/macros.h"
 
-bool restarts_are_plenty(const struct restarts *restarts, int64_t served_ms)
+void restarts_note_service(struct restarts *restarts, int64_t served_ms)
 {
-    return (served_ms >= RESTARTS_FORGIVEN_AFTER_MS ? 0 : restarts->used) < restarts->budget / 2;
-}
-
-bool restarts_allow(struct restarts *restarts, int64_t served_ms, bool by_suspect,
-                    int64_t *delay_ms)
-{
-    *delay_ms = 0;
     if (served_ms >= RESTARTS_FORGIVEN_AFTER_MS)
         restarts->used = 0;
+}
+
+bool restarts_are_plenty(const struct restarts *restarts)
+{
+    return restarts->used < restarts->budget / 2;
+}
+
+bool restarts_allow(struct restarts *restarts, bool by_suspect, int64_t *delay_ms)
+{
+    *delay_ms = 0;
     if (by_suspect) {
         /*
          * The failure that made it a suspect is refunded too. But a group that fails every step

@@ -16,11 +16,12 @@ struct restarts {
                       */
 };
 
-/* Whether under half of the budget is spent, after `served_ms` of being ready. */
-bool restarts_are_plenty(const struct restarts *restarts, int64_t served_ms);
+/* The present ranks have been ready for so long. */
+void restarts_note_service(struct restarts *restarts, int64_t served_ms);
+/* Whether under half of the budget is spent. */
+bool restarts_are_plenty(const struct restarts *restarts);
 /*
- * Accounts for a failure after `served_ms` of being ready. Returns false if the budget is spent.
- * `by_suspect` says that the step was one suspect's own, which poison.h bounds.
+ * Accounts for a failure. Returns false if the budget is spent. `by_suspect` says that the step was
+ * one suspect's own, which poison.h bounds.
  */
-bool restarts_allow(struct restarts *restarts, int64_t served_ms, bool by_suspect,
-                    int64_t *delay_ms);
+bool restarts_allow(struct restarts *restarts, bool by_suspect, int64_t *delay_ms);

@@ -45,6 +45,7 @@ struct group {
     struct rank_processes processes;
     struct watchdog watchdog;
     struct restarts restarts;
+    struct coverage_baseline baseline;
     uint32_t generations_started;
     bool has_ranks;
     int64_t restart_ms; /* while it has none: when new ones may start */

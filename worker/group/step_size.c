@@ -9,6 +9,9 @@
 #define CACHE_COST 4
 #define GREEDY_COST 16 /* for each token of the vocabulary */
 #define DRAW_COST 256
+#define RECURRENCE_COST                                                                            \
+    2048 /* for each value of a state: a row takes a GPU a microsecond or so                       \
+          */
 #define EAGER_COST 4
 #define PROBE_COST 4
 #define WIDENING_COST 8
@@ -71,6 +74,26 @@ static double sampling_cost(const struct model_spec *spec, const struct plan *pl
     return cost;
 }
 
+static double filtering_cost(const struct model_spec *spec, const struct plan *plan)
+{
+    uint32_t count = 0;
+    for (uint32_t i = 0; spec->output.task == MODEL_GENERATES && i < plan->header->output_count;
+         i++) {
+        const struct plan_output *output = &plan->outputs[i];
+        bool has_filter = output->top_p < 1 || output->min_p > 0 || output->top_k > 0;
+        count += (output->temperature > 0 && has_filter) + (output->top_count > 0);
+    }
+    return DRAW_COST * (double)spec->vocab_size * count;
+}
+
+static double recurrence_cost(const struct step_scale *scale, const struct plan *plan)
+{
+    uint32_t longest = 0;
+    for (uint32_t i = 0; scale->setup->on_gpu && i < plan->header->sequence_count; i++)
+        longest = MAX_OF(longest, plan->sequences[i].row_count);
+    return RECURRENCE_COST * scale->state_values * longest;
+}
+
 struct attention_work {
     double products;
     double reads;
@@ -115,6 +138,8 @@ struct step_size step_size_of(const struct step_scale *scale, const struct plan 
         [MEASURE_PRODUCTS] = products,
         [MEASURE_ATTENTION] = products + ATTENTION_COST * attention.products,
         [MEASURE_SAMPLING] = products + sampling_cost(spec, plan),
+        [MEASURE_FILTERS] = products + filtering_cost(spec, plan),
+        [MEASURE_RECURRENCE] = products + recurrence_cost(scale, plan),
         [MEASURE_LAUNCHES] = on_gpu && !only_decodes ? EAGER_COST : 1,
         [MEASURE_WIDENING] = on_gpu && rows >= WIDENED_FROM_ROWS ? WIDENING_COST : 1,
         [MEASURE_CHECKS] = header->kind == PLAN_PROBE ? PROBE_COST : 1,

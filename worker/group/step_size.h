@@ -9,14 +9,16 @@
 
 enum step_measure {
     MEASURE_ROWS,
-    MEASURE_WEIGHTS,   /* that are read */
-    MEASURE_CACHE,     /* those, and the keys, values and states */
-    MEASURE_PRODUCTS,  /* multiply-adds with weights */
-    MEASURE_ATTENTION, /* those, and attention at its dearest */
-    MEASURE_SAMPLING,  /* those, and sampling at its dearest */
-    MEASURE_LAUNCHES,  /* on a GPU, only decoding replays a graph */
-    MEASURE_WIDENING,  /* and many rows have quantised weights widened first */
-    MEASURE_CHECKS,    /* a probe also stops to hash what it has computed */
+    MEASURE_WEIGHTS,    /* that are read */
+    MEASURE_CACHE,      /* those, and the keys, values and states */
+    MEASURE_PRODUCTS,   /* multiply-adds with weights */
+    MEASURE_ATTENTION,  /* those, and attention at its dearest */
+    MEASURE_SAMPLING,   /* those, and sampling at its dearest */
+    MEASURE_FILTERS,    /* those, and the sorting for filters and alternatives */
+    MEASURE_RECURRENCE, /* those, and the rows of one sequence, which a GPU takes in turn */
+    MEASURE_LAUNCHES,   /* on a GPU, only decoding replays a graph */
+    MEASURE_WIDENING,   /* and many rows have quantised weights widened first */
+    MEASURE_CHECKS,     /* a probe also stops to hash what it has computed */
     MEASURE_COUNT,
 };
 

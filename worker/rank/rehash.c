@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/base/clock.h"
+#include "kernels/hash.h"
 #include "worker/rank/rehash_pace.h"
 
 /* Long enough to be worth waking for. */
@@ -64,6 +65,8 @@ bool rehash_add(struct rehash *rehash, const char *name, struct error *error)
         rehash->pace.budget.whole_ns += clock_now_ns() - start_ns;
         loaded->name = rehash->count == first ? memory_format("%s", name) : NULL;
         atomic_fetch_add(&rehash->record->bytes, slice.bytes);
+        if (slice.is_repeatable)
+            atomic_fetch_add(&rehash->record->loaded_hash, hash_term(loaded->hash, rehash->count));
     }
     return true;
 }

@@ -15,6 +15,7 @@
 /* What a rank shows its supervisor. Times are on the monotonic clock. */
 struct rehash_record {
     _Atomic uint64_t bytes;
+    _Atomic uint64_t loaded_hash; /* of the repeatable slices, as they were just after loading */
     _Atomic uint64_t passes;
     /* Every byte has been right at some time since: the start of the last whole pass, or of
      * loading. */

@@ -117,7 +117,8 @@ static void write_incidents(struct buffer *out, const struct worker *worker)
         write_optional(out, "rank", verdict->rank, verdict->rank != VERDICT_NO_RANK);
         if (verdict->factor > 0)
             buffer_format(out, ",\"factor\":" SPEED_FACTOR_FORMAT, verdict->factor);
-        buffer_append(out, STR(",\"message\":"));
+        buffer_format(out, ",\"by_suspect\":%s,\"message\":",
+                      group_incident_is_by_suspect(incident) ? "true" : "false");
         json_write_string(out, str_from(verdict->text.message));
         if (worker->nvml)
             nvml_watch_write(worker->nvml, number, out);

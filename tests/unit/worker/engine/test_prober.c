@@ -38,6 +38,15 @@ TEST(a_cheap_probe_runs_at_every_interval)
     assert_in_range(count_probes((struct life){NS_PER_MS, TICK_NS, false}), 2390, 2400);
 }
 
+TEST(long_probes_take_a_fifth_of_a_slow_workers_time)
+{
+    struct prober prober = {.budget.interval_ns = INTERVAL_NS};
+    prober_note_probe(&prober, false, 0, NS_PER_S);
+    assert_int_equal(prober_spare_ns(&prober), 5 * NS_PER_S);
+    prober_note_probe(&prober, false, 5 * NS_PER_S, 5 * NS_PER_S + NS_PER_MS);
+    assert_int_equal(prober_spare_ns(&prober), 5 * NS_PER_S + NS_PER_MS);
+}
+
 TEST(a_busy_worker_spends_under_half_a_percent_whatever_its_clients_do)
 {
     const struct life lives[] = {
@@ -101,6 +110,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cheap_probe_runs_at_every_interval),
+        cmocka_unit_test(long_probes_take_a_fifth_of_a_slow_workers_time),
         cmocka_unit_test(a_busy_worker_spends_under_half_a_percent_whatever_its_clients_do),
         cmocka_unit_test(an_idle_worker_affords_a_costly_probe_every_minute),
         cmocka_unit_test(an_idle_worker_spends_no_more_than_it_must_for_that),

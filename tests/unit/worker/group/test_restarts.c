@@ -9,11 +9,13 @@ TEST(delays_double_up_to_a_cap_and_then_the_budget_ends)
     struct restarts restarts = {.budget = COUNT_OF(expected_ms)};
     int64_t delay_ms;
     for (size_t i = 0; i < COUNT_OF(expected_ms); i++) {
-        assert_true(restarts_allow(&restarts, 100, false, &delay_ms));
+        assert_true(restarts_allow(&restarts, false, &delay_ms));
         assert_int_equal(delay_ms, expected_ms[i]);
     }
-    assert_false(restarts_allow(&restarts, RESTARTS_FORGIVEN_AFTER_MS - 1, false, &delay_ms));
-    assert_true(restarts_allow(&restarts, RESTARTS_FORGIVEN_AFTER_MS, false, &delay_ms));
+    restarts_note_service(&restarts, RESTARTS_FORGIVEN_AFTER_MS - 1);
+    assert_false(restarts_allow(&restarts, false, &delay_ms));
+    restarts_note_service(&restarts, RESTARTS_FORGIVEN_AFTER_MS);
+    assert_true(restarts_allow(&restarts, false, &delay_ms));
     assert_int_equal(delay_ms, 0);
 }
 
@@ -23,12 +25,12 @@ TEST(any_number_of_poisonous_requests_fits_a_budget_of_one)
     int64_t delay_ms;
     for (int request = 0; request < 20; request++) {
         restarts.has_served = true;
-        assert_true(restarts_allow(&restarts, 0, false, &delay_ms));
-        assert_true(restarts_allow(&restarts, 0, true, &delay_ms));
-        assert_true(restarts_allow(&restarts, 0, true, &delay_ms));
+        assert_true(restarts_allow(&restarts, false, &delay_ms));
+        assert_true(restarts_allow(&restarts, true, &delay_ms));
+        assert_true(restarts_allow(&restarts, true, &delay_ms));
     }
-    assert_true(restarts_allow(&restarts, 0, false, &delay_ms));
-    assert_false(restarts_allow(&restarts, 0, false, &delay_ms));
+    assert_true(restarts_allow(&restarts, false, &delay_ms));
+    assert_false(restarts_allow(&restarts, false, &delay_ms));
 }
 
 TEST(a_group_that_serves_nothing_cannot_blame_requests_for_ever)
@@ -36,10 +38,10 @@ TEST(a_group_that_serves_nothing_cannot_blame_requests_for_ever)
     struct restarts restarts = {.budget = 2};
     int64_t delay_ms;
     for (int request = 0; request < 2; request++) {
-        assert_true(restarts_allow(&restarts, 0, false, &delay_ms));
-        assert_true(restarts_allow(&restarts, 0, true, &delay_ms));
+        assert_true(restarts_allow(&restarts, false, &delay_ms));
+        assert_true(restarts_allow(&restarts, true, &delay_ms));
     }
-    assert_false(restarts_allow(&restarts, 0, false, &delay_ms));
+    assert_false(restarts_allow(&restarts, false, &delay_ms));
 }
 
 int main(void)
