@@ -27,12 +27,16 @@ enum attempt {
     LACKS_PAGES,
 };
 
+static uint32_t tokens_after(const struct sequence *sequence, uint32_t cached)
+{
+    return MIN_OF(sequence_waiting_tokens(sequence), sequence->token_count - cached);
+}
+
 static uint32_t tokens_to_compute(struct scheduler *scheduler, struct sequence *sequence)
 {
-    uint32_t tokens = sequence_waiting_tokens(sequence);
-    if (tokens == 0)
+    if (sequence_waiting_tokens(sequence) == 0)
         return 0;
-    return MIN_OF(tokens, sequence->token_count - cache_find_prefix(&scheduler->cache, sequence));
+    return tokens_after(sequence, cache_find_prefix(&scheduler->cache, sequence));
 }
 
 void admission_add(struct scheduler *scheduler, struct sequence *sequence)
@@ -44,6 +48,15 @@ void admission_send_back(struct scheduler *scheduler, struct sequence *sequence)
 {
     cache_release(&scheduler->cache, sequence);
     queues_send_back(&scheduler->queues, sequence, tokens_to_compute(scheduler, sequence));
+}
+
+void admission_recount(struct scheduler *scheduler)
+{
+    LIST_FOR_EACH (request, &scheduler->queues.requests) {
+        LIST_FOR_EACH (node, &REQUEST_AT(request)->waiting)
+            queues_set_due(&scheduler->queues, SEQUENCE_AT(node),
+                           tokens_to_compute(scheduler, SEQUENCE_AT(node)));
+    }
 }
 
 static void preempt(struct scheduler *scheduler, struct sequence *sequence)
@@ -177,19 +190,35 @@ static bool prefix_is_coming(struct scheduler *scheduler, struct sequence *seque
     return false;
 }
 
+static struct sequence *find_offer(struct scheduler *scheduler, const struct sequence *sequence,
+                                   uint32_t pages)
+{
+    return preemption_offer(&scheduler->queues, &scheduler->cache, sequence->request,
+                            scheduler->config.limits.sequences, pages);
+}
+
 /* Only a request's first place is worth the many sequences that its pages may cost. */
 static bool take_pages(struct scheduler *scheduler, struct sequence *sequence)
 {
     while (!cache_grow(&scheduler->cache, sequence)) {
         if (sequence->request->running > 0)
             return false;
-        struct preemption_offer offer = preemption_offer(&scheduler->queues, sequence->request,
-                                                         scheduler->config.limits.sequences);
-        if (!offer.sequence || offer.pages < cache_pages_lacking(&scheduler->cache, sequence))
+        struct sequence *offered =
+            find_offer(scheduler, sequence, cache_pages_lacking(&scheduler->cache, sequence));
+        if (!offered)
             return false;
-        preempt(scheduler, offer.sequence);
+        preempt(scheduler, offered);
     }
     return true;
+}
+
+/* Whether take_pages() will find enough full pages, once `displaced` has gone. */
+static bool will_have_pages(struct scheduler *scheduler, const struct sequence *sequence,
+                            const struct sequence *displaced)
+{
+    uint32_t lacking = cache_pages_lacking(&scheduler->cache, sequence);
+    return cache_pages_owned(&scheduler->cache, displaced, lacking) == lacking ||
+           (sequence->request->running == 0 && find_offer(scheduler, sequence, lacking));
 }
 
 /* The sequence holds its prefix. Unless it is admitted, that must be released. */
@@ -203,9 +232,11 @@ static enum attempt take_place(const struct round *round, struct sequence *seque
     if (!round->is_passing && round->awaiting_prefix > 0 && sequence_rows_due(sequence) > rows)
         return AWAITS_PROMPTS;
     /* With recurrent layers, it is the displaced one's state that it needs. */
-    bool needs_state = scheduler->config.cache.counts[CACHE_SLOTS] > 0;
-    if (displaced && needs_state)
+    if (displaced && scheduler->config.cache.counts[CACHE_SLOTS] > 0) {
+        if (!will_have_pages(scheduler, sequence, displaced))
+            return LACKS_PAGES;
         preempt(scheduler, displaced);
+    }
     if (!take_pages(scheduler, sequence))
         return LACKS_PAGES;
     if (displaced && scheduler->queues.running_count == scheduler->config.limits.sequences)
@@ -224,14 +255,17 @@ static enum attempt try_to_admit(const struct round *round, struct sequence *seq
         return AWAITS_PROMPTS;
     struct sequence *displaced = NULL;
     if (queues->running_count == slots) {
-        displaced = preemption_offer(queues, sequence->request, slots).sequence;
+        displaced = find_offer(scheduler, sequence, 0);
         if (!displaced)
             return LACKS_SLOT;
     }
     cache_hold_prefix(&scheduler->cache, sequence);
     enum attempt attempt = take_place(round, sequence, displaced, rows);
-    if (attempt != ADMITTED)
-        cache_release(&scheduler->cache, sequence);
+    if (attempt == ADMITTED)
+        return attempt;
+    uint32_t cached = sequence->computed;
+    cache_release(&scheduler->cache, sequence);
+    queues_set_due(queues, sequence, tokens_after(sequence, cached));
     return attempt;
 }
 

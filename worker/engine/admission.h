@@ -18,5 +18,7 @@
 void admission_add(struct scheduler *scheduler, struct sequence *sequence);
 /* A running sequence gives up all that it holds, and waits again. */
 void admission_send_back(struct scheduler *scheduler, struct sequence *sequence);
+/* After the prefix cache has been emptied: counts anew what waiting sequences have to compute. */
+void admission_recount(struct scheduler *scheduler);
 /* Before each step: gives running sequences room for their next token, and admits others. */
 void admission_run(struct scheduler *scheduler);

@@ -223,6 +223,18 @@ uint32_t cache_pages_lacking(const struct cache *cache, const struct sequence *s
     return wanted - MIN_OF(wanted, available(cache, CACHE_FULL_PAGES));
 }
 
+/* What a sequence shares is a prefix. */
+uint32_t cache_pages_owned(const struct cache *cache, const struct sequence *sequence,
+                           uint32_t most)
+{
+    const struct page_table *table = &sequence->held.full;
+    uint32_t count = 0;
+    while (count < MIN_OF(most, table->end) &&
+           pages_holders(cache->pools[CACHE_FULL_PAGES], table->pages[table->end - 1 - count]) == 1)
+        count++;
+    return count;
+}
+
 bool cache_grow(struct cache *cache, struct sequence *sequence)
 {
     const struct cache_config *config = &cache->config;

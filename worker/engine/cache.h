@@ -109,6 +109,9 @@ bool cache_expects_more(const struct cache *cache, struct sequence *sequence,
                         struct sequence *other, uint32_t least_gain);
 /* How many more full pages cache_grow() would need than are available. */
 uint32_t cache_pages_lacking(const struct cache *cache, const struct sequence *sequence);
+/* How many full pages cache_release() would make available, counted no further than `most`. */
+uint32_t cache_pages_owned(const struct cache *cache, const struct sequence *sequence,
+                           uint32_t most);
 /* Takes all that its known tokens still lack, or nothing if that is not available. */
 bool cache_grow(struct cache *cache, struct sequence *sequence);
 /* Gives up all that it holds, and sets `computed` to 0. */

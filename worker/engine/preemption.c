@@ -55,19 +55,20 @@ static bool has_claim(const struct queued_request *request, const struct queued_
     return theirs > ours + 1;
 }
 
-struct preemption_offer preemption_offer(const struct queues *queues,
-                                         const struct queued_request *request, uint32_t slots)
+struct sequence *preemption_offer(const struct queues *queues, const struct cache *cache,
+                                  const struct queued_request *request, uint32_t slots,
+                                  uint32_t pages)
 {
-    struct preemption_offer offer = {0};
+    struct sequence *chosen = NULL;
     const struct list *running = &queues->running;
     for (struct list *node = running->next->next; node != running; node = node->next) {
         struct sequence *sequence = SEQUENCE_AT(node);
         /* Until it has a token to show for its prompt, all its work would be lost. */
         if (!sequence->has_sampled || !has_claim(request, sequence->request, slots))
             continue;
-        offer.pages += sequence->held.full.end;
-        if (!offer.sequence || goes_sooner(sequence, offer.sequence))
-            offer.sequence = sequence;
+        pages -= cache_pages_owned(cache, sequence, pages);
+        if (!chosen || goes_sooner(sequence, chosen))
+            chosen = sequence;
     }
-    return offer;
+    return pages == 0 ? chosen : NULL;
 }

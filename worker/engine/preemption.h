@@ -12,11 +12,10 @@ struct sequence *preemption_choose(const struct queues *queues);
 /* Whether its next sequence comes from another worker, and goes before all others. */
 bool preemption_is_resuming(const struct queued_request *request, uint32_t slots);
 
-struct preemption_offer {
-    struct sequence *sequence; /* the first to go; NULL if the request has a claim on none */
-    uint64_t pages;            /* the most that all of those would free */
-};
-
-/* For a request that waits while all `slots`, or all pages, are taken. */
-struct preemption_offer preemption_offer(const struct queues *queues,
-                                         const struct queued_request *request, uint32_t slots);
+/*
+ * For a request that waits while all `slots`, or all pages, are taken: the first to go of the
+ * sequences that it has a claim on. NULL unless all of those would free `pages` between them.
+ */
+struct sequence *preemption_offer(const struct queues *queues, const struct cache *cache,
+                                  const struct queued_request *request, uint32_t slots,
+                                  uint32_t pages);

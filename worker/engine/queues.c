@@ -73,7 +73,7 @@ static void close_request(struct queues *queues, struct queued_request *request)
     }
 }
 
-static void set_due(struct queues *queues, struct sequence *sequence, uint32_t tokens_due)
+void queues_set_due(struct queues *queues, struct sequence *sequence, uint32_t tokens_due)
 {
     uint64_t change = (uint64_t)tokens_due - sequence->tokens_due;
     sequence->request->tokens_due += change;
@@ -115,7 +115,7 @@ void queues_add(struct queues *queues, struct sequence *sequence, uint32_t token
     sequence->request->sequence_count++;
     sequence->request->has_waited |= sequence->resumed;
     move_to(queues, sequence, SEQUENCE_WAITING);
-    set_due(queues, sequence, tokens_due);
+    queues_set_due(queues, sequence, tokens_due);
 }
 
 void queues_run(struct queues *queues, struct sequence *sequence)
@@ -130,7 +130,7 @@ void queues_send_back(struct queues *queues, struct sequence *sequence, uint32_t
     struct queued_request *request = sequence->request;
     sequence->resumed = true;
     move_to(queues, sequence, SEQUENCE_WAITING);
-    set_due(queues, sequence, tokens_due);
+    queues_set_due(queues, sequence, tokens_due);
     if (request->running == 0) {
         request->has_waited = true;
         request->turn = request->first_turn;
@@ -142,7 +142,7 @@ void queues_finish(struct queues *queues, struct sequence *sequence)
     if (!sequence->request)
         return;
     move_to(queues, sequence, SEQUENCE_FINISHED);
-    set_due(queues, sequence, 0);
+    queues_set_due(queues, sequence, 0);
     if (--sequence->request->sequence_count == 0)
         close_request(queues, sequence->request);
     sequence->request = NULL;
@@ -151,5 +151,5 @@ void queues_finish(struct queues *queues, struct sequence *sequence)
 void queues_recount(struct queues *queues, struct sequence *sequence)
 {
     uint32_t rows = sequence_rows_due(sequence);
-    set_due(queues, sequence, rows > 1 || sequence->is_pooled ? rows : 0);
+    queues_set_due(queues, sequence, rows > 1 || sequence->is_pooled ? rows : 0);
 }

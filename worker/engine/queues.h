@@ -54,6 +54,8 @@ void queues_run(struct queues *queues, struct sequence *sequence);
 void queues_send_back(struct queues *queues, struct sequence *sequence, uint32_t tokens_due);
 /* Harmless if it has finished. */
 void queues_finish(struct queues *queues, struct sequence *sequence);
+/* What the prefix cache has of a waiting sequence has changed. */
+void queues_set_due(struct queues *queues, struct sequence *sequence, uint32_t tokens_due);
 /* After a running sequence's `computed` or tokens have changed. */
 void queues_recount(struct queues *queues, struct sequence *sequence);
 
@@ -69,7 +71,9 @@ static inline int64_t queues_priority(const struct queued_request *request)
 /* The same for computing a prompt. One whose client has seen its answer begin goes before all. */
 static inline int64_t queues_rank(const struct sequence *sequence)
 {
-    return sequence->resumed ? -1 : queues_priority(sequence->request);
+    return sequence->resumed && sequence->token_count > sequence->prompt_count
+               ? -1
+               : queues_priority(sequence->request);
 }
 
 /* The rows that would give each of its sequences a token. */

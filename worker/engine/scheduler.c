@@ -64,6 +64,7 @@ void scheduler_restart(struct scheduler *scheduler)
     LIST_FOR_EACH (node, &scheduler->queues.running)
         admission_send_back(scheduler, SEQUENCE_AT(node));
     cache_forget(&scheduler->cache);
+    admission_recount(scheduler);
 }
 
 /* Planning */
@@ -141,6 +142,7 @@ static void commit_chunk(struct scheduler *scheduler, const struct scheduler_chu
     struct sequence *sequence = chunk->sequence;
     uint32_t position = sequence->computed;
     cache_commit_run(&scheduler->cache, sequence, chunk->row_count);
+    scheduler->counts.prompt_runs += sequence->tokens_due > 0;
     bool finished = false;
     for (uint32_t i = 0; i < chunk->output_count && !finished; i++) {
         position = chunks_next_output(scheduler, sequence, position);

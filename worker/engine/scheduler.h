@@ -37,6 +37,7 @@ struct scheduler_counts {
     uint64_t preemptions;
     uint64_t prompt_tokens; /* of the sequences admitted, each counted once */
     uint64_t cached_tokens; /* those of them that the prefix cache had */
+    uint64_t prompt_runs;   /* parts of prompts that have been computed */
     uint64_t generated_tokens;
 };
 

@@ -54,11 +54,13 @@ static struct {
     double dearest_step;
 } rig;
 
-static void start_with(uint32_t slots, uint32_t pages, uint32_t whole_step_tokens)
+static void start_with(uint32_t slots, uint32_t pages, uint32_t whole_step_tokens, uint32_t states)
 {
     struct scheduler_config config = {
         {STEP_TOKENS, slots, slots, .page_entries = slots * MAX_TOKENS / PLAN_PAGE_TOKENS},
-        {.counts = {pages}, .step_tokens = STEP_TOKENS, .prefix_caching = !whole_step_tokens},
+        {.counts = {pages, [CACHE_SLOTS] = states},
+         .step_tokens = STEP_TOKENS,
+         .prefix_caching = !whole_step_tokens},
         {MODEL_POOL_LAST, .whole_step_tokens = whole_step_tokens},
         step_cost_of(model(), false, STEP_TOKENS),
     };
@@ -69,7 +71,7 @@ static void start_with(uint32_t slots, uint32_t pages, uint32_t whole_step_token
 
 static void start(uint32_t slots, uint32_t pages)
 {
-    start_with(slots, pages, 0);
+    start_with(slots, pages, 0, 0);
 }
 
 static void stop(void)
@@ -96,7 +98,7 @@ static struct client *submit(struct ask ask)
             .choice = i % choices,
             .tokens = tokens,
             .token_count = ask.prompt,
-            .prompt_count = ask.prompt,
+            .prompt_count = ask.prompt - ask.resumed,
             .token_limit = ask.prompt + MAX_OF(ask.answer, 1),
             .first_reported = ask.prompt,
             .origin = origin,
@@ -303,7 +305,7 @@ TEST(one_input_passes_a_batch_that_still_fills_its_steps)
 {
     for (uint32_t whole = 0; whole <= 128; whole += 128) {
         for (uint32_t length = 8; length <= 200; length += 192) {
-            start_with(SLOTS, AMPLE_PAGES, whole);
+            start_with(SLOTS, AMPLE_PAGES, whole, 0);
             struct client *batch = submit((struct ask){length, .prompts = 500});
             run(2);
             assert_int_equal(rig.plan.header->token_count, whole ? MAX_OF(whole, length) : 256);
@@ -445,6 +447,44 @@ TEST(a_prompt_counts_once_among_the_tokens_due)
     stop();
 }
 
+TEST(nobody_loses_a_place_for_pages_that_would_not_come_free)
+{
+    start(SLOTS, 256);
+    submit((struct ask){2400, 80, .choices = 16});
+    run(20);
+    struct client *large = submit((struct ask){.prompt = 3000, .answer = 1});
+    steps_to_finish(large);
+    assert_int_equal(rig.scheduler.counts.preemptions, 0);
+    stop();
+}
+
+TEST(nor_a_recurrent_state_for_a_sequence_that_lacks_pages)
+{
+    start_with(4, 200, 0, 8);
+    submit((struct ask){20, 300, .choices = 3, .priority = 1});
+    run(4);
+    submit((struct ask){2000, 100, .prompts = 2});
+    run(60);
+    assert_int_equal(rig.scheduler.counts.preemptions, 0);
+    stop();
+}
+
+TEST(a_prompt_that_is_sent_back_keeps_its_priority_and_counts_in_full)
+{
+    start(SLOTS, AMPLE_PAGES);
+    struct client *patient = submit((struct ask){1000, 1, .priority = 10});
+    run(2);
+    scheduler_restart(&rig.scheduler);
+    assert_int_equal(steps_to_finish(submit((struct ask){.prompt = 1024, .answer = 1})), 4);
+    steps_to_finish(patient);
+
+    submit((struct ask){.prompt = 1000, .answer = 50});
+    run(8);
+    scheduler_restart(&rig.scheduler);
+    assert_true(scheduler_count(&rig.scheduler).tokens_due > 1000);
+    stop();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -467,6 +507,9 @@ int main(void)
         cmocka_unit_test(a_step_does_not_try_every_request_that_wants_more_pages),
         cmocka_unit_test(nobody_starves_and_little_is_computed_twice),
         cmocka_unit_test(a_prompt_counts_once_among_the_tokens_due),
+        cmocka_unit_test(nobody_loses_a_place_for_pages_that_would_not_come_free),
+        cmocka_unit_test(nor_a_recurrent_state_for_a_sequence_that_lacks_pages),
+        cmocka_unit_test(a_prompt_that_is_sent_back_keeps_its_priority_and_counts_in_full),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
