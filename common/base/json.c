@@ -265,6 +265,14 @@ json_object *json_member(const json_object *object, const char *key)
     return member;
 }
 
+uint64_t json_to_hash(const json_object *value)
+{
+    struct str text = json_to_str(value);
+    bool is_hash = text.length == 2 * sizeof(uint64_t) &&
+                   strspn(text.data, "0123456789abcdefABCDEF") == text.length;
+    return is_hash ? strtoull(text.data, NULL, 16) : 0;
+}
+
 struct str json_to_str(const json_object *value)
 {
     if (!json_object_is_type(value, json_type_string))

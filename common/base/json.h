@@ -30,6 +30,8 @@ struct str json_to_str(const json_object *value);
 struct str json_number_text(const json_object *value);
 /* Such a value's double is only the nearest one, or infinite: json_number_text() has its digits. */
 bool json_is_wide_integer(const json_object *value);
+/* A string of 16 hexadecimal digits, as a number; 0 for anything else. */
+uint64_t json_to_hash(const json_object *value);
 /* The nearest double. False unless `value` is a number and that double is finite. */
 bool json_to_number(const json_object *value, double *number);
 /* False unless `value` is exactly a whole number that 64 signed bits hold; as 3.0 or 3e2, 53 bits.

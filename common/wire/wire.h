@@ -176,6 +176,8 @@ enum wire_flag {
     WIRE_KEPT = 16,
     /* On a heartbeat: none of the request's sequences has joined the batch yet. */
     WIRE_QUEUED = 32,
+    /* With WIRE_QUEUED: the queue has just moved. Only a hand-back has WIRE_SUSPECT. */
+    WIRE_MOVING = WIRE_SUSPECT,
     /* With WIRE_FAILED_ALONE: it had made its SUSPICION_TOKENS. Only WIRE_ACCEPT has WIRE_KEPT. */
     WIRE_LATE = WIRE_KEPT,
     /* With WIRE_SUSPECT: the rank died of a signal from outside. */

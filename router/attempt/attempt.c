@@ -64,6 +64,7 @@ void router_attempt_close(struct router_attempt *attempt)
 void router_attempt_begin(struct router_attempt *attempt)
 {
     http_log_note(attempt->exchange, "worker", str_from(attempt->ticket.worker->url));
+    attempt->has_begun = false;
     char text[16];
     if (++attempt->count > 1)
         http_log_note(
@@ -122,10 +123,13 @@ bool router_attempt_is_completion(const struct router_attempt *attempt)
 
 void router_attempt_note_first_token(struct router_attempt *attempt)
 {
+    if (attempt->has_begun)
+        return;
+    attempt->has_begun = true;
+    attempt->ticket.worker->began_ms = clock_now_ms();
     if (attempt->first_token_ns != 0)
         return;
     attempt->first_token_ns = clock_now_ns();
-    attempt->ticket.worker->began_ms = attempt->first_token_ns / NS_PER_MS;
     if (router_attempt_generates(attempt))
         metrics_observe(&attempt->thread->shared->stats.first_token,
                         attempt->first_token_ns - attempt->arrived_ns);

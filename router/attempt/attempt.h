@@ -49,6 +49,7 @@ struct router_attempt {
     /* private */
     uint64_t hash; /* of tenant and body; 0 until it is needed */
     unsigned count;
+    bool has_begun; /* the present attempt has had a token */
     int64_t keep_alive_ms;
     struct loop_timer keep_alive;
 };
@@ -73,7 +74,7 @@ enum wire_endpoint router_attempt_endpoint(const struct router_attempt *attempt)
 bool router_attempt_generates(const struct router_attempt *attempt);
 /* Whether the route is chat or completions. */
 bool router_attempt_is_completion(const struct router_attempt *attempt);
-/* Only the first call counts. */
+/* Only the first call of each attempt counts. */
 void router_attempt_note_first_token(struct router_attempt *attempt);
 /* From now on, a stream that has been quiet for this long gets a keep-alive. */
 void router_attempt_keep_alive(struct router_attempt *attempt, int64_t interval_ms);

@@ -41,9 +41,9 @@ void foreign_call_watch(struct foreign_call *call, size_t body_bytes)
     struct foreign_limits limits = router_tuning_foreign(&attempt->thread->shared->tuning);
     struct foreign_demand demand = {
         .prompt_bytes = body_bytes,
-        .max_tokens = attempt->body.max_tokens,
+        .max_tokens = attempt->body.demand.max_tokens,
         .streamed = attempt->body.streamed,
-        .has_choices = attempt->body.has_choices,
+        .has_choices = attempt->body.demand.choice_count > 1,
         .may_go_quiet = continuation ? foreign_continuation_may_go_quiet(continuation)
                                      : attempt->body.may_go_quiet,
     };

@@ -49,6 +49,7 @@ void foreign_stay_review(struct router_foreign *foreign, const struct foreign_li
     size_t shown = foreign_stream_shown(&foreign->stream);
     struct router_sighting seen = {
         .is_queued = is_queued,
+        .may_be_running = evidence->runs_unseen,
         .is_movable = is_movable(foreign),
         .is_begun = foreign->is_shown,
         .stayed_ms = is_queued ? waited_ms : stayed_ms,

@@ -242,6 +242,8 @@ static void reconsider(struct router_native *native, const struct wire_frame *fr
     struct router_attempt *attempt = native->attempt;
     bool is_queued = frame->kind == WIRE_HEARTBEAT && (frame->flags & WIRE_QUEUED) &&
                      native->token_count == native->resumed_at;
+    if (is_queued && (frame->flags & WIRE_MOVING))
+        attempt->ticket.worker->began_ms = clock_now_ms();
     if (!is_queued && attempt->ticket.worker->slowdown <= 1)
         return;
     struct router_sighting seen = {

@@ -20,6 +20,7 @@
 /* What an attempt has seen of its request. */
 struct router_sighting {
     bool is_queued;      /* the worker has not begun it */
+    bool may_be_running; /* though it seems queued: another engine may be slow with its prompt */
     bool is_movable;     /* nothing would be lost that `made_tokens` does not count */
     bool is_begun;       /* there is some answer to go on from */
     int64_t stayed_ms;   /* at this worker; if it is queued, for how long that is certain */

@@ -54,7 +54,8 @@ static void note_unready(struct findings *findings, const struct router_worker *
     if (!router_choice_is_of_kind(worker, ticket) ||
         (ticket->fingerprint != 0 && fingerprint != 0 && fingerprint != ticket->fingerprint))
         return;
-    if (worker->is_starting || worker->is_pod)
+    /* One that is barred has said that it is ready, and will serve again or reload. */
+    if (worker->is_starting || worker->is_pod || worker->barred_state)
         findings->starter = worker;
     else
         findings->absent = worker;

@@ -7,7 +7,6 @@
 
 #include "common/wire/wire.h"
 
-#define HASH_DIGITS 16
 #define MAX_COST 1e9
 #define MAX_REQUEST_COUNT 1000000
 
@@ -17,14 +16,6 @@ static double number_up_to(const json_object *object, const char *key, double ma
     if (!json_to_number(json_member(object, key), &number) || number < 0)
         return 0;
     return MIN_OF(number, maximum);
-}
-
-static uint64_t read_hash(const json_object *object, const char *key)
-{
-    struct str text = json_to_str(json_member(object, key));
-    if (text.length != HASH_DIGITS || strspn(text.data, "0123456789abcdefABCDEF") != HASH_DIGITS)
-        return 0;
-    return strtoull(text.data, NULL, 16);
 }
 
 /* 0 if there is none. */
@@ -44,7 +35,7 @@ static struct peer_claims read_claims(const json_object *status, uint64_t model)
         .hardware = hash_text(speed, "hardware", model),
         .cost = (float)number_up_to(speed, "relative_cost", MAX_COST),
         .probe_class = hash_text(probe, "class", model),
-        .answer = read_hash(probe, "answer"),
+        .answer = json_to_hash(json_member(probe, "answer")),
     };
 }
 
@@ -90,7 +81,7 @@ static void read_status(struct router_health *report, const json_object *status)
     set_state(report, state);
     error_set(&report->detail, "%.*s", STR_ARG(json_to_str(json_member(status, "message"))));
     report->ready = str_is(state, "ready");
-    report->fingerprint = read_hash(status, "fingerprint");
+    report->fingerprint = json_to_hash(json_member(status, "fingerprint"));
     struct str numerics = json_to_str(json_member(status, "numerics"));
     report->numerics = numerics.data ? XXH3_64bits(numerics.data, numerics.length) | 1 : 0;
     report->stream_store = (uint32_t)number_up_to(status, "stream_store", UINT32_MAX);

@@ -49,8 +49,8 @@ void router_worker_release(struct router_worker *worker)
 
 static bool means_starting(const char *state)
 {
-    static const char *const states[] = {"loading",     "restarting", "stalled",  "unhealthy",
-                                         "unavailable", "suspected",  "set_aside"};
+    static const char *const states[] = {"loading",   "restarting",  "stalled",
+                                         "unhealthy", "unavailable", "suspected"};
     for (size_t i = 0; i < COUNT_OF(states); i++)
         if (strcmp(state, states[i]) == 0)
             return true;

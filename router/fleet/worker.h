@@ -58,7 +58,7 @@ struct router_worker {
     _Atomic bool has_suspect_apart; /* kept likewise: its one suspect must stay the only one */
     _Atomic uint32_t limit;         /* how many in flight it is believed to have room for */
     _Atomic int64_t joined_ms;      /* when its warm-up began */
-    _Atomic int64_t began_ms;       /* when a request of this router last had its first token */
+    _Atomic int64_t began_ms;       /* when its queue last moved, as far as this router knows */
     _Atomic float slowdown;     /* how many times as long as it should its work takes; 1 if sound */
     const char *_Atomic engine; /* a literal; NULL while unknown */
     const char *_Atomic barred_state; /* a literal, or NULL; changed under the mutex */

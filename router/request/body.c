@@ -284,8 +284,6 @@ struct router_body router_body_read(struct str content_type, struct str body,
         .streamed = str_is(members.stream, "true"),
         .may_go_quiet =
             members.tools.length > strlen("[]") || str_is(members.include_reasoning, "false"),
-        .has_choices = demand.choice_count > 1,
-        .max_tokens = demand.max_tokens,
     };
 }
 

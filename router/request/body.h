@@ -13,12 +13,10 @@ struct router_body {
     struct router_affinity affinity; /* tenants share no cache, so each has its own */
     int64_t priority;                /* lower is sooner */
     struct router_demand demand;
-    uint32_t max_tokens; /* 0 if not given */
     bool has_salt;
     bool has_prompt; /* or messages, or input */
     bool streamed;
     bool may_go_quiet; /* an engine may hold back a tool call, or hide its reasoning */
-    bool has_choices;  /* several, by `n` or by a list of prompts */
 };
 
 /* For JSON. Of a multipart form it finds the model alone. */

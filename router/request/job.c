@@ -145,6 +145,13 @@ static void give_up(struct router_job *job, const struct router_outcome *outcome
     router_attempt_fail(attempt, &problem);
 }
 
+/* Another worker goes on from tokens only if it has the model that made them. */
+static void keep_model(struct router_ticket *ticket)
+{
+    if (ticket->model == 0)
+        ticket->begun_model = router_worker_first_model(ticket->worker);
+}
+
 static void move(struct router_job *job, const struct router_outcome *outcome,
                  const struct router_decision *decision)
 {
@@ -153,8 +160,8 @@ static void move(struct router_job *job, const struct router_outcome *outcome,
     router_foreign_stop(job->foreign);
     job->history = decision->history;
     attempt->ticket.shunned_id = attempt->ticket.worker->id;
-    if (outcome->token_count > 0 && attempt->ticket.model == 0)
-        attempt->ticket.begun_model = router_worker_first_model(attempt->ticket.worker);
+    if (outcome->token_count > 0)
+        keep_model(&attempt->ticket);
     if (outcome->was_accepted) {
         attempt->ticket.priority = ROUTER_RESUME;
         attempt->quiet_since_ms = clock_now_ms();
@@ -192,7 +199,7 @@ static bool suffer(struct router_attempt *attempt, const struct router_outcome *
 
 /* What it has done so far counts as it would after a loss. Nothing else of its history changes. */
 static void leave_for(struct router_job *job, const struct router_sighting *seen,
-                      struct router_worker *target)
+                      const struct router_plan *plan)
 {
     struct router_attempt *attempt = &job->attempt;
     router_attempt_hang_up(attempt);
@@ -200,8 +207,7 @@ static void leave_for(struct router_job *job, const struct router_sighting *seen
     if (!seen->is_begun)
         forget_tokens(attempt);
     if (seen->fresh_tokens > 0) {
-        if (attempt->ticket.model == 0)
-            attempt->ticket.begun_model = router_worker_first_model(attempt->ticket.worker);
+        keep_model(&attempt->ticket);
         attempt->ticket.priority = ROUTER_RESUME;
         job->history.is_resume = true;
         job->history.fruitless_count = 0;
@@ -211,19 +217,22 @@ static void leave_for(struct router_job *job, const struct router_sighting *seen
     } else if (!seen->is_queued) {
         job->history.deadline_ms += seen->stayed_ms; /* that was no time spent waiting */
     }
-    if (!router_dispatcher_move(attempt->thread->dispatcher, &attempt->ticket, target))
+    if (!router_moving_follow(&job->moving, attempt, seen, plan))
         router_waiting_begin(&job->waiting);
 }
 
 static void reconsider(struct router_attempt *attempt, const struct router_sighting *seen)
 {
     struct router_job *job = job_of(attempt);
-    struct router_plan plan =
-        router_moving_plan(&job->moving, attempt, seen, job->history.deadline_ms);
-    if (plan.urge == ROUTER_URGE_TIME_OUT)
+    int64_t deadline_ms = router_moving_deadline_ms(attempt, seen, job->history.deadline_ms);
+    struct router_plan plan = router_moving_plan(&job->moving, attempt, seen, deadline_ms);
+    if (plan.urge == ROUTER_URGE_TIME_OUT) {
         router_waiting_time_out(&job->waiting);
-    else if (plan.target)
-        leave_for(job, seen, plan.target);
+    } else if (plan.target) {
+        /* It keeps the time that it would have had where it is. */
+        job->history.deadline_ms = seen->is_queued ? deadline_ms : job->history.deadline_ms;
+        leave_for(job, seen, &plan);
+    }
 }
 
 static void start_native(struct router_job *job)

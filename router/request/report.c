@@ -118,10 +118,12 @@ static void write_worker_counts(struct buffer *out, struct router_fleet *fleet)
     write_barred(out, set);
     name = "lockstep_router_worker_slowdown";
     metrics_family(out, name, "gauge",
-                   "How many times as long as it should a worker's work takes; 1 if it is sound.");
-    for (size_t i = 0; i < set->count; i++)
-        metrics_sample(out, name, LABELS("worker", set->workers[i]->url),
-                       (double)set->workers[i]->slowdown);
+                   "How many times as long as it should a slow worker's work takes.");
+    for (size_t i = 0; i < set->count; i++) {
+        double slowdown = set->workers[i]->slowdown;
+        if (slowdown > 1)
+            metrics_sample(out, name, LABELS("worker", set->workers[i]->url), slowdown);
+    }
     router_snapshot_release(set);
 }
 

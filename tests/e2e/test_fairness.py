@@ -143,9 +143,35 @@ def test_a_direct_request_outwaits_the_timeout_while_the_queue_moves(fleet):
         assert call.status == 200
 
 
+@pytest.mark.slow
+def test_no_request_times_out_behind_a_prompt_that_advances_while_slots_are_free(fleet):
+    worker = fleet.worker("--max-num-batched-tokens=16", "--queue-timeout=2s", faulty=True)
+    router = fleet.router([worker], "--queue-timeout=2s")
+    fleet.inject("slow", phase="attention", layer=0, ms=100)
+    document = [5] * 640
+    first = worker.complete([*document, 6], max_tokens=1)
+    worker.wait_for_sequences(1)
+    calls = [server.complete([*document, 7], max_tokens=1) for server in (worker, router)]
+    assert [call.status for call in (first, *calls)] == [200] * 3
+
+
+@pytest.mark.slow
+def test_a_queued_direct_request_outlasts_wrong_values_and_a_long_reload(fleet):
+    flags = ["--max-num-seqs=1", "--queue-timeout=2s", "--probe-interval=50ms"]
+    worker = fleet.worker(*flags, faulty=True)
+    fleet.inject("slow", phase="attention", layer=0, ms=20)
+    running = worker.complete([5], max_tokens=4000, ignore_eos=True)
+    worker.wait_for_sequences(1)
+    queued = worker.complete([6], max_tokens=1)
+    worker.wait_for_sequences(2)
+    fleet.inject("slow", phase="load_weights", ms=3000, once=True)
+    fleet.inject("flip_weight", bit=0, once=True)
+    assert (running.status, queued.status) == (503, 200)
+
+
 @pytest.mark.release
-def test_a_queued_stream_gets_keep_alives_unless_it_is_about_to_time_out(fleet):
-    worker = fleet.worker("--max-num-seqs=1", "--queue-timeout=1h", faulty=True)
+def test_a_queued_stream_gets_keep_alives(fleet):
+    worker = fleet.worker("--max-num-seqs=1", faulty=True)
     running, _ = start_held(fleet, worker, {"prompt": [5], "max_tokens": 1}, 0)
     queued = worker.complete("Hi", stream=True)
     assert queued.response.readline() == b": keep-alive\n"
@@ -171,7 +197,7 @@ def test_large_requests_and_other_tenants_leave_room_in_the_queue(fleet, request
 
 
 def test_heartbeats_say_whether_a_request_is_queued(fleet):
-    heartbeat, accept, queued = 0, 1, 32
+    heartbeat, accept, moving, queued = 0, 1, 2, 32
     worker = fleet.worker("--max-num-seqs=1", faulty=True)
     running, hold = start_held(fleet, worker, {"prompt": [5], "max_tokens": 1}, 0)
     body = json.dumps({"prompt": [6] * 20}).encode()
@@ -183,7 +209,8 @@ def test_heartbeats_say_whether_a_request_is_queued(fleet):
         return tuple(call.response.read(length)[:2])
 
     wait_until(lambda: read_frame()[0] == accept)
-    assert read_frame() == (heartbeat, queued)
+    assert read_frame() in [(heartbeat, queued), (heartbeat, queued | moving)]
+    wait_until(lambda: read_frame() == (heartbeat, queued))
     fleet.hold(10)
     hold.unlink()
     wait_until(lambda: read_frame() == (heartbeat, 0))

@@ -191,6 +191,41 @@ def test_a_request_times_out_in_a_workers_queue_only_once_that_stands_still(rig)
     assert last.error()[1]["code"] == "workers_full"
 
 
+@pytest.mark.slow
+def test_a_request_that_has_outwaited_the_timeout_keeps_its_time_when_it_moves(rig):
+    def queued_briefly(attempt):
+        attempt.accept()
+        time.sleep(0.25)
+        attempt.send(frame(Kind.HEARTBEAT, flags=WIRE_QUEUED))
+        time.sleep(0.1)
+        attempt.finish()
+
+    busy, joining = rig.worker(queued), rig.worker(queued_briefly)
+    start_on(rig, busy, "--queue-timeout=3s")
+    last = rig.chat()
+    wait_until(lambda: busy.attempts)
+    busy.script = healthy
+    until = time.monotonic() + 3.5
+    while time.monotonic() < until:
+        assert rig.chat().result()[0] == 200
+        time.sleep(0.1)
+    open_all(rig)
+    assert last.result() == (200, joining.attempts[0].answer())
+
+
+def test_a_stream_does_not_wait_for_a_worker_that_is_set_aside(rig):
+    first = rig.worker(lambda attempt: attempt.accept().emit(3).hold())
+    rig.worker(fingerprint=0xF2)
+    start_on(rig, first, "--return-timeout=500ms", "--max-attempts=5")
+    call = rig.chat()
+    call.read_event()
+    open_all(rig)
+    first.kill()
+    first.status["state"] = "set_aside"
+    first.start()
+    assert call.error()[1]["code"] == "cannot_resume"
+
+
 def test_a_resumed_stream_returns_to_its_worker_if_that_can_run_it_first(rig):
     first = rig.worker(lambda attempt: attempt.accept().emit(3).hold())
     busy = rig.worker(queued)
@@ -225,12 +260,37 @@ def test_a_stream_that_another_engine_keeps_queued_moves(rig, observes):
     assert moves(rig) == ({} if observes else {"queued": 1})
 
 
+class QueueingEngine(FakeEngine):
+    """It counts every request as waiting, and `running` others."""
+
+    def __init__(self, script, running):
+        self.gauges = {"running": running, "waiting": 3}
+        super().__init__(script)
+
+    def metrics(self):
+        lines = [f'vllm:num_requests_{name}{{engine="0"}} {n}\n' for name, n in self.gauges.items()]
+        return "".join(lines).encode()
+
+
 def test_a_stream_that_another_engine_keeps_queued_times_out(rig):
-    rig.workers.append(FakeEngine(lambda request: request.hold(), waiting=3))
+    rig.workers.append(QueueingEngine(lambda request: request.hold(), running=0))
     rig.start("--queue-timeout=300ms", "--foreign-stall-timeout=60s")
     status, error = rig.chat(model="m").error()
     assert (status, error["code"]) == (429, "workers_full")
     rig.wait_idle()
+
+
+@pytest.mark.slow
+def test_one_that_the_engine_may_be_running_does_not(rig):
+    release = threading.Event()
+    engine = QueueingEngine(lambda request: request.hold(release.is_set).open().finish(), running=1)
+    rig.workers.append(engine)
+    rig.start("--queue-timeout=300ms", "--foreign-stall-timeout=60s")
+    call = rig.chat(model="m")
+    wait_until(lambda: engine.running)
+    wait_for_probes(engine, 3)
+    release.set()
+    assert call.result() == (200, whole_stream(8))
 
 
 class SteppingEngine(TokenEngine):

@@ -11,7 +11,8 @@
 #include "common/base/memory.h"
 #include "common/base/thread.h"
 
-#define MAX_THREADS (2 * TURNS_MAX_PAUSED + 32) /* for all that may pause, and all that may run */
+/* For all that may pause, and all that may run. */
+#define MAX_THREADS (2 * TURNS_MAX_PAUSED + TURNS_MAX_FOLLOWING + 32)
 #define METER_INTERVAL_NS (NS_PER_MS / 2)
 #define PAUSED_POLL_NS (200 * NS_PER_MS)
 
@@ -173,6 +174,7 @@ static void pause_run(struct job_pool_run *run, const _Atomic bool *event)
     struct job_pool *pool = run->pool;
     struct turn *turn = &run->task->turn;
     bool is_wanted = !atomic_load(&run->task->abandoned) && !pool->stopping;
+    turn->follows = event != NULL;
     bool has_room = is_wanted && make_room(pool, turn);
     if (is_wanted && !has_room && turn->urgent)
         return; /* it keeps its place */
@@ -315,7 +317,7 @@ struct job_pool_counts job_pool_counts(struct job_pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
     struct job_pool_counts counts = pool->counts;
-    counts.paused = pool->turns.paused.count;
+    counts.paused = pool->turns.paused.count + pool->turns.following.count;
     pthread_mutex_unlock(&pool->lock);
     return counts;
 }

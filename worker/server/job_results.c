@@ -61,7 +61,7 @@ static void fail_for_logits(struct job *job, uint32_t position)
     job_close_as(job, OUTCOME_FAILED);
 }
 
-/* That is the request's own doing, so no other worker is tried. */
+/* Unless the worker is crowded, that is the request's own doing, so no other is tried. */
 static void fail_for_dead_end(struct job *job, enum sequence_dead_end dead_end, uint32_t generated)
 {
     static const char *const causes[] = {
@@ -75,7 +75,10 @@ static void fail_for_dead_end(struct job *job, enum sequence_dead_end dead_end, 
     bool is_load = dead_end == DEAD_END_CROWDED;
     http_problem_set(&problem, is_load ? 429 : 400, is_load ? "overloaded" : NULL, NULL,
                      "after %u tokens, %s", generated, causes[dead_end]);
-    job_fail(job, &problem);
+    if (is_load)
+        job_refuse(job, WIRE_FULL, &problem);
+    else
+        job_fail(job, &problem);
 }
 
 static void on_result(void *owner, uint32_t position, const struct plan_result *result)

@@ -2,8 +2,8 @@
 #include "common/base/clock.h"
 #include "worker/server/job_private.h"
 
-/* The longest that a stream is left silent so that a timeout can still be its status. */
-#define MAX_SILENCE_MS 60000
+/* Routers hear of a move for so long, so that no request's heartbeat misses it. */
+#define MOVING_MS (2 * OUTLET_TICK_MS)
 
 void job_note_begun(struct job *job)
 {
@@ -18,6 +18,22 @@ static void notice_beginning(struct job *job)
         if (job->strands[i].sequence && job->strands[i].sequence->was_admitted)
             job_note_begun(job);
     }
+}
+
+/*
+ * With slots free, a request waits only because prompts finish sooner one after another. And while
+ * the ranks are being mended, it waits for them as those that have begun do.
+ */
+static void notice_moving(struct worker *worker, int64_t now_ms)
+{
+    struct scheduler_counts counts = engine_counts(worker->engine);
+    bool has_free_slots =
+        counts.running < group_setup(engine_group(worker->engine))->limits.sequences;
+    enum worker_state state = worker_state(worker);
+    if ((has_free_slots && counts.prompt_runs != worker->prompt_runs) || state == WORKER_STALLED ||
+        state == WORKER_RESTARTING)
+        worker->queue_moved_ms = now_ms;
+    worker->prompt_runs = counts.prompt_runs;
 }
 
 static void time_out(struct job *job)
@@ -47,21 +63,23 @@ static void time_out(struct job *job)
 static void tick(struct job *job, int64_t now_ms)
 {
     const struct worker *worker = job->worker;
-    int64_t started_ms = job->started_ns / NS_PER_MS;
-    int64_t deadline_ms =
-        MAX_OF(started_ms, worker->queue_moved_ms) + worker->settings->queue_timeout_ms;
-    if (job->has_begun || job->outlet.routed)
-        outlet_tick(&job->outlet, now_ms, !job->has_begun);
-    else if (now_ms >= deadline_ms)
+    int64_t since_ms = MAX_OF(job->started_ns / NS_PER_MS, worker->queue_moved_ms);
+    uint8_t moving = now_ms - worker->queue_moved_ms <= MOVING_MS ? WIRE_MOVING : 0;
+    if (job->has_begun)
+        outlet_tick(&job->outlet, now_ms, 0);
+    else if (job->outlet.routed || now_ms - since_ms < worker->settings->queue_timeout_ms)
+        outlet_tick(&job->outlet, now_ms, WIRE_QUEUED | moving);
+    else
         time_out(job);
-    else if (deadline_ms - started_ms > MAX_SILENCE_MS)
-        outlet_tick(&job->outlet, now_ms, true);
 }
 
 void job_send_heartbeats(void *context)
 {
     struct worker *worker = context;
+    if (list_is_empty(&worker->jobs))
+        return;
     int64_t now_ms = clock_now_ms();
+    notice_moving(worker, now_ms);
     LIST_FOR_EACH (node, &worker->jobs)
         notice_beginning(CONTAINER_OF(node, struct job, link));
     LIST_FOR_EACH (node, &worker->jobs)

@@ -56,12 +56,11 @@ void outlet_hand_back(struct outlet *outlet, enum wire_reason reason, uint8_t fl
         outlet_fail(outlet, 0, problem);
 }
 
-void outlet_tick(struct outlet *outlet, int64_t now_ms, bool is_queued)
+void outlet_tick(struct outlet *outlet, int64_t now_ms, uint8_t flags)
 {
     int64_t silent_ms = now_ms - outlet->sent_ms;
     if (outlet->routed && silent_ms >= OUTLET_TICK_MS) {
-        outlet_send(outlet,
-                    &(struct wire_frame){WIRE_HEARTBEAT, .flags = is_queued ? WIRE_QUEUED : 0});
+        outlet_send(outlet, &(struct wire_frame){WIRE_HEARTBEAT, .flags = flags});
     } else if (!outlet->routed && silent_ms >= DELIVERY_KEEP_ALIVE_MS) {
         delivery_keep_alive(&outlet->delivery);
         outlet->sent_ms = now_ms;

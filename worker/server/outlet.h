@@ -24,5 +24,6 @@ void outlet_hand_back(struct outlet *outlet, enum wire_reason reason, uint8_t fl
                       const struct http_problem *problem);
 
 #define OUTLET_TICK_MS (WIRE_HEARTBEAT_MS / 2)
-/* Every OUTLET_TICK_MS: sends a heartbeat or a keep-alive if the stream has been silent. */
-void outlet_tick(struct outlet *outlet, int64_t now_ms, bool is_queued);
+/* Every OUTLET_TICK_MS: sends a heartbeat with `flags`, or a keep-alive, if the stream has been
+ * silent. */
+void outlet_tick(struct outlet *outlet, int64_t now_ms, uint8_t flags);

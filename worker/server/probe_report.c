@@ -1,8 +1,6 @@
 #include "worker/server/probe_report.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "common/base/clock.h"
 #include "common/base/json.h"
@@ -57,20 +55,11 @@ void probe_report_metrics(struct buffer *out, const struct group_status *group)
                    (double)weights_ns / NS_PER_S);
 }
 
-/* 0, which is no answer, unless the member is as /status writes one. */
-static uint64_t read_answer(json_object *body, const char *key)
-{
-    struct str text = json_to_str(json_member(body, key));
-    if (text.length != ANSWER_DIGITS || strspn(text.data, "0123456789abcdef") != ANSWER_DIGITS)
-        return 0;
-    return strtoull(text.data, NULL, 16);
-}
-
 static bool dispute(struct worker *worker, struct str text, struct http_problem *problem)
 {
     json_object *body = text.length <= MAX_DISPUTE_BYTES ? json_parse(text, &problem->error) : NULL;
-    uint64_t answer = read_answer(body, "answer");
-    uint64_t expected = read_answer(body, "expected");
+    uint64_t answer = json_to_hash(json_member(body, "answer"));
+    uint64_t expected = json_to_hash(json_member(body, "expected"));
     json_object_put(body);
     if (answer == 0 || expected == 0 || answer == expected)
         return http_problem_set(problem, 400, NULL, NULL,

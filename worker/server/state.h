@@ -65,7 +65,8 @@ struct worker {
     struct list jobs;
     size_t load; /* the places that they take in the queue: mostly, their sequences in the engine */
     uint64_t job_count;     /* since it started */
-    int64_t queue_moved_ms; /* when one last began */
+    int64_t queue_moved_ms; /* see job_waiting.c */
+    uint64_t prompt_runs;   /* as the scheduler had counted them at the last heartbeat */
     size_t query_count;
     struct loop_timer heartbeat;
     struct request_counts counts;

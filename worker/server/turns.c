@@ -94,11 +94,13 @@ struct turn *turns_next(const struct turns *turns, enum turn_lane lane)
 
 void turns_drop(struct turns *turns, struct turn *turn)
 {
-    struct turns_tally *tally = turn->has_begun ? &turns->paused : &turns->fresh;
+    struct turns_tally *tally = !turn->has_begun ? &turns->fresh
+                                : turn->follows  ? &turns->following
+                                                 : &turns->paused;
     tally->count--;
     tally->bytes -= turn->bytes;
     list_remove(&turn->link);
-    if (turn->has_begun)
+    if (tally == &turns->paused)
         list_remove(&turn->paused_link);
 }
 
@@ -153,6 +155,9 @@ void turns_end(struct turns *turns, struct turn *turn)
 
 bool turns_has_room(const struct turns *turns, const struct turn *turn)
 {
+    if (turn->follows)
+        return turns->following.count < TURNS_MAX_FOLLOWING &&
+               turns->following.bytes < MAX_FRESH_BYTES;
     size_t times = turn->urgent ? 2 : 1;
     return turns->paused.count < times * TURNS_MAX_PAUSED &&
            turns->paused.bytes < times * MAX_PAUSED_BYTES;
@@ -201,6 +206,8 @@ static struct turn *choose_of_other_tenant(const struct turns *turns, const stru
 
 struct turn *turns_choose_refused(const struct turns *turns, const struct turn *turn)
 {
+    if (turn->follows)
+        return NULL;
     struct turn *chosen = choose_of_other_tenant(turns, turn);
     if (chosen || (turn->lane != LANE_QUICK && !turn->urgent))
         return chosen;
@@ -216,8 +223,9 @@ struct turn *turns_choose_refused(const struct turns *turns, const struct turn *
 void turns_pause(struct turns *turns, struct turn *turn, int64_t now_ns)
 {
     turns_end(turns, turn);
-    count_in(&turns->paused, turn);
-    list_append(&turns->paused_turns, &turn->paused_link);
+    count_in(turn->follows ? &turns->following : &turns->paused, turn);
+    if (!turn->follows)
+        list_append(&turns->paused_turns, &turn->paused_link);
     if (turn->deadline_ns == 0)
         turn->deadline_ns = now_ns + TURNS_MAX_WAIT_S * NS_PER_S;
 }

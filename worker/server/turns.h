@@ -14,6 +14,8 @@
 #include "common/base/list.h"
 
 #define TURNS_MAX_PAUSED 256
+/* Tasks that wait for what another is working on. They add no work, so many more may wait. */
+#define TURNS_MAX_FOLLOWING 2048
 #define TURNS_MAX_WAIT_S 30
 
 enum turn_lane {
@@ -29,6 +31,7 @@ struct turn {
     uint64_t tenant;
     bool urgent; /* it goes first, and once it has begun it is never refused */
     bool has_begun;
+    bool follows; /* set it before turns_has_room() and turns_pause() */
     enum turn_lane lane;
     int64_t order_ns;
     int64_t deadline_ns; /* of its pauses; 0 before the first */
@@ -50,9 +53,10 @@ struct turns {
     uint32_t large_running; /* in the quick lane */
     struct turns_tally fresh;
     struct turns_tally paused;
-    struct list paused_turns; /* in the order in which they paused */
-    double share;             /* of processors, for all but the quick lane */
-    int64_t paid_until_ns;    /* when that share will have covered what they have used */
+    struct turns_tally following; /* paused too, but counted apart */
+    struct list paused_turns;     /* in the order in which they paused */
+    double share;                 /* of processors, for all but the quick lane */
+    int64_t paid_until_ns;        /* when that share will have covered what they have used */
 };
 
 void turns_init(struct turns *turns, uint32_t cpu_count);

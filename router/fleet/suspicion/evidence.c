@@ -57,7 +57,8 @@ static void count_requests(struct foreign_evidence *evidence,
     evidence->queue = waiting > 0 ? FOREIGN_QUEUE_IN_USE : FOREIGN_QUEUE_EMPTY;
     /* A replica counts a request only once the step is over in which it arrived. */
     bool may_lag = evidence->has_replicas && evidence->prefill_ms > 0;
-    evidence->holds_only_flowing = !may_lag && waiting <= 0 && running <= signs->flowing_count;
+    evidence->runs_unseen = running > signs->flowing_count;
+    evidence->holds_only_flowing = !may_lag && waiting <= 0 && !evidence->runs_unseen;
 }
 
 void foreign_evidence_gather(struct foreign_evidence *evidence, struct foreign_gathering *gathering,

@@ -22,6 +22,7 @@ struct foreign_evidence {
     _Atomic enum foreign_queue queue;
     _Atomic bool has_replicas;
     _Atomic bool holds_only_flowing;  /* it counts no more requests than we see flowing */
+    _Atomic bool runs_unseen;         /* it runs more requests than that */
     _Atomic uint32_t one_token_count; /* as in the signs */
     _Atomic int64_t prefill_ms;       /* see foreign_watch_prefill_ms() */
     _Atomic int64_t decoded_ms;       /* when it last decoded, for anybody */

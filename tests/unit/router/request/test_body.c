@@ -58,7 +58,7 @@ TEST(only_top_level_members_count_however_they_are_written)
         struct router_body body = read_json(bodies[i]);
         assert_int_equal(body.model, router_model_hash(STR("a/b")));
         assert_true(body.streamed);
-        assert_int_equal(body.max_tokens, 7);
+        assert_int_equal(body.demand.max_tokens, 7);
     }
 }
 
@@ -190,11 +190,11 @@ TEST(each_key_and_salt_is_a_tenant_with_an_affinity_of_its_own)
 
 TEST(several_choices_come_from_n_or_from_several_prompts)
 {
-    assert_true(read_json("{\"n\":2}").has_choices);
-    assert_true(read_json("{\"prompt\":[\"a\",\"b\"]}").has_choices);
-    assert_true(read_json("{\"prompt\":[[1],[2]]}").has_choices);
-    assert_false(read_json("{\"n\":1,\"prompt\":[1,2]}").has_choices);
-    assert_false(read_json("{\"prompt\":[\"a\"]}").has_choices);
+    assert_true(read_json("{\"n\":2}").demand.choice_count > 1);
+    assert_true(read_json("{\"prompt\":[\"a\",\"b\"]}").demand.choice_count > 1);
+    assert_true(read_json("{\"prompt\":[[1],[2]]}").demand.choice_count > 1);
+    assert_false(read_json("{\"n\":1,\"prompt\":[1,2]}").demand.choice_count > 1);
+    assert_false(read_json("{\"prompt\":[\"a\"]}").demand.choice_count > 1);
 }
 
 TEST(priority_and_choices_are_read)

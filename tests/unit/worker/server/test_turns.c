@@ -69,6 +69,23 @@ TEST(when_too_many_wait_the_last_costly_task_makes_room)
     assert_true(turns_has_room(&turns, &cheap));
 }
 
+TEST(tasks_that_wait_for_one_compilation_take_no_room_from_it)
+{
+    static struct turn followers[TURNS_MAX_FOLLOWING + 1];
+    turns_init(&turns, 2);
+    for (size_t i = 0; i < COUNT_OF(followers); i++) {
+        start(&followers[i]);
+        followers[i].follows = true;
+        assert_int_equal(turns_has_room(&turns, &followers[i]), i < TURNS_MAX_FOLLOWING);
+        if (i < TURNS_MAX_FOLLOWING)
+            turns_pause(&turns, &followers[i], START_NS);
+    }
+    prove_costly(&(struct turn){0});
+    turns_queue(&turns, &followers[0], LANE_QUICK, START_NS);
+    run(&followers[0], LANE_QUICK);
+    assert_true(turns_has_room(&turns, &followers[TURNS_MAX_FOLLOWING]));
+}
+
 TEST(tenants_take_turns_for_costly_work)
 {
     struct turn costly[12] = {[10].tenant = 1, [11].tenant = 1};
@@ -151,6 +168,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_urgent_task_passes_costly_ones_and_has_no_deadline),
         cmocka_unit_test(when_too_many_wait_the_last_costly_task_makes_room),
+        cmocka_unit_test(tasks_that_wait_for_one_compilation_take_no_room_from_it),
         cmocka_unit_test(tenants_take_turns_for_costly_work),
         cmocka_unit_test(the_tenant_that_has_the_most_room_gives_it_up),
         cmocka_unit_test(a_small_task_overtakes_a_larger_one_but_not_for_ever),
