@@ -43,6 +43,7 @@ struct findings {
     bool has_spared;
     bool has_substitute;
     const struct router_worker *starter;
+    const struct router_worker *barred; /* as outvoted or flapping; it may serve again */
     const struct router_worker *absent; /* it may be starting too, but nothing shows that */
 };
 
@@ -54,8 +55,9 @@ static void note_unready(struct findings *findings, const struct router_worker *
     if (!router_choice_is_of_kind(worker, ticket) ||
         (ticket->fingerprint != 0 && fingerprint != 0 && fingerprint != ticket->fingerprint))
         return;
-    /* One that is barred has said that it is ready, and will serve again or reload. */
-    if (worker->is_starting || worker->is_pod || worker->barred_state)
+    if (worker->barred_state)
+        findings->barred = worker;
+    else if (worker->is_starting || worker->is_pod)
         findings->starter = worker;
     else
         findings->absent = worker;
@@ -140,6 +142,9 @@ struct router_outlook router_outlook_find(const struct router_pools *pools,
     for (size_t i = 0; i < pools->unheard->count; i++)
         note_unready(&unheard, pools->unheard->workers[i], ticket);
     findings.starter = findings.starter ? findings.starter : unheard.starter;
+    /* A suspect may as well have the last worker, since a barred one would then take its place. */
+    if (!findings.starter && !findings.has_spared)
+        findings.starter = findings.barred;
     findings.absent = findings.absent ? findings.absent : unheard.absent;
     if (awaited)
         *awaited = findings.starter ? findings.starter : findings.absent;

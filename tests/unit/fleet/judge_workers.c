@@ -58,11 +58,14 @@ static bool is_true_of_speed(const struct worker *worker, const struct verdict *
 static bool is_true_of_values(const struct worker *worker, const struct verdict *verdict)
 {
     /* A process that started wrong holds a wrong answer for right, and is set aside by it. */
-    int64_t since_ms =
-        worker->dossier.started_wrong ? worker->dossier.started_ms : worker->dossier.loaded_ms;
+    const struct dossier *dossier = &worker->dossier;
+    bool started_wrong =
+        dossier->started_wrong ||
+        (!dossier->has_served && has_had(worker, CORRUPTING, VERDICT_NO_RANK, dossier->started_ms));
+    int64_t since_ms = started_wrong ? dossier->started_ms : dossier->loaded_ms;
     if (verdict->rank != VERDICT_NO_RANK)
         return has_had(worker, CORRUPTING, verdict->rank, since_ms);
-    return worker->dossier.started_wrong || count_struck(worker, CORRUPTING, since_ms) > 1;
+    return started_wrong || count_struck(worker, CORRUPTING, since_ms) > 1;
 }
 
 static bool is_true(const struct worker *worker, const struct verdict *verdict)

@@ -133,12 +133,13 @@ TEST(small_fleets_have_every_kind_of_fault)
     explore(storm, 4, (struct expectation){EVENT_BIT(ROUTER_LOSS), 0});
 }
 
-/* In the first, suspects pile up in one worker's queue. In the second, they trail a poison. */
+/* They pile up in one worker's queue, trail a poison, or wait for a worker that flaps. */
 TEST(suspects_do_not_starve_each_other)
 {
     uint64_t totals[EVENT_COUNT] = {0};
     assert_true(run(storm, 63, 0, totals));
     assert_true(run(storm, 159, 0, totals));
+    assert_true(run(storm, 89, 0, totals));
     assert_true(totals[EVENT_RECOVERY] > 0);
 }
 
