@@ -283,5 +283,5 @@ def test_a_llama_server_that_runs_a_tenth_of_the_time_is_named_and_cleared(rig, 
         wait_until(lambda: rig.entry(bad)["slowdown"] == 1)
         print(f"cleared after {time.monotonic() - began:.1f} s")
     assert rig.metric("verdicts_total") == len(incidents(rig, bad, "rank_slow")) == len(flags)
-    assert rig.log().count("times slower") == 1 and rig.entry(good)["slowdown"] == 1
+    assert rig.log().count("compared with its peers") == 1 and rig.entry(good)["slowdown"] == 1
     assert all(status == 200 and body.endswith(b"[DONE]\n\n") for status, body in answers)
