@@ -43,7 +43,7 @@ struct rank_setup {
     uint32_t state_slots;       /* in each recurrent layer */
     size_t source_bytes;        /* of the struct model_sources; 0 for plain dummy weights */
     struct plan_limits limits;
-    int64_t probe_interval_ms; /* 0 if there are no probes, and no pages for them */
+    int64_t probe_interval_ms; /* 0 for no probes, no pages for them, and no re-hashing */
 
     bool on_gpu; /* the rest is for GPUs alone */
     bool shares_gpu;

@@ -53,6 +53,8 @@ void rehash_free(struct rehash *rehash)
 
 bool rehash_add(struct rehash *rehash, const char *name, struct error *error)
 {
+    if (rehash->pace.budget.interval_ns == 0)
+        return true;
     const struct slice_list *slices = rehash->ops->slices(rehash->backend);
     rehash->loaded =
         memory_grow(rehash->loaded, &rehash->capacity, slices->count, sizeof(*rehash->loaded));
@@ -101,7 +103,7 @@ static bool check_next_slice(struct rehash *rehash, struct error *error)
 
 static bool has_ended(const struct rehash *rehash)
 {
-    return atomic_load(&rehash->record->has_changed);
+    return rehash->count == 0 || atomic_load(&rehash->record->has_changed);
 }
 
 /* At least one slice, and none of the next pass. `step` may be NULL. */

@@ -28,7 +28,10 @@ struct rehash_record {
 
 struct rehash;
 
-/* It borrows all three. A pass starts at most every `interval_ms`. Release with rehash_free(). */
+/*
+ * It borrows all three. A pass starts at most every `interval_ms`; with 0, nothing is ever hashed.
+ * Release with rehash_free().
+ */
 struct rehash *rehash_create(const struct backend_ops *ops, struct backend *backend,
                              struct rehash_record *record, int64_t interval_ms);
 void rehash_free(struct rehash *rehash);
