@@ -51,7 +51,8 @@ void job_handle_incident(struct worker *worker, const struct group_incident *inc
         struct job *job = CONTAINER_OF(node, struct job, link);
         uint64_t step = job->preparing ? 0 : job_last_step(job);
         /* What was computed for a direct client may be wrong, so its answer cannot go on either. */
-        if (incident->verdict.reason == VERDICT_WRONG_VALUES && (job->outlet.routed || step != 0))
+        bool is_untouched = !job->outlet.routed && step == 0 && job->envelope.token_count == 0;
+        if (incident->verdict.reason == VERDICT_WRONG_VALUES && !is_untouched)
             hand_back(job, WIRE_WRONG_VALUES, 0, why);
         else if (job->outlet.routed)
             hand_back(job, WIRE_GROUP_FAILED, testify(job, incident, step), why);
