@@ -68,6 +68,16 @@ def test_a_verdict_needs_the_kind_the_rank_and_the_time(scene, at, reason, rank,
     assert scene.judge.has_passed == (not failures)
 
 
+@pytest.mark.parametrize(("state", "failures"), [(State.STARTING, []), (State.READY, ["missed"])])
+def test_a_peer_that_stutters_puts_off_a_verdict_only_at_the_start(scene, state, failures):
+    scene.worker.state.set(5, state)
+    scene.strike(kinds.STUTTERS, 0, began=9, healed=100)
+    scene.strike(kinds.FROZEN, 1)
+    scene.say(11, "rank_slow", 0)
+    scene.say(101, "rank_stalled", 1)
+    assert scene.failures() == failures
+
+
 @pytest.mark.parametrize(
     "reason", ["silent", "lost", "draining", "relayed", "unready", "slow", "outvoted", "other"]
 )

@@ -29,9 +29,14 @@ static void note_continued(int number)
 
 void throttle_begin_step(const struct rules *rules)
 {
-    const struct rule *rule = rules_claim(rules, "throttle");
-    state.factor = rule ? json_object_get_double(json_member(rule->json, "factor")) : 0;
-    if (rule)
+    state.factor = 0;
+    /* Of several, the worst counts, or a mild one would keep a crawl from happening. */
+    for (const struct rule *rule = rules->all; rule < rules->all + rules->count; rule++) {
+        if (str_is(rule_text(rule, "action"), "throttle") && rule_claim(rule))
+            state.factor =
+                MAX_OF(state.factor, json_object_get_double(json_member(rule->json, "factor")));
+    }
+    if (state.factor > 0)
         signal(SIGCONT, note_continued);
     was_stopped = false;
     state.began_ns = clock_now_ns();

@@ -53,16 +53,23 @@ def exposure(fault: Fault, worker: Life, until: float) -> float:
         return end - start
     others = faults_during(worker, start, end)
     masks = [(other.began, end_of(other, worker)) for other in others if hides(other, fault)]
+    # Starting ranks stall only once none of them makes progress, and one that stutters still does.
+    trickles = [
+        (other.began, end_of(other, worker))
+        for other in others
+        if other.kind is kinds.STUTTERS and other.rank != fault.rank
+    ]
     edges = {start, end, *worker.state.changes(start, end), *worker.is_busy.changes(start, end)}
-    edges |= {edge for mask in masks for edge in mask if start < edge < end}
+    edges |= {edge for mask in masks + trickles for edge in mask if start < edge < end}
 
     total = most = 0.0
     for moment, following in itertools.pairwise(sorted(edges)):
         state = worker.state.at(moment)
         is_busy = state is State.READY and worker.is_busy.at(moment)
+        is_trickling = any(first <= moment < last for first, last in trickles)
         counts = {
             Clock.WATCHED: state is not State.DOWN,
-            Clock.NEEDED: is_busy or state is State.STARTING,
+            Clock.NEEDED: is_busy or (state is State.STARTING and not is_trickling),
             Clock.BUSY: is_busy,
             Clock.READY: state is State.READY,
         }[clock]
