@@ -7,7 +7,7 @@ import pytest
 from paths import ROOT
 
 sys.path.append(str(ROOT / "bench"))
-from faults.native import kinds, workload
+from faults.native import evidence, kinds, workload
 from faults.native.judge import Judge
 from faults.native.ledger import Fault, Ledger, Life, Request, Setback, State, Verdict
 
@@ -76,6 +76,17 @@ def test_a_peer_that_stutters_puts_off_a_verdict_only_at_the_start(scene, state,
     scene.say(11, "rank_slow", 0)
     scene.say(101, "rank_stalled", 1)
     assert scene.failures() == failures
+
+
+def test_a_frozen_worker_may_be_found_gone_only_if_it_had_given_up(scene):
+    scene.strike(kinds.KILLED, 1)
+    scene.say(10, "rank_died", 1)
+    scene.strike(kinds.WORKER_FROZEN, None, began=10.1, healed=20)
+    for router in range(2):
+        scene.say(10.2, "router_lost", router=router)
+    assert "missed" in scene.failures()
+    scene.worker.exit_status, scene.worker.ended = 1, 20.1
+    assert "missed" not in scene.failures()
 
 
 @pytest.mark.parametrize(
@@ -198,6 +209,14 @@ def test_only_a_killed_router_excuses_a_setback(scene):
 
     setbacks.append(Setback(10.1, 11, scene.routers[1], 422, "poison_request"))
     assert scene.failures() == ["refused"]
+
+
+def test_a_worker_has_until_the_start_that_it_has_announced(scene):
+    text = "killed the ranks; the worker is set aside; starting new ones in 32.00 s"
+    scene.worker.verdicts.append(Verdict(10, "restart", None, text=text))
+    assert evidence.next_start(scene.worker) == 42
+    scene.restart(42)
+    assert evidence.next_start(scene.worker) == -math.inf
 
 
 def answer(name, *logprobs):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 
 from faults.native import kinds
 from faults.native.kinds import Clock
@@ -117,16 +118,20 @@ def first_verdict(fault: Fault, worker: Life, router: Life | None = None) -> Ver
         if (router is None or verdict.router is router)
         and (
             (verdict.reason in fault.kind.due and explains(fault, verdict, worker))
-            or is_news_of_end(fault, verdict)
+            or is_news_of_end(fault, verdict, worker)
         )
     )
     return min(fitting, key=lambda verdict: verdict.at, default=None)
 
 
-def is_news_of_end(fault: Fault, verdict: Verdict) -> bool:
+def is_news_of_end(fault: Fault, verdict: Verdict, worker: Life) -> bool:
     """A router can find a worker gone while its place stays empty, or frozen before that."""
-    is_out_of_reach = verdict.reason in ("router_lost", "router_silent")
-    return fault.kind in kinds.ENDINGS and is_out_of_reach and verdict.at >= fault.began
+    if verdict.at < fault.began:
+        return False
+    # One that was frozen as it exited has closed its port, and so cannot be found silent.
+    if fault.kind in kinds.FREEZES:
+        return verdict.reason == "router_lost" and has_given_up(worker, verdict.at)
+    return fault.kind in kinds.ENDINGS and verdict.reason in ("router_lost", "router_silent")
 
 
 def routers_to_notice(fault: Fault, worker: Life, ledger: Ledger) -> list[Life]:
@@ -166,6 +171,16 @@ def excused_crawl_at(fault: Fault, worker: Life, ledger: Ledger) -> float:
     return math.inf
 
 
+def next_start(worker: Life) -> float:
+    """When it has said that it will start ranks again, unless it has done so since."""
+    started = max((starts[-1] for starts in worker.rank_starts.values() if starts), default=0)
+    for verdict in worker.verdicts:
+        delay = re.search(r"starting new ones in ([\d.]+) s", verdict.text)
+        if delay and verdict.at > started:
+            return verdict.at + float(delay[1])
+    return -math.inf
+
+
 def was_lately(worker: Life, at: float, states: tuple[State, ...]) -> bool:
     """Whether news of one of these states could reach a router then. A freeze holds news up."""
     start = at - LAG_S
@@ -189,8 +204,10 @@ def count_outages(worker: Life | None, start: float, end: float) -> int:
 def was_absent(worker: Life, at: float) -> bool:
     """Whether it had exited, or had only just taken the place of one that had."""
     first_rank = min((starts[0] for starts in worker.rank_starts.values() if starts), default=at)
-    # One that gives up closes its port at its last verdict, and only then says so.
-    has_failed = worker.exit_status == 1 and all(
-        v.at <= at for v in worker.verdicts if not v.router and v.reason != "restart"
-    )
-    return at <= first_rank + LAG_S or at >= worker.ended or has_failed
+    return at <= first_rank + LAG_S or at >= worker.ended or has_given_up(worker, at)
+
+
+def has_given_up(worker: Life, at: float) -> bool:
+    """One that does closes its port at its last verdict, and only then says so."""
+    own = [verdict for verdict in worker.verdicts if not verdict.router]
+    return worker.exit_status == 1 and all(v.at <= at for v in own if v.reason != "restart")

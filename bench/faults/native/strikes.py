@@ -115,9 +115,13 @@ class Strike:
         self, fault: Fault, condition: Callable[[], bool], seconds: float
     ) -> None:
         """For what only the worker can bring about. If it does not, the run must still go on."""
-        if not await self.worker.until(condition, seconds + PATIENCE_S):
-            fault.is_stuck = True
-            await Strike(kinds.WORKER_KILLED, self.worker, self.random).run()
+        while not await self.worker.until(condition, seconds + PATIENCE_S):
+            # One that is set aside waits ever longer before it loads again, and says how long.
+            seconds = evidence.next_start(self.life) - now()
+            if seconds <= -PATIENCE_S:
+                fault.is_stuck = True
+                await Strike(kinds.WORKER_KILLED, self.worker, self.random).run()
+                return
 
     async def linger(self, stalls: float) -> None:
         await asyncio.sleep(self.random.uniform(0, stalls * self.stall_s))
