@@ -87,6 +87,15 @@ def test_memory_that_is_wrong_again_after_loading_sets_the_worker_aside(fleet):
     worker.ready()
 
 
+def test_an_answer_from_weights_that_had_already_changed_is_forgotten(fleet):
+    right = fleet.worker().status()["probe"]["answer"]
+    fleet.inject("flip_weight", at=900, bit=7, once=True)
+    worker = fleet.worker("--probe-interval=2s", faulty=True)
+    assert CHANGED in worker.wait_for_incident()["message"]
+    assert worker.ready().status()["probe"]["answer"] == right
+    assert len(worker.incidents()) == 1
+
+
 def test_a_rank_that_never_pauses_finds_it_too(fleet, mixture):
     worker = fleet.worker("--probe-interval=1s", model=mixture, faulty=True)
     fleet.inject("slow", phase="attention", layer=0, ms=20)

@@ -250,7 +250,8 @@ static bool tick(struct group *group)
         return false;
     }
     if (!seen->starting && coverage_verdict(group->channel.header, &verdict)) {
-        trust_convict(group, &verdict);
+        const struct rank_record *record = &group->channel.header->records[verdict.rank];
+        trust_convict_weights(group, &verdict, atomic_load(&record->rehash.checked_ns) / NS_PER_MS);
     } else if (seen->starting && observation_all_done(seen)) {
         if (!expected)
             publish_weights(group, weights_hash);

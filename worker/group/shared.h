@@ -10,6 +10,8 @@
 
 struct trust {
     struct known_answer known;
+    uint32_t known_from; /* the generation that gave it */
+    int64_t known_since_ms;
     struct reloads reloads;
     uint64_t needs;     /* counts the times that a probe has been called for */
     uint64_t needs_met; /* that count, when the last probe that passed began */

@@ -33,6 +33,19 @@ void trust_convict(struct group *group, const struct verdict *verdict)
     pthread_mutex_unlock(&group->lock);
 }
 
+void trust_convict_weights(struct group *group, const struct verdict *verdict, int64_t sound_ms)
+{
+    struct trust *trust = &group->trust;
+    pthread_mutex_lock(&group->lock);
+    if (trust->known_from == group_generation(group) && sound_ms <= trust->known_since_ms) {
+        known_answer_free(&trust->known);
+        trust->known = (struct known_answer){0};
+        group->status.trust.answer = 0;
+    }
+    convict(group, verdict);
+    pthread_mutex_unlock(&group->lock);
+}
+
 bool trust_is_convicted(struct group *group, uint32_t generation)
 {
     return generation <= atomic_load(&group->trust.convicted_generation);
@@ -69,19 +82,27 @@ uint64_t trust_begin_probe(struct group *group)
     return needs;
 }
 
-static bool is_wrong(struct trust *trust, const struct probe_result *result, int64_t now_ms,
+static void adopt(struct group *group, const struct probe_result *result, int64_t now_ms)
+{
+    known_answer_adopt(&group->trust.known, result);
+    group->trust.known_from = group_generation(group);
+    group->trust.known_since_ms = now_ms;
+}
+
+static bool is_wrong(struct group *group, const struct probe_result *result, int64_t now_ms,
                      struct verdict *verdict)
 {
+    struct trust *trust = &group->trust;
     uint64_t answer = probe_result_answer(result);
     /* The worker's first answer was the wrong one, and loading again has mended it. */
     if (answer == trust->reloads.expected && probe_result_is_finite(result)) {
-        known_answer_adopt(&trust->known, result);
+        adopt(group, result, now_ms);
         reloads_settle_dispute(&trust->reloads);
     }
     if (known_answer_convicts(&trust->known, result, verdict))
         return true;
     if (trust->known.answer == 0)
-        known_answer_adopt(&trust->known, result);
+        adopt(group, result, now_ms);
     if (!reloads_is_disputed(&trust->reloads, now_ms))
         return false;
     *verdict = (struct verdict){.reason = VERDICT_WRONG_VALUES, .rank = VERDICT_NO_RANK};
@@ -104,7 +125,7 @@ bool trust_judge_probe(struct group *group, uint32_t generation, uint64_t begun,
 
     /* Under the lock, because the records are wiped once the generation has ended. */
     pthread_mutex_lock(&group->lock);
-    if (group_generation(group) == generation && is_wrong(trust, &result, now_ms, &verdict))
+    if (group_generation(group) == generation && is_wrong(group, &result, now_ms, &verdict))
         convict(group, &verdict);
     bool passed = group_generation(group) == generation;
     if (passed) {

@@ -21,6 +21,11 @@ struct trust_status {
 void trust_request_probe(struct group *group);
 /* Ends the present ranks with a VERDICT_WRONG_VALUES, unless one has already. */
 void trust_convict(struct group *group, const struct verdict *verdict);
+/*
+ * The same for weights that have changed, and were last known to be right at `sound_ms`. A known
+ * answer that these ranks gave after that may be wrong too, so it is forgotten.
+ */
+void trust_convict_weights(struct group *group, const struct verdict *verdict, int64_t sound_ms);
 /* Whether the ranks of that generation were convicted. Nobody may see any more of their tokens. */
 bool trust_is_convicted(struct group *group, uint32_t generation);
 
