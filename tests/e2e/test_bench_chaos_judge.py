@@ -219,6 +219,14 @@ def test_a_worker_has_until_the_start_that_it_has_announced(scene):
     assert evidence.next_start(scene.worker) == -math.inf
 
 
+def test_a_crawl_may_hold_up_the_probe_that_met_a_corruption(scene):
+    scene.strike(kinds.STAYS_WRONG, 0, healed=11)
+    scene.say(13, "wrong_values", 0)
+    assert "false verdict" in scene.failures()
+    scene.strike(kinds.CRAWLS, 1, healed=14)
+    assert "false verdict" not in scene.failures()
+
+
 def answer(name, *logprobs):
     head = b'{"id":"%s","object":"chunk","created":1,"index":0,"logprob":' % name
     return workload.fixed_parts([(at, head + value) for at, value in enumerate(logprobs)])

@@ -98,6 +98,12 @@ def explains(fault: Fault, verdict: Verdict, worker: Life) -> bool:
     lag = LAG_S if verdict.router or end == fault.healed else 0
     if verdict.reason in kinds.SLOW_REASONS and end == fault.healed:
         lag += fault.window
+    # A probe that met the corruption ends late if another fault holds it up.
+    if fault.kind.corrupts and end == fault.healed:
+        others = [each for each in faults_during(worker, end, end) if not each.kind.corrupts]
+        end = max([end, *(end_of(each, worker) for each in others)])
+        if fault.rank is not None:
+            end = min([end, *(at for at in worker.rank_starts[fault.rank] if at > fault.healed)])
     if not fault.began <= verdict.at <= end + lag:
         return False
     if verdict.reason == "group_stalled":
