@@ -60,6 +60,13 @@ def slow_down(rig, worker, factor=10):
     wait_until(lambda: rig.entry(worker)["slowdown"] == factor)
 
 
+def serve_others(rig, seconds):
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        assert rig.chat().result()[0] == 200
+        time.sleep(0.1)
+
+
 def moves(rig):
     assert rig.metric("resumes_total") == rig.metric("retries_total") == 0
     counts = {reason: rig.metric("moves_total", reason=reason) for reason in ["slow", "queued"]}
@@ -183,10 +190,7 @@ def test_a_request_times_out_in_a_workers_queue_only_once_that_stands_still(rig)
     last = rig.chat()
     wait_until(lambda: worker.attempts)
     worker.script = healthy
-    until = time.monotonic() + 3
-    while time.monotonic() < until:
-        assert rig.chat().result()[0] == 200
-        time.sleep(0.1)
+    serve_others(rig, 3)
     assert rig.metric("queue_timeouts_total") == 0
     assert last.error()[1]["code"] == "workers_full"
 
@@ -205,10 +209,7 @@ def test_a_request_that_has_outwaited_the_timeout_keeps_its_time_when_it_moves(r
     last = rig.chat()
     wait_until(lambda: busy.attempts)
     busy.script = healthy
-    until = time.monotonic() + 3.5
-    while time.monotonic() < until:
-        assert rig.chat().result()[0] == 200
-        time.sleep(0.1)
+    serve_others(rig, 3.5)
     open_all(rig)
     assert last.result() == (200, joining.attempts[0].answer())
 
