@@ -6,10 +6,9 @@
 /* At most a quarter of a millisecond on a slow card, and worth a launch on a fast one. */
 #define SLICE_BYTES (64 * MIB)
 
-void cuda_note_read_only(struct backend *backend, const void *memory, size_t bytes)
+void cuda_note_read_only(struct backend *backend, struct slice memory)
 {
-    slice_list_add(&backend->slices, (struct slice){memory, bytes, .is_repeatable = true},
-                   SLICE_BYTES);
+    slice_list_add(&backend->slices, memory, SLICE_BYTES);
 }
 
 const struct slice_list *cuda_slices(const struct backend *backend)

@@ -30,7 +30,9 @@ struct backend_matrix *cuda_matrix_create(struct backend *backend, uint32_t rows
         .weights = {.values = allocate(backend, &shape, error), .rows = rows, .columns = columns}};
     if (!matrix.weights.values)
         return NULL;
-    cuda_note_read_only(backend, matrix.weights.values, (size_t)rows * columns * sizeof(uint16_t));
+    size_t bytes = (size_t)rows * columns * sizeof(uint16_t);
+    cuda_note_read_only(backend,
+                        (struct slice){matrix.weights.values, bytes, .is_repeatable = true});
     return cuda_keep_handle(backend, &matrix, sizeof(matrix));
 }
 
@@ -57,8 +59,8 @@ struct backend_matrix *cuda_quantised_create(struct backend *backend,
                     gpu_row_layout_of(shape), shape->rows, shape->columns},
         .group_count = shape->group_count,
     };
-    cuda_note_read_only(backend, memory,
-                        map_bytes + (size_t)shape->rows * matrix.weights.layout.bytes);
+    size_t bytes = map_bytes + (size_t)shape->rows * matrix.weights.layout.bytes;
+    cuda_note_read_only(backend, (struct slice){memory, bytes, .is_repeatable = true});
     return cuda_keep_handle(backend, &matrix, sizeof(matrix));
 }
 

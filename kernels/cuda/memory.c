@@ -34,7 +34,7 @@ struct backend_constant *cuda_constant_create(struct backend *backend, const voi
         create(backend, (struct cuda_array){0}, bytes, "a table of constants", error);
     if (!constant || !cuda_upload(backend, constant->array.values, values, bytes, error))
         return NULL;
-    cuda_note_read_only(backend, constant->array.values, bytes);
+    cuda_note_read_only(backend, (struct slice){constant->array.values, .bytes = bytes});
     return constant;
 }
 
@@ -46,8 +46,8 @@ struct backend_rotations *cuda_rotations_create(struct backend *backend, struct 
         create_dense(backend, ELEMENT_F32, position_count, width, "the rotations", error);
     if (!rotations)
         return NULL;
-    cuda_note_read_only(backend, rotations->array.values,
-                        (size_t)position_count * width * sizeof(float));
+    size_t bytes = (size_t)position_count * width * sizeof(float);
+    cuda_note_read_only(backend, (struct slice){rotations->array.values, .bytes = bytes});
     for (uint32_t first = 0; first < position_count; first += ROTATION_BATCH) {
         uint32_t count = MIN_OF(position_count - first, ROTATION_BATCH);
         float *rows = cuda_stage(backend, (float *)rotations->array.values + (size_t)first * width,

@@ -181,8 +181,8 @@ bool cuda_scratch_reserve(struct backend *backend, struct cuda_scratch *scratch,
 
 /* hash.c */
 
-/* Adds device memory that no step writes to the slices. */
-void cuda_note_read_only(struct backend *backend, const void *memory, size_t bytes);
+/* Adds device memory that no step writes to the slices. A table of constants may hold addresses. */
+void cuda_note_read_only(struct backend *backend, struct slice memory);
 const struct slice_list *cuda_slices(const struct backend *backend);
 bool cuda_hash_slice(struct backend *backend, struct slice slice, uint64_t *hash,
                      struct error *error);
