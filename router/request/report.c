@@ -119,6 +119,8 @@ static void write_worker_counts(struct buffer *out, struct router_fleet *fleet)
     name = "lockstep_router_worker_slowdown";
     metrics_family(out, name, "gauge",
                    "How many times as long as it should a slow worker's work takes.");
+    /* Sound workers share a sample, so the series do not grow with the fleet. */
+    metrics_sample(out, name, LABELS("worker", "sound"), 1);
     for (size_t i = 0; i < set->count; i++) {
         double slowdown = set->workers[i]->slowdown;
         if (slowdown > 1)
