@@ -24,7 +24,6 @@ int64_t router_moving_deadline_ms(const struct router_attempt *attempt,
 /* Ask as often as you like. `deadline_ms` is the result of the above. */
 struct router_plan router_moving_plan(struct router_moving *moving, struct router_attempt *attempt,
                                       const struct router_sighting *seen, int64_t deadline_ms);
-/* Follows a plan to leave. Returns false if it is a suspect that must wait in the router instead.
- */
+/* Follows a plan to leave. False for a suspect that must wait in the router instead. */
 bool router_moving_follow(struct router_moving *moving, struct router_attempt *attempt,
                           const struct router_sighting *seen, const struct router_plan *plan);

@@ -9,9 +9,8 @@
 #define CACHE_COST 4
 #define GREEDY_COST 16 /* for each token of the vocabulary */
 #define DRAW_COST 256
-#define RECURRENCE_COST                                                                            \
-    2048 /* for each value of a state: a row takes a GPU a microsecond or so                       \
-          */
+/* For each value of a state: a row takes a GPU a microsecond or so. */
+#define RECURRENCE_COST 2048
 #define EAGER_COST 4
 #define PROBE_COST 4
 #define WIDENING_COST 8

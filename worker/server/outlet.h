@@ -24,6 +24,5 @@ void outlet_hand_back(struct outlet *outlet, enum wire_reason reason, uint8_t fl
                       const struct http_problem *problem);
 
 #define OUTLET_TICK_MS (WIRE_HEARTBEAT_MS / 2)
-/* Every OUTLET_TICK_MS: sends a heartbeat with `flags`, or a keep-alive, if the stream has been
- * silent. */
+/* Every OUTLET_TICK_MS: a silent stream gets a keep-alive, or a heartbeat with `flags`. */
 void outlet_tick(struct outlet *outlet, int64_t now_ms, uint8_t flags);

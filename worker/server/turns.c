@@ -92,11 +92,14 @@ struct turn *turns_next(const struct turns *turns, enum turn_lane lane)
     return NULL;
 }
 
+static struct turns_tally *pause_tally(struct turns *turns, const struct turn *turn)
+{
+    return turn->follows ? &turns->following : &turns->paused;
+}
+
 void turns_drop(struct turns *turns, struct turn *turn)
 {
-    struct turns_tally *tally = !turn->has_begun ? &turns->fresh
-                                : turn->follows  ? &turns->following
-                                                 : &turns->paused;
+    struct turns_tally *tally = turn->has_begun ? pause_tally(turns, turn) : &turns->fresh;
     tally->count--;
     tally->bytes -= turn->bytes;
     list_remove(&turn->link);
@@ -223,7 +226,7 @@ struct turn *turns_choose_refused(const struct turns *turns, const struct turn *
 void turns_pause(struct turns *turns, struct turn *turn, int64_t now_ns)
 {
     turns_end(turns, turn);
-    count_in(turn->follows ? &turns->following : &turns->paused, turn);
+    count_in(pause_tally(turns, turn), turn);
     if (!turn->follows)
         list_append(&turns->paused_turns, &turn->paused_link);
     if (turn->deadline_ns == 0)
